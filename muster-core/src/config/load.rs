@@ -1,0 +1,83 @@
+//! From the file to a checked [`Config`].
+
+use std::fs::File;
+use std::io::ErrorKind::{FileTooLarge, NotFound};
+use std::path::Path;
+
+use super::Config;
+use crate::error::{Error, ErrorKind, Result, suggestion};
+use crate::host::Hosts;
+use crate::sys::files::read_text;
+
+const SIZE_LIMIT: usize = 1 << 20;
+
+impl Config {
+    /// Reads the file, if there is one.
+    pub fn load(path: &Path) -> Result<Self> {
+        let parsed = match File::open(path).and_then(|file| read_text(file, SIZE_LIMIT)) {
+            Ok(text) => Self::parse(&text),
+            Err(cause) if cause.kind() == NotFound => Ok(Self::default()),
+            Err(cause) if cause.kind() == FileTooLarge => Err("it is larger than the limit of 1 MiB".to_owned()),
+            Err(cause) => Err(cause.to_string()),
+        };
+        parsed.map_err(|cause| {
+            let cause = cause.trim_end().trim_end_matches('.');
+            Error::new(ErrorKind::Config, format!("{}: {cause}", path.display()))
+                .with_cure("Correct the file; docs/config.md lists every key.")
+        })
+    }
+
+    fn parse(text: &str) -> Result<Self, String> {
+        let mut known = toml::Table::new();
+        let mut others = serde_json::Map::new();
+        for (key, value) in text.parse::<toml::Table>().map_err(|cause| cause.to_string())? {
+            let key = key.to_ascii_lowercase().replace('-', "_");
+            let is_repeated = if top_level_keys().contains(&key.as_str()) {
+                known.insert(key.clone(), value).is_some()
+            } else {
+                others.insert(key.clone(), serde_json::to_value(value).unwrap_or_default()).is_some()
+            };
+            if is_repeated {
+                return Err(format!("`{key}` is set twice, in different spellings"));
+            }
+        }
+        let config: Self = serde_path_to_error::deserialize(known)
+            .map_err(|error| format!("`{}`: {}", error.path(), error.inner().message()))?;
+        config.check()?;
+        Ok(Self { others, ..config })
+    }
+
+    /// The rules that a value's type does not express.
+    fn check(&self) -> Result<(), String> {
+        if self.launch_timeout_sec.is_some_and(|seconds| !(seconds > 0.0 && seconds <= 600.0)) {
+            return Err("`launch_timeout_sec` must be above 0 and at most 600".into());
+        }
+        if self.max_concurrent.is_some_and(|count| !(1..=1000).contains(&count)) {
+            return Err("`max_concurrent` must be from 1 to 1000".into());
+        }
+        if self.level.is_some() && (self.permissions.is_some() || self.sandbox.is_some()) {
+            return Err("`level` stands for both `permissions` and `sandbox`, so it cannot be set beside them".into());
+        }
+        for (name, runtime) in &self.runtimes {
+            if runtime.command.is_empty() || runtime.task_command.as_ref().is_some_and(Vec::is_empty) {
+                return Err(format!("`runtimes.{}`: a command needs at least a program", &**name));
+            }
+        }
+        Ok(())
+    }
+
+    /// A line for each top-level key that neither the core nor a host reads.
+    pub fn warnings(&self, hosts: &Hosts) -> Vec<String> {
+        let declared: Vec<String> = hosts.iter().flat_map(|host| host.describe().config_keys).collect();
+        let warning = |key: &String| {
+            let known = top_level_keys().iter().copied().chain(declared.iter().map(String::as_str));
+            let nearest = suggestion(key, known).unwrap_or_default();
+            format!("config.toml: the unknown key `{key}` is ignored. {nearest}").trim_end().to_owned()
+        };
+        self.others.keys().filter(|key| !declared.contains(key)).map(warning).collect()
+    }
+}
+
+fn top_level_keys() -> &'static [&'static str] {
+    serde_aux::serde_introspection::serde_introspect::<Config>()
+}

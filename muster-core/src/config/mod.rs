@@ -1,0 +1,63 @@
+//! `config.toml`: its keys, and reading it. Muster never writes it.
+
+mod load;
+mod tables;
+mod values;
+
+use std::collections::BTreeMap;
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+use serde_json::{Map, Value};
+
+pub(crate) use self::tables::*;
+pub(crate) use self::values::{ConfigPath, Name, Pattern};
+use crate::host::Description;
+use crate::model::choice::{Level, Permissions, Sandbox};
+
+/// Muster's settings. Every key is optional.
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
+#[serde(default)]
+pub(crate) struct Config {
+    /// Where sessions run: a host's name, or `auto`.
+    pub host: Option<String>,
+    /// Seconds that an agent gets to become reachable, up to 600.
+    pub launch_timeout_sec: Option<f64>,
+    /// How many launches may run at once, from 1 to 1000. The default is 4.
+    pub max_concurrent: Option<u32>,
+    /// The default level. Excludes `permissions` and `sandbox`.
+    pub level: Option<Level>,
+    /// The default permissions.
+    pub permissions: Option<Permissions>,
+    /// The default sandbox.
+    pub sandbox: Option<Sandbox>,
+    /// Allows the permissions `bypass` and the sandbox `full-access`.
+    pub allow_dangerous_flags: bool,
+    /// With any root or project set, a launch must start inside one of them.
+    pub allowed_roots: Vec<ConfigPath>,
+    /// Directories by name, for `--project`.
+    pub projects: BTreeMap<Name, ConfigPath>,
+    pub session: SessionConfig,
+    pub fence: FenceConfig,
+    pub scratch: ScratchConfig,
+    /// Terminal agents, described as data.
+    pub runtimes: BTreeMap<Name, CustomRuntime>,
+    /// Each host's own settings.
+    pub hosts: BTreeMap<Name, Map<String, Value>>,
+    /// Top-level keys that are not the core's. Hosts may claim them.
+    #[serde(skip)]
+    others: Map<String, Value>,
+}
+
+impl Config {
+    pub fn max_concurrent(&self) -> usize {
+        self.max_concurrent.unwrap_or(4) as usize
+    }
+
+    /// The host's table, over the top-level keys that it declares.
+    pub fn host_settings(&self, host: &Description) -> Map<String, Value> {
+        let declared = host.config_keys.iter().filter_map(|key| Some((key.clone(), self.others.get(key)?.clone())));
+        let table = self.hosts.iter().find(|(name, _)| name.eq_ignore_ascii_case(&host.name));
+        declared.chain(table.into_iter().flat_map(|(_, table)| table.clone())).collect()
+    }
+}

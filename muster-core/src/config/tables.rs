@@ -1,0 +1,89 @@
+//! The config's nested tables. An unknown key in any of them is an error.
+
+use std::collections::BTreeMap;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::values::{ConfigPath, Pattern};
+use crate::model::choice::{Fence, Gap, Network};
+use crate::model::duration::TimeLimit;
+
+/// Defaults for sessions.
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct SessionConfig {
+    /// Stops a session after this long with no input, output, turn or viewer.
+    pub idle_timeout: TimeLimit,
+    /// Stops a session this long after its start.
+    pub ttl: TimeLimit,
+    /// Lets the agent set its terminal's title.
+    pub title_from_agent: bool,
+}
+
+/// Containment.
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct FenceConfig {
+    /// The default for `--fence`.
+    pub by: Fence,
+    /// The default for `--network`. Unset, it is off at `read` and on at `work`.
+    pub network: Option<Network>,
+    /// More directories that tool commands may write at `work`.
+    pub writable: Vec<ConfigPath>,
+    /// Paths to hide, where a mount namespace is to be had.
+    pub hide: Vec<ConfigPath>,
+    /// Unix sockets of outside programs that stay reachable, such as an ssh agent's.
+    pub sockets: Vec<ConfigPath>,
+    /// Refuses a launch whose fence would leave any of these open.
+    pub refuse_gaps: Vec<Gap>,
+    /// Set it to false to do without a mount namespace.
+    pub namespace: Option<bool>,
+    /// Uses no Landlock rights beyond this ABI, as an older kernel would.
+    pub landlock_abi: Option<u8>,
+}
+
+/// Each launch's private temporary directory.
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct ScratchConfig {
+    /// Set it to false to give unconfined launches none.
+    pub enabled: Option<bool>,
+    /// Keeps it for this long after the launch ends.
+    pub keep: TimeLimit,
+}
+
+/// A terminal agent. Each pattern is a regular expression that is tried on each screen line.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct CustomRuntime {
+    /// Starts a session.
+    pub command: Vec<String>,
+    /// Runs a task, with the prompt on its standard input.
+    pub task_command: Option<Vec<String>>,
+    /// Matches when the agent is idle and its input is empty.
+    pub ready: Pattern,
+    /// Matches during a turn.
+    pub busy: Option<Pattern>,
+    /// Matches when it waits for a person.
+    pub waiting: Option<Pattern>,
+    /// Matches when it did not send a message, and kept the text in its input.
+    pub refused: Option<Pattern>,
+    /// The keys that empty its input. The default is Ctrl-U.
+    pub clear_input: Option<String>,
+    /// The keys that cut a turn short. The default is Ctrl-C.
+    pub interrupt: Option<String>,
+    /// The keys that approve what it waits for.
+    pub approve: Option<String>,
+    /// The keys that deny what it waits for.
+    pub deny: Option<String>,
+    /// Directories that it needs to write at every level.
+    #[serde(default)]
+    pub writable: Vec<ConfigPath>,
+    /// Glob patterns of its litter, removed before each start once two minutes old.
+    #[serde(default)]
+    pub sweep: Vec<ConfigPath>,
+    /// Variables to add to its environment.
+    #[serde(default)]
+    pub env: BTreeMap<String, String>,
+}

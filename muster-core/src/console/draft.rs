@@ -1,0 +1,114 @@
+//! Whether a person has left something in the agent's input, judged from their keys.
+
+use vte::{Params, Parser, Perform};
+
+/// When in doubt there is a draft: the cost is a message that waits, not one that is garbled.
+#[derive(Default)]
+pub(super) struct Draft {
+    parser: Parser,
+    input: Input,
+}
+
+#[derive(Default)]
+struct Input {
+    characters: usize,
+    /// A key such as Up or Tab may have put in any amount of text.
+    is_uncounted: bool,
+    is_pasting: bool,
+    ends_in_backslash: bool,
+}
+
+impl Draft {
+    pub fn known(is_open: bool) -> Self {
+        Self { input: Input { is_uncounted: is_open, ..Input::default() }, ..Self::default() }
+    }
+
+    pub fn note(&mut self, keys: &[u8]) {
+        match keys {
+            // Alone, it is the Escape key and not the start of a sequence.
+            b"\x1b" => {}
+            // Alt-Enter adds a line.
+            b"\x1b\r" => self.input.print('\n'),
+            _ => self.parser.advance(&mut self.input, keys),
+        }
+    }
+
+    pub fn is_open(&self) -> bool {
+        self.input.characters > 0 || self.input.is_uncounted
+    }
+}
+
+impl Perform for Input {
+    fn print(&mut self, key: char) {
+        if key == '\x7f' {
+            return self.execute(0x08);
+        }
+        self.characters += 1;
+        self.ends_in_backslash = key == '\\';
+    }
+
+    fn execute(&mut self, key: u8) {
+        match key {
+            _ if self.is_pasting => self.characters += 1,
+            b'\r' if self.ends_in_backslash => self.ends_in_backslash = false,
+            // Enter, Ctrl-C, Ctrl-U.
+            b'\r' | 0x03 | 0x15 => *self = Self::default(),
+            0x08 | 0x7f => self.characters = self.characters.saturating_sub(1),
+            b'\n' => self.characters += 1,
+            // Tab, Ctrl-N, Ctrl-P, Ctrl-R, Ctrl-Y.
+            b'\t' | 0x0e | 0x10 | 0x12 | 0x19 => self.is_uncounted = true,
+            _ => {}
+        }
+    }
+
+    fn csi_dispatch(&mut self, params: &Params, intermediates: &[u8], _ignore: bool, action: char) {
+        let numbers: Vec<u16> = params.iter().filter_map(|param| param.first().copied()).collect();
+        match (intermediates, action, numbers.as_slice()) {
+            ([], '~', [mark @ (200 | 201)]) => self.is_pasting = *mark == 200,
+            ([], 'A' | 'B', _) => self.is_uncounted = true,
+            // The two extended encodings of a key and its modifiers.
+            ([], 'u', &[key]) => self.extended(key, 1),
+            ([], 'u', &[key, modifiers, ..]) | ([], '~', &[27, modifiers, key]) => self.extended(key, modifiers),
+            // Mouse and focus reports, and answers to queries, are not typing.
+            _ => {}
+        }
+    }
+}
+
+impl Input {
+    fn extended(&mut self, key: u16, modifiers: u16) {
+        let (shift_or_alt, control) = (modifiers.saturating_sub(1) & 3 != 0, modifiers.saturating_sub(1) & 4 != 0);
+        match u8::try_from(key) {
+            Ok(b'\r') if shift_or_alt => self.print('\n'),
+            Ok(key) if control => self.execute(key & 0x1f),
+            Ok(key) if key.is_ascii_control() => self.execute(key),
+            _ => self.print(char::from_u32(key.into()).unwrap_or(' ')),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn keys_that_leave_a_draft_and_keys_that_do_not() {
+        let cases = [
+            ("half", true),
+            ("sent\r", false),
+            ("ab\x7f\x7f", false),
+            ("abc\x15", false),
+            ("abc\x1b[99;5u", false),
+            ("line\x1b[13;2u", true),
+            ("line\\\r", true),
+            ("\x1b[200~pasted\r\x1b[201~", true),
+            ("\x1b[A", true),
+            ("\x1b[I\x1b[<0;3;4M\x1b[12;1R\x1b[?62;22c\x1b]11;rgb:0/0/0\x07\x1bP>|tmux 3.3a\x1b\\", false),
+        ];
+        for (keys, is_open) in cases {
+            let mut draft = Draft::default();
+            draft.note(keys.as_bytes());
+            assert_eq!(draft.is_open(), is_open, "{keys:?}");
+        }
+    }
+}

@@ -1,0 +1,232 @@
+//! A session's terminal: the agent's pty, the screen model, and everyone who watches or types.
+
+mod draft;
+mod keyboard;
+mod outlet;
+
+use std::cell::{Cell, Ref, RefCell, RefMut};
+use std::io;
+use std::rc::{Rc, Weak};
+
+use tokio::sync::{Mutex, watch};
+use tokio::time::Instant;
+
+use self::draft::Draft;
+pub(crate) use self::keyboard::Keyboard;
+pub(crate) use self::outlet::Outlet;
+use crate::screen::{Prompt, Screen, Scrollback};
+use crate::sys::terminal::{Pty, Size};
+
+/// The most that is relayed before other work, such as a `stop`, gets its turn.
+const BURST_BYTES: usize = 64 << 10;
+
+pub(crate) struct Console {
+    pty: Pty,
+    screen: RefCell<Screen>,
+    outlets: RefCell<Vec<Weak<Outlet>>>,
+    /// Nothing behind the host's terminal answers queries.
+    headless: bool,
+    viewers: Cell<usize>,
+    title: RefCell<Title>,
+    /// Held by whoever is typing, so that two never interleave.
+    keys: Mutex<()>,
+    draft: RefCell<Draft>,
+    /// The latest prompt that a shell marked, and how many it has marked.
+    prompt: Cell<(u64, Option<Prompt>)>,
+    /// The time of the last output or input.
+    active: watch::Sender<Instant>,
+}
+
+#[derive(Default)]
+struct Title {
+    text: String,
+    /// The agent may replace it.
+    yields: bool,
+    is_due: bool,
+}
+
+/// A person who is attached through the supervisor, until this is dropped.
+pub(crate) struct Viewer<'a> {
+    console: &'a Console,
+    pub outlet: Rc<Outlet>,
+}
+
+impl Drop for Viewer<'_> {
+    fn drop(&mut self) {
+        self.console.viewers.set(self.console.viewers.get() - 1);
+        self.console.touch();
+    }
+}
+
+impl Console {
+    pub fn open(size: Size, scrollback: Scrollback, headless: bool) -> io::Result<Self> {
+        Ok(Self {
+            pty: Pty::open(size)?,
+            screen: RefCell::new(Screen::new(size, scrollback)),
+            outlets: RefCell::default(),
+            headless,
+            viewers: Cell::new(0),
+            title: RefCell::default(),
+            keys: Mutex::default(),
+            draft: RefCell::default(),
+            prompt: Cell::default(),
+            active: watch::Sender::new(Instant::now()),
+        })
+    }
+
+    pub fn pty(&self) -> &Pty {
+        &self.pty
+    }
+
+    pub fn screen(&self) -> Ref<'_, Screen> {
+        self.screen.borrow()
+    }
+
+    pub fn screen_mut(&self) -> RefMut<'_, Screen> {
+        self.screen.borrow_mut()
+    }
+
+    pub fn prompt(&self) -> (u64, Option<Prompt>) {
+        self.prompt.get()
+    }
+
+    /// Wakes at each output or input, with its time.
+    pub fn changes(&self) -> watch::Receiver<Instant> {
+        self.active.subscribe()
+    }
+
+    pub fn touch(&self) {
+        self.active.send_replace(Instant::now());
+    }
+
+    pub fn has_viewers(&self) -> bool {
+        self.viewers.get() > 0
+    }
+
+    /// A copy of all output from now on, for as long as the outlet is kept.
+    pub fn outlet(&self) -> Rc<Outlet> {
+        let outlet = Rc::new(Outlet::default());
+        self.outlets.borrow_mut().push(Rc::downgrade(&outlet));
+        outlet
+    }
+
+    pub fn attach(&self, size: Size) -> Viewer<'_> {
+        self.resize(size);
+        self.viewers.set(self.viewers.get() + 1);
+        let outlet = self.outlet();
+        outlet.push(&self.redraw());
+        Viewer { console: self, outlet }
+    }
+
+    /// The bytes that bring a terminal up to date.
+    pub fn redraw(&self) -> Vec<u8> {
+        [self.screen().redraw(), self.title_sequence()].concat()
+    }
+
+    pub fn resize(&self, size: Size) {
+        self.screen_mut().resize(size);
+        self.pty.resize(size);
+    }
+
+    /// `text` holds no control characters. If it `yields`, the agent may replace it.
+    pub fn set_title(&self, text: &str, yields: bool) {
+        *self.title.borrow_mut() = Title { text: text.to_owned(), yields, is_due: true };
+        self.send_title_if_due();
+    }
+
+    fn title_sequence(&self) -> Vec<u8> {
+        format!("\x1b]2;{}\x07", self.title.borrow().text).into_bytes()
+    }
+
+    fn send_title_if_due(&self) {
+        if self.title.borrow().is_due && self.screen().is_between_sequences() {
+            self.title.borrow_mut().is_due = false;
+            self.broadcast(&self.title_sequence());
+        }
+    }
+
+    fn live_outlets(&self) -> Vec<Rc<Outlet>> {
+        let mut outlets = self.outlets.borrow_mut();
+        outlets.retain(|outlet| outlet.strong_count() > 0);
+        outlets.iter().filter_map(Weak::upgrade).collect()
+    }
+
+    fn broadcast(&self, bytes: &[u8]) {
+        self.live_outlets().iter().for_each(|outlet| outlet.push(bytes));
+    }
+
+    /// Passes the agent's output to the model and to every outlet. It ends only on an error.
+    pub async fn relay(&self) -> io::Result<()> {
+        let mut buffer = vec![0; 16 << 10];
+        loop {
+            let length = self.pty.master.read(&mut buffer).await?;
+            if length == 0 {
+                return Ok(());
+            }
+            self.show(&buffer[..length]);
+            self.drain(&mut buffer);
+            for outlet in self.live_outlets() {
+                outlet.room().await;
+            }
+            tokio::task::yield_now().await;
+        }
+    }
+
+    /// Relays what is there right now, up to one burst. Says whether there may be more.
+    fn drain(&self, buffer: &mut [u8]) -> bool {
+        let mut relayed = 0;
+        while relayed < BURST_BYTES {
+            let Ok(length @ 1..) = self.pty.master.read_now(buffer) else { return false };
+            self.show(&buffer[..length]);
+            relayed += length;
+        }
+        true
+    }
+
+    /// Takes in what the agent has printed but the relay has not yet read.
+    pub fn catch_up(&self) {
+        let mut buffer = [0; 4096];
+        // The kernel holds less than this; only a process that still writes can give more.
+        let _still_writing = (0..4).all(|_| self.drain(&mut buffer));
+    }
+
+    fn show(&self, bytes: &[u8]) {
+        let notices = self.screen_mut().feed(bytes);
+        self.broadcast(bytes);
+        if self.headless && !self.has_viewers() && !notices.answers.is_empty() {
+            // An agent that asks without ever reading fills its input; it then goes unanswered.
+            let _input_full = nix::unistd::write(&self.pty.master, &notices.answers);
+        }
+        if notices.prompt.is_some() {
+            self.prompt.set((self.prompt.get().0 + 1, notices.prompt));
+        }
+        if notices.set_title && !self.title.borrow().yields {
+            self.title.borrow_mut().is_due = true;
+        }
+        self.send_title_if_due();
+        self.touch();
+    }
+
+    /// Passes on what a person typed, once Muster is not in the middle of typing.
+    pub async fn forward_input(&self, bytes: &[u8]) -> io::Result<()> {
+        let _turn = self.keys.lock().await;
+        self.draft.borrow_mut().note(bytes);
+        self.touch();
+        self.pty.master.write_all(bytes).await
+    }
+
+    /// Whether a person has typed something and not yet sent or cleared it.
+    pub fn has_draft(&self) -> bool {
+        self.draft.borrow().is_open()
+    }
+
+    /// For when more is known about the agent's input than the keys suggest.
+    pub fn set_draft(&self, is_open: bool) {
+        *self.draft.borrow_mut() = Draft::known(is_open);
+    }
+
+    /// Takes the keyboard. People's keys wait until it is dropped.
+    pub async fn keyboard(&self) -> Keyboard<'_> {
+        Keyboard::new(self, self.keys.lock().await)
+    }
+}

@@ -1,0 +1,86 @@
+//! The private protocol between a supervisor and whoever talks to it: one JSON value a line.
+//!
+//! A session outlives the binary that started it, so each side may be the newer one. Add fields
+//! with a default and add calls freely; anything else needs a new [`VERSION`].
+
+mod wire;
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+pub(crate) use self::wire::{Reader, Wire, Writer, listen};
+use crate::model::choice::EndReason;
+use crate::model::record::TurnEnd;
+use crate::screen::Position;
+use crate::sys::terminal::Size;
+
+pub(crate) const VERSION: u32 = 1;
+
+/// The first line on a connection.
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct Versioned<T> {
+    pub version: u32,
+    pub body: T,
+}
+
+impl<T> Versioned<T> {
+    pub fn new(body: T) -> Self {
+        Self { version: VERSION, body }
+    }
+}
+
+/// What a supervisor can be asked. It replies with a `Result` of what each call names.
+#[derive(Debug, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "call", rename_all = "snake_case")]
+pub(crate) enum Call {
+    /// Replies `()` at once, and then ends the launch.
+    Stop { reason: EndReason },
+    /// Replies with a [`Snapshot`]; if `follow` is set, again after each change.
+    Screen { follow: bool },
+    /// Replies `()`. Raw output follows one way, and [`ViewerInput`] lines the other.
+    Attach { size: Size },
+    /// Replies `()`.
+    Title { text: String },
+    /// Replies with the channel's name once delivered; if `wait` is set, then with a [`Turn`].
+    Send { text: String, typed: bool, wait: bool, within: Duration },
+    /// Replies whether there was a turn to cut short.
+    Interrupt,
+    /// Replies with the `WaitingFor` that was answered.
+    Decide { request: Option<String>, approve: bool },
+}
+
+/// A session's screen, and how far its scrollback reached at that moment.
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct Snapshot {
+    pub scrollback: Position,
+    pub text: String,
+    /// The part of `text` above the cursor.
+    pub settled: String,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum ViewerInput {
+    Keys(Vec<u8>),
+    Resize(Size),
+}
+
+/// A turn that has ended.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Turn {
+    pub end: TurnEnd,
+    pub answer: String,
+}
+
+/// What a supervisor tells its launcher.
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum StartNews {
+    /// What it is doing now, for a person who waits.
+    Step(String),
+    /// The launch became reachable; it may have ended since.
+    Ready,
+    /// It never will. Nothing of it runs.
+    Failed(crate::Error),
+}

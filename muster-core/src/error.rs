@@ -1,0 +1,157 @@
+//! The one error type of the launcher.
+
+use std::fmt;
+use std::io;
+
+use serde::{Deserialize, Serialize};
+
+/// The result of anything that the launcher does.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// What went wrong, and what to do about it.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Error {
+    kind: ErrorKind,
+    message: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    cure: Option<String>,
+}
+
+/// The kinds of [`Error`] that a caller may want to tell apart.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum ErrorKind {
+    /// The request makes no sense as it stands.
+    Usage,
+    /// The config file is wrong.
+    Config,
+    /// A limit or a policy forbids it.
+    Refused,
+    /// No launch has that id.
+    NotFound,
+    /// The launch is not in a state that allows it.
+    WrongState,
+    /// A host, an agent or a fence is not to be had here.
+    Unavailable,
+    /// The launch failed. Nothing runs, and a retry is safe.
+    LaunchFailed,
+    /// It is not known whether an agent runs. Stopping the launch settles it.
+    LaunchUnknown,
+    /// The agent did not take the message. A retry is safe.
+    NotDelivered,
+    /// The agent may or may not have the message. A retry could repeat it.
+    DeliveryUnknown,
+    /// The agent did something that Muster does not expect of it.
+    Agent,
+    /// The time ran out.
+    Timeout,
+    /// Another process held the registry for too long.
+    RegistryBusy,
+    /// The registry cannot be read or written.
+    Registry,
+    /// The operating system refused, or the kind is from a newer Muster.
+    #[serde(other)]
+    System,
+}
+
+impl Error {
+    /// An error whose `message` names the cause.
+    pub fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
+        Self { kind, message: message.into(), cure: None }
+    }
+
+    /// Adds what the user can do about it.
+    #[must_use]
+    pub fn with_cure(mut self, cure: impl Into<String>) -> Self {
+        self.cure = Some(cure.into());
+        self
+    }
+
+    /// The kind of error.
+    pub fn kind(&self) -> ErrorKind {
+        self.kind
+    }
+
+    /// The cause.
+    pub fn message(&self) -> &str {
+        &self.message
+    }
+
+    /// What the user can do about it, if anything is known.
+    pub fn cure(&self) -> Option<&str> {
+        self.cure.as_deref()
+    }
+
+    pub(crate) fn usage(message: impl Into<String>, cure: impl Into<String>) -> Self {
+        Self::new(ErrorKind::Usage, message).with_cure(cure)
+    }
+
+    pub(crate) fn refused(message: impl Into<String>, cure: impl Into<String>) -> Self {
+        Self::new(ErrorKind::Refused, message).with_cure(cure)
+    }
+
+    pub(crate) fn unavailable(message: impl Into<String>, cure: impl Into<String>) -> Self {
+        Self::new(ErrorKind::Unavailable, message).with_cure(cure)
+    }
+
+    pub(crate) fn of_kind(mut self, kind: ErrorKind) -> Self {
+        self.kind = kind;
+        self
+    }
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.message)?;
+        match &self.cure {
+            Some(cure) if self.message.contains('\n') => write!(f, "\n{cure}"),
+            Some(cure) => write!(f, ". {cure}"),
+            None => Ok(()),
+        }
+    }
+}
+
+impl std::error::Error for Error {}
+
+/// Labels a failed system call with the action that was in progress.
+pub(crate) trait Doing<T> {
+    /// `action` completes the sentence "could not …".
+    fn doing(self, action: impl fmt::Display) -> Result<T>;
+}
+
+impl<T, E: Into<io::Error>> Doing<T> for Result<T, E> {
+    fn doing(self, action: impl fmt::Display) -> Result<T> {
+        self.map_err(|cause| {
+            let cause = cause.into();
+            let error = Error::new(ErrorKind::System, format!("could not {action}: {cause}"));
+            match cause.kind() {
+                io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded => {
+                    error.with_cure("Free some space on that disk, then try again.")
+                }
+                _ => error,
+            }
+        })
+    }
+}
+
+/// "Did you mean …?" for the one of `known` that `typed` is closest to, if any is close.
+pub(crate) fn suggestion<'a>(typed: &str, known: impl IntoIterator<Item = &'a str>) -> Option<String> {
+    let typed = typed.to_lowercase();
+    let scored = known.into_iter().map(|word| (strsim::jaro(&typed, &word.to_lowercase()), word));
+    let (score, word) = scored.max_by(|a, b| a.0.total_cmp(&b.0))?;
+    (score > 0.75).then(|| format!("Did you mean `{word}`?"))
+}
+
+/// The cure for a name that is not among `known`: the nearest one, and the whole list.
+pub(crate) fn choose_from<S: AsRef<str>>(typed: &str, known: &[S]) -> String {
+    let known: Vec<&str> = known.iter().map(AsRef::as_ref).collect();
+    let list = match known.as_slice() {
+        [] => "There are none.".to_owned(),
+        _ => format!("Choose from: {}.", known.join(", ")),
+    };
+    match suggestion(typed, known) {
+        Some(nearest) => format!("{nearest} {list}"),
+        None => list,
+    }
+}

@@ -1,0 +1,50 @@
+//! The fence on macOS: `sandbox-exec` with a generated profile.
+
+use std::io;
+use std::path::Path;
+use std::process::{Child, Command};
+
+use super::{Kernel, Layer, Spec, seatbelt};
+use crate::config::FenceConfig;
+use crate::error::{Error, Result};
+
+const SANDBOX_EXEC: &str = "/usr/bin/sandbox-exec";
+
+/// Succeeds only if the file `$1` cannot be made.
+const MEASURE: &str = r#"if (: >"$1") 2>/dev/null; then rm -f "$1"; exit 1; fi"#;
+
+pub(crate) fn kernel(_config: &FenceConfig) -> Result<Kernel, String> {
+    if Path::new(SANDBOX_EXEC).exists() { Ok(Kernel::Seatbelt) } else { Err(format!("{SANDBOX_EXEC} is missing")) }
+}
+
+/// Starts `command` inside the fence, after seeing the same profile refuse an outside write.
+/// `adjust` sets its streams and whatever must come first.
+pub(crate) fn confine(command: Command, spec: &Spec, adjust: impl FnOnce(&mut Command)) -> Result<io::Result<Child>> {
+    let profile = seatbelt::profile(spec);
+    let fenced = || {
+        let mut fenced = Command::new(SANDBOX_EXEC);
+        fenced.args(["-p", &profile, "--"]).env_clear();
+        fenced
+    };
+    let canary = spec.canary.join(format!("canary-{}", std::process::id()));
+    let measured = fenced().args(["/bin/sh", "-c", MEASURE, "sh"]).arg(canary).output();
+    if !measured.as_ref().is_ok_and(|output| output.status.success()) {
+        let cause = measured.map_or_else(|cause| cause.to_string(), |output| String::from_utf8_lossy(&output.stderr).into_owned());
+        return Err(Error::unavailable(
+            format!("the fence was not seen to refuse an outside write. {}", cause.trim()),
+            "Nothing was run. A seatbelt cannot start inside another; try `--fence runtime`.",
+        ));
+    }
+    let mut inside = fenced();
+    inside.arg(command.get_program()).args(command.get_args());
+    inside.envs(command.get_envs().filter_map(|(name, value)| Some((name, value?))));
+    if let Some(cwd) = command.get_current_dir() {
+        inside.current_dir(cwd);
+    }
+    adjust(&mut inside);
+    Ok(inside.spawn())
+}
+
+pub(super) fn enter_tool_layer(_kernel: &Kernel, _layer: &Layer) -> Result<()> {
+    Err(Error::unavailable("a seatbelt cannot be put inside another", "Tool commands share the agent's fence here."))
+}

@@ -1,0 +1,83 @@
+//! Kernel containment: what a launch may write, what that leaves open, and putting it in force.
+
+#[cfg_attr(target_os = "linux", path = "linux/mod.rs")]
+#[cfg_attr(target_os = "macos", path = "macos.rs")]
+mod os;
+#[cfg(any(target_os = "macos", test))]
+mod seatbelt;
+pub(crate) mod tool;
+
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+
+pub(crate) use self::os::{confine, kernel};
+use crate::model::choice::{Gap, Network};
+
+/// What this system offers.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Kernel {
+    Landlock { abi: u8, namespace: Option<Namespace> },
+    Seatbelt,
+}
+
+/// How a mount namespace is to be had.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Namespace {
+    /// Directly, as root.
+    Privileged,
+    /// Inside a user namespace.
+    User,
+}
+
+impl Kernel {
+    /// Whether a second, narrower fence can be put up inside the first.
+    pub fn nests(&self) -> bool {
+        matches!(self, Self::Landlock { .. })
+    }
+
+    /// Whether a path inside a writable directory can be hidden or kept read-only.
+    pub fn makes_exceptions(&self) -> bool {
+        matches!(self, Self::Landlock { namespace: Some(_), .. } | Self::Seatbelt)
+    }
+
+    /// What it leaves open, whatever the grants.
+    pub fn gaps(&self) -> Vec<Gap> {
+        match *self {
+            Self::Landlock { abi, namespace } => {
+                let open = [(abi < 9, Gap::UnixSockets), (abi < 6, Gap::Signals), (namespace.is_none(), Gap::Terminals)];
+                open.into_iter().filter_map(|(is_open, gap)| is_open.then_some(gap)).chain([Gap::FileMetadata]).collect()
+            }
+            Self::Seatbelt => vec![Gap::Terminals],
+        }
+    }
+}
+
+/// One ring of the fence. Every path in a fence is absolute, with its links resolved.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Layer {
+    pub writable: Vec<PathBuf>,
+    pub network: Network,
+}
+
+/// Muster's fence around one process tree.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Spec {
+    pub kernel: Kernel,
+    /// Holds the whole tree.
+    pub outer: Layer,
+    /// Holds tool commands, inside the outer layer, where the agent runs them through a wrapper.
+    pub tools: Option<Layer>,
+    /// Outside sockets that stay reachable.
+    pub sockets: Vec<PathBuf>,
+    /// Where the kernel makes exceptions: paths to hide.
+    pub hidden: Vec<PathBuf>,
+    /// Paths inside hidden ones that stay visible, though read-only unless they are granted.
+    pub visible: Vec<PathBuf>,
+    /// Paths inside writable ones that stay read-only.
+    pub read_only: Vec<PathBuf>,
+    /// A directory outside every grant. Creating a file in it must be seen to fail.
+    pub canary: PathBuf,
+}

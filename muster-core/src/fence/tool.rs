@@ -1,0 +1,76 @@
+//! The wrapper through which an agent runs its tool commands, and which adds the tool layer.
+//!
+//! It is Muster's own executable under the name `bash`, with its orders in a file beside it.
+//! Neither can be written from inside the fence.
+
+use std::convert::Infallible;
+use std::ffi::OsString;
+use std::fs;
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use serde::{Deserialize, Serialize};
+
+use super::{Kernel, Layer};
+use crate::error::{Doing, Result};
+use crate::sys::files::{private_dir, replace};
+use crate::sys::os;
+
+/// Agents go by the name of the shell that they are given.
+const NAME: &str = "bash";
+const ORDERS: &str = "tool-fence.json";
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct Orders {
+    pub kernel: Kernel,
+    pub layer: Layer,
+    /// The real shell.
+    pub shell: PathBuf,
+    /// Variables to change for tool commands; `None` removes one.
+    pub env: Vec<(String, Option<String>)>,
+}
+
+/// The wrapper in `dir`.
+pub(crate) fn path(dir: &Path) -> PathBuf {
+    dir.join(NAME)
+}
+
+/// Puts the wrapper into `dir`. It stays this executable, whatever becomes of the installed one.
+pub(crate) fn install(dir: &Path, orders: &Orders) -> Result<()> {
+    private_dir(dir)?;
+    replace(&dir.join(ORDERS), &serde_json::to_vec(orders).doing("describe the tool fence")?)?;
+    pin_executable(&path(dir))
+}
+
+/// Links this executable to `to`, or copies it where it cannot be linked.
+pub(crate) fn pin_executable(to: &Path) -> Result<()> {
+    let installed = std::env::current_exe().doing("find Muster's executable")?;
+    fs::hard_link(&installed, to)
+        .or_else(|_| fs::copy(os::RUNNING_EXECUTABLE.map_or(installed.as_path(), Path::new), to).map(drop))
+        .doing(format_args!("put Muster's executable at {}", to.display()))
+}
+
+/// Whether a process with this first argument was started as the wrapper.
+pub(crate) fn is_wrapper(argv0: &Path) -> bool {
+    argv0.file_name().is_some_and(|name| name == NAME)
+}
+
+/// Enters the tool layer and becomes the shell. A lone argument that is no option is a script.
+pub(crate) fn serve(args: &[OsString]) -> Result<Infallible> {
+    let path = std::env::current_exe().doing("find the tool wrapper")?.with_file_name(ORDERS);
+    let orders = fs::read(&path).and_then(|json| Ok(serde_json::from_slice::<Orders>(&json)?));
+    let orders = orders.doing(format_args!("read {}", path.display()))?;
+    super::os::enter_tool_layer(&orders.kernel, &orders.layer)?;
+    let mut shell = Command::new(&orders.shell);
+    if matches!(args, [script] if !script.as_encoded_bytes().starts_with(b"-")) {
+        shell.arg("-c");
+    }
+    for (name, value) in &orders.env {
+        match value {
+            Some(value) => shell.env(name, value),
+            None => shell.env_remove(name),
+        };
+    }
+    Err(shell.args(args).exec()).doing(format_args!("run {}", orders.shell.display()))
+}

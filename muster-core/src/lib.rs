@@ -1,0 +1,3 @@
+//! Muster's core.
+
+pub mod host;

@@ -1,0 +1,346 @@
+//! A launch as the registry stores it.
+//!
+//! Every later release must read what this one writes. Add fields with a default; never rename
+//! or retype one without a migration.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use super::address::Address;
+use super::choice::{EndReason, Enforcement, Kind, Level, Permissions, Sandbox, State};
+use super::id::{LaunchId, Process};
+use super::is_default;
+use super::record::{Executable, FenceReport, HookRun, Record, TurnEnd, Usage, WaitingFor};
+use super::request::Request;
+use crate::host::{Capabilities, Context, Terminal};
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Entry {
+    pub id: LaunchId,
+    pub created_at: Timestamp,
+    /// The boot in which its processes were started. After another, none of them lives.
+    pub boot: String,
+    /// The private directory that holds its sockets.
+    pub run_dir: PathBuf,
+    /// The request as it was settled, without its prompt: enough to make it again.
+    pub request: Request,
+    pub cwd: PathBuf,
+    pub permissions: Permissions,
+    pub sandbox: Sandbox,
+    pub executable: Executable,
+    pub phase: Phase,
+    /// Set once a write outside the grants was seen to fail, and not before.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub measured: Option<Measured>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub scratch: Option<PathBuf>,
+    /// When a scratch directory that is kept past the end may go.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub scratch_until: Option<Timestamp>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub model: Option<Model>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub metadata: BTreeMap<String, String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub placement: Option<Placement>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub conversation: Option<Conversation>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub turns: u64,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub last_turn: Option<TurnEnd>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub usage: Option<Usage>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub on_exit: Option<HookRun>,
+}
+
+/// Where a launch is in its life, with what is known only there.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Phase {
+    /// It holds a slot, and no process but its launcher exists.
+    Reserved { launcher: Process },
+    /// A supervisor has claimed it, so an agent may exist.
+    Starting { tree: Tree },
+    Running { tree: Tree, activity: Activity },
+    /// The supervisor died during the start.
+    Unknown { tree: Tree },
+    Ended { tree: Option<Tree>, ending: Ending },
+}
+
+/// The processes from which all the others of a launch descend.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Tree {
+    pub supervisor: Process,
+    pub root: Option<Process>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Activity {
+    /// A task, or processes that no supervisor observes.
+    #[default]
+    Running,
+    Idle,
+    Busy,
+    Waiting(WaitingFor),
+    Unreachable(String),
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Ending {
+    pub reason: EndReason,
+    pub at: Timestamp,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub exit: Option<Exit>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub error: Option<String>,
+}
+
+/// How a process ended.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Exit {
+    Code(i32),
+    Signal(String),
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Measured {
+    pub enforcement: Enforcement,
+    pub fence: FenceReport,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Model {
+    Request(String),
+    Config(String),
+}
+
+/// The terminal that a session was given, and all that its host needs to find it again.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Placement {
+    pub host: String,
+    pub capabilities: Capabilities,
+    pub headless: bool,
+    pub closes_itself: bool,
+    pub context: Context,
+    pub terminal: Terminal,
+}
+
+/// The agent's own names for what it is doing.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Conversation {
+    /// What addresses call the runtime, such as `claude-code`.
+    pub runtime: String,
+    pub id: String,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub is_thread: bool,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub name: Option<String>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub server_url: Option<String>,
+}
+
+impl Ending {
+    pub fn now(reason: EndReason) -> Self {
+        Self { reason, at: Timestamp::now(), exit: None, error: None }
+    }
+
+    pub fn because(reason: EndReason, error: impl ToString) -> Self {
+        Self { error: Some(error.to_string()), ..Self::now(reason) }
+    }
+}
+
+impl std::fmt::Display for Exit {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            Self::Code(code) => write!(f, "exited with code {code}"),
+            Self::Signal(signal) => write!(f, "was killed by {signal}"),
+        }
+    }
+}
+
+impl Model {
+    pub fn name(&self) -> &str {
+        let (Self::Request(name) | Self::Config(name)) = self;
+        name
+    }
+}
+
+impl Entry {
+    pub fn state(&self) -> State {
+        match &self.phase {
+            Phase::Reserved { .. } | Phase::Starting { .. } => State::Starting,
+            Phase::Running { activity, .. } => match activity {
+                Activity::Running => State::Running,
+                Activity::Idle => State::Idle,
+                Activity::Busy => State::Busy,
+                Activity::Waiting(_) => State::Waiting,
+                Activity::Unreachable(_) => State::Unreachable,
+            },
+            Phase::Unknown { .. } => State::Unknown,
+            Phase::Ended { ending, .. } => match ending.reason {
+                EndReason::Exit | EndReason::Lost => State::Exited,
+                EndReason::Startup => State::Failed,
+                _ => State::Stopped,
+            },
+        }
+    }
+
+    /// Whether it counts toward `max_concurrent`.
+    pub fn holds_slot(&self) -> bool {
+        matches!(self.phase, Phase::Reserved { .. } | Phase::Starting { .. } | Phase::Running { .. })
+    }
+
+    pub fn tree(&self) -> Option<Tree> {
+        match self.phase {
+            Phase::Reserved { .. } => None,
+            Phase::Starting { tree } | Phase::Running { tree, .. } | Phase::Unknown { tree } => Some(tree),
+            Phase::Ended { tree, .. } => tree,
+        }
+    }
+
+    /// The process that will move the entry on, if it lives.
+    pub fn owner(&self) -> Option<Process> {
+        match self.phase {
+            Phase::Reserved { launcher } => Some(launcher),
+            Phase::Starting { tree } | Phase::Running { tree, .. } => Some(tree.supervisor),
+            Phase::Unknown { .. } | Phase::Ended { .. } => None,
+        }
+    }
+
+    pub fn ending(&self) -> Option<&Ending> {
+        match &self.phase {
+            Phase::Ended { ending, .. } => Some(ending),
+            _ => None,
+        }
+    }
+
+    pub fn waiting_for(&self) -> Option<&WaitingFor> {
+        match &self.phase {
+            Phase::Running { activity: Activity::Waiting(what), .. } => Some(what),
+            _ => None,
+        }
+    }
+
+    /// Ends the entry, unless it has ended already.
+    pub fn end(&mut self, ending: Ending) {
+        if self.ending().is_none() {
+            self.phase = Phase::Ended { tree: self.tree(), ending };
+        }
+    }
+
+    /// The conversation of a session; a task is addressed by its launch.
+    fn session(&self) -> Option<&Conversation> {
+        self.conversation.as_ref().filter(|_| self.request.kind == Kind::Session)
+    }
+
+    pub fn public_id(&self) -> String {
+        self.session().map_or_else(|| self.id.to_string(), |session| session.id.clone())
+    }
+
+    /// A session that became reachable has an address, and so has anything that was given a name.
+    pub fn address(&self) -> Option<Address> {
+        let given = self.request.name.as_deref();
+        match self.session() {
+            Some(session) => Some(Address::new(&session.runtime, given.or(session.name.as_deref()), &session.id)),
+            None => given.map(|name| Address::new(&self.request.runtime, Some(name), &self.id.to_string())),
+        }
+    }
+
+    /// What to call it in a message.
+    pub fn label(&self) -> String {
+        self.address().map_or_else(|| self.id.to_string(), |address| address.display)
+    }
+
+    pub fn error(&self) -> Option<String> {
+        match &self.phase {
+            Phase::Ended { ending, .. } => ending.error.clone(),
+            Phase::Running { activity: Activity::Unreachable(why), .. } => Some(why.clone()),
+            Phase::Unknown { .. } => Some(format!(
+                "the supervisor died during the start, so an agent may still run. `muster stop {}` settles it.",
+                self.id
+            )),
+            _ => None,
+        }
+    }
+
+    fn attach_hint(&self) -> Option<String> {
+        let placement = self.placement.as_ref().filter(|_| self.ending().is_none())?;
+        match &placement.terminal.attach {
+            Some(argv) => shlex::try_join(argv.iter().map(String::as_str)).ok(),
+            None => Some(format!("muster attach {}", self.id)),
+        }
+    }
+
+    pub fn record(&self) -> Record {
+        let address = self.address();
+        let tree = self.tree();
+        let exit = self.ending().and_then(|ending| ending.exit.as_ref());
+        let conversation_id = |thread| self.conversation.as_ref().filter(|c| c.is_thread == thread).map(|c| c.id.clone());
+        let seconds = |limit: Option<super::duration::TimeLimit>| Some(limit?.duration()?.as_secs());
+        Record {
+            id: self.public_id(),
+            launch_id: self.id.to_string(),
+            kind: self.request.kind,
+            runtime: self.session().map_or(&self.request.runtime, |session| &session.runtime).clone(),
+            state: self.state(),
+            waiting_for: self.waiting_for().cloned(),
+            canonical_id: self.session().and(address.as_ref()).map(|address| address.canonical.clone()),
+            name: address.map(|address| address.display),
+            session_id: conversation_id(false),
+            thread_id: conversation_id(true),
+            server_url: self.session().and_then(|session| session.server_url.clone()),
+            title: self.request.title.clone(),
+            cwd: self.cwd.clone(),
+            pid: tree.and_then(|tree| match self.request.kind {
+                Kind::Session => tree.root.map(|root| root.pid),
+                Kind::Task => Some(tree.supervisor.pid),
+            }),
+            supervisor_pid: tree.map(|tree| tree.supervisor.pid),
+            level: Level::of(self.permissions, self.sandbox),
+            permissions: self.permissions,
+            sandbox: self.sandbox,
+            enforcement: self.measured.as_ref().map_or(Enforcement::None, |measured| measured.enforcement),
+            fence: self.measured.as_ref().map(|measured| measured.fence.clone()),
+            scratch: self.scratch.clone(),
+            mcp: Vec::new(),
+            model: self.model.as_ref().map(|model| model.name().to_owned()),
+            model_source: self.model.as_ref().map(|model| match model {
+                Model::Request(_) => "request".to_owned(),
+                Model::Config(_) => "config".to_owned(),
+            }),
+            executable: self.executable.clone(),
+            host: self.placement.as_ref().map(|placement| placement.host.clone()),
+            capabilities: self.placement.as_ref().map(|placement| placement.capabilities),
+            attach_hint: self.attach_hint(),
+            idle_timeout: seconds(self.request.idle_timeout),
+            ttl: seconds(self.request.ttl),
+            launch_options: self.request.options.clone(),
+            metadata: self.metadata.clone(),
+            turns: self.turns,
+            last_turn: self.last_turn.clone(),
+            usage: self.usage,
+            created_at: self.created_at,
+            ended_at: self.ending().map(|ending| ending.at),
+            end_reason: self.ending().map(|ending| ending.reason),
+            exit_code: match exit {
+                Some(Exit::Code(code)) => Some(*code),
+                _ => None,
+            },
+            signal: match exit {
+                Some(Exit::Signal(signal)) => Some(signal.clone()),
+                _ => None,
+            },
+            error: self.error(),
+            on_exit: self.on_exit.clone(),
+            answer: None,
+        }
+    }
+}

@@ -1,0 +1,63 @@
+//! A change in a launch's state. Its JSON is a public format.
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use super::choice::{EndReason, Kind, State};
+use super::entry::Entry;
+use super::is_default;
+use super::record::WaitingFor;
+
+/// A launch changed its state, or finished a turn.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Event {
+    /// Grows with each event. Pass the last one seen to go on from there.
+    #[serde(default)]
+    pub cursor: u64,
+    /// When it happened.
+    pub at: Timestamp,
+    /// The launch.
+    pub launch_id: String,
+    /// Its short address.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub name: Option<String>,
+    /// Its runtime, as it was asked for.
+    pub runtime: String,
+    /// A session or a task.
+    pub kind: Kind,
+    /// The new state.
+    pub state: State,
+    /// The state before, unless the launch is new.
+    pub previous: Option<State>,
+    /// A turn ended with this change.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub turn_ended: bool,
+    /// What a `waiting` session waits for.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub waiting_for: Option<WaitingFor>,
+    /// Why it ended.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub end_reason: Option<EndReason>,
+}
+
+impl Event {
+    /// The event that leads from `before` to `after`, if they differ in a way that counts.
+    pub(crate) fn between(before: Option<&Entry>, after: &Entry) -> Option<Self> {
+        let turn_ended = before.is_some_and(|before| before.turns != after.turns);
+        let unchanged = before.is_some_and(|b| b.state() == after.state() && b.waiting_for() == after.waiting_for());
+        (turn_ended || !unchanged).then(|| Self {
+            cursor: 0,
+            at: Timestamp::now(),
+            launch_id: after.id.to_string(),
+            name: after.address().map(|address| address.display),
+            runtime: after.request.runtime.clone(),
+            kind: after.request.kind,
+            state: after.state(),
+            previous: before.map(Entry::state),
+            turn_ended,
+            waiting_for: after.waiting_for().cloned(),
+            end_reason: after.ending().map(|ending| ending.reason),
+        })
+    }
+}

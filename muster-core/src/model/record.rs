@@ -1,0 +1,226 @@
+//! A launch as callers see it. Its JSON is a public format.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use super::choice::{EndReason, Enforcement, Fence, Gap, Kind, Level, Network, Outcome, Permissions, Sandbox, State};
+use super::is_default;
+use crate::host::Capabilities;
+
+/// Everything that is known about one launch.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct Record {
+    /// The agent's own id for a session that became reachable; otherwise `launch_id`.
+    pub id: String,
+    /// Names the launch for good.
+    pub launch_id: String,
+    /// A session or a task.
+    pub kind: Kind,
+    /// The runtime. A Claude session that became reachable says `claude-code`.
+    pub runtime: String,
+    /// Where the launch is in its life.
+    pub state: State,
+    /// What a `waiting` session waits for.
+    #[serde(skip_serializing_if = "is_default")]
+    pub waiting_for: Option<WaitingFor>,
+    /// The short address.
+    #[serde(skip_serializing_if = "is_default")]
+    pub name: Option<String>,
+    /// The full address of a session.
+    #[serde(skip_serializing_if = "is_default")]
+    pub canonical_id: Option<String>,
+    /// The agent's id of the conversation, unless it calls that a thread.
+    #[serde(skip_serializing_if = "is_default")]
+    pub session_id: Option<String>,
+    /// The agent's id of the conversation, if it calls that a thread.
+    #[serde(skip_serializing_if = "is_default")]
+    pub thread_id: Option<String>,
+    /// Where the agent's own server listens.
+    #[serde(skip_serializing_if = "is_default")]
+    pub server_url: Option<String>,
+    /// The title that was asked for.
+    #[serde(skip_serializing_if = "is_default")]
+    pub title: Option<String>,
+    /// The directory that the agent works in.
+    pub cwd: PathBuf,
+    /// The agent's process for a session, the supervisor's for a task.
+    pub pid: Option<i32>,
+    /// The supervisor's process.
+    pub supervisor_pid: Option<i32>,
+    /// The level that `permissions` and `sandbox` amount to, if any.
+    pub level: Option<Level>,
+    /// When the agent asks before it uses a tool.
+    pub permissions: Permissions,
+    /// What the agent may write.
+    pub sandbox: Sandbox,
+    /// What holds it to that. `none` until it has been measured.
+    pub enforcement: Enforcement,
+    /// The fence that was reached.
+    #[serde(skip_serializing_if = "is_default")]
+    pub fence: Option<FenceReport>,
+    /// The launch's scratch directory, while it exists.
+    #[serde(skip_serializing_if = "is_default")]
+    pub scratch: Option<PathBuf>,
+    /// The MCP servers that the agent was given.
+    pub mcp: Vec<String>,
+    /// The model that was asked for.
+    pub model: Option<String>,
+    /// Who asked for it: `request` or `config`.
+    pub model_source: Option<String>,
+    /// The agent's program.
+    pub executable: Executable,
+    /// The host of a session.
+    #[serde(skip_serializing_if = "is_default")]
+    pub host: Option<String>,
+    /// What that host can do.
+    #[serde(skip_serializing_if = "is_default")]
+    pub capabilities: Option<Capabilities>,
+    /// A shell command that attaches a person.
+    #[serde(skip_serializing_if = "is_default")]
+    pub attach_hint: Option<String>,
+    /// The idle timeout, in seconds.
+    #[serde(skip_serializing_if = "is_default")]
+    pub idle_timeout: Option<u64>,
+    /// The time to live, in seconds.
+    #[serde(skip_serializing_if = "is_default")]
+    pub ttl: Option<u64>,
+    /// The options that were asked for, apart from metadata.
+    #[serde(skip_serializing_if = "is_default")]
+    pub launch_options: Vec<String>,
+    /// The caller's own notes.
+    #[serde(skip_serializing_if = "is_default")]
+    pub metadata: BTreeMap<String, String>,
+    /// How many turns have ended.
+    pub turns: u64,
+    /// How the latest of them ended.
+    #[serde(skip_serializing_if = "is_default")]
+    pub last_turn: Option<TurnEnd>,
+    /// What the agent has used so far.
+    #[serde(skip_serializing_if = "is_default")]
+    pub usage: Option<Usage>,
+    /// When it was recorded.
+    pub created_at: Timestamp,
+    /// When it ended.
+    #[serde(skip_serializing_if = "is_default")]
+    pub ended_at: Option<Timestamp>,
+    /// Why it ended.
+    #[serde(skip_serializing_if = "is_default")]
+    pub end_reason: Option<EndReason>,
+    /// The agent's exit code.
+    pub exit_code: Option<i32>,
+    /// The signal that ended the agent, such as `SIGTERM`.
+    pub signal: Option<String>,
+    /// What went wrong.
+    #[serde(skip_serializing_if = "is_default")]
+    pub error: Option<String>,
+    /// The run of the command that was to follow the end.
+    #[serde(skip_serializing_if = "is_default")]
+    pub on_exit: Option<HookRun>,
+    /// The last answer, for a caller that waited for it.
+    #[serde(skip_serializing_if = "is_default")]
+    pub answer: Option<String>,
+}
+
+/// What a session waits for.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct WaitingFor {
+    /// `permission`, `question` or `dialog`.
+    pub kind: String,
+    /// Names a permission request for `approve` and `deny`.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub request: Option<String>,
+    /// The tool that asks.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub tool: Option<String>,
+    /// What it asks, in the agent's words.
+    pub detail: String,
+}
+
+/// The fence that a launch reached.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct FenceReport {
+    /// Whose fence it is.
+    pub by: Fence,
+    /// What tool commands may write, apart from harmless devices.
+    pub writable: Vec<PathBuf>,
+    /// What the agent's own process may write beside that.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub agent_writable: Vec<PathBuf>,
+    /// Whether tool commands were to have the network.
+    pub network: Network,
+    /// What it leaves open.
+    pub gaps: Vec<Gap>,
+}
+
+/// The agent's program.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Executable {
+    /// Its path.
+    pub path: PathBuf,
+    /// Its version, once it has told it.
+    pub version: Option<String>,
+}
+
+/// How a turn ended.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct TurnEnd {
+    /// Completed, failed or interrupted.
+    pub outcome: Outcome,
+    /// Why it failed.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub error: Option<String>,
+    /// The tools that were denied permission.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub denied_tools: Vec<String>,
+    /// The model's provider refused it for going too fast.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub rate_limited: bool,
+    /// The answer was longer than 512 KiB, and only its end was kept.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub answer_truncated: bool,
+}
+
+/// What an agent has used.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct Usage {
+    /// Tokens sent to the model, apart from those read from its cache.
+    pub input_tokens: u64,
+    /// Tokens read from the model's cache.
+    pub cached_input_tokens: u64,
+    /// Tokens that the model wrote.
+    pub output_tokens: u64,
+    /// The cost in US dollars, where the agent reports one.
+    #[serde(skip_serializing_if = "is_default")]
+    pub cost_usd: Option<f64>,
+}
+
+impl std::ops::AddAssign for Usage {
+    fn add_assign(&mut self, more: Self) {
+        self.input_tokens = self.input_tokens.saturating_add(more.input_tokens);
+        self.cached_input_tokens = self.cached_input_tokens.saturating_add(more.cached_input_tokens);
+        self.output_tokens = self.output_tokens.saturating_add(more.output_tokens);
+        if let Some(cost) = more.cost_usd {
+            *self.cost_usd.get_or_insert(0.0) += cost;
+        }
+    }
+}
+
+/// One run of a user's command.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct HookRun {
+    /// When it was started. It is never started twice.
+    pub claimed_at: Timestamp,
+    /// How it ended, such as `exit status: 0`.
+    pub result: Option<String>,
+}

@@ -1,0 +1,95 @@
+//! What a caller asks for.
+
+use std::path::PathBuf;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::choice::{Fence, Kind, Level, Network, Permissions, Sandbox};
+use super::duration::TimeLimit;
+use super::is_default;
+
+/// A launch to make. What is left unset comes from the config.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+#[non_exhaustive]
+pub struct Request {
+    /// `claude`, `codex`, `opencode`, `shell`, or a runtime from the config.
+    pub runtime: String,
+    /// The first message, at most 512 KiB. A task needs one.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub prompt: Option<String>,
+    /// A session (the default) or a task.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub kind: Kind,
+    /// The directory to work in. The default is the caller's.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub cwd: Option<PathBuf>,
+    /// A directory by its name in the config's `[projects]`, in place of `cwd`.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub project: Option<String>,
+    /// A name to address the launch by.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub name: Option<String>,
+    /// The title of the session's terminal.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub title: Option<String>,
+    /// Where a session runs, or `auto`.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub host: Option<String>,
+    /// How far the agent is trusted. Excludes `permissions` and `sandbox`.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub level: Option<Level>,
+    /// When the agent asks before it uses a tool.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub permissions: Option<Permissions>,
+    /// What the kernel lets the agent write.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub sandbox: Option<Sandbox>,
+    /// Whose sandbox confines the agent.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub fence: Option<Fence>,
+    /// Whether tool commands may use the network.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub network: Option<Network>,
+    /// The model. OpenCode takes `provider/model`.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub model: Option<String>,
+    /// Makes a retry safe: the same key gives the same launch. 1 to 200 characters.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub request_key: Option<String>,
+    /// Stops a session that has been idle for this long.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub idle_timeout: Option<TimeLimit>,
+    /// Stops the launch this long after its start.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub ttl: Option<TimeLimit>,
+    /// Stops a session after its first turn.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub once: bool,
+    /// The agent's id of a conversation to go on with.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub resume: Option<String>,
+    /// With `resume`: goes on in a copy, under a new id.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub fork_session: bool,
+    /// The agent's program, by absolute path, in place of the one on `PATH`.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub executable: Option<PathBuf>,
+    /// `auto-approve-path`, `accept-bypass-warning`, `accept-cross-session` or `metadata=JSON`.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub options: Vec<String>,
+    /// Arguments for the agent, from its allow-list.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub args: Vec<String>,
+    /// A shell command to run, unconfined, when the launch ends. It is never read from JSON.
+    #[serde(skip)]
+    pub on_exit: Option<String>,
+}
+
+impl Request {
+    /// A session of `runtime`, with everything else left to the config.
+    pub fn new(runtime: impl Into<String>) -> Self {
+        Self { runtime: runtime.into(), ..Self::default() }
+    }
+}

@@ -1,0 +1,91 @@
+//! Claude Code's config directory, and how much of it a confined launch may write.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+
+use crate::model::choice::{Gap, Sandbox};
+use crate::model::var;
+use crate::resources::git::Repository;
+use crate::runtime::{Needs, Wish};
+
+/// What it writes in the course of any session.
+const STATE: [&str; 8] = ["sessions", "projects", "shell-snapshots", "session-env", "file-history", "plans", "tasks", "todos"];
+/// What a later launch loads as code or as orders.
+const TRUSTED: [&str; 10] =
+    ["settings.json", "settings.local.json", ".claude.json", "CLAUDE.md", "agents", "commands", "hooks", "plugins", "rules", "skills"];
+const TRUSTED_IN_PROJECT: [&str; 3] = [".claude/settings.json", ".claude/settings.local.json", ".mcp.json"];
+/// It cuts a longer project name, and adds a hash.
+const PROJECT_NAME_CHARS: usize = 200;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(super) struct ConfigDir {
+    pub dir: PathBuf,
+    /// `.claude.json`, which lies inside the directory only if that was named explicitly.
+    pub state_file: PathBuf,
+}
+
+impl ConfigDir {
+    pub fn of(wish: &Wish) -> Self {
+        let dir = wish.dir("CLAUDE_CONFIG_DIR", ".claude");
+        let beside = if var(wish.env, "CLAUDE_CONFIG_DIR").is_some() { dir.clone() } else { wish.user_home() };
+        Self { dir, state_file: beside.join(".claude.json") }
+    }
+
+    pub fn has_login_file(&self) -> bool {
+        self.dir.join(".credentials.json").exists()
+    }
+
+    pub fn sessions(&self) -> PathBuf {
+        self.dir.join("sessions")
+    }
+
+    fn project(&self, dir: &Path) -> Option<PathBuf> {
+        // It works in UTF-16, so a character outside the basic plane makes two dashes.
+        let dash = |c: char| if c.is_ascii_alphanumeric() { c.to_string() } else { "-".repeat(c.len_utf16()) };
+        let name: String = dir.to_string_lossy().chars().map(dash).collect();
+        (name.len() <= PROJECT_NAME_CHARS).then(|| self.dir.join("projects").join(name))
+    }
+
+    /// The transcript of a conversation, wherever it was begun.
+    pub fn transcript(&self, cwd: &Path, id: &str) -> Option<PathBuf> {
+        let name = format!("{}.jsonl", id.parse::<uuid::Uuid>().ok()?);
+        let elsewhere = fs::read_dir(self.dir.join("projects")).into_iter().flatten().flatten().map(|entry| entry.path());
+        self.project(cwd).into_iter().chain(elsewhere).map(|dir| dir.join(&name)).find(|path| path.exists())
+    }
+
+    /// Where it keeps its memory. The working trees of one repository share theirs.
+    pub fn memory(&self, cwd: &Path) -> Vec<PathBuf> {
+        let repository = Repository::containing(cwd);
+        let projects = [Some(cwd), repository.as_ref().map(Repository::main_checkout)];
+        let projects = projects.into_iter().flatten().filter_map(|dir| self.project(dir));
+        // An earlier agent could have left a link there, to have its target granted.
+        let dirs = projects.chain([self.dir.clone()]).map(|dir| dir.join("memory"));
+        dirs.filter(|dir| crate::sys::files::resolve(dir) == *dir).collect()
+    }
+
+    pub fn grant(&self, wish: &Wish, needs: &mut Needs) {
+        needs.gaps.push(Gap::AgentState);
+        needs.agent_writable = STATE.iter().map(|name| self.dir.join(name)).collect();
+        if self.has_login_file() {
+            // A refreshed login is saved by rename, which takes the whole directory. Only its own
+            // file tools are then kept from the rest, and only by its own rules.
+            needs.agent_writable = vec![self.dir.clone()];
+            needs.gaps.extend([Gap::Credentials, Gap::AgentSettings]);
+        }
+        if wish.sandbox == Sandbox::WorkspaceWrite {
+            needs.tool_writable = self.memory(wish.cwd);
+        }
+        needs.trusted_files = TRUSTED.iter().map(|name| self.dir.join(name)).collect();
+        needs.trusted_files.push(self.state_file.clone());
+        needs.trusted_files.extend(TRUSTED_IN_PROJECT.iter().map(|name| wish.cwd.join(name)));
+    }
+}
+
+/// Where sessions that Muster did not start listen for messages.
+pub(super) fn inboxes(env: &crate::model::Env) -> Vec<PathBuf> {
+    let bases = ["XDG_RUNTIME_DIR", "CLAUDE_CODE_TMPDIR", "TMPDIR"].into_iter().filter_map(|name| var(env, name)).chain(["/tmp"]);
+    let fallback = PathBuf::from(format!("/tmp/cc-socks-{}", nix::unistd::geteuid()));
+    bases.map(|base| Path::new(base).join("cc-socks")).chain([fallback]).collect()
+}

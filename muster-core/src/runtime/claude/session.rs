@@ -1,0 +1,230 @@
+//! Starting Claude Code's TUI, and talking to it.
+
+use std::cell::RefCell;
+use std::rc::Rc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use jiff::Timestamp;
+use serde_json::json;
+use tokio::time::{Instant, timeout};
+
+use super::as_text;
+use super::config_dir::ConfigDir;
+use super::observer::{Observer, Shared, TYPED};
+use crate::control::Wire;
+use crate::error::{Error, ErrorKind, Result};
+use crate::model::entry::Activity;
+use crate::model::record::WaitingFor;
+use crate::runtime::{Conversation, Message, Receipt, Stage, Ticket};
+use crate::sys::files::private_dir;
+use crate::sys::process::is_own_descendant;
+
+/// Linux refuses a single argument of 128 KiB.
+const ARGV_BYTES: usize = 100 << 10;
+/// How long its transcript gets to show a message.
+const EVIDENCE_TIME: Duration = Duration::from_secs(20);
+const BY_HAND: &str = "Start `claude` by hand in that directory, and answer it once.";
+
+/// What can stand between its start and its prompt: the text, its name, and the cure.
+const DIALOGS: [(&str, &str, &str); 9] = [
+    ("Trust this folder?", "its trust dialog", "Pass `--trust`, or start `claude` there once by hand and answer it."),
+    ("Detected a custom API key", "its question about ANTHROPIC_API_KEY", BY_HAND),
+    ("running in Bypass Permissions mode", "its bypass warning", "Pass `--options accept-bypass-warning`."),
+    ("New MCP server", "its question about the project's MCP servers", BY_HAND),
+    ("Settings Error", "an error in its settings", "Correct the settings file; `claude doctor` names it."),
+    ("Configuration error", "an error in .claude.json", BY_HAND),
+    ("Select login method", "its login dialog", "Run `claude auth login`."),
+    ("Choose the text style", "its first-run setup", BY_HAND),
+    ("Welcome to Claude Code", "its first-run setup", BY_HAND),
+];
+
+pub(super) struct Session {
+    stage: Rc<Stage>,
+    shared: Rc<Shared>,
+    /// What was last written to the socket.
+    last_sent: RefCell<String>,
+}
+
+impl Session {
+    pub async fn start(stage: &Rc<Stage>, config: ConfigDir) -> Result<Rc<Self>> {
+        let prompt = stage.order.prompt.as_deref();
+        let in_argv = prompt.filter(|prompt| prompt.len() <= ARGV_BYTES);
+        let mut command = stage.planned_command();
+        command.args(in_argv.iter().flat_map(|prompt| ["--".to_owned(), as_text(prompt)]));
+        let first = in_argv.map(|_| stage.progress.expect(TYPED));
+
+        private_dir(&config.sessions())?;
+        let since = Timestamp::now();
+        let pid = stage.spawn_in_terminal(command)?.process.pid;
+        let session = Rc::new(Self { stage: Rc::clone(stage), shared: Rc::default(), last_sent: RefCell::default() });
+        tokio::task::spawn_local(Observer::new(stage, &session.shared, config, pid, since).run());
+
+        stage.step("waiting for its session record");
+        session.registered().await?;
+        stage.step("connecting to its socket");
+        session.connect().await?;
+        stage.step("waiting for the prompt to reach its transcript");
+        tokio::select! {
+            biased;
+            taken = session.first_prompt(first, prompt) => taken?,
+            dialog = session.dialog() => return Err(dialog),
+        }
+        Ok(session)
+    }
+
+    async fn registered(&self) -> Result<()> {
+        let mut screen = self.stage.console().changes();
+        let has_record = self.stage.progress.until(|status| status.conversation.is_some());
+        tokio::pin!(has_record);
+        loop {
+            tokio::select! {
+                biased;
+                () = &mut has_record => return Ok(()),
+                // Once it has a record, the screen may show the prompt, which could say anything.
+                _ = screen.changed() => if self.shared.record.borrow().session_id.is_empty() {
+                    self.stage.check_for_dialog(&DIALOGS)?;
+                },
+            }
+        }
+    }
+
+    async fn first_prompt(&self, in_argv: Option<Ticket>, prompt: Option<&str>) -> Result<()> {
+        let deadline = self.stage.deadline;
+        match (in_argv, prompt) {
+            (Some(mut ticket), _) => {
+                self.shared.in_flight.replace(Some((TYPED.into(), String::new())));
+                self.shared.nudge.notify_one();
+                let taken = ticket.accepted(deadline + Duration::from_secs(1)).await;
+                self.shared.in_flight.take();
+                taken.unwrap_or_else(|| Err(self.stage.surprise("taking the prompt", "its transcript does not have it")))
+            }
+            (None, Some(text)) => self.send(&Message { text: text.to_owned(), typed: true, deadline }).await.map(drop),
+            (None, None) => {
+                self.stage.progress.until(|status| status.activity == Activity::Idle).await;
+                Ok(())
+            }
+        }
+    }
+
+    /// Returns when something other than a turn has stood in the way for a while.
+    async fn dialog(&self) -> Error {
+        let progress = &self.stage.progress;
+        let is_blocked = |activity: &Activity| match activity {
+            Activity::Waiting(what) => what.kind == "dialog",
+            other => matches!(other, Activity::Unreachable(_)),
+        };
+        loop {
+            progress.until(|status| is_blocked(&status.activity)).await;
+            if timeout(Duration::from_secs(1), progress.until(|status| !is_blocked(&status.activity))).await.is_err() {
+                let screen = crate::model::text::last_words(&self.stage.console().screen().text());
+                return match progress.activity() {
+                    Activity::Unreachable(why) => Error::new(ErrorKind::Agent, why),
+                    _ => Error::unavailable(format!("Claude Code stopped at a dialog:\n{screen}"), BY_HAND),
+                };
+            }
+        }
+    }
+
+    async fn connect(&self) -> Result<Wire> {
+        let surprise = |what: String| self.stage.surprise("opening its message socket", what);
+        let path = self.shared.record.borrow().messaging_socket_path.clone();
+        let path = path.ok_or_else(|| surprise("its session record names none".into()))?;
+        let wire = Wire::connect(&path).await.map_err(|cause| surprise(format!("{}: {cause}", path.display())))?;
+        // The agent can write its record, and must not steer a message to some other program.
+        if !wire.peer().is_some_and(is_own_descendant) {
+            return Err(surprise(format!("{} belongs to another process", path.display())));
+        }
+        Ok(wire)
+    }
+
+    async fn by_socket(&self, text: &str) -> Result<Ticket> {
+        let mut wire = self.connect().await.map_err(|error| error.of_kind(ErrorKind::NotDelivered))?;
+        // It drops a repeat of the previous message.
+        let text = if *self.last_sent.borrow() == text { format!("{text}\n") } else { text.to_owned() };
+        let id = uuid::Uuid::new_v4().to_string();
+        let line = json!({"type": "user", "message": {"role": "user", "content": text}, "priority": "next", "msg_id": id});
+        let ticket = self.stage.progress.expect(&id);
+        self.last_sent.replace(text.clone());
+        self.shared.in_flight.replace(Some((id, text)));
+        let written = wire.writer.send(&line).await;
+        written.map_err(|cause| self.stage.surprise("taking a message", cause).of_kind(ErrorKind::DeliveryUnknown))?;
+        Ok(ticket)
+    }
+
+    async fn by_typing(&self, message: &Message) -> Result<Ticket> {
+        let keyboard = self.stage.idle_keyboard(message.deadline).await?;
+        keyboard.paste(&as_text(&message.text)).await?;
+        if self.stage.progress.activity() != Activity::Idle {
+            return Err(Error::new(ErrorKind::DeliveryUnknown, "Claude Code stopped being idle while the message was typed, so Enter was not pressed"));
+        }
+        let ticket = self.stage.progress.expect(TYPED);
+        self.shared.in_flight.replace(Some((TYPED.into(), String::new())));
+        // After a backslash Enter would add a line, and after `@name` it would pick a completion.
+        keyboard.press(" ").await?;
+        keyboard.let_settle(Duration::from_millis(30), Duration::from_secs(1)).await;
+        keyboard.press("\r").await?;
+        Ok(ticket)
+    }
+}
+
+#[async_trait(?Send)]
+impl Conversation for Session {
+    async fn send(&self, message: &Message) -> Result<Receipt> {
+        let (channel, mut ticket) = match message.typed {
+            true => ("typed", self.by_typing(message).await?),
+            false => ("socket", self.by_socket(&message.text).await?),
+        };
+        self.shared.nudge.notify_one();
+        let taken = ticket.accepted(message.deadline.min(Instant::now() + EVIDENCE_TIME)).await;
+        self.shared.in_flight.take();
+        match taken {
+            Some(Ok(())) => Ok(Receipt { channel, ticket }),
+            Some(Err(held)) if held.message().contains("Held") => Err(Error::new(
+                ErrorKind::DeliveryUnknown,
+                "Claude Code holds the message until a person accepts it (launch with `--options accept-cross-session`, or send with `--type`)",
+            )),
+            Some(Err(dropped)) => Err(dropped),
+            None => Err(Error::new(ErrorKind::DeliveryUnknown, format!("the message is not in the transcript of {}", self.stage.agent()))),
+        }
+    }
+
+    async fn interrupt(&self) -> Result<()> {
+        let (console, progress) = (self.stage.console(), &self.stage.progress);
+        let keyboard = console.keyboard().await;
+        let (had_draft, turns) = (console.has_draft(), progress.status().turns);
+        keyboard.press("\x1b").await?;
+        let _reported_by_the_caller = timeout(Duration::from_secs(5), progress.until(|status| status.turns > turns)).await;
+        if self.shared.is_prompt_restored.take() && !had_draft {
+            // Otherwise the next typed message would be joined to the old prompt.
+            keyboard.press("\x03").await?;
+            console.set_draft(false);
+        }
+        Ok(())
+    }
+
+    async fn decide(&self, request: &WaitingFor, approve: bool) -> Result<()> {
+        let (console, progress) = (self.stage.console(), &self.stage.progress);
+        let keyboard = console.keyboard().await;
+        let is_pending = |activity: &Activity| matches!(activity, Activity::Waiting(now) if now.request == request.request);
+        let dialog = || {
+            let screen = console.screen().text();
+            screen.rfind("Do you want to").map(|start| screen[start..].to_owned()).filter(|dialog| dialog.lines().any(|line| line.ends_with("1. Yes")))
+        };
+        keyboard.let_settle(Duration::from_millis(30), Duration::from_millis(300)).await;
+        // It ignores keys for a moment after a dialog opens.
+        for _ in 0..4 {
+            if !is_pending(&progress.activity()) {
+                return Ok(());
+            }
+            if dialog().is_some() {
+                keyboard.press(if approve { "1" } else { "\x1b" }).await?;
+            }
+            let _try_again = timeout(Duration::from_secs(1), progress.until(|status| !is_pending(&status.activity))).await;
+        }
+        match is_pending(&progress.activity()) {
+            true => Err(self.stage.surprise("asking for permission", "its dialog is not the one that Muster knows; attach and answer it")),
+            false => Ok(()),
+        }
+    }
+}

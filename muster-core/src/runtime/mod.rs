@@ -1,0 +1,151 @@
+//! The agents that Muster can run. All that is particular to one lives in its own module.
+
+mod args;
+mod claude;
+mod progress;
+mod stage;
+mod typed;
+mod wish;
+
+use std::path::PathBuf;
+use std::rc::Rc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use tokio::time::Instant;
+
+pub(crate) use self::progress::{Progress, Status, Ticket};
+pub(crate) use self::stage::{Child, Order, Stage};
+pub(crate) use self::wish::{Confinement, Invocation, Needs, Options, OwnFence, Tools, Wish};
+use crate::config::{Config, CustomRuntime};
+use crate::control::Turn;
+use crate::error::{Error, Result, choose_from};
+use crate::model::Env;
+use crate::model::entry::Exit;
+use crate::model::record::WaitingFor;
+
+/// One kind of agent.
+///
+/// The synchronous methods run in the launcher and change nothing. The others run in the
+/// supervisor.
+#[async_trait(?Send)]
+pub(crate) trait Runtime: Send + Sync {
+    /// What messages call the agent.
+    fn title(&self) -> &str;
+
+    /// Variables that mark a process as running inside this agent. `*` ends a prefix.
+    fn markers(&self) -> &[&str] {
+        &[]
+    }
+
+    /// Sockets through which this agent can be commanded when Muster did not start it.
+    fn sockets(&self, _env: &Env) -> Vec<PathBuf> {
+        Vec::new()
+    }
+
+    /// How long it gets to become reachable, unless the config says otherwise.
+    fn start_time(&self) -> Duration {
+        Duration::from_secs(30)
+    }
+
+    /// Checks the wish, finds the program, and says what it must be able to write.
+    fn needs(&self, wish: &Wish) -> Result<Needs>;
+
+    /// The agent's own sandbox, if it has one.
+    fn own_fence(&self, _wish: &Wish, _needs: &Needs) -> Option<OwnFence> {
+        None
+    }
+
+    /// How to start it inside `confinement`.
+    fn invocation(&self, wish: &Wish, confinement: &Confinement) -> Result<Invocation>;
+
+    /// Does what must come before either kind of launch.
+    async fn set_up(&self, _stage: &Stage) -> Result<()> {
+        Ok(())
+    }
+
+    /// Starts a session, and returns once it is reachable and has taken the first prompt.
+    async fn start_session(&self, stage: &Rc<Stage>) -> Result<Rc<dyn Conversation>>;
+
+    /// What a task reads on its standard input.
+    fn task_input(&self, prompt: &str) -> String {
+        prompt.to_owned()
+    }
+
+    /// Reads a task's output as events. Without a reader, the output is itself the answer.
+    fn task_reader(&self) -> Option<Box<dyn TaskReader>> {
+        None
+    }
+}
+
+/// A reachable session. It reports what the agent does to the stage's [`Progress`].
+#[async_trait(?Send)]
+pub(crate) trait Conversation {
+    /// Returns once there is evidence that the agent took the message. Never called twice at once.
+    async fn send(&self, message: &Message) -> Result<Receipt>;
+
+    /// Asks the agent to cut its turn short.
+    async fn interrupt(&self) -> Result<()>;
+
+    /// Answers the permission request that the session now waits for.
+    async fn decide(&self, request: &WaitingFor, approve: bool) -> Result<()>;
+}
+
+pub(crate) struct Message {
+    pub text: String,
+    /// Type it as the user, rather than use the agent's channel.
+    pub typed: bool,
+    pub deadline: Instant,
+}
+
+pub(crate) struct Receipt {
+    pub channel: &'static str,
+    pub ticket: Ticket,
+}
+
+/// Makes sense of the lines that a task prints.
+pub(crate) trait TaskReader {
+    /// Takes one JSON line, and returns what a person should see of it.
+    fn read(&mut self, event: &serde_json::Value, progress: &Progress) -> Option<String>;
+
+    /// What the task came to, or `None` if it never said.
+    fn finish(&mut self, exit: &Exit) -> Option<Turn>;
+}
+
+fn built_in() -> Vec<(&'static str, Box<dyn Runtime>)> {
+    vec![("claude", Box::new(claude::Claude)), ("shell", Box::new(typed::Shell))]
+}
+
+/// The runtime called `name`: one that is built in, or else the one that `custom` describes.
+pub(crate) fn get(name: &str, custom: Option<&CustomRuntime>) -> Option<Box<dyn Runtime>> {
+    let known = built_in().into_iter().find(|(known, _)| *known == name).map(|(_, runtime)| runtime);
+    known.or_else(|| Some(Box::new(typed::Custom::new(name, custom?.clone()))))
+}
+
+pub(crate) fn names(config: &Config) -> Vec<String> {
+    built_in().into_iter().map(|(name, _)| name).chain(config.runtimes.keys().map(|name| &**name)).map(str::to_owned).collect()
+}
+
+/// The name, as it is spelled, of the runtime that `typed` means.
+pub(crate) fn canonical_name(typed: &str, config: &Config) -> Result<String> {
+    let names = names(config);
+    match names.iter().filter(|name| name.eq_ignore_ascii_case(typed)).collect::<Vec<_>>()[..] {
+        [name] => Ok(name.clone()),
+        [] => Err(Error::usage(format!("there is no runtime called `{typed}`"), choose_from(typed, &names))),
+        _ => Err(Error::usage(format!("two runtimes are called `{typed}`"), "Rename the one under [runtimes] in config.toml.")),
+    }
+}
+
+/// Whether `variable` would tell an agent that it runs inside another.
+pub(crate) fn marker_test() -> impl Fn(&str) -> bool {
+    let runtimes = built_in();
+    move |variable| {
+        let mut markers = runtimes.iter().flat_map(|(_, runtime)| runtime.markers());
+        markers.any(|marker| marker.strip_suffix('*').map_or(variable == *marker, |prefix| variable.starts_with(prefix)))
+    }
+}
+
+/// The sockets of all the agents that Muster knows.
+pub(crate) fn sockets(env: &Env) -> Vec<PathBuf> {
+    built_in().iter().flat_map(|(_, runtime)| runtime.sockets(env)).collect()
+}

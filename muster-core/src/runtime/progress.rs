@@ -1,0 +1,206 @@
+//! What a runtime reports as its agent works, and the messages that are on their way through it.
+
+use std::cell::RefCell;
+use std::rc::Rc;
+
+use tokio::sync::{oneshot, watch};
+use tokio::time::{Instant, timeout_at};
+
+use crate::control::Turn;
+use crate::error::{Error, ErrorKind, Result};
+use crate::model::choice::Outcome;
+use crate::model::entry::{Activity, Conversation};
+use crate::model::record::{TurnEnd, Usage, WaitingFor};
+use crate::model::text::{MESSAGE_LIMIT, head, tail};
+
+/// All that is recorded about a working agent.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(crate) struct Status {
+    pub activity: Activity,
+    pub conversation: Option<Conversation>,
+    pub version: Option<String>,
+    pub usage: Option<Usage>,
+    pub turns: u64,
+    pub last_turn: Option<Rc<Turn>>,
+}
+
+pub(crate) struct Progress {
+    /// As the runtime reported it.
+    reported: RefCell<Status>,
+    letters: RefCell<Vec<Letter>>,
+    published: watch::Sender<Status>,
+    /// Called before anyone is woken, so that whoever acts on a change finds it recorded.
+    record: Box<dyn Fn(&Status)>,
+}
+
+/// A message that was handed to the agent and has not been answered.
+struct Letter {
+    key: String,
+    step: Step,
+    answered: oneshot::Sender<Rc<Turn>>,
+}
+
+enum Step {
+    Sent(oneshot::Sender<Result<()>>),
+    /// The agent has it, perhaps in a queue.
+    Accepted,
+    /// It is part of the running turn.
+    Consumed,
+}
+
+/// The sender's end of a message.
+pub(crate) struct Ticket {
+    accepted: oneshot::Receiver<Result<()>>,
+    pub answered: oneshot::Receiver<Rc<Turn>>,
+}
+
+impl Ticket {
+    /// Whether the agent took the message, or `None` if that is not known by `deadline`.
+    pub async fn accepted(&mut self, deadline: Instant) -> Option<Result<()>> {
+        timeout_at(deadline, &mut self.accepted).await.ok()?.ok()
+    }
+}
+
+impl Turn {
+    pub fn new(outcome: Outcome, answer: &str) -> Self {
+        let answer_truncated = answer.len() > MESSAGE_LIMIT;
+        let end = TurnEnd { outcome, error: None, denied_tools: Vec::new(), rate_limited: false, answer_truncated };
+        Self { end, answer: tail(answer, MESSAGE_LIMIT).to_owned() }
+    }
+
+    pub fn failed(error: &str) -> Self {
+        Self::new(Outcome::Failed, "").because(error)
+    }
+
+    pub fn because(mut self, error: &str) -> Self {
+        self.end.error = Some(head(error, 2000).to_owned());
+        self
+    }
+}
+
+impl WaitingFor {
+    pub(crate) fn permission(request: impl Into<String>, tool: Option<&str>, detail: &str) -> Self {
+        Self { request: Some(request.into()), tool: tool.map(str::to_owned), ..Self::other("permission", detail) }
+    }
+
+    pub(crate) fn other(kind: &str, detail: &str) -> Self {
+        Self { kind: kind.to_owned(), request: None, tool: None, detail: head(detail, 2000).to_owned() }
+    }
+}
+
+impl Progress {
+    pub fn new(record: impl Fn(&Status) + 'static) -> Self {
+        Self {
+            reported: RefCell::default(),
+            letters: RefCell::default(),
+            published: watch::Sender::default(),
+            record: Box::new(record),
+        }
+    }
+
+    pub fn status(&self) -> Status {
+        self.published.borrow().clone()
+    }
+
+    pub fn activity(&self) -> Activity {
+        self.published.borrow().activity.clone()
+    }
+
+    pub fn changes(&self) -> watch::Receiver<Status> {
+        self.published.subscribe()
+    }
+
+    /// Returns once `is_reached` holds.
+    pub async fn until(&self, is_reached: impl FnMut(&Status) -> bool) {
+        let _sender_outlives_this = self.changes().wait_for(is_reached).await;
+    }
+
+    pub fn update(&self, change: impl FnOnce(&mut Status)) {
+        change(&mut self.reported.borrow_mut());
+        let mut status = self.reported.borrow().clone();
+        // Agents look idle for a moment between taking a message and starting on it.
+        if status.activity == Activity::Idle && self.has_unanswered() {
+            status.activity = Activity::Busy;
+        }
+        if *self.published.borrow() != status {
+            (self.record)(&status);
+            self.published.send_replace(status);
+        }
+    }
+
+    pub fn set_activity(&self, activity: Activity) {
+        self.update(|status| status.activity = activity);
+    }
+
+    pub fn add_usage(&self, more: Usage) {
+        self.update(|status| *status.usage.get_or_insert_default() += more);
+    }
+
+    /// Whether the agent has taken a message and not yet answered it.
+    pub fn has_unanswered(&self) -> bool {
+        self.letters.borrow().iter().any(|letter| !matches!(letter.step, Step::Sent(_)))
+    }
+
+    /// Notes a message, by a key of the runtime's choosing, just before it is handed over.
+    pub fn expect(&self, key: &str) -> Ticket {
+        let ((accept, accepted), (answer, answered)) = (oneshot::channel(), oneshot::channel());
+        let mut letters = self.letters.borrow_mut();
+        letters.retain(|letter| !matches!(&letter.step, Step::Sent(sender) if sender.is_closed()));
+        letters.push(Letter { key: key.to_owned(), step: Step::Sent(accept), answered: answer });
+        Ticket { accepted, answered }
+    }
+
+    pub fn accepted(&self, key: &str) {
+        self.advance(key, Step::Accepted);
+    }
+
+    pub fn consumed(&self, key: &str) {
+        self.advance(key, Step::Consumed);
+    }
+
+    fn advance(&self, key: &str, step: Step) {
+        let mut letters = self.letters.borrow_mut();
+        let letter = letters.iter_mut().find(|letter| letter.key == key && !matches!(letter.step, Step::Consumed));
+        let before = letter.map(|letter| std::mem::replace(&mut letter.step, step));
+        drop(letters);
+        self.update(|_| {});
+        if let Some(Step::Sent(sender)) = before {
+            let _sender_gave_up = sender.send(Ok(()));
+        }
+    }
+
+    /// The agent will not act on this message.
+    pub fn dropped(&self, key: &str, why: &str) {
+        let letters: Vec<Letter> = self.letters.borrow_mut().extract_if(.., |letter| letter.key == key).collect();
+        self.update(|_| {});
+        for letter in letters {
+            match letter.step {
+                Step::Sent(sender) => drop(sender.send(Err(Error::new(ErrorKind::NotDelivered, why)))),
+                _ => drop(letter.answered.send(Rc::new(Turn::failed(why)))),
+            }
+        }
+    }
+
+    /// Records a turn, and gives it to the senders of the messages that it took in.
+    pub fn turn_ended(&self, turn: Turn, then: Activity) {
+        self.end_turn(turn, then, |step| matches!(step, Step::Consumed));
+    }
+
+    /// As [`Self::turn_ended`], when the messages in the agent's queue are over as well.
+    pub fn all_ended(&self, turn: Turn, then: Activity) {
+        self.end_turn(turn, then, |step| !matches!(step, Step::Sent(_)));
+    }
+
+    fn end_turn(&self, turn: Turn, then: Activity, is_over: fn(&Step) -> bool) {
+        let turn = Rc::new(turn);
+        let letters: Vec<Letter> = self.letters.borrow_mut().extract_if(.., |letter| is_over(&letter.step)).collect();
+        self.update(|status| {
+            status.turns += 1;
+            status.last_turn = Some(Rc::clone(&turn));
+            status.activity = then;
+        });
+        for letter in letters {
+            let _nobody_waits = letter.answered.send(Rc::clone(&turn));
+        }
+    }
+}

@@ -1,0 +1,225 @@
+//! What a supervisor lends to a runtime: the means to start processes, a console, and a record.
+
+use std::io;
+use std::os::fd::OwnedFd;
+use std::os::unix::process::CommandExt;
+use std::path::PathBuf;
+use std::process::{Command, Stdio};
+use std::rc::Rc;
+
+use nix::sys::signal::{SigHandler, Signal, signal};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt};
+use tokio::net::unix::pipe;
+use tokio::time::{Instant, timeout_at};
+
+use super::{Confinement, Progress};
+use crate::console::{Console, Keyboard};
+use crate::error::{Doing, Error, ErrorKind, Result};
+use crate::fence;
+use crate::model::Env;
+use crate::model::entry::{Activity, Exit};
+use crate::model::id::{LaunchId, Process};
+use crate::model::text::last_words;
+use crate::resources::scratch::Scratch;
+use crate::sys::reaper::{ExitWatch, Reaper};
+use crate::sys::terminal::take_control_of_stdin;
+
+/// The most that is kept of a helper's output.
+const CAPTURE_LIMIT: u64 = 16 << 20;
+
+/// The agent to start, exactly.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Order {
+    pub id: LaunchId,
+    /// The runtime's name.
+    pub runtime: String,
+    pub program: PathBuf,
+    pub args: Vec<String>,
+    pub env: Env,
+    pub cwd: PathBuf,
+    pub prompt: Option<String>,
+    pub confinement: Confinement,
+    pub scratch: Option<Scratch>,
+    pub details: serde_json::Value,
+}
+
+pub(crate) struct Stage {
+    pub order: Order,
+    /// What messages call the agent.
+    pub title: String,
+    /// Where Muster can leave a file that the agent can read but not change.
+    pub notes_dir: PathBuf,
+    pub progress: Progress,
+    pub reaper: Rc<Reaper>,
+    pub console: Option<Rc<Console>>,
+    /// When the start must be over.
+    pub deadline: Instant,
+    /// Called with the launch's main process, once it exists.
+    pub on_root: Box<dyn Fn(&Child)>,
+    /// Called with what the start now waits for.
+    pub on_step: Box<dyn Fn(&str)>,
+}
+
+#[derive(Clone)]
+pub(crate) struct Child {
+    pub process: Process,
+    pub exit: ExitWatch,
+}
+
+/// A child whose streams lead to the supervisor.
+pub(crate) struct Piped {
+    pub child: Child,
+    pub stdin: pipe::Sender,
+    /// Has its standard error too, unless that was asked for apart.
+    pub stdout: pipe::Receiver,
+}
+
+impl Stage {
+    /// Only a session has a console, and only a session's code calls this.
+    pub fn console(&self) -> &Console {
+        self.console.as_deref().expect("a session has a console")
+    }
+
+    pub fn details<T: DeserializeOwned>(&self) -> Result<T> {
+        serde_json::from_value(self.order.details.clone()).doing("read the launch's plan")
+    }
+
+    pub fn step(&self, step: &str) {
+        (self.on_step)(step);
+    }
+
+    /// The agent's program, environment and directory, with no arguments.
+    pub fn command(&self) -> Command {
+        self.command_for(&self.order.program)
+    }
+
+    pub fn command_for(&self, program: impl AsRef<std::ffi::OsStr>) -> Command {
+        let mut command = Command::new(program);
+        command.env_clear().envs(&self.order.env).current_dir(&self.order.cwd);
+        command
+    }
+
+    /// The agent as it was planned.
+    pub fn planned_command(&self) -> Command {
+        let mut command = self.command();
+        command.args(&self.order.args);
+        command
+    }
+
+    /// Starts the session's main process on the console.
+    pub fn spawn_in_terminal(&self, command: Command) -> Result<Child> {
+        let terminal = || self.console().pty().slave.try_clone().map(Stdio::from).doing("share the terminal");
+        let child = self.spawn(command, [terminal()?, terminal()?, terminal()?], true)?;
+        (self.on_root)(&child);
+        Ok(child)
+    }
+
+    /// Starts a process whose standard error goes to `stderr`, or else along with its output.
+    pub fn spawn_piped(&self, command: Command, stderr: Option<OwnedFd>) -> Result<Piped> {
+        let connect = || {
+            let ((input, stdin), (stdout, output)) = (io::pipe()?, io::pipe()?);
+            let stderr = stderr.map_or_else(|| output.try_clone().map(OwnedFd::from), Ok)?;
+            let ours = (pipe::Sender::from_owned_fd(stdin.into())?, pipe::Receiver::from_owned_fd(stdout.into())?);
+            io::Result::Ok((ours, [input.into(), output.into(), stderr.into()]))
+        };
+        let ((stdin, stdout), streams) = connect().doing("make a pipe")?;
+        Ok(Piped { child: self.spawn(command, streams, false)?, stdin, stdout })
+    }
+
+    /// Runs a helper to its end. Returns its standard output, or else how it failed.
+    pub async fn capture(&self, command: Command, input: &str) -> Result<Result<String, String>> {
+        let (errors, stderr) = io::pipe().doing("make a pipe")?;
+        let errors = pipe::Receiver::from_owned_fd(errors.into()).doing("make a pipe")?;
+        let Piped { child, mut stdin, stdout } = self.spawn_piped(command, Some(stderr.into()))?;
+        let feed = async move { drop(stdin.write_all(input.as_bytes()).await) };
+        let ((), output, errors, exit) = tokio::join!(feed, read_all(stdout), read_all(errors), child.exit.wait());
+        Ok(match exit {
+            Exit::Code(0) => Ok(output),
+            exit => Err(format!("{exit}:\n{}", last_words(&format!("{output}\n{errors}")))),
+        })
+    }
+
+    /// Every process of a launch starts here: inside the fence, leading a session of its own.
+    fn spawn(&self, mut command: Command, [stdin, stdout, stderr]: [Stdio; 3], has_terminal: bool) -> Result<Child> {
+        let program = PathBuf::from(command.get_program());
+        let adjust = |command: &mut Command| {
+            command.stdin(stdin).stdout(stdout).stderr(stderr);
+            // SAFETY: `detach` makes only system calls.
+            unsafe { command.pre_exec(move || detach(has_terminal)) };
+        };
+        let spawned = match self.order.confinement.spec() {
+            Some(spec) => fence::confine(command, spec, adjust)?,
+            None => {
+                adjust(&mut command);
+                command.spawn()
+            }
+        };
+        let pid = spawned.map_err(|cause| {
+            let message = format!("could not start {} in {}: {cause}", program.display(), self.order.cwd.display());
+            Error::unavailable(message, "Check that the program, its interpreter and the directory exist.")
+        })?;
+        let pid = pid.id() as i32;
+        let exit = self.reaper.expect(pid);
+        // macOS does not describe a child that has already exited; no process has the start time 0.
+        Ok(Child { process: Process::with_pid(pid).unwrap_or(Process { pid, start: 0 }), exit })
+    }
+
+    /// The agent, by name and version.
+    pub fn agent(&self) -> String {
+        format!("{} {}", self.title, self.progress.status().version.as_deref().unwrap_or("(version unknown)"))
+    }
+
+    /// The error for an agent whose interface is not what Muster knows. `step` follows "while".
+    pub fn surprise(&self, step: &str, what: impl std::fmt::Display) -> Error {
+        Error::new(ErrorKind::Agent, format!("{} did not behave as expected while {step}: {what}", self.agent()))
+            .with_cure("If it was updated lately, try a version that docs/runtimes.md lists as tested.")
+    }
+
+    /// Takes the keyboard once the agent is idle and nobody has a draft in its input.
+    pub async fn idle_keyboard(&self, deadline: Instant) -> Result<Keyboard<'_>> {
+        let console = self.console();
+        let (mut status, mut keys) = (self.progress.changes(), console.changes());
+        loop {
+            let keyboard = console.keyboard().await;
+            let obstacle = match self.progress.activity() {
+                Activity::Waiting(_) => return Err(Error::new(ErrorKind::NotDelivered, "the agent waits for an answer from a person")),
+                Activity::Idle if console.has_draft() => "a person has unsent text in the agent's input",
+                Activity::Idle => return Ok(keyboard),
+                _ => "the agent did not become idle in time",
+            };
+            drop(keyboard);
+            let changed = async { tokio::select! { _ = status.changed() => {} _ = keys.changed() => {} } };
+            if Instant::now() >= deadline || timeout_at(deadline, changed).await.is_err() {
+                return Err(Error::new(ErrorKind::NotDelivered, obstacle));
+            }
+        }
+    }
+
+    /// Fails if one of `dialogs`, each a text, its name and its cure, is on the screen.
+    pub fn check_for_dialog(&self, dialogs: &[(&str, &str, &str)]) -> Result<()> {
+        let squeeze = |text: &str| text.split_whitespace().collect::<String>();
+        let screen = squeeze(&self.console().screen().text());
+        match dialogs.iter().find(|(text, ..)| screen.contains(&squeeze(text))) {
+            Some((text, name, cure)) => Err(Error::unavailable(format!("{} stopped at {name} (\"{text}\")", self.title), *cure)),
+            None => Ok(()),
+        }
+    }
+}
+
+async fn read_all(mut stream: impl AsyncRead + Unpin) -> String {
+    let mut bytes = Vec::new();
+    let _keep_what_came = (&mut stream).take(CAPTURE_LIMIT).read_to_end(&mut bytes).await;
+    String::from_utf8_lossy(&bytes).into_owned()
+}
+
+fn detach(has_terminal: bool) -> io::Result<()> {
+    // Hosts and callers such as `nohup` leave signals ignored, and that is inherited.
+    for each in Signal::iterator().filter(|each| !matches!(each, Signal::SIGKILL | Signal::SIGSTOP)) {
+        // SAFETY: the default action runs no code of ours.
+        unsafe { signal(each, SigHandler::SigDfl) }?;
+    }
+    nix::unistd::setsid()?;
+    if has_terminal { take_control_of_stdin() } else { Ok(()) }
+}

@@ -1,0 +1,231 @@
+//! `[runtimes.NAME]`: any terminal agent, described by patterns on its screen.
+
+use std::cell::{Cell, RefCell};
+use std::rc::Rc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use tokio::time::{Instant, timeout};
+
+use super::submit::{Reading, submit};
+use super::{CHANNEL, KEY};
+use crate::config::CustomRuntime;
+use crate::control::Turn;
+use crate::error::{Error, ErrorKind, Result};
+use crate::model::choice::{Gap, Outcome};
+use crate::model::entry::Activity;
+use crate::model::record::WaitingFor;
+use crate::model::text::digest;
+use crate::resources::litter;
+use crate::runtime::{Confinement, Conversation, Invocation, Message, Needs, Receipt, Runtime, Stage, Tools, Wish};
+
+/// A ready screen must stand this long: programs draw in pieces.
+const STEADY: Duration = Duration::from_millis(25);
+/// How long a turn that has shown no sign of work gets to show one, before a ready screen ends it.
+const SLOW_TO_START: Duration = Duration::from_secs(15);
+
+pub(crate) struct Custom {
+    name: String,
+    described: CustomRuntime,
+}
+
+impl Custom {
+    pub fn new(name: &str, described: CustomRuntime) -> Self {
+        Self { name: name.to_owned(), described }
+    }
+
+    fn argv(&self, wish: &Wish) -> Result<Vec<String>> {
+        let argv = if wish.is_task() { self.described.task_command.as_ref() } else { Some(&self.described.command) };
+        let mut argv = argv.cloned().ok_or_else(|| {
+            Error::usage(format!("{} cannot run as a task", self.name), format!("Set `task_command` under [runtimes.{}].", self.name))
+        })?;
+        let program = crate::sys::files::expand_tilde(argv[0].as_ref(), Some(&wish.user_home()));
+        argv[0] = program.to_string_lossy().into_owned();
+        Ok(argv)
+    }
+}
+
+#[async_trait(?Send)]
+impl Runtime for Custom {
+    fn title(&self) -> &str {
+        &self.name
+    }
+
+    fn needs(&self, wish: &Wish) -> Result<Needs> {
+        super::refuse_agent_features(wish)?;
+        let home = wish.user_home();
+        let cure = format!("Install it, or correct the command under [runtimes.{}].", self.name);
+        Ok(Needs {
+            program: wish.program(&self.argv(wish)?[0], &cure)?,
+            tools: Tools::Shared,
+            agent_writable: self.described.writable.iter().map(|path| path.resolved(Some(&home))).collect(),
+            // What it keeps there is not known, and its tools can write all of it.
+            gaps: if self.described.writable.is_empty() { Vec::new() } else { vec![Gap::AgentState] },
+            litter: self.described.sweep.iter().map(|path| litter::pattern(path, Some(&home))).collect::<Result<_>>()?,
+            ..Needs::default()
+        })
+    }
+
+    fn invocation(&self, wish: &Wish, _: &Confinement) -> Result<Invocation> {
+        Ok(Invocation { args: self.argv(wish)?.split_off(1), env: self.described.env.clone(), ..Invocation::default() })
+    }
+
+    async fn start_session(&self, stage: &Rc<Stage>) -> Result<Rc<dyn Conversation>> {
+        stage.spawn_in_terminal(stage.planned_command())?;
+        let session = Rc::new(Session {
+            stage: Rc::clone(stage),
+            described: self.described.clone(),
+            turn: RefCell::default(),
+            is_typing: Cell::new(false),
+            dialogs: Cell::new(0),
+        });
+        stage.step("waiting for `ready` to match the screen");
+        let observer = Rc::clone(&session);
+        tokio::task::spawn_local(async move { observer.observe().await });
+        stage.progress.until(|status| matches!(status.activity, Activity::Idle | Activity::Waiting(_))).await;
+        if let Activity::Waiting(dialog) = stage.progress.activity() {
+            let message = format!("{} stopped at a dialog (\"{}\")", self.name, dialog.detail);
+            return Err(Error::unavailable(message, "Start it by hand in that directory, and answer the dialog once."));
+        }
+        super::begin(stage, &*session).await?;
+        Ok(session)
+    }
+}
+
+struct Session {
+    stage: Rc<Stage>,
+    described: CustomRuntime,
+    turn: RefCell<Option<OpenTurn>>,
+    /// The screen then shows Muster's text, and says nothing about the agent.
+    is_typing: Cell<bool>,
+    /// How many dialogs have closed. With its text, this names a dialog.
+    dialogs: Cell<u64>,
+}
+
+struct OpenTurn {
+    /// What Muster typed, if it began the turn.
+    message: String,
+    began: Instant,
+    has_worked: bool,
+    outcome: Outcome,
+}
+
+impl OpenTurn {
+    fn new(message: &str, has_worked: bool) -> Self {
+        Self { message: message.to_owned(), began: Instant::now(), has_worked, outcome: Outcome::Completed }
+    }
+}
+
+impl Session {
+    async fn observe(&self) {
+        let mut changes = self.stage.console().changes();
+        let mut ready_since = None;
+        loop {
+            changes.mark_unchanged();
+            let look_again = if self.is_typing.get() { None } else { self.look(&mut ready_since) };
+            let _look_anyway = timeout(look_again.unwrap_or(Duration::MAX), changes.changed()).await;
+        }
+    }
+
+    /// Reports what the screen shows. Returns when to look again if nothing changes.
+    fn look(&self, ready_since: &mut Option<Instant>) -> Option<Duration> {
+        let (console, progress) = (self.stage.console(), &self.stage.progress);
+        let reading = Reading::of(&self.described, console);
+        if reading.waiting.is_none() && matches!(progress.activity(), Activity::Waiting(_)) {
+            self.dialogs.set(self.dialogs.get() + 1);
+        }
+        if reading.is_idle() {
+            let steady_for = ready_since.get_or_insert_with(Instant::now).elapsed();
+            return if steady_for < STEADY { Some(STEADY - steady_for) } else { self.end_turn() };
+        }
+        *ready_since = None;
+        if reading.is_busy || reading.waiting.is_some() {
+            let mut turn = self.turn.borrow_mut();
+            if turn.is_none() && progress.activity() == Activity::Idle {
+                console.screen_mut().mark();
+                *turn = Some(OpenTurn::new("", true));
+            }
+            turn.iter_mut().for_each(|turn| turn.has_worked = true);
+        }
+        progress.set_activity(match &reading.waiting {
+            Some(line) => {
+                let request = format!("{}-{}", self.dialogs.get() + 1, &digest(line.as_bytes())[..6]);
+                Activity::Waiting(WaitingFor::permission(request, None, line.trim()))
+            }
+            None => Activity::Busy,
+        });
+        None
+    }
+
+    fn end_turn(&self) -> Option<Duration> {
+        let (console, progress) = (self.stage.console(), &self.stage.progress);
+        let Some(turn) = self.turn.take() else {
+            progress.set_activity(Activity::Idle);
+            return None;
+        };
+        let answer = self.answer_in(&console.screen().marked(), &turn.message);
+        let patience = SLOW_TO_START.saturating_sub(turn.began.elapsed());
+        if answer.is_empty() && !turn.has_worked && !patience.is_zero() {
+            self.turn.replace(Some(turn));
+            return Some(patience);
+        }
+        console.screen_mut().unmark();
+        progress.turn_ended(Turn::new(turn.outcome, &answer), Activity::Idle);
+        None
+    }
+
+    /// What was printed between the echo of the message and the input at the bottom.
+    fn answer_in(&self, shown: &str, message: &str) -> String {
+        let mut lines: Vec<&str> = shown.lines().collect();
+        if let Some(input) = lines.iter().rposition(|line| self.described.ready.matches(line)) {
+            lines.truncate(input);
+        }
+        let mut echoed = 0;
+        for typed in message.lines().map(str::trim).filter(|typed| !typed.is_empty()) {
+            echoed += lines[echoed..].iter().position(|line| line.contains(typed)).map_or(0, |found| found + 1);
+        }
+        lines[echoed..].join("\n").trim().to_owned()
+    }
+
+    async fn press(&self, keys: &str) -> Result<()> {
+        self.stage.console().keyboard().await.press(keys).await
+    }
+}
+
+#[async_trait(?Send)]
+impl Conversation for Session {
+    async fn send(&self, message: &Message) -> Result<Receipt> {
+        struct Typing<'a>(&'a Session);
+        impl Drop for Typing<'_> {
+            fn drop(&mut self) {
+                self.0.is_typing.set(false);
+                self.0.stage.console().touch();
+            }
+        }
+        let keyboard = self.stage.idle_keyboard(message.deadline).await?;
+        self.is_typing.set(true);
+        let _typing = Typing(self);
+        let has_worked = submit(&self.described, self.stage.console(), &keyboard, message).await?;
+        let ticket = self.stage.progress.expect(KEY);
+        self.turn.replace(Some(OpenTurn::new(&message.text, has_worked)));
+        self.stage.progress.consumed(KEY);
+        Ok(Receipt { channel: CHANNEL, ticket })
+    }
+
+    async fn interrupt(&self) -> Result<()> {
+        if let Some(turn) = self.turn.borrow_mut().as_mut() {
+            (turn.outcome, turn.has_worked) = (Outcome::Interrupted, true);
+        }
+        self.press(self.described.interrupt.as_deref().unwrap_or("\x03")).await
+    }
+
+    async fn decide(&self, _: &WaitingFor, approve: bool) -> Result<()> {
+        let (key, keys) = if approve { ("approve", &self.described.approve) } else { ("deny", &self.described.deny) };
+        let name = &self.stage.order.runtime;
+        let keys = keys.as_deref().ok_or_else(|| {
+            Error::new(ErrorKind::Config, format!("Muster does not know which keys {key} a request of {name}"))
+                .with_cure(format!("Attach and answer it; for later launches, set `{key}` under [runtimes.{name}]."))
+        })?;
+        self.press(keys).await
+    }
+}

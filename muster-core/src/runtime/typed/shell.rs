@@ -1,0 +1,182 @@
+//! `shell`: a POSIX shell, for trying Muster without an agent and for confined background work.
+
+use std::cell::{Cell, RefCell};
+use std::rc::Rc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use tokio::time::{Instant, timeout};
+
+use super::{CHANNEL, KEY};
+use crate::control::Turn;
+use crate::error::{Error, ErrorKind, Result};
+use crate::model::choice::Outcome;
+use crate::model::entry::Activity;
+use crate::model::record::WaitingFor;
+use crate::runtime::{Confinement, Conversation, Invocation, Message, Needs, Receipt, Runtime, Stage, Wish};
+use crate::screen::Prompt;
+use crate::sys::files::replace;
+
+/// The prompts carry OSC 133 marks, which tell when a command is over and with what status.
+/// Ctrl-A and Ctrl-B tell a line editor that the marks take no room.
+const PS1: &str = "\x01\x1b]133;D;$?\x07\x02$ ";
+const PS2: &str = "\x01\x1b]133;A;k=s\x07\x02> ";
+/// Moves the script off standard input, so that its commands cannot read it away.
+const RUN_STDIN: &str = r#"exec "$0" /dev/fd/3 3<&0 </dev/null"#;
+/// The kernel cuts a longer typed line.
+const LINE_BYTES: usize = 900;
+/// A shell that holds its terminal is looked at again for this long after a change: a command
+/// takes the terminal without printing anything.
+const WATCHFUL: Duration = Duration::from_millis(200);
+
+pub(crate) struct Shell;
+
+#[async_trait(?Send)]
+impl Runtime for Shell {
+    fn title(&self) -> &str {
+        "the shell"
+    }
+
+    fn needs(&self, wish: &Wish) -> Result<Needs> {
+        super::refuse_agent_features(wish)?;
+        Ok(Needs { program: wish.program("/bin/sh", "Name a POSIX shell with `--executable`.")?, ..Needs::default() })
+    }
+
+    fn invocation(&self, wish: &Wish, _: &Confinement) -> Result<Invocation> {
+        if wish.is_task() {
+            let shell = self.needs(wish)?.program.to_string_lossy().into_owned();
+            return Ok(Invocation { args: vec!["-c".into(), RUN_STDIN.into(), shell], ..Invocation::default() });
+        }
+        let env = [("PS1", PS1), ("PS2", PS2), ("ENV", "/dev/null"), ("HISTFILE", "/dev/null")];
+        let env = env.map(|(name, value)| (name.to_owned(), value.to_owned())).into();
+        Ok(Invocation { args: vec!["-i".into()], env, ..Invocation::default() })
+    }
+
+    async fn start_session(&self, stage: &Rc<Stage>) -> Result<Rc<dyn Conversation>> {
+        let pid = stage.spawn_in_terminal(stage.planned_command())?.process.pid;
+        let session = Rc::new(Session { stage: Rc::clone(stage), pid, command: RefCell::default(), scripts: Cell::new(0) });
+        stage.step("waiting for the shell's prompt");
+        let observer = Rc::clone(&session);
+        tokio::task::spawn_local(async move { observer.observe().await });
+        stage.progress.until(|status| status.activity == Activity::Idle).await;
+        super::begin(stage, &*session).await?;
+        Ok(session)
+    }
+}
+
+struct Session {
+    stage: Rc<Stage>,
+    pid: i32,
+    /// The command of Muster's that is running.
+    command: RefCell<Option<Running>>,
+    scripts: Cell<u64>,
+}
+
+struct Running {
+    /// How many prompts had been shown when it was typed.
+    prompts: u64,
+    /// Why Muster cut it short.
+    cut: Option<Turn>,
+}
+
+impl Session {
+    async fn observe(&self) {
+        let console = self.stage.console();
+        let mut changes = console.changes();
+        loop {
+            let quiet = changes.borrow_and_update().elapsed();
+            let holds_terminal = console.pty().foreground() == Some(self.pid);
+            self.look(holds_terminal).await;
+            let is_settled = self.stage.progress.activity() == Activity::Idle && quiet > WATCHFUL;
+            let _look_anyway = timeout(if is_settled { Duration::MAX } else { WATCHFUL / 4 }, changes.changed()).await;
+        }
+    }
+
+    async fn look(&self, holds_terminal: bool) {
+        let (console, progress) = (self.stage.console(), &self.stage.progress);
+        let (prompts, prompt) = console.prompt();
+        let typed_at = self.command.borrow().as_ref().map(|running| running.prompts);
+        match (typed_at, prompt) {
+            _ if !holds_terminal => progress.set_activity(Activity::Busy),
+            (Some(before), Some(Prompt::Ready(status))) if prompts > before => self.finish(status),
+            (Some(before), Some(Prompt::Continuation)) if prompts > before => {
+                if let Some(running) = self.command.borrow_mut().as_mut() {
+                    *running = Running { prompts, cut: Some(Turn::failed("the command is incomplete")) };
+                }
+                let _ends_with_the_shell = console.keyboard().await.press("\x03").await;
+            }
+            (None, Some(Prompt::Ready(_))) => progress.set_activity(Activity::Idle),
+            _ => progress.set_activity(Activity::Busy),
+        }
+    }
+
+    fn finish(&self, status: i32) {
+        let shown = self.stage.console().screen().marked();
+        self.stage.console().screen_mut().unmark();
+        // The first line is the command's echo, and the end is the new prompt.
+        let output = shown.split_once('\n').map_or("", |(_, rest)| rest);
+        let output = output.strip_suffix('$').unwrap_or(output).trim_end();
+        let turn = match self.command.take().and_then(|running| running.cut) {
+            Some(turn) => turn,
+            None if status == 0 => Turn::new(Outcome::Completed, output),
+            None => Turn::new(Outcome::Failed, output).because(&format!("the command exited with code {status}")),
+        };
+        self.stage.progress.turn_ended(turn, Activity::Idle);
+    }
+
+    /// The line to type. What a terminal would change or cut goes through a file, and so does
+    /// anything that could replace the prompt, whose marks must come back afterwards.
+    fn line_for(&self, text: &str) -> Result<String> {
+        let text = text.trim_end();
+        if text.len() <= LINE_BYTES && !text.contains(char::is_control) && !text.contains("PS1") {
+            return Ok(text.to_owned());
+        }
+        let name = format!("script-{}.sh", self.scripts.replace(self.scripts.get() + 1) % 2);
+        let path = self.stage.notes_dir.join(name);
+        replace(&path, format!("{text}\n\n_status=$? PS1='{PS1}'; return $_status\n").as_bytes())?;
+        Ok(format!(". {}", shlex::try_quote(&path.to_string_lossy()).unwrap_or_default()))
+    }
+}
+
+#[async_trait(?Send)]
+impl Conversation for Session {
+    async fn send(&self, message: &Message) -> Result<Receipt> {
+        let (console, progress) = (self.stage.console(), &self.stage.progress);
+        let keyboard = loop {
+            let keyboard = self.stage.idle_keyboard(message.deadline).await?;
+            // A person's command may have taken the terminal a moment ago.
+            if console.pty().foreground() == Some(self.pid) {
+                break keyboard;
+            }
+            progress.set_activity(Activity::Busy);
+        };
+        let line = self.line_for(&message.text)?;
+        let ticket = progress.expect(KEY);
+        console.screen_mut().mark();
+        self.command.replace(Some(Running { prompts: console.prompt().0, cut: None }));
+        progress.consumed(KEY);
+        keyboard.press(&format!("{line}\r")).await?;
+        let mut changes = console.changes();
+        while console.pty().has_unread_input() {
+            if Instant::now() >= message.deadline {
+                console.pty().take_back_unread_input();
+                self.command.take();
+                progress.dropped(KEY, "the shell does not read its input");
+                return Err(Error::new(ErrorKind::NotDelivered, "the shell does not read its input"));
+            }
+            let _look_anyway = timeout(Duration::from_millis(2), changes.changed()).await;
+        }
+        Ok(Receipt { channel: CHANNEL, ticket })
+    }
+
+    async fn interrupt(&self) -> Result<()> {
+        if let Some(running) = self.command.borrow_mut().as_mut() {
+            running.cut = Some(Turn::new(Outcome::Interrupted, ""));
+        }
+        self.stage.console().keyboard().await.press("\x03").await
+    }
+
+    async fn decide(&self, _: &WaitingFor, _: bool) -> Result<()> {
+        Err(Error::new(ErrorKind::WrongState, "a shell asks for no permission"))
+    }
+}

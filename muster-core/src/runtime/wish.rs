@@ -1,0 +1,172 @@
+//! What planning tells a runtime, and what the runtime says back.
+
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use crate::config::Config;
+use crate::error::{Error, Result};
+use crate::fence;
+use crate::model::choice::{Enforcement, Gap, Kind, Network, Permissions, Sandbox};
+use crate::model::entry::Measured;
+use crate::model::id::LaunchId;
+use crate::model::request::Request;
+use crate::model::{Env, var};
+use crate::resources::scratch::Scratch;
+use crate::sys::paths::{Home, user_home};
+
+/// A request, with the config's defaults filled in.
+pub(crate) struct Wish<'a> {
+    pub id: LaunchId,
+    pub request: &'a Request,
+    pub config: &'a Config,
+    pub home: &'a Home,
+    /// The environment that the agent will inherit.
+    pub env: &'a Env,
+    pub cwd: &'a Path,
+    pub permissions: Permissions,
+    pub sandbox: Sandbox,
+    pub options: Options,
+    pub scratch: Option<&'a Scratch>,
+}
+
+/// The switches of `--options`.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub(crate) struct Options {
+    pub trust: bool,
+    pub accept_bypass_warning: bool,
+    pub accept_cross_session: bool,
+}
+
+/// How an agent's tool commands stand to its own process.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub(crate) enum Tools {
+    /// There is no agent: the whole tree is tool commands.
+    #[default]
+    Only,
+    /// It runs them through Muster's wrapper, so they can have a narrower fence.
+    Wrapped,
+    /// They share its fence.
+    Shared,
+}
+
+/// What an agent needs in order to run confined.
+#[derive(Debug, Default)]
+pub(crate) struct Needs {
+    pub program: PathBuf,
+    /// The model that the request names, or else the config.
+    pub model: Option<crate::model::entry::Model>,
+    pub tools: Tools,
+    /// Directories of its own state. They are made if they are missing.
+    pub agent_writable: Vec<PathBuf>,
+    /// Directories that its tools write too. They are made if they are missing.
+    pub tool_writable: Vec<PathBuf>,
+    /// Files that would run code in a later, unconfined launch of it.
+    pub trusted_files: Vec<PathBuf>,
+    /// What these grants leave open.
+    pub gaps: Vec<Gap>,
+    /// Glob patterns of its litter.
+    pub litter: Vec<String>,
+}
+
+/// An agent's own sandbox.
+pub(crate) struct OwnFence {
+    /// `auto` tries it before Muster's.
+    pub is_preferred: bool,
+    pub enforcement: Enforcement,
+    pub gaps: Vec<Gap>,
+    /// Given a directory, the start of a command line that runs the rest in this sandbox, with
+    /// only that directory writable. A sandbox without one is never `kernel`.
+    pub probe: Option<Box<dyn Fn(&Path) -> Result<Vec<String>, String> + Send>>,
+}
+
+/// The fence that a launch will have.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Confinement {
+    None,
+    Muster { spec: Box<fence::Spec>, claim: Measured },
+    Runtime { claim: Measured },
+}
+
+impl Confinement {
+    /// What the record may say once the agent has started.
+    pub fn claim(&self) -> Option<&Measured> {
+        match self {
+            Self::None => None,
+            Self::Muster { claim, .. } | Self::Runtime { claim } => Some(claim),
+        }
+    }
+
+    pub fn spec(&self) -> Option<&fence::Spec> {
+        match self {
+            Self::Muster { spec, .. } => Some(spec),
+            _ => None,
+        }
+    }
+
+    /// Whether tool commands run through Muster's wrapper.
+    pub fn wraps_tools(&self) -> bool {
+        self.spec().is_some_and(|spec| spec.tools.is_some())
+    }
+
+    /// Whether the kernel keeps tool commands off the network.
+    pub fn is_offline(&self) -> bool {
+        self.claim().is_some_and(|claim| claim.fence.network == Network::Off && !claim.fence.gaps.contains(&Gap::Network))
+    }
+}
+
+/// How to start an agent.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub(crate) struct Invocation {
+    pub args: Vec<String>,
+    /// Variables to add.
+    pub env: Env,
+    /// Those of them that are the agent's own business: tool commands get the caller's value.
+    pub private_env: Vec<String>,
+    /// Whatever else the runtime's supervisor side needs. It may hold secrets.
+    pub details: Value,
+}
+
+impl Wish<'_> {
+    pub fn is_task(&self) -> bool {
+        self.request.kind == Kind::Task
+    }
+
+    /// Whether the user's own agent settings, hooks and servers are left out.
+    pub fn is_sealed(&self) -> bool {
+        self.permissions != Permissions::Normal
+    }
+
+    pub fn user_home(&self) -> PathBuf {
+        user_home(self.env).unwrap_or_else(|| "/".into())
+    }
+
+    /// The directory that `variable` names, or else `default` in the user's home.
+    pub fn dir(&self, variable: &str, default: &str) -> PathBuf {
+        let home = self.user_home();
+        let named = var(self.env, variable).map(|dir| crate::sys::files::expand_tilde(Path::new(dir), Some(&home)));
+        crate::sys::files::resolve(&self.cwd.join(named.unwrap_or_else(|| home.join(default))))
+    }
+
+    /// The program that was asked for by path, or else `name` on `PATH`.
+    pub fn program(&self, name: &str, how_to_install: &str) -> Result<PathBuf> {
+        let Some(path) = &self.request.executable else {
+            return which::which_in(name, var(self.env, "PATH"), self.cwd).map_err(|_| {
+                Error::unavailable(format!("`{name}` was not found on PATH"), how_to_install)
+            });
+        };
+        which::which(path).ok().filter(|_| path.is_absolute()).ok_or_else(|| {
+            Error::usage(format!("{} is not an executable file", path.display()), "Give `--executable` an absolute path.")
+        })
+    }
+
+    /// Refuses each of the named things that was asked for, since `runtime` has no use for it.
+    pub fn refuse(&self, runtime: &str, unsupported: &[(bool, &str)]) -> Result<()> {
+        match unsupported.iter().find(|(is_asked, _)| *is_asked) {
+            Some((_, what)) => Err(Error::usage(format!("{what} does not apply to {runtime}"), "Leave it out.")),
+            None => Ok(()),
+        }
+    }
+}

@@ -1,0 +1,88 @@
+//! Scrolled-away text, in numbered files of which the last two are kept.
+
+use std::fs::{self, File};
+use std::io::{self, Read, Seek, SeekFrom, Write};
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+
+use crate::sys::files::private_file;
+
+const SEGMENT_BYTES: u64 = 4 << 20;
+const BUFFER_BYTES: usize = 16 << 10;
+
+/// A place in the scrollback.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Position {
+    segment: u64,
+    offset: u64,
+}
+
+pub(crate) struct Scrollback {
+    dir: PathBuf,
+    file: Option<File>,
+    written: Position,
+    buffer: String,
+}
+
+fn segment_path(dir: &Path, segment: u64) -> PathBuf {
+    dir.join(format!("scrollback.{segment}.txt"))
+}
+
+impl Scrollback {
+    pub fn new(dir: &Path) -> Self {
+        Self { dir: dir.to_owned(), file: None, written: Position::default(), buffer: String::new() }
+    }
+
+    pub(super) fn push(&mut self, text: &str) {
+        self.buffer.push_str(text);
+        if self.buffer.len() >= BUFFER_BYTES {
+            self.flush();
+        }
+    }
+
+    /// A full disk costs scrollback, and not the session.
+    pub(super) fn flush(&mut self) -> Position {
+        if !self.buffer.is_empty()
+            && let Err(cause) = self.write()
+        {
+            tracing::warn!(%cause, "scrollback was lost");
+        }
+        self.buffer.clear();
+        self.written
+    }
+
+    fn write(&mut self) -> io::Result<()> {
+        if self.written.offset >= SEGMENT_BYTES {
+            if let Some(oldest) = self.written.segment.checked_sub(1) {
+                let _already_gone = fs::remove_file(segment_path(&self.dir, oldest));
+            }
+            self.written = Position { segment: self.written.segment + 1, offset: 0 };
+            self.file = None;
+        }
+        let file = match &mut self.file {
+            Some(file) => file,
+            none => none.insert(private_file().open(segment_path(&self.dir, self.written.segment))?),
+        };
+        let result = file.write_all(self.buffer.as_bytes());
+        self.written.offset = file.stream_position()?;
+        result
+    }
+}
+
+/// Copies what is still kept of the scrollback in `dir` between two places, or to its end.
+pub(crate) fn copy_scrollback(dir: &Path, from: Position, to: Option<Position>, out: &mut dyn Write) -> io::Result<()> {
+    let number = |name: &str| name.strip_prefix("scrollback.")?.strip_suffix(".txt")?.parse::<u64>().ok();
+    let entries = fs::read_dir(dir).into_iter().flatten().flatten();
+    let mut segments: Vec<u64> = entries.filter_map(|entry| number(entry.file_name().to_str()?)).collect();
+    segments.retain(|&segment| segment >= from.segment && to.is_none_or(|to| segment <= to.segment));
+    segments.sort_unstable();
+    for segment in segments {
+        let Ok(mut file) = File::open(segment_path(dir, segment)) else { continue };
+        let start = if segment == from.segment { from.offset } else { 0 };
+        let end = to.filter(|to| to.segment == segment).map_or(u64::MAX, |to| to.offset);
+        file.seek(SeekFrom::Start(start))?;
+        io::copy(&mut file.take(end.saturating_sub(start)), out)?;
+    }
+    Ok(())
+}

@@ -1,0 +1,35 @@
+//! `launches.jsonl`: what was asked for and what came of it, for people and scripts to read.
+
+use std::io::{self, Write};
+
+use serde_json::{Value, json};
+
+use super::Store;
+use crate::model::id::LaunchId;
+use crate::sys::files::private_file;
+
+const ROTATE_BYTES: u64 = 8 << 20;
+
+impl Store {
+    /// Appends a line. The registry is the record, so a failure here stops nothing.
+    pub fn log(&self, event: &str, id: LaunchId, details: Value) {
+        let mut line = json!({"at": jiff::Timestamp::now(), "event": event, "launch_id": id});
+        if let (Some(line), Value::Object(details)) = (line.as_object_mut(), details) {
+            line.extend(details.into_iter().filter(|(_, value)| !value.is_null()));
+        }
+        if let Err(cause) = self.append(&format!("{line}\n")) {
+            tracing::warn!(%cause, "the launch log was not written");
+        }
+    }
+
+    fn append(&self, line: &str) -> io::Result<()> {
+        let path = self.home.path().join("launches.jsonl");
+        let mut file = private_file().append(true).open(&path)?;
+        file.write_all(line.as_bytes())?;
+        // The second look, under the lock, keeps two writers from both rotating.
+        if file.metadata()?.len() > ROTATE_BYTES && file.lock().is_ok() && path.metadata()?.len() > ROTATE_BYTES {
+            std::fs::rename(&path, path.with_extension("jsonl.1"))?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,108 @@
+//! Checks entries against the processes that exist, and records what a crash left unrecorded.
+
+use rusqlite::Connection;
+
+use super::{Fault, Store, update};
+use crate::error::Result;
+use crate::model::choice::EndReason;
+use crate::model::entry::{Activity, Ending, Entry, Phase};
+use crate::model::id::{LaunchId, Process};
+use crate::sys::os;
+use crate::sys::process::lineage;
+use crate::sys::tree::Members;
+
+impl Entry {
+    fn is_of_this_boot(&self) -> bool {
+        self.boot == os::boot()
+    }
+
+    /// The process that will move the entry on, if it lives.
+    pub fn live_owner(&self) -> Option<Process> {
+        self.owner().filter(|owner| self.is_of_this_boot() && owner.is_alive())
+    }
+
+    /// The finder of its processes, if it can have any.
+    pub fn members(&self) -> Option<Members> {
+        let tree = self.tree().filter(|_| self.is_of_this_boot())?;
+        Some(Members { launch: self.id, tree, spare_launches: !self.sandbox.confines() })
+    }
+
+    /// Puts right an entry whose owner has died.
+    fn bury(&mut self) {
+        let has_survivors = || self.members().is_some_and(|members| !members.anywhere().is_empty());
+        match self.phase {
+            Phase::Reserved { .. } => {
+                self.end(Ending::because(EndReason::Startup, "the launcher died before anything was started"));
+            }
+            Phase::Starting { .. } | Phase::Running { .. } | Phase::Unknown { .. } if !self.is_of_this_boot() => {
+                self.end(Ending::because(EndReason::Lost, "the machine was restarted"));
+            }
+            Phase::Starting { tree } => self.phase = Phase::Unknown { tree },
+            Phase::Running { tree, .. } if has_survivors() => self.phase = Phase::Running { tree, activity: Activity::Running },
+            Phase::Running { .. } => self.end(Ending::because(EndReason::Lost, "the supervisor died")),
+            Phase::Unknown { .. } | Phase::Ended { .. } => {}
+        }
+    }
+}
+
+/// What `entry` should become, if its owner has died and that changes anything.
+fn correction(entry: &Entry) -> Option<Phase> {
+    if entry.ending().is_some() || entry.live_owner().is_some() {
+        return None;
+    }
+    let mut buried = entry.clone();
+    buried.bury();
+    (buried.phase != entry.phase).then_some(buried.phase)
+}
+
+/// The owner may have moved the entry on just before it exited; then that stands.
+fn correct(db: &Connection, seen: &Entry, phase: Phase) -> Result<Entry, Fault> {
+    update(db, seen.id, |entry| {
+        if entry.phase == seen.phase {
+            entry.phase = phase;
+        }
+    })
+}
+
+pub(super) fn settle_within(db: &Connection, entry: Entry) -> Result<Entry, Fault> {
+    match correction(&entry) {
+        Some(phase) => correct(db, &entry, phase),
+        None => Ok(entry),
+    }
+}
+
+impl Store {
+    /// The entry as it truly is.
+    pub fn settle(&self, mut entry: Entry) -> Result<Entry> {
+        while let Some(phase) = correction(&entry) {
+            entry = self.write(|db| correct(db, &entry, phase))?;
+        }
+        Ok(entry)
+    }
+
+    pub fn current(&self, id: LaunchId) -> Result<Entry> {
+        self.settle(self.get(id)?)
+    }
+
+    /// The launches that have not ended, oldest first.
+    pub fn live(&self) -> Result<Vec<Entry>> {
+        let mut entries = self.unended()?.into_iter().map(|entry| self.settle(entry)).collect::<Result<Vec<_>>>()?;
+        entries.retain(|entry| entry.ending().is_none());
+        Ok(entries)
+    }
+
+    /// Whether the process `peer` may command a launch: it must not come from inside a fence.
+    pub fn trusts(&self, peer: Option<i32>) -> bool {
+        let Some(peer) = peer else { return false };
+        let lineage: Vec<_> = lineage(peer).collect();
+        let ancestors = || lineage.iter().skip(1);
+        if !ancestors().any(|stat| os::argv(stat.pid).get(1).is_some_and(|role| role == crate::sys::tree::SUPERVISE)) {
+            // A peer that has already exited cannot be placed.
+            return !lineage.is_empty();
+        }
+        self.unended().is_ok_and(|entries| {
+            let mut fences = entries.iter().filter(|entry| entry.sandbox.confines()).filter_map(Entry::tree);
+            !fences.any(|tree| ancestors().any(|stat| stat.process() == tree.supervisor))
+        })
+    }
+}

@@ -1,0 +1,173 @@
+//! The registry: every launch, request key and event, in SQLite.
+
+mod bell;
+mod launch_log;
+mod liveness;
+mod open;
+mod queries;
+mod reserve;
+
+use std::path::PathBuf;
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use rusqlite::{Connection, ErrorCode, OptionalExtension, TransactionBehavior, params};
+use serde_json::{Map, Value};
+
+pub(crate) use self::bell::Bell;
+pub(crate) use self::reserve::{Key, Reservation};
+use crate::error::{Error, ErrorKind, Result};
+use crate::model::entry::Entry;
+use crate::model::event::Event;
+use crate::model::id::LaunchId;
+use crate::sys::paths::Home;
+
+pub(crate) struct Store {
+    home: Home,
+    connection: Mutex<Connection>,
+}
+
+/// Why a use of the database ended early.
+enum Fault {
+    Sql(rusqlite::Error),
+    Json(serde_json::Error),
+    Caller(Error),
+}
+
+impl From<rusqlite::Error> for Fault {
+    fn from(error: rusqlite::Error) -> Self {
+        Self::Sql(error)
+    }
+}
+
+impl From<serde_json::Error> for Fault {
+    fn from(error: serde_json::Error) -> Self {
+        Self::Json(error)
+    }
+}
+
+impl From<Error> for Fault {
+    fn from(error: Error) -> Self {
+        Self::Caller(error)
+    }
+}
+
+fn database_path(home: &Home) -> PathBuf {
+    home.path().join("registry.db")
+}
+
+impl Fault {
+    fn explain(self, home: &Home) -> Error {
+        let path = database_path(home);
+        let error = |kind, what: &str, cause: &dyn std::fmt::Display| {
+            Error::new(kind, format!("the registry {} {what}: {cause}", path.display()))
+        };
+        match self {
+            Self::Caller(error) => error,
+            Self::Json(cause) => error(ErrorKind::Registry, "holds a record that cannot be read", &cause)
+                .with_cure("If a newer Muster wrote it, use that version."),
+            Self::Sql(cause) => match cause.sqlite_error_code() {
+                Some(ErrorCode::DatabaseBusy | ErrorCode::DatabaseLocked) => {
+                    error(ErrorKind::RegistryBusy, "is held by another process", &cause).with_cure("Try again.")
+                }
+                Some(ErrorCode::DatabaseCorrupt | ErrorCode::NotADatabase) => error(ErrorKind::Registry, "is damaged", &cause)
+                    .with_cure(
+                        "It was left as it is. Restore it from a backup or with sqlite3's `.recover`, or move \
+                         it and its -wal file away to start afresh.",
+                    ),
+                _ => error(ErrorKind::Registry, "cannot be used", &cause)
+                    .with_cure("Check that its disk has space and that this user may write there."),
+            },
+        }
+    }
+}
+
+impl Store {
+    fn lock(&self) -> MutexGuard<'_, Connection> {
+        self.connection.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn read<T>(&self, query: impl FnOnce(&Connection) -> Result<T, Fault>) -> Result<T> {
+        query(&self.lock()).map_err(|fault| fault.explain(&self.home))
+    }
+
+    /// One transaction. It takes the write lock at once: a reader that upgrades fails without waiting.
+    fn write<T>(&self, change: impl FnOnce(&Connection) -> Result<T, Fault>) -> Result<T> {
+        let attempt = || {
+            let mut connection = self.lock();
+            let before = connection.total_changes();
+            let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
+            let value = change(&transaction)?;
+            transaction.commit()?;
+            if connection.total_changes() != before {
+                bell::ring(&self.home);
+            }
+            Ok(value)
+        };
+        attempt().map_err(|fault: Fault| fault.explain(&self.home))
+    }
+
+    /// Changes one entry, and returns it as it then is.
+    pub fn update(&self, id: LaunchId, change: impl FnOnce(&mut Entry)) -> Result<Entry> {
+        self.write(|db| update(db, id, change))
+    }
+
+    /// Keeps the write-ahead log short. It waits for nobody, so call it when nobody waits either.
+    pub fn tidy(&self) {
+        let log = database_path(&self.home).with_extension("db-wal");
+        if log.metadata().is_ok_and(|log| log.len() > 512 << 10) {
+            let db = self.lock();
+            let _ = db.busy_timeout(std::time::Duration::ZERO);
+            let _in_use = db.query_row("PRAGMA wal_checkpoint(TRUNCATE)", [], |_| Ok(()));
+            let _ = db.busy_timeout(open::BUSY_TIMEOUT);
+        }
+    }
+}
+
+fn update(db: &Connection, id: LaunchId, change: impl FnOnce(&mut Entry)) -> Result<Entry, Fault> {
+    let stored: Option<String> =
+        db.prepare_cached("SELECT entry FROM launches WHERE id = ?")?.query_row([id.to_string()], |row| row.get(0)).optional()?;
+    let stored = stored.ok_or_else(|| queries::missing(id))?;
+    let before: Entry = serde_json::from_str(&stored)?;
+    let mut after = before.clone();
+    change(&mut after);
+    let (known, mut json) = (serde_json::to_string(&before)?, serde_json::to_string(&after)?);
+    if json == known {
+        return Ok(after);
+    }
+    if known != stored {
+        json = with_unknown_fields(&stored, &known, &json)?;
+    }
+    save(db, Some(&before), &after, &json)?;
+    Ok(after)
+}
+
+/// A supervisor may be older than the Muster that last wrote its entry, and must lose none of it.
+fn with_unknown_fields(stored: &str, known: &str, changed: &str) -> serde_json::Result<String> {
+    let [stored, known, changed] = [stored, known, changed].map(serde_json::from_str::<Map<String, Value>>);
+    let (known, mut changed) = (known?, changed?);
+    for (key, value) in stored?.into_iter().filter(|(key, _)| !known.contains_key(key)) {
+        changed.entry(key).or_insert(value);
+    }
+    serde_json::to_string(&changed)
+}
+
+/// Writes an entry, the columns by which it is found, and the event that its change amounts to.
+fn save(db: &Connection, before: Option<&Entry>, entry: &Entry, json: &str) -> Result<(), Fault> {
+    db.prepare_cached(
+        "INSERT INTO launches (id, ended_at, agent_id, slug, scratch_until, entry) VALUES (?1, ?2, ?3, ?4, ?5, ?6)
+         ON CONFLICT (id) DO UPDATE SET ended_at = ?2, agent_id = ?3, slug = ?4, scratch_until = ?5, entry = ?6",
+    )?
+    .execute(params![
+        entry.id.to_string(),
+        entry.ending().map(|ending| ending.at.as_millisecond()),
+        entry.conversation.as_ref().map(|conversation| conversation.id.to_lowercase()),
+        entry.address().map(|address| address.slug),
+        entry.scratch_until.map(|until| until.as_millisecond()),
+        json,
+    ])?;
+    if let Some(event) = Event::between(before, entry) {
+        db.prepare_cached("INSERT INTO events (launch_id, event) VALUES (?, ?)")?
+            .execute([&event.launch_id, &serde_json::to_string(&event)?])?;
+    }
+    Ok(())
+}

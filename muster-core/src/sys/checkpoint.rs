@@ -1,0 +1,20 @@
+//! Named steps at which a test can hold a process, in order to kill or race it exactly there.
+//!
+//! They exist only in builds with debug assertions.
+
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::UnixStream;
+
+use crate::model::{Env, var};
+
+/// Tells the socket in `MUSTER_CHECKPOINTS` that `step` is reached, and waits until it hangs up.
+pub(crate) async fn reach(env: &Env, step: &str) {
+    tracing::debug!(step, "reached");
+    if cfg!(debug_assertions)
+        && let Some(path) = var(env, "MUSTER_CHECKPOINTS")
+        && let Ok(mut test) = UnixStream::connect(path).await
+        && test.write_all(format!("{step} {}\n", std::process::id()).as_bytes()).await.is_ok()
+    {
+        let _released = test.read(&mut [0]).await;
+    }
+}

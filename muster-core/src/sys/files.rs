@@ -1,0 +1,123 @@
+//! Reading what users saved, and writing what only they may read.
+
+use std::fs::{self, DirBuilder, File, OpenOptions};
+use std::io::{self, Read, Seek, SeekFrom, Write};
+use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt, PermissionsExt};
+use std::path::{Component, Path, PathBuf};
+
+use nix::libc;
+
+use crate::error::{Doing, Error, Result};
+use crate::model::text::{MESSAGE_LIMIT, too_long};
+
+/// Makes a directory, and those above it, for the user alone.
+pub(crate) fn private_dir(path: &Path) -> Result<()> {
+    DirBuilder::new().recursive(true).mode(0o700).create(path).doing(format_args!("create {}", path.display()))
+}
+
+/// Options for a file that the user alone can read, and that is never reached through a link.
+pub(crate) fn private_file() -> OpenOptions {
+    let mut options = OpenOptions::new();
+    options.create(true).write(true).mode(0o600).custom_flags(libc::O_NOFOLLOW);
+    options
+}
+
+/// Replaces a file in one step, so that a reader sees the old content or the new.
+pub(crate) fn replace(path: &Path, content: &[u8]) -> Result<()> {
+    let side = path.with_added_extension(format!("{}.tmp", uuid::Uuid::new_v4().simple()));
+    let written = private_file().create_new(true).open(&side).and_then(|mut file| file.write_all(content));
+    let result = written.and_then(|()| fs::rename(&side, path));
+    if result.is_err() {
+        let _never_made = fs::remove_file(&side);
+    }
+    result.doing(format_args!("write {}", path.display()))
+}
+
+/// Opens a file that an agent could have replaced, without ever blocking on a FIFO.
+pub(crate) fn open_untrusted(path: &Path) -> io::Result<File> {
+    let file = OpenOptions::new().read(true).custom_flags(libc::O_NONBLOCK).open(path)?;
+    if file.metadata()?.is_file() { Ok(file) } else { Err(io::Error::other("not a regular file")) }
+}
+
+/// Text as editors save it: UTF-8, or UTF-16 with a byte order mark, with either line ending.
+/// Fails with `FileTooLarge` past `limit` bytes, without reading the rest.
+pub(crate) fn read_text(source: impl Read, limit: usize) -> io::Result<String> {
+    let mut bytes = Vec::new();
+    source.take(limit as u64 + 1).read_to_end(&mut bytes)?;
+    if bytes.len() > limit {
+        return Err(io::ErrorKind::FileTooLarge.into());
+    }
+    match encoding_rs::UTF_8.decode(&bytes) {
+        (text, _, false) => Ok(text.replace("\r\n", "\n")),
+        _ => Err(io::Error::new(io::ErrorKind::InvalidData, "it is not UTF-8 text; save it as UTF-8")),
+    }
+}
+
+/// The text of a file that an agent could have replaced, if it is there and at most 64 MiB.
+pub(crate) fn read_untrusted(path: &Path) -> io::Result<String> {
+    read_text(open_untrusted(path)?, 64 << 20)
+}
+
+/// Reads a prompt or a message from `path`, or from standard input if that is `-`.
+pub fn read_message(path: &Path) -> Result<String> {
+    let text = if path == Path::new("-") {
+        read_text(io::stdin().lock(), MESSAGE_LIMIT)
+    } else {
+        let path = expand_tilde(path, std::env::home_dir().as_deref());
+        File::open(path).and_then(|file| read_text(file, MESSAGE_LIMIT))
+    };
+    text.map_err(|cause| match cause.kind() {
+        io::ErrorKind::FileTooLarge => too_long("prompt file"),
+        _ => Error::usage(
+            format!("could not read the prompt file {}: {cause}", path.display()),
+            "Give a text file, or `-` for standard input.",
+        ),
+    })
+}
+
+/// The last `limit` bytes of a file as text, and whether there was more before them.
+pub(crate) fn read_tail(path: &Path, limit: usize) -> io::Result<(String, bool)> {
+    let mut file = File::open(path)?;
+    let skipped = file.metadata()?.len().saturating_sub(limit as u64);
+    file.seek(SeekFrom::Start(skipped))?;
+    let mut bytes = Vec::new();
+    file.take(limit as u64).read_to_end(&mut bytes)?;
+    Ok((String::from_utf8_lossy(&bytes).into_owned(), skipped > 0))
+}
+
+pub(crate) fn expand_tilde(path: &Path, home: Option<&Path>) -> PathBuf {
+    match (path.strip_prefix("~"), home) {
+        (Ok(rest), Some(home)) => home.join(rest),
+        _ => path.to_owned(),
+    }
+}
+
+/// An absolute path with the links resolved in as much of it as exists.
+pub(crate) fn resolve(path: &Path) -> PathBuf {
+    if let Ok(real) = path.canonicalize() {
+        return real;
+    }
+    match (path.parent(), path.components().next_back()) {
+        (Some(parent), Some(Component::Normal(name))) => resolve(parent).join(name),
+        (Some(parent), Some(Component::ParentDir)) => resolve(parent).parent().unwrap_or(parent).to_owned(),
+        _ => path.to_owned(),
+    }
+}
+
+/// Removes a directory tree without following links, even where its owner made it read-only.
+pub(crate) fn remove_tree(path: &Path) -> io::Result<()> {
+    match fs::remove_dir_all(path) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
+        Err(error) if error.kind() == io::ErrorKind::PermissionDenied => {
+            let mut pending = vec![path.to_owned()];
+            while let Some(dir) = pending.pop() {
+                if dir.symlink_metadata()?.is_dir() {
+                    fs::set_permissions(&dir, fs::Permissions::from_mode(0o700))?;
+                    pending.extend(fs::read_dir(&dir)?.flatten().map(|entry| entry.path()));
+                }
+            }
+            fs::remove_dir_all(path)
+        }
+        result => result,
+    }
+}

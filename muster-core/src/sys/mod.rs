@@ -1,0 +1,14 @@
+//! Processes, terminals and files. What differs between systems is in `linux` and `macos`.
+
+pub(crate) mod checkpoint;
+pub(crate) mod fd;
+pub(crate) mod files;
+pub(crate) mod paths;
+pub(crate) mod process;
+pub(crate) mod reaper;
+pub(crate) mod terminal;
+pub(crate) mod tree;
+
+#[cfg_attr(target_os = "linux", path = "linux.rs")]
+#[cfg_attr(target_os = "macos", path = "macos.rs")]
+pub(crate) mod os;

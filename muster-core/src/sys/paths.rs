@@ -1,0 +1,143 @@
+//! Where Muster keeps things.
+
+use std::fs;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use nix::unistd::geteuid;
+use serde::{Deserialize, Serialize};
+
+use super::files::{expand_tilde, private_dir, resolve};
+use crate::error::{Doing, Error, Result};
+use crate::model::id::LaunchId;
+use crate::model::{Env, var};
+
+/// The longest link to a scratch directory that leaves room for the sockets made below it.
+const LINK_LIMIT: usize = 48;
+
+/// Muster's home: the config, the registry, and what launches leave on purpose.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(transparent)]
+pub(crate) struct Home(PathBuf);
+
+impl Home {
+    pub fn locate(env: &Env) -> Result<Self> {
+        let user = user_home(env);
+        let path = match (var(env, "MUSTER_HOME"), &user) {
+            (Some(path), _) => expand_tilde(Path::new(path), user.as_deref()),
+            (None, Some(user)) => user.join(".muster"),
+            (None, None) => return Err(Error::usage("the user's home directory is not known", "Set HOME or MUSTER_HOME.")),
+        };
+        Ok(Self(resolve(&std::path::absolute(path).doing("find Muster's home")?)))
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.0
+    }
+
+    pub fn config(&self) -> PathBuf {
+        self.0.join("config.toml")
+    }
+
+    /// What is kept of a launch for as long as its record.
+    pub fn state(&self, id: LaunchId) -> StateDir {
+        StateDir(self.0.join("state").join(id.to_string()))
+    }
+
+    pub fn scratch_root(&self) -> PathBuf {
+        self.0.join("scratch")
+    }
+}
+
+pub(crate) fn user_home(env: &Env) -> Option<PathBuf> {
+    var(env, "HOME").map(PathBuf::from).or_else(std::env::home_dir)
+}
+
+/// One launch's lasting files. The agent can write none of them but those under `agent`.
+#[derive(Clone, Debug)]
+pub(crate) struct StateDir(PathBuf);
+
+impl StateDir {
+    pub fn path(&self) -> &Path {
+        &self.0
+    }
+
+    pub fn task_output(&self) -> PathBuf {
+        self.0.join("output.txt")
+    }
+
+    pub fn answer(&self) -> PathBuf {
+        self.0.join("answer.txt")
+    }
+
+    pub fn log(&self) -> PathBuf {
+        self.0.join("supervisor.log")
+    }
+
+    pub fn agent(&self) -> PathBuf {
+        self.0.join("agent")
+    }
+}
+
+/// The short, private directory for sockets. Socket paths are capped near 104 bytes, which a
+/// home directory alone can exceed.
+///
+/// It is not under `XDG_RUNTIME_DIR`, which is removed at logout while sessions live on.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(transparent)]
+pub(crate) struct RunDir(pub PathBuf);
+
+impl RunDir {
+    pub fn locate(env: &Env) -> Result<Self> {
+        let base = Path::new(var(env, "MUSTER_RUNTIME_DIR").unwrap_or("/tmp"));
+        let dir = Self(resolve(base).join(format!("muster-{}", geteuid())));
+        let link = dir.link(LaunchId::random());
+        if !base.is_absolute() || link.as_os_str().len() > LINK_LIMIT {
+            return Err(Error::usage(
+                format!("{} is too long for sockets, or not absolute", base.display()),
+                "Set MUSTER_RUNTIME_DIR to an absolute path of at most 20 bytes, or unset it.",
+            ));
+        }
+        Ok(dir)
+    }
+
+    /// Makes the directory, and refuses one that someone else could have prepared.
+    pub fn create(&self) -> Result<()> {
+        private_dir(&self.0)?;
+        let found = self.0.symlink_metadata().doing(format_args!("inspect {}", self.0.display()))?;
+        if found.is_dir() && found.uid() == geteuid().as_raw() && found.mode() & 0o077 == 0 {
+            return Ok(());
+        }
+        Err(Error::refused(
+            format!("{} is not a private directory of this user", self.0.display()),
+            "Remove it, or set MUSTER_RUNTIME_DIR to another short path.",
+        ))
+    }
+
+    /// The link to the launch's scratch directory.
+    pub fn link(&self, id: LaunchId) -> PathBuf {
+        self.0.join(id.short())
+    }
+
+    /// Where the launcher waits for the supervisor.
+    pub fn start_socket(&self, id: LaunchId) -> PathBuf {
+        self.link(id).with_extension("start")
+    }
+
+    pub fn control_socket(&self, id: LaunchId) -> PathBuf {
+        self.link(id).with_extension("sock")
+    }
+
+    pub fn host_socket(&self, id: LaunchId) -> PathBuf {
+        self.link(id).with_extension("host")
+    }
+
+    /// Removes all that a launch has here, and says what there was.
+    pub fn clear(&self, id: LaunchId) -> Vec<PathBuf> {
+        self.paths_of(id).into_iter().filter(|path| fs::remove_file(path).is_ok()).collect()
+    }
+
+    pub fn paths_of(&self, id: LaunchId) -> [PathBuf; 4] {
+        [self.start_socket(id), self.control_socket(id), self.host_socket(id), self.link(id)]
+    }
+}

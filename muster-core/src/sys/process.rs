@@ -1,0 +1,76 @@
+//! Single processes: who they are, whether they live, and signalling them.
+
+use std::io;
+use std::time::Duration;
+
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
+
+use super::os;
+use crate::model::id::Process;
+
+/// What the kernel says about a process.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Stat {
+    pub pid: i32,
+    pub parent: i32,
+    pub group: i32,
+    pub session: i32,
+    pub start: u64,
+    pub has_terminal: bool,
+    pub is_zombie: bool,
+}
+
+impl Stat {
+    pub fn process(&self) -> Process {
+        Process { pid: self.pid, start: self.start }
+    }
+}
+
+impl Process {
+    pub fn with_pid(pid: i32) -> Option<Self> {
+        os::stat(pid).map(|stat| stat.process())
+    }
+
+    pub fn current() -> io::Result<Self> {
+        Self::with_pid(std::process::id() as i32)
+            .ok_or_else(|| io::Error::other("the system does not describe this process; is /proc mounted?"))
+    }
+
+    /// A zombie is dead, whether or not anything reaps it.
+    pub fn is_alive(self) -> bool {
+        os::stat(self.pid).is_some_and(|stat| stat.start == self.start && !stat.is_zombie)
+    }
+
+    /// Signals this process, and never one that has since been given its pid.
+    pub fn signal(self, signals: &[Signal]) {
+        if self.pid > 1 && self.is_alive() {
+            for &signal in signals {
+                let _gone_meanwhile = kill(Pid::from_raw(self.pid), signal);
+            }
+        }
+    }
+
+    /// Returns once the process is dead. It need not be a child.
+    pub async fn exited(self) {
+        if let Some(notice) = os::exit_notice(self.pid)
+            && self.is_alive()
+        {
+            return notice.readable().await;
+        }
+        while self.is_alive() {
+            tokio::time::sleep(Duration::from_millis(10)).await;
+        }
+    }
+}
+
+/// The process `pid`, its parent, and so on up.
+pub(crate) fn lineage(pid: i32) -> impl Iterator<Item = Stat> {
+    // The bound only guards against a loop made of reused pids.
+    std::iter::successors(os::stat(pid), |stat| (stat.parent > 0).then(|| os::stat(stat.parent)).flatten()).take(100_000)
+}
+
+/// Whether the process `pid` descends from this one.
+pub(crate) fn is_own_descendant(pid: i32) -> bool {
+    lineage(pid).any(|stat| stat.parent == std::process::id() as i32)
+}

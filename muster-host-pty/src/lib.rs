@@ -1,0 +1,94 @@
+//! Runs Muster sessions in a pseudo-terminal that a small process holds open. It needs no tmux.
+//!
+//! The holder only keeps the terminal alive. The screen, answers to terminal queries, and
+//! attaching are the supervisor's work.
+
+mod holder;
+
+use std::io::ErrorKind::{ConnectionRefused, NotFound};
+use std::process::{ExitCode, Stdio};
+use std::time::Duration;
+
+use muster_core::host::{Capabilities, Context, Description, Host, HostError, Launch, Terminal, async_trait};
+use serde::Deserialize;
+use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
+use tokio::net::UnixStream;
+use tokio::time::timeout;
+
+const NAME: &str = "pty";
+const PATIENCE: Duration = Duration::from_secs(20);
+
+/// The host `pty`.
+#[derive(Clone, Copy, Debug, Default)]
+#[non_exhaustive]
+pub struct PtyHost;
+
+impl PtyHost {
+    /// The host, to be registered.
+    pub fn new() -> Self {
+        Self
+    }
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct NoSettings {}
+
+/// A connection to the terminal's holder, unless that is gone.
+async fn connect(terminal: &Terminal) -> Result<Option<UnixStream>, HostError> {
+    match UnixStream::connect(&terminal.id).await {
+        Ok(stream) => Ok(Some(stream)),
+        Err(cause) if matches!(cause.kind(), NotFound | ConnectionRefused) => Ok(None),
+        Err(cause) => Err(HostError::failed("reach the terminal's holder", cause)),
+    }
+}
+
+#[async_trait]
+impl Host for PtyHost {
+    fn describe(&self) -> Description {
+        let mut description = Description::new(NAME, "a durable pseudo-terminal, without tmux");
+        description.rank = Some(10);
+        description.capabilities = Capabilities::DURABLE;
+        description.headless = true;
+        description.closes_itself = true;
+        description
+    }
+
+    async fn check(&self, context: &Context) -> Result<(), HostError> {
+        context.settings::<NoSettings>()?;
+        match std::path::Path::new("/dev/ptmx").exists() {
+            true => Ok(()),
+            false => Err(HostError::Unavailable("this system has no /dev/ptmx; mount devpts".into())),
+        }
+    }
+
+    async fn start(&self, context: &Context, launch: &Launch) -> Result<Terminal, HostError> {
+        let failed = |cause: &dyn std::fmt::Display| HostError::failed("start the terminal's holder", cause);
+        let mut command = context.role_command(NAME);
+        command.arg(&launch.spare_socket).args(&launch.argv).stdout(Stdio::piped()).stderr(Stdio::null());
+        let mut holder = command.spawn().map_err(|cause| failed(&cause))?;
+        let mut said = String::new();
+        let mut stdout = BufReader::new(holder.stdout.take().expect("it was piped"));
+        let _judged_by_what_came = timeout(PATIENCE, stdout.read_line(&mut said)).await;
+        if said.trim_end() == holder::READY {
+            return Ok(Terminal::new(launch.spare_socket.to_string_lossy()));
+        }
+        let _already_gone = holder.kill().await;
+        Err(failed(&if said.is_empty() { "it said nothing" } else { said.trim_end() }))
+    }
+
+    async fn is_open(&self, _: &Context, terminal: &Terminal) -> Result<bool, HostError> {
+        Ok(connect(terminal).await?.is_some())
+    }
+
+    async fn stop(&self, _: &Context, terminal: &Terminal) -> Result<(), HostError> {
+        let Some(mut holder) = connect(terminal).await? else { return Ok(()) };
+        let _exiting_already = holder.write_all(holder::CLOSE).await;
+        let hung_up = timeout(PATIENCE, holder.read(&mut [0])).await;
+        hung_up.map(drop).map_err(|_| HostError::failed("close the terminal", "its holder does not answer"))
+    }
+
+    fn serve_role(&self, args: &[String]) -> ExitCode {
+        holder::serve(args)
+    }
+}
