@@ -1,2 +1,5 @@
-//! x
-fn main(){}
+//! The `muster` command.
+
+fn main() -> std::process::ExitCode {
+    muster_cli::Cli::new().run()
+}

@@ -1,3 +1,90 @@
-//! Muster's core.
+//! Launches coding agents, confines them, and lets you talk to them.
+//!
+//! With no features this crate is only the [`host`] module: what a crate needs in order to add a
+//! place for sessions to run. The feature `launcher` adds everything that launches.
+#![cfg_attr(feature = "launcher", doc = include_str!("embedding.md"))]
 
 pub mod host;
+
+/// Keeps the launcher's items out of a host crate's build.
+macro_rules! launcher {
+    ($($item:item)*) => { $(#[cfg(feature = "launcher")] $item)* };
+}
+
+// Each module uses only those above it.
+#[cfg(feature = "launcher")]
+mod error;
+#[cfg(feature = "launcher")]
+mod model;
+
+#[cfg(feature = "launcher")]
+mod placement;
+#[cfg(feature = "launcher")]
+mod sys;
+
+#[cfg(feature = "launcher")]
+mod config;
+#[cfg(feature = "launcher")]
+mod screen;
+
+#[cfg(feature = "launcher")]
+mod console;
+#[cfg(feature = "launcher")]
+mod control;
+#[cfg(feature = "launcher")]
+mod fence;
+#[cfg(feature = "launcher")]
+mod store;
+
+#[cfg(feature = "launcher")]
+mod resources;
+
+#[cfg(feature = "launcher")]
+mod runtime;
+
+#[cfg(feature = "launcher")]
+mod plan;
+
+#[cfg(feature = "launcher")]
+mod ops;
+#[cfg(feature = "launcher")]
+mod supervisor;
+
+#[cfg(feature = "launcher")]
+mod attendant;
+
+#[cfg(feature = "launcher")]
+mod roles;
+
+launcher! {
+    pub use self::error::{Error, ErrorKind, Result};
+    pub use self::model::choice::{
+        EndReason, Enforcement, Fence, Gap, Kind, Level, Network, Outcome, Permissions, Sandbox, State, Until,
+    };
+    pub use self::model::duration::{TimeLimit, parse_duration};
+    pub use self::model::event::Event;
+    pub use self::model::record::{
+        Executable, FenceReport, HookRun, Record, Requester, TurnEnd, Usage, WaitingFor, Worktree,
+    };
+    pub use self::model::request::Request;
+    pub use self::ops::{
+        Auth, Check, Diagnosis, HostStatus, Identities, IdentityInfo, IdentitySetup, Kept, LoginRoute, Muster,
+        PluginCheck, Prune, Pruned, SandboxRequest, SendOptions, Sent, StaleGrant, Step, Stopped, Verdict, Waited,
+    };
+    pub use self::plan::{Explanation, Preview};
+    pub use self::roles::serve_roles;
+    pub use self::sys::files::read_message;
+    pub use self::sys::log::log_to_stderr;
+
+    /// The JSON Schema of `config.toml`.
+    pub fn config_schema() -> serde_json::Value {
+        schemars::schema_for!(config::Config).into()
+    }
+
+    /// Property tests that are quick, and the same on every run.
+    #[cfg(test)]
+    fn seeded() -> proptest::test_runner::Config {
+        let rng_seed = proptest::test_runner::RngSeed::Fixed(1);
+        proptest::test_runner::Config { rng_seed, failure_persistence: None, ..Default::default() }
+    }
+}

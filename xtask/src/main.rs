@@ -1,2 +1,66 @@
-//! x
-fn main(){}
+//! The project's chores.
+
+mod isolate;
+mod playground;
+mod test;
+mod tools;
+
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use anyhow::{Context, Result, ensure};
+use clap::Parser;
+
+/// The project's chores
+#[derive(Parser)]
+#[command(bin_name = "cargo xtask")]
+enum Task {
+    /// Install what is missing, then check formatting, lints and the macOS build, and run every test
+    Test(test::Args),
+    /// Write the CLI reference, the man page and the config schema
+    Codegen,
+    /// Open a shell in a throw-away home, with the real agents talking to the scripted model
+    Playground(playground::Args),
+}
+
+fn main() -> Result<()> {
+    match Task::parse() {
+        Task::Test(args) => test::run(args),
+        Task::Codegen => {
+            run(cargo().args(["test", "--package=muster-cli", "--test=generated"]).env("MUSTER_CODEGEN", "write"))
+        }
+        Task::Playground(args) => playground::run(args),
+    }
+}
+
+/// The top of the workspace.
+fn root() -> &'static Path {
+    Path::new(env!("CARGO_MANIFEST_DIR")).parent().expect("xtask is inside the workspace")
+}
+
+fn cargo() -> Command {
+    let mut cargo = Command::new("cargo");
+    cargo.current_dir(root());
+    cargo
+}
+
+fn run(command: &mut Command) -> Result<()> {
+    let words = [command.get_program()].into_iter().chain(command.get_args()).map(|word| word.to_string_lossy());
+    let line = words.collect::<Vec<_>>().join(" ");
+    eprintln!("$ {line}");
+    let status = command.status().with_context(|| format!("could not run `{line}`"))?;
+    ensure!(status.success(), "`{line}` failed ({status})");
+    Ok(())
+}
+
+fn target_dir() -> PathBuf {
+    root().join(std::env::var_os("CARGO_TARGET_DIR").unwrap_or_else(|| "target".into()))
+}
+
+/// Builds `muster` with a profile, `dev` or `release`, and gives its path.
+fn build_muster(profile: &str) -> Result<PathBuf> {
+    if !isolate::is_inside() {
+        run(cargo().args(["build", "--locked", "--package=muster-cli", "--profile", profile]))?;
+    }
+    Ok(target_dir().join(if profile == "dev" { "debug" } else { profile }).join("muster"))
+}

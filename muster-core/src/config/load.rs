@@ -27,24 +27,24 @@ impl Config {
         })
     }
 
-    fn parse(text: &str) -> Result<Self, String> {
-        let mut known = toml::Table::new();
-        let mut others = serde_json::Map::new();
-        for (key, value) in text.parse::<toml::Table>().map_err(|cause| cause.to_string())? {
+    pub fn parse(text: &str) -> Result<Self, String> {
+        let mut table = toml::Table::new();
+        // The parser's own display quotes the line, which may hold a key.
+        let explain = |cause: toml::de::Error| {
+            let line = cause.span().map_or(0, |span| text.as_bytes()[..span.start].split(|&b| b == b'\n').count());
+            format!("line {line}: {}", cause.message())
+        };
+        for (key, value) in text.parse::<toml::Table>().map_err(explain)? {
             let key = key.to_ascii_lowercase().replace('-', "_");
-            let is_repeated = if top_level_keys().contains(&key.as_str()) {
-                known.insert(key.clone(), value).is_some()
-            } else {
-                others.insert(key.clone(), serde_json::to_value(value).unwrap_or_default()).is_some()
-            };
-            if is_repeated {
+            if table.insert(key.clone(), value).is_some() {
                 return Err(format!("`{key}` is set twice, in different spellings"));
             }
         }
-        let config: Self = serde_path_to_error::deserialize(known)
-            .map_err(|error| format!("`{}`: {}", error.path(), error.inner().message()))?;
+        let top_level = table.iter().map(|(key, value)| (key.clone(), serde_json::json!(value))).collect();
+        let config: Self = serde_path_to_error::deserialize(table)
+            .map_err(|error| format!("`{}`: {}", error.path(), with_nearest(error.inner().message())))?;
         config.check()?;
-        Ok(Self { others, ..config })
+        Ok(Self { top_level, source: text.to_owned(), ..config })
     }
 
     /// The rules that a value's type does not express.
@@ -60,10 +60,14 @@ impl Config {
         }
         for (name, runtime) in &self.runtimes {
             if runtime.command.is_empty() || runtime.task_command.as_ref().is_some_and(Vec::is_empty) {
-                return Err(format!("`runtimes.{}`: a command needs at least a program", &**name));
+                return Err(format!("`runtimes.{name}`: a command needs at least a program"));
             }
         }
-        Ok(())
+        if let Some((name, _)) = self.open.apps.iter().find(|(_, app)| !app.names_the_session()) {
+            return Err(format!("`open.apps.{name}.command` needs a program, and {{attach}} or {{target}}"));
+        }
+        self.check_agents()?;
+        self.check_requesters()
     }
 
     /// A line for each top-level key that neither the core nor a host reads.
@@ -74,7 +78,17 @@ impl Config {
             let nearest = suggestion(key, known).unwrap_or_default();
             format!("config.toml: the unknown key `{key}` is ignored. {nearest}").trim_end().to_owned()
         };
-        self.others.keys().filter(|key| !declared.contains(key)).map(warning).collect()
+        let is_unknown = |key: &&String| !declared.contains(key) && !top_level_keys().contains(&key.as_str());
+        self.top_level.keys().filter(is_unknown).map(warning).collect()
+    }
+}
+
+/// Adds the nearest key to serde's "unknown field `typed`, expected one of `a`, `b`".
+fn with_nearest(message: &str) -> String {
+    let mut quoted = message.strip_prefix("unknown field").unwrap_or_default().split('`').skip(1).step_by(2);
+    match quoted.next().and_then(|typed| suggestion(typed, quoted)) {
+        Some(nearest) => format!("{message}. {nearest}"),
+        None => message.to_owned(),
     }
 }
 

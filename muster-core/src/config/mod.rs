@@ -1,6 +1,8 @@
 //! `config.toml`: its keys, and reading it. Muster never writes it.
 
+mod agents;
 mod load;
+mod requesters;
 mod tables;
 mod values;
 
@@ -10,6 +12,8 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
+pub(crate) use self::agents::*;
+pub(crate) use self::requesters::*;
 pub(crate) use self::tables::*;
 pub(crate) use self::values::{ConfigPath, Name, Pattern};
 use crate::host::Description;
@@ -21,6 +25,8 @@ use crate::model::choice::{Level, Permissions, Sandbox};
 pub(crate) struct Config {
     /// Where sessions run: a host's name, or `auto`.
     pub host: Option<String>,
+    /// The app that `--open` uses, or `auto`.
+    pub terminal: Option<String>,
     /// Seconds that an agent gets to become reachable, up to 600.
     pub launch_timeout_sec: Option<f64>,
     /// How many launches may run at once, from 1 to 1000. The default is 4.
@@ -37,6 +43,24 @@ pub(crate) struct Config {
     pub allowed_roots: Vec<ConfigPath>,
     /// Directories by name, for `--project`.
     pub projects: BTreeMap<Name, ConfigPath>,
+    /// The MCP servers that a sealed session gets unless it names others.
+    pub default_mcp: Vec<Name>,
+    /// The plugins that an OpenCode session loads unless it names others.
+    pub default_plugins: Vec<Name>,
+    /// MCP servers that agents can be given.
+    pub mcp_servers: BTreeMap<Name, McpServer>,
+    /// Plugins that OpenCode can be given.
+    pub plugins: BTreeMap<Name, Plugin>,
+    pub opencode: OpenCodeConfig,
+    pub open: OpenConfig,
+    /// What remote callers may do.
+    pub requester_profiles: BTreeMap<Name, Profile>,
+    /// The remote callers, and the profile of each.
+    pub requesters: Vec<Enrolment>,
+    pub worktree: WorktreeConfig,
+    pub queue: QueueConfig,
+    pub notify: Option<NotifyConfig>,
+    pub history: HistoryConfig,
     pub session: SessionConfig,
     pub fence: FenceConfig,
     pub scratch: ScratchConfig,
@@ -44,9 +68,12 @@ pub(crate) struct Config {
     pub runtimes: BTreeMap<Name, CustomRuntime>,
     /// Each host's own settings.
     pub hosts: BTreeMap<Name, Map<String, Value>>,
-    /// Top-level keys that are not the core's. Hosts may claim them.
+    /// Every top-level key, since hosts may claim any.
     #[serde(skip)]
-    others: Map<String, Value>,
+    top_level: Map<String, Value>,
+    /// The file's text, for a process that must go on with these settings.
+    #[serde(skip)]
+    pub source: String,
 }
 
 impl Config {
@@ -56,7 +83,7 @@ impl Config {
 
     /// The host's table, over the top-level keys that it declares.
     pub fn host_settings(&self, host: &Description) -> Map<String, Value> {
-        let declared = host.config_keys.iter().filter_map(|key| Some((key.clone(), self.others.get(key)?.clone())));
+        let declared = host.config_keys.iter().filter_map(|key| Some((key.clone(), self.top_level.get(key)?.clone())));
         let table = self.hosts.iter().find(|(name, _)| name.eq_ignore_ascii_case(&host.name));
         declared.chain(table.into_iter().flat_map(|(_, table)| table.clone())).collect()
     }

@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::values::{ConfigPath, Pattern};
-use crate::model::choice::{Fence, Gap, Network};
+use super::values::{ConfigPath, Name, Pattern};
+use crate::model::choice::{Fence, Gap, Network, Occasion};
 use crate::model::duration::TimeLimit;
 
 /// Defaults for sessions.
@@ -50,6 +50,73 @@ pub(crate) struct ScratchConfig {
     /// Set it to false to give unconfined launches none.
     pub enabled: Option<bool>,
     /// Keeps it for this long after the launch ends.
+    pub keep: TimeLimit,
+}
+
+/// Terminal windows for `--open`.
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct OpenConfig {
+    /// More terminal apps, by name.
+    pub apps: BTreeMap<Name, OpenApp>,
+}
+
+/// A terminal app.
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct OpenApp {
+    /// Opens a window. The word `{attach}` stands for the command that attaches to the session.
+    pub command: Vec<String>,
+}
+
+impl OpenApp {
+    pub(super) fn names_the_session(&self) -> bool {
+        self.command.iter().any(|word| word == "{attach}" || word.contains("{target}"))
+    }
+}
+
+/// New git worktrees.
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct WorktreeConfig {
+    /// Glob patterns, from the top of the checkout, of ignored files to copy into each.
+    pub copy: Vec<String>,
+    /// A shell command to run in each, inside the fence of the level `work`.
+    pub setup: Option<String>,
+}
+
+/// Launches that wait for a slot.
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct QueueConfig {
+    /// How long a rate limit first holds an agent's queued launches. The default is 5m.
+    pub rate_limit_hold: Option<TimeLimit>,
+}
+
+/// A command to run when a launch needs attention.
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct NotifyConfig {
+    /// It gets the event as JSON on its standard input, and in `MUSTER_` variables.
+    pub command: CommandLine,
+    /// When to run it. The default is on all three occasions.
+    pub on: Option<Vec<Occasion>>,
+}
+
+/// A command for `/bin/sh`, or a program and its arguments.
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
+#[serde(untagged, expecting = "expected a shell command, or a list of a program and its arguments")]
+#[schemars(inline)]
+pub(crate) enum CommandLine {
+    Script(String),
+    Argv(Vec<String>),
+}
+
+/// The records and output of launches that have ended.
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct HistoryConfig {
+    /// Drops them this long after the end. By default they are kept.
     pub keep: TimeLimit,
 }
 

@@ -21,7 +21,11 @@ impl TryFrom<String> for Name {
     type Error = String;
 
     fn try_from(text: String) -> Result<Self, String> {
-        if is_name(&text) { Ok(Self(text)) } else { Err(format!("`{text}` is not a name; use letters, digits, - and _")) }
+        if is_name(&text) {
+            Ok(Self(text))
+        } else {
+            Err(format!("`{text}` is not a name; use letters, digits, - and _"))
+        }
     }
 }
 
@@ -30,6 +34,12 @@ impl Deref for Name {
 
     fn deref(&self) -> &str {
         &self.0
+    }
+}
+
+impl std::fmt::Display for Name {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        self.0.fmt(f)
     }
 }
 

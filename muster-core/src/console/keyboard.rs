@@ -49,7 +49,9 @@ impl<'a> Keyboard<'a> {
     /// Returns once nothing has been printed for `quiet`, or after `most`.
     pub async fn let_settle(&self, quiet: Duration, most: Duration) {
         let (mut changes, deadline) = (self.console.changes(), Instant::now() + most);
-        while timeout_at(deadline.min(Instant::now() + quiet), changes.changed()).await.is_ok() && Instant::now() < deadline {}
+        while timeout_at(deadline.min(Instant::now() + quiet), changes.changed()).await.is_ok()
+            && Instant::now() < deadline
+        {}
     }
 }
 

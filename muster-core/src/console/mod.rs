@@ -54,6 +54,7 @@ pub(crate) struct Viewer<'a> {
 impl Drop for Viewer<'_> {
     fn drop(&mut self) {
         self.console.viewers.set(self.console.viewers.get() - 1);
+        self.outlet.abandon();
         self.console.touch();
     }
 }

@@ -33,6 +33,13 @@ impl Outlet {
         }
     }
 
+    /// Nothing will be written any more.
+    pub fn abandon(&self) {
+        self.is_behind.set(true);
+        self.queue.take();
+        self.written.notify_waiters();
+    }
+
     /// Returns when there is room for more.
     pub(super) async fn room(&self) {
         if !self.wait_until(|| self.queue.borrow().len() < HIGH_WATER).await {
@@ -67,8 +74,7 @@ impl Outlet {
             // In pieces, so that a slow terminal can be told from one that has stopped.
             for piece in bytes.chunks(8 << 10) {
                 if let Err(error) = write(piece).await {
-                    self.is_behind.set(true);
-                    self.written.notify_waiters();
+                    self.abandon();
                     return error;
                 }
                 self.written.notify_waiters();

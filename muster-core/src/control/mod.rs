@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-pub(crate) use self::wire::{Reader, Wire, Writer, listen};
+pub(crate) use self::wire::{Wire, Writer, listen};
 use crate::model::choice::EndReason;
 use crate::model::record::TurnEnd;
 use crate::screen::Position;
@@ -35,11 +35,13 @@ impl<T> Versioned<T> {
 #[serde(tag = "call", rename_all = "snake_case")]
 pub(crate) enum Call {
     /// Replies `()` at once, and then ends the launch.
-    Stop { reason: EndReason },
+    Stop { reason: EndReason, error: Option<String> },
     /// Replies with a [`Snapshot`]; if `follow` is set, again after each change.
     Screen { follow: bool },
     /// Replies `()`. Raw output follows one way, and [`ViewerInput`] lines the other.
     Attach { size: Size },
+    /// Replies whether a person is attached.
+    Watched,
     /// Replies `()`.
     Title { text: String },
     /// Replies with the channel's name once delivered; if `wait` is set, then with a [`Turn`].

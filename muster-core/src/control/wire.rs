@@ -64,7 +64,9 @@ impl Reader {
         let line = std::mem::take(&mut self.line);
         match line.last() {
             Some(b'\n') => Ok(serde_json::from_slice(&line)?),
-            _ if line.len() as u64 >= LINE_LIMIT => Err(io::Error::new(io::ErrorKind::InvalidData, "the line is too long")),
+            _ if line.len() as u64 >= LINE_LIMIT => {
+                Err(io::Error::new(io::ErrorKind::InvalidData, "the line is too long"))
+            }
             _ => Err(io::ErrorKind::UnexpectedEof.into()),
         }
     }

@@ -29,7 +29,8 @@ pub(crate) fn confine(command: Command, spec: &Spec, adjust: impl FnOnce(&mut Co
     let canary = spec.canary.join(format!("canary-{}", std::process::id()));
     let measured = fenced().args(["/bin/sh", "-c", MEASURE, "sh"]).arg(canary).output();
     if !measured.as_ref().is_ok_and(|output| output.status.success()) {
-        let cause = measured.map_or_else(|cause| cause.to_string(), |output| String::from_utf8_lossy(&output.stderr).into_owned());
+        let cause = measured
+            .map_or_else(|cause| cause.to_string(), |output| String::from_utf8_lossy(&output.stderr).into_owned());
         return Err(Error::unavailable(
             format!("the fence was not seen to refuse an outside write. {}", cause.trim()),
             "Nothing was run. A seatbelt cannot start inside another; try `--fence runtime`.",

@@ -8,11 +8,26 @@ mod seatbelt;
 pub(crate) mod tool;
 
 use std::path::PathBuf;
+use std::process::{Child, Command};
 
 use serde::{Deserialize, Serialize};
 
-pub(crate) use self::os::{confine, kernel};
+pub(crate) use self::os::kernel;
+use crate::error::{Error, Result};
 use crate::model::choice::{Gap, Network};
+
+/// What every launch may write.
+pub(crate) const HARMLESS_DEVICES: [&str; 9] = [
+    "/dev/null",
+    "/dev/zero",
+    "/dev/full",
+    "/dev/random",
+    "/dev/urandom",
+    "/dev/tty",
+    "/dev/ptmx",
+    "/dev/pts",
+    "/dev/shm",
+];
 
 /// What this system offers.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -32,6 +47,16 @@ pub(crate) enum Namespace {
     User,
 }
 
+impl std::fmt::Display for Kernel {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            Self::Landlock { abi, namespace: Some(_) } => write!(f, "Landlock ABI {abi} in a mount namespace"),
+            Self::Landlock { abi, namespace: None } => write!(f, "Landlock ABI {abi} with no mount namespace"),
+            Self::Seatbelt => f.write_str("seatbelt"),
+        }
+    }
+}
+
 impl Kernel {
     /// Whether a second, narrower fence can be put up inside the first.
     pub fn nests(&self) -> bool {
@@ -47,8 +72,12 @@ impl Kernel {
     pub fn gaps(&self) -> Vec<Gap> {
         match *self {
             Self::Landlock { abi, namespace } => {
-                let open = [(abi < 9, Gap::UnixSockets), (abi < 6, Gap::Signals), (namespace.is_none(), Gap::Terminals)];
-                open.into_iter().filter_map(|(is_open, gap)| is_open.then_some(gap)).chain([Gap::FileMetadata]).collect()
+                let open =
+                    [(abi < 9, Gap::UnixSockets), (abi < 6, Gap::Signals), (namespace.is_none(), Gap::Terminals)];
+                open.into_iter()
+                    .filter_map(|(is_open, gap)| is_open.then_some(gap))
+                    .chain([Gap::FileMetadata])
+                    .collect()
             }
             Self::Seatbelt => vec![Gap::Terminals],
         }
@@ -80,4 +109,22 @@ pub(crate) struct Spec {
     pub read_only: Vec<PathBuf>,
     /// A directory outside every grant. Creating a file in it must be seen to fail.
     pub canary: PathBuf,
+}
+
+/// Starts `command` inside the fence, if there is one. `adjust` sets its streams and whatever
+/// must come first.
+pub(crate) fn spawn(mut command: Command, spec: Option<&Spec>, adjust: impl FnOnce(&mut Command)) -> Result<Child> {
+    let program = PathBuf::from(command.get_program());
+    let place = command.get_current_dir().map(|cwd| format!(" in {}", cwd.display())).unwrap_or_default();
+    let spawned = match spec {
+        Some(spec) => os::confine(command, spec, adjust)?,
+        None => {
+            adjust(&mut command);
+            command.spawn()
+        }
+    };
+    spawned.map_err(|cause| {
+        let message = format!("could not start {}{place}: {cause}", program.display());
+        Error::unavailable(message, "Check that the program, its interpreter and the directory exist.")
+    })
 }

@@ -62,7 +62,10 @@ mod tests {
         let paths = |paths: &[&str]| paths.iter().map(PathBuf::from).collect();
         let spec = Spec {
             kernel: Kernel::Seatbelt,
-            outer: Layer { writable: paths(&["/Users/a \"b\"", "/Users/a \"b\"/x/.muster/scratch/w"]), network: Network::Off },
+            outer: Layer {
+                writable: paths(&["/Users/a \"b\"", "/Users/a \"b\"/x/.muster/scratch/w"]),
+                network: Network::Off,
+            },
             tools: None,
             sockets: paths(&["/private/tmp/agent.sock"]),
             hidden: paths(&["/Users/a \"b\"/x/.muster"]),

@@ -21,7 +21,7 @@ use crate::sys::os;
 const NAME: &str = "bash";
 const ORDERS: &str = "tool-fence.json";
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Orders {
     pub kernel: Kernel,
     pub layer: Layer,

@@ -39,8 +39,7 @@ impl Address {
 /// Lower-case letters and digits, with one `-` for each run of anything else.
 pub(crate) fn slug(name: &str) -> String {
     let lower = name.to_lowercase();
-    let words: Vec<&str> =
-        lower.split(|c: char| !c.is_ascii_alphanumeric()).filter(|word| !word.is_empty()).collect();
+    let words: Vec<&str> = lower.split(|c: char| !c.is_ascii_alphanumeric()).filter(|word| !word.is_empty()).collect();
     if words.is_empty() { UNNAMED.to_owned() } else { words.join("-") }
 }
 

@@ -239,6 +239,30 @@ choice! {
     }
 }
 
+choice! {
+    /// When `[notify]` runs its command.
+    pub(crate) enum Occasion("an occasion") {
+        /// A session waits for a person.
+        Waiting = "waiting",
+        /// A session finished a turn.
+        Turn = "turn",
+        /// A launch ended.
+        End = "end",
+    }
+}
+
+choice! {
+    /// What to wait for.
+    #[derive(Default)]
+    pub enum Until("something to wait for") {
+        /// The end of the launch.
+        #[default]
+        Ended = "ended",
+        /// The end of the turn, a wait for a person, or the end of the launch.
+        Idle = "idle",
+    }
+}
+
 impl Level {
     /// The permissions and the sandbox that this level stands for.
     pub fn pair(self) -> (Permissions, Sandbox) {

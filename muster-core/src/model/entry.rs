@@ -10,10 +10,11 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::address::Address;
+use super::caller::Caller;
 use super::choice::{EndReason, Enforcement, Kind, Level, Permissions, Sandbox, State};
 use super::id::{LaunchId, Process};
 use super::is_default;
-use super::record::{Executable, FenceReport, HookRun, Record, TurnEnd, Usage, WaitingFor};
+use super::record::{Executable, FenceReport, HookRun, Record, TurnEnd, Usage, WaitingFor, Worktree};
 use super::request::Request;
 use crate::host::{Capabilities, Context, Terminal};
 
@@ -56,20 +57,54 @@ pub(crate) struct Entry {
     pub usage: Option<Usage>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub on_exit: Option<HookRun>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub caller: Caller,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub mcp: Vec<String>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub mcp_warnings: Vec<String>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub worktree: Option<Worktree>,
+    /// The viewer that was opened onto it.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub opened: Option<String>,
+    /// The conversation holds a message, so there is something to resume.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub has_history: bool,
+    /// The launch that went on with its conversation.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub resumed_by: Option<LaunchId>,
 }
 
 /// Where a launch is in its life, with what is known only there.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum Phase {
+    /// It waits for a slot. Only `waiter` knows its prompt and environment.
+    Queued {
+        waiter: Process,
+        held: Option<WaitingFor>,
+    },
     /// It holds a slot, and no process but its launcher exists.
-    Reserved { launcher: Process },
+    Reserved {
+        launcher: Process,
+    },
     /// A supervisor has claimed it, so an agent may exist.
-    Starting { tree: Tree },
-    Running { tree: Tree, activity: Activity },
+    Starting {
+        tree: Tree,
+    },
+    Running {
+        tree: Tree,
+        activity: Activity,
+    },
     /// The supervisor died during the start.
-    Unknown { tree: Tree },
-    Ended { tree: Option<Tree>, ending: Ending },
+    Unknown {
+        tree: Tree,
+    },
+    Ended {
+        tree: Option<Tree>,
+        ending: Ending,
+    },
 }
 
 /// The processes from which all the others of a launch descend.
@@ -176,6 +211,7 @@ impl Model {
 impl Entry {
     pub fn state(&self) -> State {
         match &self.phase {
+            Phase::Queued { .. } => State::Queued,
             Phase::Reserved { .. } | Phase::Starting { .. } => State::Starting,
             Phase::Running { activity, .. } => match activity {
                 Activity::Running => State::Running,
@@ -200,7 +236,7 @@ impl Entry {
 
     pub fn tree(&self) -> Option<Tree> {
         match self.phase {
-            Phase::Reserved { .. } => None,
+            Phase::Queued { .. } | Phase::Reserved { .. } => None,
             Phase::Starting { tree } | Phase::Running { tree, .. } | Phase::Unknown { tree } => Some(tree),
             Phase::Ended { tree, .. } => tree,
         }
@@ -209,7 +245,7 @@ impl Entry {
     /// The process that will move the entry on, if it lives.
     pub fn owner(&self) -> Option<Process> {
         match self.phase {
-            Phase::Reserved { launcher } => Some(launcher),
+            Phase::Queued { waiter: owner, .. } | Phase::Reserved { launcher: owner } => Some(owner),
             Phase::Starting { tree } | Phase::Running { tree, .. } => Some(tree.supervisor),
             Phase::Unknown { .. } | Phase::Ended { .. } => None,
         }
@@ -225,7 +261,21 @@ impl Entry {
     pub fn waiting_for(&self) -> Option<&WaitingFor> {
         match &self.phase {
             Phase::Running { activity: Activity::Waiting(what), .. } => Some(what),
+            Phase::Queued { held, .. } => held.as_ref(),
             _ => None,
+        }
+    }
+
+    /// Whether no supervisor has claimed it yet, so that ending the entry ends the launch.
+    pub fn is_unclaimed(&self) -> bool {
+        matches!(self.phase, Phase::Queued { .. } | Phase::Reserved { .. })
+    }
+
+    /// Launches with the same account share a rate limit.
+    pub fn account(&self) -> String {
+        match &self.request.identity {
+            Some(identity) => format!("{} ({identity})", self.request.runtime),
+            None => self.request.runtime.clone(),
         }
     }
 
@@ -283,7 +333,8 @@ impl Entry {
         let address = self.address();
         let tree = self.tree();
         let exit = self.ending().and_then(|ending| ending.exit.as_ref());
-        let conversation_id = |thread| self.conversation.as_ref().filter(|c| c.is_thread == thread).map(|c| c.id.clone());
+        let conversation_id =
+            |thread| self.conversation.as_ref().filter(|c| c.is_thread == thread).map(|c| c.id.clone());
         let seconds = |limit: Option<super::duration::TimeLimit>| Some(limit?.duration()?.as_secs());
         Record {
             id: self.public_id(),
@@ -310,7 +361,14 @@ impl Entry {
             enforcement: self.measured.as_ref().map_or(Enforcement::None, |measured| measured.enforcement),
             fence: self.measured.as_ref().map(|measured| measured.fence.clone()),
             scratch: self.scratch.clone(),
-            mcp: Vec::new(),
+            mcp: self.mcp.clone(),
+            mcp_warnings: self.mcp_warnings.clone(),
+            identity: self.request.identity.clone(),
+            worktree: self.worktree.clone(),
+            parent: self.caller.parent().map(|parent| parent.to_string()),
+            requester: self.caller.requester().cloned(),
+            terminal_opened: self.opened.is_some(),
+            terminal: self.opened.clone(),
             model: self.model.as_ref().map(|model| model.name().to_owned()),
             model_source: self.model.as_ref().map(|model| match model {
                 Model::Request(_) => "request".to_owned(),

@@ -1,6 +1,7 @@
 //! The data that every other part shares. Nothing here touches the system.
 
 pub(crate) mod address;
+pub(crate) mod caller;
 pub(crate) mod choice;
 pub(crate) mod duration;
 pub(crate) mod entry;

@@ -24,7 +24,7 @@ pub struct Record {
     pub runtime: String,
     /// Where the launch is in its life.
     pub state: State,
-    /// What a `waiting` session waits for.
+    /// What a `waiting` session waits for, or what holds a `queued` launch back.
     #[serde(skip_serializing_if = "is_default")]
     pub waiting_for: Option<WaitingFor>,
     /// The short address.
@@ -67,6 +67,21 @@ pub struct Record {
     pub scratch: Option<PathBuf>,
     /// The MCP servers that the agent was given.
     pub mcp: Vec<String>,
+    /// Why default MCP servers were left out.
+    #[serde(skip_serializing_if = "is_default")]
+    pub mcp_warnings: Vec<String>,
+    /// The account that it runs under.
+    #[serde(skip_serializing_if = "is_default")]
+    pub identity: Option<String>,
+    /// Its git worktree.
+    #[serde(skip_serializing_if = "is_default")]
+    pub worktree: Option<Worktree>,
+    /// The launch whose agent asked for this one.
+    #[serde(skip_serializing_if = "is_default")]
+    pub parent: Option<String>,
+    /// The remote caller that asked for it.
+    #[serde(skip_serializing_if = "is_default")]
+    pub requester: Option<Requester>,
     /// The model that was asked for.
     pub model: Option<String>,
     /// Who asked for it: `request` or `config`.
@@ -82,6 +97,12 @@ pub struct Record {
     /// A shell command that attaches a person.
     #[serde(skip_serializing_if = "is_default")]
     pub attach_hint: Option<String>,
+    /// A window was opened onto it.
+    #[serde(skip_serializing_if = "is_default")]
+    pub terminal_opened: bool,
+    /// The app of that window.
+    #[serde(skip_serializing_if = "is_default")]
+    pub terminal: Option<String>,
     /// The idle timeout, in seconds.
     #[serde(skip_serializing_if = "is_default")]
     pub idle_timeout: Option<u64>,
@@ -129,7 +150,7 @@ pub struct Record {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct WaitingFor {
-    /// `permission`, `question` or `dialog`.
+    /// `permission`, `question`, `dialog` or `rate-limit`.
     pub kind: String,
     /// Names a permission request for `approve` and `deny`.
     #[serde(default, skip_serializing_if = "is_default")]
@@ -213,6 +234,32 @@ impl std::ops::AddAssign for Usage {
             *self.cost_usd.get_or_insert(0.0) += cost;
         }
     }
+}
+
+/// A git worktree that Muster made.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Worktree {
+    /// The name by which a later launch can use it again.
+    pub name: String,
+    /// Where it is.
+    pub path: PathBuf,
+    /// Its branch.
+    pub branch: String,
+    /// The checkout that it was made from.
+    pub repository: PathBuf,
+    /// The commit that it started at, once it exists.
+    pub base: Option<String>,
+}
+
+/// A caller on another machine.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Requester {
+    /// Who vouches for the caller.
+    pub authority: String,
+    /// The caller's name with that authority.
+    pub subject: String,
 }
 
 /// One run of a user's command.

@@ -11,7 +11,7 @@ use super::is_default;
 
 /// A launch to make. What is left unset comes from the config.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase", deny_unknown_fields)]
+#[serde(rename_all = "camelCase")]
 #[non_exhaustive]
 pub struct Request {
     /// `claude`, `codex`, `opencode`, `shell`, or a runtime from the config.
@@ -37,6 +37,12 @@ pub struct Request {
     /// Where a session runs, or `auto`.
     #[serde(default, skip_serializing_if = "is_default")]
     pub host: Option<String>,
+    /// Shows the session in a terminal window once it is reachable.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub open: bool,
+    /// With `open`: the terminal app, in place of the config's.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub terminal: Option<String>,
     /// How far the agent is trusted. Excludes `permissions` and `sandbox`.
     #[serde(default, skip_serializing_if = "is_default")]
     pub level: Option<Level>,
@@ -55,6 +61,24 @@ pub struct Request {
     /// The model. OpenCode takes `provider/model`.
     #[serde(default, skip_serializing_if = "is_default")]
     pub model: Option<String>,
+    /// The account to run under, by its name in `muster identities`.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub identity: Option<String>,
+    /// The config's MCP servers to give the agent, in place of `default_mcp`.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub mcp: Option<Vec<String>>,
+    /// The config's OpenCode plugins to load, in place of `default_plugins`.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub plugin: Option<Vec<String>>,
+    /// Gives the agent tools to launch helpers, which get no more than it has.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub allow_launch: bool,
+    /// Works in the git worktree of this name, which is made if it is new. An empty name makes one up.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub worktree: Option<String>,
+    /// Waits for a slot, rather than being refused at `max_concurrent`.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub queue: bool,
     /// Makes a retry safe: the same key gives the same launch. 1 to 200 characters.
     #[serde(default, skip_serializing_if = "is_default")]
     pub request_key: Option<String>,

@@ -13,8 +13,10 @@ use crate::sys::files::{private_dir, private_file};
 const LAUNCHER: &str = include_str!("browser.sh");
 /// The launcher answers to each of these.
 const NAMES: [&str; 4] = ["chromium", "chromium-browser", "google-chrome", "google-chrome-stable"];
-const MAC_APPS: [&str; 2] =
-    ["/Applications/Chromium.app/Contents/MacOS/Chromium", "/Applications/Google Chrome.app/Contents/MacOS/Google Chrome"];
+const MAC_APPS: [&str; 2] = [
+    "/Applications/Chromium.app/Contents/MacOS/Chromium",
+    "/Applications/Google Chrome.app/Contents/MacOS/Google Chrome",
+];
 /// Where tools look for a browser.
 const VARIABLES: [&str; 6] = [
     "AGENT_BROWSER_EXECUTABLE_PATH",
@@ -37,7 +39,8 @@ impl Browser {
     /// The browser that the user chose, or else one that is installed.
     pub fn find(env: &Env, bin: PathBuf) -> Option<Self> {
         let chosen = VARIABLES.into_iter().filter_map(|name| var(env, name));
-        let found = chosen.chain(NAMES).chain(MAC_APPS).find_map(|name| which::which_in(name, var(env, "PATH"), "/").ok())?;
+        let found =
+            chosen.chain(NAMES).chain(MAC_APPS).find_map(|name| which::which_in(name, var(env, "PATH"), "/").ok())?;
         // Snap and its like tell their programs apart by the name of the link.
         let resolved = found.canonicalize().ok().filter(|real| real.to_string_lossy().to_lowercase().contains("chrom"));
         Some(Self { binary: resolved.unwrap_or(found), bin })

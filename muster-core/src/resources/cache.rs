@@ -8,8 +8,7 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 
 use crate::error::Result;
-use crate::model::address::slug;
-use crate::model::text::{digest, head};
+
 use crate::model::{Env, var};
 use crate::sys::files::private_dir;
 use crate::sys::paths::{Home, user_home};
@@ -34,10 +33,8 @@ pub(crate) struct PackageCache {
 
 impl PackageCache {
     pub fn of(home: &Home, project: &Path, env: &Env) -> Self {
-        let name = slug(&project.file_name().unwrap_or_default().to_string_lossy());
-        let unique = digest(project.as_os_str().as_encoded_bytes());
         Self {
-            dir: home.path().join("cache").join(format!("{}-{}", head(&name, 40), &unique[..12])),
+            dir: home.path().join("cache").join(super::project_key(project)),
             users_cargo: var(env, "CARGO_HOME").map(PathBuf::from).or_else(|| Some(user_home(env)?.join(".cargo"))),
         }
     }

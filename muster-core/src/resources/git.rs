@@ -23,7 +23,11 @@ impl Repository {
         let (top, found) = dir.ancestors().find_map(|top| Some((top, top.join(".git").symlink_metadata().ok()?)))?;
         let dot_git = top.join(".git");
         let repository = |git_dir: &Path, common_dir: &Path| {
-            git_dir.join("HEAD").exists().then(|| Self { top: top.into(), git_dir: git_dir.into(), common_dir: common_dir.into() })
+            git_dir.join("HEAD").exists().then(|| Self {
+                top: top.into(),
+                git_dir: git_dir.into(),
+                common_dir: common_dir.into(),
+            })
         };
         if found.is_dir() {
             return repository(&dot_git, &dot_git);
@@ -57,7 +61,8 @@ impl Repository {
 
     /// The files that would make a later, unconfined git run code.
     pub fn trusted_files(&self) -> Vec<PathBuf> {
-        let mut files = vec![self.common_dir.join("hooks"), self.common_dir.join("config"), self.git_dir.join("config.worktree")];
+        let mut files =
+            vec![self.common_dir.join("hooks"), self.common_dir.join("config"), self.git_dir.join("config.worktree")];
         if self.is_linked_worktree() {
             files.extend([self.top.join(".git"), self.git_dir.join("commondir"), self.git_dir.join("gitdir")]);
         }

@@ -22,7 +22,10 @@ pub(crate) fn pattern(configured: &crate::config::ConfigPath, user_home: Option<
     let pattern = configured.expanded(escaped.as_deref().map(Path::new)).to_string_lossy().into_owned();
     match glob::Pattern::new(&pattern) {
         Ok(_) if !pattern.contains("**") => Ok(pattern),
-        _ => Err(Error::usage(format!("`{pattern}` is not a pattern for `sweep`"), "Use `*`, `?` and `[…]`, but not `**`.")),
+        _ => Err(Error::usage(
+            format!("`{pattern}` is not a pattern for `sweep`"),
+            "Use `*`, `?` and `[…]`, but not `**`.",
+        )),
     }
 }
 

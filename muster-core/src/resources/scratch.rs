@@ -15,7 +15,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::error::{Doing, Error, Result};
 use crate::model::id::{LaunchId, Process};
-use crate::sys::files::{private_dir, private_file, read_untrusted, remove_tree};
+use crate::sys::files::{list_dir, private_dir, private_file, read_untrusted, remove_tree};
 use crate::sys::os;
 use crate::sys::paths::{Home, RunDir};
 
@@ -67,8 +67,14 @@ impl Scratch {
         self.link.join("tool")
     }
 
+    /// The copy of Muster through which the agent reaches its MCP servers, by the short way.
+    pub fn relay(&self) -> PathBuf {
+        self.link.join("muster-relay")
+    }
+
     pub fn variables(&self) -> [(&'static str, PathBuf); 3] {
-        [("MUSTER_SCRATCH", "w"), ("TMPDIR", "w/tmp"), ("XDG_RUNTIME_DIR", "w/run")].map(|(name, dir)| (name, self.link.join(dir)))
+        [("MUSTER_SCRATCH", "w"), ("TMPDIR", "w/tmp"), ("XDG_RUNTIME_DIR", "w/run")]
+            .map(|(name, dir)| (name, self.link.join(dir)))
     }
 
     /// Makes it, owned by this process.
@@ -104,7 +110,8 @@ pub(crate) fn prove(dir: &Path) -> Result<Manifest, String> {
     }
     let path = dir.join(MANIFEST);
     let text = read_untrusted(&path).ok().filter(|_| is_own(&path, fs::Metadata::is_file));
-    let manifest: Manifest = text.and_then(|text| serde_json::from_str(&text).ok()).ok_or("it has no manifest of Muster's")?;
+    let manifest: Manifest =
+        text.and_then(|text| serde_json::from_str(&text).ok()).ok_or("it has no manifest of Muster's")?;
     if manifest.version != MANIFEST_VERSION || manifest.path != dir || !dir.ends_with(manifest.launch_id.to_string()) {
         return Err("its manifest is for another directory".into());
     }
@@ -117,7 +124,8 @@ pub(crate) fn remove(dir: &Path) -> Result<()> {
     if fs::remove_dir(dir).is_ok() || dir.symlink_metadata().is_err() {
         return Ok(());
     }
-    let manifest = prove(dir).map_err(|why| Error::refused(format!("{} was kept: {why}", dir.display()), "Remove it by hand."))?;
+    let manifest =
+        prove(dir).map_err(|why| Error::refused(format!("{} was kept: {why}", dir.display()), "Remove it by hand."))?;
     if manifest.link.read_link().is_ok_and(|target| target == dir) {
         let _gone_meanwhile = fs::remove_file(&manifest.link);
     }
@@ -133,6 +141,9 @@ pub(crate) fn remove(dir: &Path) -> Result<()> {
 
 /// Everything that lies where scratch directories do.
 pub(crate) fn candidates(home: &Home) -> Vec<PathBuf> {
-    let list = |dir: PathBuf| fs::read_dir(dir).into_iter().flatten().flatten().map(|entry| entry.path());
-    list(home.scratch_root()).filter(|runtime| !runtime.is_symlink()).flat_map(list).collect()
+    list_dir(&home.scratch_root())
+        .iter()
+        .filter(|runtime| !runtime.is_symlink())
+        .flat_map(|dir| list_dir(dir))
+        .collect()
 }

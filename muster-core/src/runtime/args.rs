@@ -15,7 +15,8 @@ impl Args {
         let mut args = Self { model: request.model.clone(), others: Vec::new() };
         let mut words = request.args.iter();
         while let Some(word) = words.next() {
-            let (flag, inline) = word.split_once('=').map_or((word.as_str(), None), |(flag, value)| (flag, Some(value)));
+            let (flag, inline) =
+                word.split_once('=').map_or((word.as_str(), None), |(flag, value)| (flag, Some(value)));
             let is_model = matches!(flag, "--model" | "-m");
             if !is_model && !allowed.contains(&flag) {
                 return Err(Error::refused(

@@ -1,5 +1,6 @@
 //! The agents that Muster can run. All that is particular to one lives in its own module.
 
+mod agent;
 mod args;
 mod claude;
 mod progress;
@@ -14,9 +15,10 @@ use std::time::Duration;
 use async_trait::async_trait;
 use tokio::time::Instant;
 
+pub(crate) use self::agent::{Agent, Login};
 pub(crate) use self::progress::{Progress, Status, Ticket};
-pub(crate) use self::stage::{Child, Order, Stage};
-pub(crate) use self::wish::{Confinement, Invocation, Needs, Options, OwnFence, Tools, Wish};
+pub(crate) use self::stage::{Child, Order, Piped, Stage};
+pub(crate) use self::wish::{Confinement, Invocation, McpRelay, Needs, Options, OwnFence, Probe, Tools, Wish};
 use crate::config::{Config, CustomRuntime};
 use crate::control::Turn;
 use crate::error::{Error, Result, choose_from};
@@ -43,6 +45,16 @@ pub(crate) trait Runtime: Send + Sync {
         Vec::new()
     }
 
+    /// Files that would run code in a later, unconfined launch of it.
+    fn trusted_files(&self, _wish: &Wish) -> Vec<PathBuf> {
+        Vec::new()
+    }
+
+    /// What Muster knows of a coding agent beyond starting it. Only these take MCP servers.
+    fn agent(&self) -> Option<&dyn Agent> {
+        None
+    }
+
     /// How long it gets to become reachable, unless the config says otherwise.
     fn start_time(&self) -> Duration {
         Duration::from_secs(30)
@@ -67,6 +79,11 @@ pub(crate) trait Runtime: Send + Sync {
     /// Starts a session, and returns once it is reachable and has taken the first prompt.
     async fn start_session(&self, stage: &Rc<Stage>) -> Result<Rc<dyn Conversation>>;
 
+    /// The command of a task.
+    async fn task_command(&self, stage: &Stage) -> Result<std::process::Command> {
+        Ok(stage.planned_command())
+    }
+
     /// What a task reads on its standard input.
     fn task_input(&self, prompt: &str) -> String {
         prompt.to_owned()
@@ -89,6 +106,11 @@ pub(crate) trait Conversation {
 
     /// Answers the permission request that the session now waits for.
     async fn decide(&self, request: &WaitingFor, approve: bool) -> Result<()>;
+
+    /// Returns if the session is over although its main process lives.
+    async fn lost(&self) -> Error {
+        std::future::pending().await
+    }
 }
 
 pub(crate) struct Message {
@@ -112,7 +134,7 @@ pub(crate) trait TaskReader {
     fn finish(&mut self, exit: &Exit) -> Option<Turn>;
 }
 
-fn built_in() -> Vec<(&'static str, Box<dyn Runtime>)> {
+pub(crate) fn built_in() -> Vec<(&'static str, Box<dyn Runtime>)> {
     vec![("claude", Box::new(claude::Claude)), ("shell", Box::new(typed::Shell))]
 }
 
@@ -123,7 +145,12 @@ pub(crate) fn get(name: &str, custom: Option<&CustomRuntime>) -> Option<Box<dyn 
 }
 
 pub(crate) fn names(config: &Config) -> Vec<String> {
-    built_in().into_iter().map(|(name, _)| name).chain(config.runtimes.keys().map(|name| &**name)).map(str::to_owned).collect()
+    built_in()
+        .into_iter()
+        .map(|(name, _)| name)
+        .chain(config.runtimes.keys().map(|name| &**name))
+        .map(str::to_owned)
+        .collect()
 }
 
 /// The name, as it is spelled, of the runtime that `typed` means.
@@ -132,7 +159,10 @@ pub(crate) fn canonical_name(typed: &str, config: &Config) -> Result<String> {
     match names.iter().filter(|name| name.eq_ignore_ascii_case(typed)).collect::<Vec<_>>()[..] {
         [name] => Ok(name.clone()),
         [] => Err(Error::usage(format!("there is no runtime called `{typed}`"), choose_from(typed, &names))),
-        _ => Err(Error::usage(format!("two runtimes are called `{typed}`"), "Rename the one under [runtimes] in config.toml.")),
+        _ => Err(Error::usage(
+            format!("two runtimes are called `{typed}`"),
+            "Rename the one under [runtimes] in config.toml.",
+        )),
     }
 }
 
@@ -141,11 +171,17 @@ pub(crate) fn marker_test() -> impl Fn(&str) -> bool {
     let runtimes = built_in();
     move |variable| {
         let mut markers = runtimes.iter().flat_map(|(_, runtime)| runtime.markers());
-        markers.any(|marker| marker.strip_suffix('*').map_or(variable == *marker, |prefix| variable.starts_with(prefix)))
+        markers
+            .any(|marker| marker.strip_suffix('*').map_or(variable == *marker, |prefix| variable.starts_with(prefix)))
     }
 }
 
 /// The sockets of all the agents that Muster knows.
 pub(crate) fn sockets(env: &Env) -> Vec<PathBuf> {
     built_in().iter().flat_map(|(_, runtime)| runtime.sockets(env)).collect()
+}
+
+/// The trusted files of all the agents that Muster knows.
+pub(crate) fn trusted_files(wish: &Wish) -> Vec<PathBuf> {
+    built_in().iter().flat_map(|(_, runtime)| runtime.trusted_files(wish)).collect()
 }

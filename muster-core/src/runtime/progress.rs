@@ -112,7 +112,8 @@ impl Progress {
 
     /// Returns once `is_reached` holds.
     pub async fn until(&self, is_reached: impl FnMut(&Status) -> bool) {
-        let _sender_outlives_this = self.changes().wait_for(is_reached).await;
+        let mut changes = self.changes();
+        let _sender_outlives_this = changes.wait_for(is_reached).await;
     }
 
     pub fn update(&self, change: impl FnOnce(&mut Status)) {

@@ -1,5 +1,6 @@
 //! What a supervisor lends to a runtime: the means to start processes, a console, and a record.
 
+use std::cell::Cell;
 use std::io;
 use std::os::fd::OwnedFd;
 use std::os::unix::process::CommandExt;
@@ -17,7 +18,7 @@ use tokio::time::{Instant, timeout_at};
 use super::{Confinement, Progress};
 use crate::console::{Console, Keyboard};
 use crate::error::{Doing, Error, ErrorKind, Result};
-use crate::fence;
+use crate::fence::{self, Spec};
 use crate::model::Env;
 use crate::model::entry::{Activity, Exit};
 use crate::model::id::{LaunchId, Process};
@@ -55,7 +56,7 @@ pub(crate) struct Stage {
     pub reaper: Rc<Reaper>,
     pub console: Option<Rc<Console>>,
     /// When the start must be over.
-    pub deadline: Instant,
+    pub deadline: Cell<Instant>,
     /// Called with the launch's main process, once it exists.
     pub on_root: Box<dyn Fn(&Child)>,
     /// Called with what the start now waits for.
@@ -111,13 +112,19 @@ impl Stage {
     /// Starts the session's main process on the console.
     pub fn spawn_in_terminal(&self, command: Command) -> Result<Child> {
         let terminal = || self.console().pty().slave.try_clone().map(Stdio::from).doing("share the terminal");
-        let child = self.spawn(command, [terminal()?, terminal()?, terminal()?], true)?;
+        let child =
+            self.spawn(command, self.order.confinement.spec(), [terminal()?, terminal()?, terminal()?], true)?;
         (self.on_root)(&child);
         Ok(child)
     }
 
     /// Starts a process whose standard error goes to `stderr`, or else along with its output.
     pub fn spawn_piped(&self, command: Command, stderr: Option<OwnedFd>) -> Result<Piped> {
+        self.spawn_piped_within(command, self.order.confinement.spec(), stderr)
+    }
+
+    /// As [`Self::spawn_piped`], in a fence that is not the agent's.
+    pub fn spawn_piped_within(&self, command: Command, fence: Option<&Spec>, stderr: Option<OwnedFd>) -> Result<Piped> {
         let connect = || {
             let ((input, stdin), (stdout, output)) = (io::pipe()?, io::pipe()?);
             let stderr = stderr.map_or_else(|| output.try_clone().map(OwnedFd::from), Ok)?;
@@ -125,7 +132,7 @@ impl Stage {
             io::Result::Ok((ours, [input.into(), output.into(), stderr.into()]))
         };
         let ((stdin, stdout), streams) = connect().doing("make a pipe")?;
-        Ok(Piped { child: self.spawn(command, streams, false)?, stdin, stdout })
+        Ok(Piped { child: self.spawn(command, fence, streams, false)?, stdin, stdout })
     }
 
     /// Runs a helper to its end. Returns its standard output, or else how it failed.
@@ -142,25 +149,14 @@ impl Stage {
     }
 
     /// Every process of a launch starts here: inside the fence, leading a session of its own.
-    fn spawn(&self, mut command: Command, [stdin, stdout, stderr]: [Stdio; 3], has_terminal: bool) -> Result<Child> {
-        let program = PathBuf::from(command.get_program());
+    fn spawn(&self, command: Command, fence: Option<&Spec>, streams: [Stdio; 3], has_terminal: bool) -> Result<Child> {
         let adjust = |command: &mut Command| {
+            let [stdin, stdout, stderr] = streams;
             command.stdin(stdin).stdout(stdout).stderr(stderr);
             // SAFETY: `detach` makes only system calls.
             unsafe { command.pre_exec(move || detach(has_terminal)) };
         };
-        let spawned = match self.order.confinement.spec() {
-            Some(spec) => fence::confine(command, spec, adjust)?,
-            None => {
-                adjust(&mut command);
-                command.spawn()
-            }
-        };
-        let pid = spawned.map_err(|cause| {
-            let message = format!("could not start {} in {}: {cause}", program.display(), self.order.cwd.display());
-            Error::unavailable(message, "Check that the program, its interpreter and the directory exist.")
-        })?;
-        let pid = pid.id() as i32;
+        let pid = fence::spawn(command, fence, adjust)?.id() as i32;
         let exit = self.reaper.expect(pid);
         // macOS does not describe a child that has already exited; no process has the start time 0.
         Ok(Child { process: Process::with_pid(pid).unwrap_or(Process { pid, start: 0 }), exit })
@@ -184,13 +180,17 @@ impl Stage {
         loop {
             let keyboard = console.keyboard().await;
             let obstacle = match self.progress.activity() {
-                Activity::Waiting(_) => return Err(Error::new(ErrorKind::NotDelivered, "the agent waits for an answer from a person")),
+                Activity::Waiting(_) => {
+                    return Err(Error::new(ErrorKind::NotDelivered, "the agent waits for an answer from a person"));
+                }
                 Activity::Idle if console.has_draft() => "a person has unsent text in the agent's input",
                 Activity::Idle => return Ok(keyboard),
                 _ => "the agent did not become idle in time",
             };
             drop(keyboard);
-            let changed = async { tokio::select! { _ = status.changed() => {} _ = keys.changed() => {} } };
+            let changed = async {
+                tokio::select! { _ = status.changed() => {} _ = keys.changed() => {} }
+            };
             if Instant::now() >= deadline || timeout_at(deadline, changed).await.is_err() {
                 return Err(Error::new(ErrorKind::NotDelivered, obstacle));
             }
@@ -202,7 +202,9 @@ impl Stage {
         let squeeze = |text: &str| text.split_whitespace().collect::<String>();
         let screen = squeeze(&self.console().screen().text());
         match dialogs.iter().find(|(text, ..)| screen.contains(&squeeze(text))) {
-            Some((text, name, cure)) => Err(Error::unavailable(format!("{} stopped at {name} (\"{text}\")", self.title), *cure)),
+            Some((text, name, cure)) => {
+                Err(Error::unavailable(format!("{} stopped at {name} (\"{text}\")", self.title), *cure))
+            }
             None => Ok(()),
         }
     }

@@ -29,10 +29,22 @@ pub(crate) struct Wish<'a> {
     pub sandbox: Sandbox,
     pub options: Options,
     pub scratch: Option<&'a Scratch>,
+    /// The MCP servers to give it.
+    pub mcp: &'a [McpRelay],
+    /// An earlier launch of the conversation that it resumes left state of its own.
+    pub inherits_state: bool,
+}
+
+/// An MCP server as the agent sees it: a command that relays to the real one, outside the fence.
+#[derive(Clone, Debug)]
+pub(crate) struct McpRelay {
+    pub name: String,
+    pub program: PathBuf,
+    pub args: Vec<String>,
 }
 
 /// The switches of `--options`.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Options {
     pub trust: bool,
     pub accept_bypass_warning: bool,
@@ -62,8 +74,9 @@ pub(crate) struct Needs {
     pub agent_writable: Vec<PathBuf>,
     /// Directories that its tools write too. They are made if they are missing.
     pub tool_writable: Vec<PathBuf>,
-    /// Files that would run code in a later, unconfined launch of it.
-    pub trusted_files: Vec<PathBuf>,
+
+    /// Paths that it must see even if they lie in something hidden.
+    pub readable: Vec<PathBuf>,
     /// What these grants leave open.
     pub gaps: Vec<Gap>,
     /// Glob patterns of its litter.
@@ -78,8 +91,10 @@ pub(crate) struct OwnFence {
     pub gaps: Vec<Gap>,
     /// Given a directory, the start of a command line that runs the rest in this sandbox, with
     /// only that directory writable. A sandbox without one is never `kernel`.
-    pub probe: Option<Box<dyn Fn(&Path) -> Result<Vec<String>, String> + Send>>,
+    pub probe: Option<Probe>,
 }
+
+pub(crate) type Probe = Box<dyn Fn(&Path) -> Result<Vec<String>, String>>;
 
 /// The fence that a launch will have.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -113,7 +128,8 @@ impl Confinement {
 
     /// Whether the kernel keeps tool commands off the network.
     pub fn is_offline(&self) -> bool {
-        self.claim().is_some_and(|claim| claim.fence.network == Network::Off && !claim.fence.gaps.contains(&Gap::Network))
+        self.claim()
+            .is_some_and(|claim| claim.fence.network == Network::Off && !claim.fence.gaps.contains(&Gap::Network))
     }
 }
 
@@ -153,12 +169,14 @@ impl Wish<'_> {
     /// The program that was asked for by path, or else `name` on `PATH`.
     pub fn program(&self, name: &str, how_to_install: &str) -> Result<PathBuf> {
         let Some(path) = &self.request.executable else {
-            return which::which_in(name, var(self.env, "PATH"), self.cwd).map_err(|_| {
-                Error::unavailable(format!("`{name}` was not found on PATH"), how_to_install)
-            });
+            return which::which_in(name, var(self.env, "PATH"), self.cwd)
+                .map_err(|_| Error::unavailable(format!("`{name}` was not found on PATH"), how_to_install));
         };
         which::which(path).ok().filter(|_| path.is_absolute()).ok_or_else(|| {
-            Error::usage(format!("{} is not an executable file", path.display()), "Give `--executable` an absolute path.")
+            Error::usage(
+                format!("{} is not an executable file", path.display()),
+                "Give `--executable` an absolute path.",
+            )
         })
     }
 

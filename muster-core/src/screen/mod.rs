@@ -9,9 +9,9 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use avt::{Observation, Observer, Row, Terminal};
 
-pub(crate) use self::modes::{Notices, Prompt, RESET};
 use self::modes::Scanner;
-pub(crate) use self::scrollback::{Position, Scrollback, copy_scrollback};
+pub(crate) use self::modes::{Notices, Prompt, RESET};
+pub(crate) use self::scrollback::{Position, Scrollback, copy_scrollback, last_segment};
 use crate::model::text::MESSAGE_LIMIT;
 use crate::sys::terminal::Size;
 
@@ -24,6 +24,7 @@ pub(crate) struct Screen {
     decoder: encoding_rs::Decoder,
     scanner: Scanner,
     spill: Spill,
+    is_closed: bool,
 }
 
 /// Takes the rows that leave the top of the screen.
@@ -94,6 +95,7 @@ impl Screen {
             decoder: encoding_rs::UTF_8.new_decoder_without_bom_handling(),
             scanner: Scanner::default(),
             spill: Spill { scrollback, count: 0, capture: None, row: String::new() },
+            is_closed: false,
         }
     }
 
@@ -193,6 +195,11 @@ impl Screen {
         let text = self.text();
         self.spill.scrollback.push(&text);
         self.flush();
+        self.is_closed = true;
+    }
+
+    pub fn is_closed(&self) -> bool {
+        self.is_closed
     }
 }
 

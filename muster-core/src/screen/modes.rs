@@ -80,7 +80,9 @@ impl Scanner {
     pub fn answer_about(&mut self, terminal: &avt::Terminal) {
         let ((cols, rows), cursor) = (terminal.size(), terminal.cursor());
         match self.seen.query.take() {
-            Some(Query::Cursor) => self.seen.answer(&format!("\x1b[{};{}R", cursor.row + 1, (cursor.col + 1).min(cols))),
+            Some(Query::Cursor) => {
+                self.seen.answer(&format!("\x1b[{};{}R", cursor.row + 1, (cursor.col + 1).min(cols)))
+            }
             Some(Query::Size) => self.seen.answer(&format!("\x1b[8;{rows};{cols}t")),
             None => {}
         }

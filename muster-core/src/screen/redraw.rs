@@ -17,7 +17,9 @@ pub(super) fn redraw(terminal: &Terminal, modes: &str) -> String {
     let mut pen = Pen::default();
     for (index, row) in terminal.screen().visible_rows().enumerate() {
         let cells = row.cells();
-        let Some(last) = cells.iter().rposition(|cell| cell.char() != ' ' || !cell.pen().is_default()) else { continue };
+        let Some(last) = cells.iter().rposition(|cell| cell.char() != ' ' || !cell.pen().is_default()) else {
+            continue;
+        };
         _ = write!(out, "\x1b[{}H", index + 1);
         for cell in cells[..=last].iter().filter(|cell| cell.width() > 0) {
             if *cell.pen() != pen {

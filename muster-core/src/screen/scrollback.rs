@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use crate::sys::files::private_file;
+use crate::sys::files::{list_dir, private_file};
 
 const SEGMENT_BYTES: u64 = 4 << 20;
 const BUFFER_BYTES: usize = 16 << 10;
@@ -70,14 +70,22 @@ impl Scrollback {
     }
 }
 
+/// The numbers of the files that are there, in order.
+fn segments(dir: &Path) -> Vec<u64> {
+    let number = |name: &str| name.strip_prefix("scrollback.")?.strip_suffix(".txt")?.parse::<u64>().ok();
+    let mut segments: Vec<u64> = list_dir(dir).iter().filter_map(|path| number(path.file_name()?.to_str()?)).collect();
+    segments.sort_unstable();
+    segments
+}
+
+pub(crate) fn last_segment(dir: &Path) -> Option<PathBuf> {
+    segments(dir).last().map(|&segment| segment_path(dir, segment))
+}
+
 /// Copies what is still kept of the scrollback in `dir` between two places, or to its end.
 pub(crate) fn copy_scrollback(dir: &Path, from: Position, to: Option<Position>, out: &mut dyn Write) -> io::Result<()> {
-    let number = |name: &str| name.strip_prefix("scrollback.")?.strip_suffix(".txt")?.parse::<u64>().ok();
-    let entries = fs::read_dir(dir).into_iter().flatten().flatten();
-    let mut segments: Vec<u64> = entries.filter_map(|entry| number(entry.file_name().to_str()?)).collect();
-    segments.retain(|&segment| segment >= from.segment && to.is_none_or(|to| segment <= to.segment));
-    segments.sort_unstable();
-    for segment in segments {
+    let is_wanted = |&segment: &u64| segment >= from.segment && to.is_none_or(|to| segment <= to.segment);
+    for segment in segments(dir).into_iter().filter(is_wanted) {
         let Ok(mut file) = File::open(segment_path(dir, segment)) else { continue };
         let start = if segment == from.segment { from.offset } else { 0 };
         let end = to.filter(|to| to.segment == segment).map_or(u64::MAX, |to| to.offset);

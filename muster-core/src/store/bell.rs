@@ -44,7 +44,8 @@ impl Bell {
     pub async fn rung_or_orphaned(self, entries: &[Entry]) {
         let owners: Vec<_> = entries.iter().filter(|entry| entry.owner().is_some()).map(Entry::live_owner).collect();
         let backstop = if self.0.is_none() || owners.contains(&None) { POLL } else { os::BELL_BACKSTOP };
-        let exits: Vec<_> = owners.into_iter().flatten().map(|owner| Box::pin(owner.exited())).collect();
+        // Each takes a descriptor; the backstop covers the rest.
+        let exits: Vec<_> = owners.into_iter().flatten().take(128).map(|owner| Box::pin(owner.exited())).collect();
         tokio::select! {
             Some(_) = async { Some(self.0.as_ref()?.readable().await) } => {}
             _ = async { select_all(exits).await }, if !exits.is_empty() => {}

@@ -31,6 +31,9 @@ impl Entry {
     fn bury(&mut self) {
         let has_survivors = || self.members().is_some_and(|members| !members.anywhere().is_empty());
         match self.phase {
+            Phase::Queued { .. } => {
+                self.end(Ending::because(EndReason::Startup, "the process that kept its place in the queue died"));
+            }
             Phase::Reserved { .. } => {
                 self.end(Ending::because(EndReason::Startup, "the launcher died before anything was started"));
             }
@@ -38,7 +41,9 @@ impl Entry {
                 self.end(Ending::because(EndReason::Lost, "the machine was restarted"));
             }
             Phase::Starting { tree } => self.phase = Phase::Unknown { tree },
-            Phase::Running { tree, .. } if has_survivors() => self.phase = Phase::Running { tree, activity: Activity::Running },
+            Phase::Running { tree, .. } if has_survivors() => {
+                self.phase = Phase::Running { tree, activity: Activity::Running }
+            }
             Phase::Running { .. } => self.end(Ending::because(EndReason::Lost, "the supervisor died")),
             Phase::Unknown { .. } | Phase::Ended { .. } => {}
         }

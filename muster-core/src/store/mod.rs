@@ -2,9 +2,11 @@
 
 mod bell;
 mod launch_log;
+pub(crate) mod legacy;
 mod liveness;
 mod open;
 mod queries;
+mod queue;
 mod reserve;
 
 use std::path::PathBuf;
@@ -13,9 +15,10 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use rusqlite::{Connection, ErrorCode, OptionalExtension, TransactionBehavior, params};
 use serde_json::{Map, Value};
 
-pub(crate) use self::bell::Bell;
+pub(crate) use self::queue::Admission;
 pub(crate) use self::reserve::{Key, Reservation};
 use crate::error::{Error, ErrorKind, Result};
+use crate::model::choice::State;
 use crate::model::entry::Entry;
 use crate::model::event::Event;
 use crate::model::id::LaunchId;
@@ -69,11 +72,12 @@ impl Fault {
                 Some(ErrorCode::DatabaseBusy | ErrorCode::DatabaseLocked) => {
                     error(ErrorKind::RegistryBusy, "is held by another process", &cause).with_cure("Try again.")
                 }
-                Some(ErrorCode::DatabaseCorrupt | ErrorCode::NotADatabase) => error(ErrorKind::Registry, "is damaged", &cause)
-                    .with_cure(
+                Some(ErrorCode::DatabaseCorrupt | ErrorCode::NotADatabase) => {
+                    error(ErrorKind::Registry, "is damaged", &cause).with_cure(
                         "It was left as it is. Restore it from a backup or with sqlite3's `.recover`, or move \
                          it and its -wal file away to start afresh.",
-                    ),
+                    )
+                }
                 _ => error(ErrorKind::Registry, "cannot be used", &cause)
                     .with_cure("Check that its disk has space and that this user may write there."),
             },
@@ -124,8 +128,10 @@ impl Store {
 }
 
 fn update(db: &Connection, id: LaunchId, change: impl FnOnce(&mut Entry)) -> Result<Entry, Fault> {
-    let stored: Option<String> =
-        db.prepare_cached("SELECT entry FROM launches WHERE id = ?")?.query_row([id.to_string()], |row| row.get(0)).optional()?;
+    let stored: Option<String> = db
+        .prepare_cached("SELECT entry FROM launches WHERE id = ?")?
+        .query_row([id.to_string()], |row| row.get(0))
+        .optional()?;
     let stored = stored.ok_or_else(|| queries::missing(id))?;
     let before: Entry = serde_json::from_str(&stored)?;
     let mut after = before.clone();
@@ -154,8 +160,10 @@ fn with_unknown_fields(stored: &str, known: &str, changed: &str) -> serde_json::
 /// Writes an entry, the columns by which it is found, and the event that its change amounts to.
 fn save(db: &Connection, before: Option<&Entry>, entry: &Entry, json: &str) -> Result<(), Fault> {
     db.prepare_cached(
-        "INSERT INTO launches (id, ended_at, agent_id, slug, scratch_until, entry) VALUES (?1, ?2, ?3, ?4, ?5, ?6)
-         ON CONFLICT (id) DO UPDATE SET ended_at = ?2, agent_id = ?3, slug = ?4, scratch_until = ?5, entry = ?6",
+        "INSERT INTO launches (id, ended_at, agent_id, slug, scratch_until, queued_for, entry)
+         VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7)
+         ON CONFLICT (id) DO UPDATE
+         SET ended_at = ?2, agent_id = ?3, slug = ?4, scratch_until = ?5, queued_for = ?6, entry = ?7",
     )?
     .execute(params![
         entry.id.to_string(),
@@ -163,6 +171,7 @@ fn save(db: &Connection, before: Option<&Entry>, entry: &Entry, json: &str) -> R
         entry.conversation.as_ref().map(|conversation| conversation.id.to_lowercase()),
         entry.address().map(|address| address.slug),
         entry.scratch_until.map(|until| until.as_millisecond()),
+        (entry.state() == State::Queued).then(|| entry.account()),
         json,
     ])?;
     if let Some(event) = Event::between(before, entry) {

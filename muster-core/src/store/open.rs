@@ -23,12 +23,22 @@ const MIGRATIONS: &[&str] = &["
         agent_id TEXT,
         slug TEXT,
         scratch_until INTEGER,
+        queued_for TEXT,
         entry TEXT NOT NULL
     );
     CREATE INDEX live ON launches (seq) WHERE ended_at IS NULL;
     CREATE INDEX by_agent_id ON launches (agent_id) WHERE agent_id IS NOT NULL;
     CREATE INDEX by_slug ON launches (slug) WHERE slug IS NOT NULL;
     CREATE INDEX kept_scratch ON launches (scratch_until) WHERE scratch_until IS NOT NULL;
+    CREATE INDEX by_end ON launches (ended_at) WHERE ended_at IS NOT NULL;
+    CREATE INDEX queue ON launches (seq) WHERE queued_for IS NOT NULL;
+    CREATE TABLE holds (
+        account TEXT PRIMARY KEY,
+        until INTEGER NOT NULL,
+        length INTEGER NOT NULL,
+        is_probing INTEGER NOT NULL,
+        why TEXT NOT NULL
+    ) WITHOUT ROWID;
     CREATE TABLE request_keys (
         requester TEXT NOT NULL,
         key TEXT NOT NULL,
@@ -41,6 +51,7 @@ const MIGRATIONS: &[&str] = &["
         launch_id TEXT NOT NULL,
         event TEXT NOT NULL
     );
+    CREATE INDEX events_by_launch ON events (launch_id);
 "];
 
 impl Store {
@@ -53,11 +64,12 @@ impl Store {
         Ok(Self { home: home.clone(), connection: Mutex::new(connection) })
     }
 
-    /// Opens the registry for a caller that only looks. A home that has none is left without.
-    pub fn open_or_empty(home: &Home) -> Result<Self> {
-        if database_path(home).try_exists().doing(format_args!("look into {}", home.path().display()))? {
-            return Self::open(home);
-        }
+    pub fn exists(home: &Home) -> Result<bool> {
+        database_path(home).try_exists().doing(format_args!("look into {}", home.path().display()))
+    }
+
+    /// A stand-in for a caller that only looks, so that a home with no registry is left without.
+    pub fn empty(home: &Home) -> Result<Self> {
         let empty = || {
             let db = Connection::open_in_memory()?;
             db.execute_batch(&MIGRATIONS.concat())?;
@@ -101,7 +113,11 @@ fn migrate(db: &Connection, home: &Home) -> Result<(), Fault> {
     };
     if !steps.is_empty() {
         db.pragma_update(None, "journal_mode", "WAL")?;
-        db.execute_batch(&format!("BEGIN IMMEDIATE; {} PRAGMA user_version = {}; COMMIT;", steps.concat(), MIGRATIONS.len()))?;
+        db.execute_batch(&format!(
+            "BEGIN IMMEDIATE; {} PRAGMA user_version = {}; COMMIT;",
+            steps.concat(),
+            MIGRATIONS.len()
+        ))?;
     }
     Ok(())
 }

@@ -63,13 +63,18 @@ impl Store {
         self.select("WHERE agent_id = ? ORDER BY seq DESC", [id.to_lowercase()])
     }
 
-    /// The newest entries with this slug, newest first.
+    /// The entries with this slug: those that have not ended, and then the newest.
     pub fn with_slug(&self, slug: &str) -> Result<Vec<Entry>> {
-        self.select("WHERE slug = ? ORDER BY seq DESC LIMIT 200", [slug])
+        self.select("WHERE slug = ? ORDER BY ended_at IS NOT NULL, seq DESC LIMIT 1000", [slug])
     }
 
-    pub fn ended_before(&self, time: Timestamp) -> Result<Vec<Entry>> {
-        self.select("WHERE ended_at <= ? ORDER BY seq", [time.as_millisecond()])
+    pub fn last_ended(&self, count: u32) -> Result<Vec<Entry>> {
+        self.select("WHERE ended_at IS NOT NULL ORDER BY ended_at DESC LIMIT ?", [count])
+    }
+
+    /// A few of the entries that ended before `time` and have no worktree.
+    pub fn plainly_expired(&self, time: Timestamp) -> Result<Vec<Entry>> {
+        self.select("WHERE ended_at <= ? AND entry ->> 'worktree' IS NULL LIMIT 50", [time.as_millisecond()])
     }
 
     /// The entries whose scratch directory was kept for a time that is over.
@@ -77,12 +82,15 @@ impl Store {
         self.select("WHERE scratch_until <= ?", [Timestamp::now().as_millisecond()])
     }
 
-    /// The next events after `cursor`, in order; at most a thousand.
-    pub fn events_after(&self, cursor: u64) -> Result<Vec<Event>> {
+    /// The next events after `cursor`, of one launch or of all, in order; at most a thousand.
+    pub fn events_after(&self, cursor: u64, of: Option<LaunchId>) -> Result<Vec<Event>> {
         self.read(|db| {
-            let mut statement = db.prepare_cached("SELECT cursor, event FROM events WHERE cursor > ? ORDER BY cursor LIMIT 1000")?;
-            let cursor = i64::try_from(cursor).unwrap_or(i64::MAX);
-            let rows = statement.query_map([cursor], |row| Ok((row.get::<_, i64>(0)?, row.get::<_, String>(1)?)))?;
+            let whose = if of.is_some() { "launch_id = ?2" } else { "?2 IS NULL" };
+            let sql =
+                format!("SELECT cursor, event FROM events WHERE cursor > ?1 AND {whose} ORDER BY cursor LIMIT 1000");
+            let mut statement = db.prepare_cached(&sql)?;
+            let params = (i64::try_from(cursor).unwrap_or(i64::MAX), of.map(|id| id.to_string()));
+            let rows = statement.query_map(params, |row| Ok((row.get::<_, i64>(0)?, row.get::<_, String>(1)?)))?;
             rows.map(|row| {
                 let (cursor, json) = row?;
                 Ok(Event { cursor: cursor as u64, ..serde_json::from_str(&json)? })
@@ -93,7 +101,9 @@ impl Store {
 
     /// The cursor of the newest event.
     pub fn last_cursor(&self) -> Result<u64> {
-        self.read(|db| Ok(db.query_row("SELECT coalesce(max(cursor), 0) FROM events", [], |row| row.get::<_, i64>(0))? as u64))
+        self.read(|db| {
+            Ok(db.query_row("SELECT coalesce(max(cursor), 0) FROM events", [], |row| row.get::<_, i64>(0))? as u64)
+        })
     }
 
     /// Removes ended launches and their events. Their request keys stay.

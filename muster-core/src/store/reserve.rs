@@ -1,12 +1,12 @@
-//! Admitting a launch: its request key and the cap, decided under one lock.
+//! Admitting a launch: its request key, what it must have to itself, and the cap, under one lock.
 
 use rusqlite::{Connection, OptionalExtension};
 
 use super::liveness::settle_within;
 use super::queries::{LIVE, select};
-use super::{Fault, Store, save};
+use super::{Fault, Store, queue, save};
 use crate::error::{Error, Result};
-use crate::model::entry::Entry;
+use crate::model::entry::{Entry, Phase};
 
 /// A request key, and a digest of the request that it is bound to.
 pub(crate) struct Key {
@@ -18,11 +18,18 @@ pub(crate) struct Key {
 
 pub(crate) enum Reservation {
     Made,
+    Queued,
     /// The key already stands for this launch.
     Repeated(Box<Entry>),
 }
 
 impl Store {
+    /// The launch that `key` stands for. A key that was used for another request is refused.
+    pub fn bound_to(&self, key: &Key) -> Result<Option<Entry>> {
+        self.read(|db| bound_to(db, key))
+    }
+
+    /// Records `entry`, which is [`Phase::Reserved`].
     pub fn reserve(&self, entry: &Entry, key: Option<&Key>, cap: usize) -> Result<Reservation> {
         // A key that a power cut forgot would let the same work start twice.
         let sync = |mode| self.read(|db| Ok(db.pragma_update(None, "synchronous", mode)?));
@@ -31,19 +38,29 @@ impl Store {
             if let Some(earlier) = key.map(|key| bound_to(db, key)).transpose()?.flatten() {
                 return Ok(Reservation::Repeated(Box::new(earlier)));
             }
-            if !has_room(db, cap)? {
-                return Err(Error::refused(
-                    format!("{cap} launches are running, which is as many as `max_concurrent` allows"),
-                    "Stop one (`muster list --live`), or raise the limit in config.toml.",
-                )
-                .into());
-            }
-            save(db, None, entry, &serde_json::to_string(entry)?)?;
+            refuse_rivals(db, entry)?;
+            let is_held = entry.request.queue && queue::hold_on(db, &entry.account())?.is_some();
+            let mut entry = entry.clone();
+            let reservation = match entry.owner() {
+                _ if !is_held && has_room(db, cap.saturating_sub(queue::ready_count(db)?))? => Reservation::Made,
+                Some(waiter) if entry.request.queue => {
+                    entry.phase = Phase::Queued { waiter, held: None };
+                    Reservation::Queued
+                }
+                _ => {
+                    return Err(Error::refused(
+                        format!("`max_concurrent` is {cap}, and every slot is taken"),
+                        "Pass `--queue` to wait for one, stop a launch (`muster list --live`), or raise the limit in config.toml.",
+                    )
+                    .into());
+                }
+            };
+            save(db, None, &entry, &serde_json::to_string(&entry)?)?;
             if let Some(key) = key {
                 let row = [&key.requester, &key.key, &key.fingerprint, &entry.id.to_string()];
                 db.execute("INSERT INTO request_keys VALUES (?, ?, ?, ?)", row)?;
             }
-            Ok(Reservation::Made)
+            Ok(reservation)
         });
         key.map(|_| sync("NORMAL")).transpose()?;
         reservation
@@ -65,13 +82,42 @@ fn bound_to(db: &Connection, key: &Key) -> Result<Option<Entry>, Fault> {
     }
 }
 
-fn has_room(db: &Connection, cap: usize) -> Result<bool, Fault> {
-    let unended: i64 = db.query_row("SELECT count(*) FROM launches WHERE ended_at IS NULL", [], |row| row.get(0))?;
+/// A worktree, and a conversation, have one launch at a time.
+fn refuse_rivals(db: &Connection, entry: &Entry) -> Result<(), Fault> {
+    let continued = |entry: &Entry| entry.request.resume.clone().filter(|_| !entry.request.fork_session);
+    let (conversation, worktree) = (continued(entry), entry.worktree.as_ref());
+    if conversation.is_none() && worktree.is_none() {
+        return Ok(());
+    }
+    for other in select(db, LIVE, [])? {
+        let holds = other.conversation.as_ref().map(|held| held.id.clone()).or_else(|| continued(&other));
+        let (what, instead) = match (worktree, &other.worktree) {
+            (Some(ours), Some(theirs)) if ours.path == theirs.path => {
+                (format!("worktree `{}`", ours.name), "name another")
+            }
+            _ if conversation.is_some() && holds == conversation => {
+                ("conversation".to_owned(), "pass `--fork-session`")
+            }
+            _ => continue,
+        };
+        let other = settle_within(db, other)?;
+        if other.ending().is_none() {
+            let message = format!("the {what} is in use by {}, which is {}", other.label(), other.state());
+            return Err(Error::refused(message, format!("Wait for that launch, stop it, or {instead}.")).into());
+        }
+    }
+    Ok(())
+}
+
+pub(super) const NOT_QUEUED: &str = "WHERE ended_at IS NULL AND queued_for IS NULL";
+
+pub(super) fn has_room(db: &Connection, cap: usize) -> Result<bool, Fault> {
+    let unended: i64 = db.query_row(&format!("SELECT count(*) FROM launches {NOT_QUEUED}"), [], |row| row.get(0))?;
     if (unended as usize) < cap {
         return Ok(true);
     }
     let mut taken = 0;
-    for entry in select(db, LIVE, [])? {
+    for entry in select(db, NOT_QUEUED, [])? {
         taken += usize::from(settle_within(db, entry)?.holds_slot());
     }
     Ok(taken < cap)

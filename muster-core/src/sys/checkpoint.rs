@@ -7,11 +7,13 @@ use tokio::net::UnixStream;
 
 use crate::model::{Env, var};
 
+pub(crate) const VARIABLE: &str = "MUSTER_CHECKPOINTS";
+
 /// Tells the socket in `MUSTER_CHECKPOINTS` that `step` is reached, and waits until it hangs up.
 pub(crate) async fn reach(env: &Env, step: &str) {
     tracing::debug!(step, "reached");
     if cfg!(debug_assertions)
-        && let Some(path) = var(env, "MUSTER_CHECKPOINTS")
+        && let Some(path) = var(env, VARIABLE)
         && let Ok(mut test) = UnixStream::connect(path).await
         && test.write_all(format!("{step} {}\n", std::process::id()).as_bytes()).await.is_ok()
     {

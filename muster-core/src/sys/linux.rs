@@ -85,6 +85,12 @@ pub(crate) fn adopt_orphans() -> io::Result<()> {
     Ok(nix::sys::prctl::set_child_subreaper(true)?)
 }
 
+/// Chooses the cryptography for HTTPS.
+#[expect(deprecated, reason = "the other provider takes minutes to build, and only MCP servers are reached by HTTPS")]
+pub(crate) fn prepare_tls() {
+    let _chosen_already = rustls::crypto::ring::default_provider().install_default();
+}
+
 /// A descriptor that becomes readable when the process exits.
 pub(crate) fn exit_notice(pid: i32) -> Option<Fd> {
     // SAFETY: pidfd_open takes two integers and touches no memory.

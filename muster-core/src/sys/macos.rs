@@ -86,6 +86,9 @@ pub(crate) fn adopt_orphans() -> io::Result<()> {
     Ok(())
 }
 
+/// HTTPS is the system's own here.
+pub(crate) fn prepare_tls() {}
+
 /// A descriptor that becomes readable when the process exits.
 pub(crate) fn exit_notice(pid: i32) -> Option<Fd> {
     let queue = Kqueue::new().ok()?;

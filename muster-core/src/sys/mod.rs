@@ -1,8 +1,11 @@
 //! Processes, terminals and files. What differs between systems is in `linux` and `macos`.
 
+pub(crate) mod brief;
 pub(crate) mod checkpoint;
 pub(crate) mod fd;
 pub(crate) mod files;
+pub(crate) mod http;
+pub(crate) mod log;
 pub(crate) mod paths;
 pub(crate) mod process;
 pub(crate) mod reaper;

@@ -26,7 +26,9 @@ impl Home {
         let path = match (var(env, "MUSTER_HOME"), &user) {
             (Some(path), _) => expand_tilde(Path::new(path), user.as_deref()),
             (None, Some(user)) => user.join(".muster"),
-            (None, None) => return Err(Error::usage("the user's home directory is not known", "Set HOME or MUSTER_HOME.")),
+            (None, None) => {
+                return Err(Error::usage("the user's home directory is not known", "Set HOME or MUSTER_HOME."));
+            }
         };
         Ok(Self(resolve(&std::path::absolute(path).doing("find Muster's home")?)))
     }
@@ -46,6 +48,14 @@ impl Home {
 
     pub fn scratch_root(&self) -> PathBuf {
         self.0.join("scratch")
+    }
+
+    pub fn worktrees(&self) -> PathBuf {
+        self.0.join("worktrees")
+    }
+
+    pub fn identities(&self) -> PathBuf {
+        self.0.join("identities")
     }
 }
 
@@ -72,6 +82,11 @@ impl StateDir {
 
     pub fn log(&self) -> PathBuf {
         self.0.join("supervisor.log")
+    }
+
+    /// What `--on-exit` and `[notify]` printed.
+    pub fn hook_log(&self) -> PathBuf {
+        self.0.join("hooks.log")
     }
 
     pub fn agent(&self) -> PathBuf {
@@ -128,6 +143,11 @@ impl RunDir {
         self.link(id).with_extension("sock")
     }
 
+    /// Where the agent reaches the MCP servers that it was given.
+    pub fn gateway_socket(&self, id: LaunchId) -> PathBuf {
+        self.link(id).with_extension("mcp")
+    }
+
     pub fn host_socket(&self, id: LaunchId) -> PathBuf {
         self.link(id).with_extension("host")
     }
@@ -137,7 +157,7 @@ impl RunDir {
         self.paths_of(id).into_iter().filter(|path| fs::remove_file(path).is_ok()).collect()
     }
 
-    pub fn paths_of(&self, id: LaunchId) -> [PathBuf; 4] {
-        [self.start_socket(id), self.control_socket(id), self.host_socket(id), self.link(id)]
+    pub fn paths_of(&self, id: LaunchId) -> [PathBuf; 5] {
+        [self.start_socket(id), self.control_socket(id), self.gateway_socket(id), self.host_socket(id), self.link(id)]
     }
 }

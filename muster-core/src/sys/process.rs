@@ -67,7 +67,8 @@ impl Process {
 /// The process `pid`, its parent, and so on up.
 pub(crate) fn lineage(pid: i32) -> impl Iterator<Item = Stat> {
     // The bound only guards against a loop made of reused pids.
-    std::iter::successors(os::stat(pid), |stat| (stat.parent > 0).then(|| os::stat(stat.parent)).flatten()).take(100_000)
+    std::iter::successors(os::stat(pid), |stat| (stat.parent > 0).then(|| os::stat(stat.parent)).flatten())
+        .take(100_000)
 }
 
 /// Whether the process `pid` descends from this one.

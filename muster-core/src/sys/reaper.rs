@@ -77,7 +77,7 @@ impl Reaper {
     pub fn reap(&self) -> bool {
         if self.guests.get() > 0 {
             let pids: Vec<i32> = self.expected.borrow().keys().copied().collect();
-            pids.into_iter().for_each(|pid| drop(self.collect(Some(Pid::from_raw(pid)))));
+            pids.into_iter().for_each(|pid| _ = self.collect(Some(Pid::from_raw(pid))));
             return true;
         }
         loop {

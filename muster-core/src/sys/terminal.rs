@@ -26,7 +26,11 @@ impl Size {
         let mut size = Self::FALLBACK.winsize();
         // SAFETY: TIOCGWINSZ writes one `winsize`, which `size` is.
         unsafe { libc::ioctl(terminal.as_fd().as_raw_fd(), libc::TIOCGWINSZ, &mut size) };
-        if size.ws_col == 0 || size.ws_row == 0 { Self::FALLBACK } else { Self { cols: size.ws_col, rows: size.ws_row } }
+        if size.ws_col == 0 || size.ws_row == 0 {
+            Self::FALLBACK
+        } else {
+            Self { cols: size.ws_col, rows: size.ws_row }
+        }
     }
 
     fn winsize(self) -> Winsize {

@@ -8,6 +8,7 @@ use tokio::time::{Instant, timeout};
 
 use super::os;
 use super::process::Stat;
+use super::reaper::Reaper;
 use crate::model::entry::Tree;
 use crate::model::id::{LaunchId, Process};
 
@@ -51,6 +52,26 @@ impl Members {
             }
         }
         self.without_other_launches(found)
+    }
+
+    /// Ends the launch from inside its supervisor. Returns the processes that would not end.
+    pub async fn end_below_supervisor(&self, reaper: &Reaper) -> Vec<Process> {
+        let (began, mut left) = (Instant::now(), None);
+        loop {
+            let survivors = end_all(|| self.below_supervisor()).await;
+            // A process that keeps forking and exiting can slip between two reads. Only having
+            // no child at all proves the end, or having just the same spared ones as before.
+            if !survivors.is_empty() || !reaper.reap() {
+                return survivors;
+            }
+            let children = os::children(self.tree.supervisor.pid);
+            if left.replace(children.clone()).is_some_and(|before| before == children) {
+                return Vec::new();
+            }
+            if began.elapsed() > GRACE + PATIENCE {
+                return children.into_iter().filter_map(Process::with_pid).collect();
+            }
+        }
     }
 
     /// The live processes that can be proved to belong, with or without a supervisor: the

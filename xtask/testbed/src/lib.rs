@@ -1,1 +1,64 @@
-//! x
+//! What Muster's tests and benchmarks stand on: throw-away homes, terminals and a scripted model.
+
+mod agents;
+mod bed;
+mod checkpoints;
+mod model;
+mod terminal;
+
+use std::path::PathBuf;
+use std::time::{Duration, Instant};
+
+pub use self::agents::{AGENTS_VARIABLE, is_loopback_only};
+pub use self::bed::{Bed, Ran};
+pub use self::checkpoints::{Checkpoints, Held};
+pub use self::model::{Exchange, Model};
+pub use self::terminal::Terminal;
+
+/// How long anything may take before a test gives up on it. It measures nothing.
+pub const PATIENCE: Duration = Duration::from_secs(120);
+
+/// What `look` finds, as soon as it finds anything. For facts that announce themselves in no other way.
+#[track_caller]
+pub fn eventually<T>(what: &str, mut look: impl FnMut() -> Option<T>) -> T {
+    let began = Instant::now();
+    loop {
+        if let Some(found) = look() {
+            return found;
+        }
+        assert!(began.elapsed() < PATIENCE, "gave up waiting for {what}");
+        std::thread::sleep(Duration::from_millis(10));
+    }
+}
+
+/// Says why a test cannot run. Under `CI=true` that fails it.
+#[track_caller]
+pub fn skip<T>(why: &str) -> Option<T> {
+    assert!(std::env::var("CI").as_deref() != Ok("true"), "this test cannot run: {why}");
+    // Past the test harness, which would swallow it.
+    let test = std::thread::current().name().unwrap_or_default().to_owned();
+    let _nobody_reads =
+        std::io::Write::write_all(&mut std::io::stderr(), format!("skipped {test}: {why}\n").as_bytes());
+    None
+}
+
+/// A program on `PATH`, or else the test is skipped.
+#[track_caller]
+pub fn program(name: &str) -> Option<PathBuf> {
+    which::which(name).ok().or_else(|| skip(&format!("`{name}` is not on PATH; `cargo xtask test` installs it")))
+}
+
+/// Whether the process `pid` runs. A zombie does not.
+pub fn is_alive(pid: i32) -> bool {
+    let listed = std::process::Command::new("ps").args(["-o", "stat=", "-p", &pid.to_string()]).output();
+    listed.expect("ps runs").stdout.trim_ascii().first().is_some_and(|state| *state != b'Z')
+}
+
+/// Sends a signal to a process that the test started, and for SIGKILL waits until it is dead.
+pub fn signal(pid: i32, signal: nix::sys::signal::Signal) {
+    assert!(pid > 1, "{pid} is not a process of this test");
+    let _gone_already = nix::sys::signal::kill(nix::unistd::Pid::from_raw(pid), signal);
+    if signal == nix::sys::signal::SIGKILL {
+        eventually("a killed process to die", || (!is_alive(pid)).then_some(()));
+    }
+}

@@ -6,25 +6,23 @@ use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
 
 use landlock::{
-    ABI, Access, AccessFs, BitFlags, CompatLevel, Compatible, PathBeneath, PathFd, Ruleset, RulesetAttr, RulesetCreatedAttr,
-    RulesetError, Scope,
+    ABI, Access, AccessFs, BitFlags, CompatLevel, Compatible, PathBeneath, PathFd, Ruleset, RulesetAttr,
+    RulesetCreatedAttr, RulesetError, Scope,
 };
 use nix::libc;
 
 use crate::error::{Doing, Result};
-use crate::fence::Layer;
+use crate::fence::{HARMLESS_DEVICES, Layer};
 
 /// The newest ABI whose rights are used.
 const NEWEST_ABI: u8 = 9;
-
-const HARMLESS_DEVICES: [&str; 9] =
-    ["/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom", "/dev/tty", "/dev/ptmx", "/dev/pts", "/dev/shm"];
 
 /// The kernel's ABI, or 0 if it has no Landlock.
 pub(super) fn abi() -> u8 {
     const ASK_VERSION: libc::c_uint = 1;
     // SAFETY: with this flag the call reads no ruleset, and wants a null pointer and no size.
-    let version = unsafe { libc::syscall(libc::SYS_landlock_create_ruleset, std::ptr::null::<u8>(), 0usize, ASK_VERSION) };
+    let version =
+        unsafe { libc::syscall(libc::SYS_landlock_create_ruleset, std::ptr::null::<u8>(), 0usize, ASK_VERSION) };
     u8::try_from(version).unwrap_or(0)
 }
 
@@ -40,7 +38,8 @@ fn apply(abi: ABI, layer: &Layer, sockets: Option<&[PathBuf]>) -> Result<(), Rul
     let connect = sockets.map_or(BitFlags::empty(), |_| AccessFs::from_write(abi) & AccessFs::ResolveUnix);
     let scopes = sockets.map_or(BitFlags::empty(), |_| Scope::from_all(abi));
 
-    let mut ruleset = Ruleset::default().set_compatibility(CompatLevel::HardRequirement).handle_access(write | connect)?;
+    let mut ruleset =
+        Ruleset::default().set_compatibility(CompatLevel::HardRequirement).handle_access(write | connect)?;
     if !scopes.is_empty() {
         ruleset = ruleset.scope(scopes)?;
     }
@@ -55,7 +54,8 @@ fn apply(abi: ABI, layer: &Layer, sockets: Option<&[PathBuf]>) -> Result<(), Rul
     }
     // `/dev/stdout` leads to the process's own terminal or file, wherever that is.
     for stream in [io::stdout().as_fd(), io::stderr().as_fd()] {
-        let is_file = nix::sys::stat::fstat(stream).is_ok_and(|stat| stat.st_mode & libc::S_IFMT == libc::S_IFREG && stat.st_nlink > 0);
+        let is_file = nix::sys::stat::fstat(stream)
+            .is_ok_and(|stat| stat.st_mode & libc::S_IFMT == libc::S_IFREG && stat.st_nlink > 0);
         if stream.is_terminal() || is_file {
             rules = rules.add_rule(PathBeneath::new(stream, on_file))?;
         }

@@ -39,8 +39,12 @@ pub(crate) fn kernel(config: &FenceConfig) -> Result<Kernel, String> {
 /// Starts `command` inside the fence. `adjust` sets its streams and whatever must come first.
 ///
 /// The child measures the fence before it runs the program, and does not run it if the fence
-/// fails. The caller must have no other thread.
-pub(crate) fn confine(mut command: Command, spec: &Spec, adjust: impl FnOnce(&mut Command)) -> Result<io::Result<Child>> {
+/// fails.
+pub(crate) fn confine(
+    mut command: Command,
+    spec: &Spec,
+    adjust: impl FnOnce(&mut Command),
+) -> Result<io::Result<Child>> {
     let (mut complaint, complain) = io::pipe().doing("make a pipe")?;
     let (spec, cwd) = (spec.clone(), command.get_current_dir().map(Path::to_owned));
     adjust(&mut command);
@@ -50,7 +54,8 @@ pub(crate) fn confine(mut command: Command, spec: &Spec, adjust: impl FnOnce(&mu
             io::ErrorKind::PermissionDenied.into()
         })
     };
-    // SAFETY: the closure allocates, which is sound after a fork of a process with one thread.
+    // SAFETY: beside system calls the closure only allocates, and the C library leaves its
+    // allocator usable in the child of a fork.
     let spawned = unsafe { command.pre_exec(in_child) }.spawn();
     drop(command);
     let mut cause = String::new();

@@ -35,7 +35,11 @@ impl IdMaps {
 fn separate(how: Namespace, ids: &IdMaps) -> nix::Result<()> {
     if how == Namespace::User {
         unshare(CloneFlags::CLONE_NEWUSER | CloneFlags::CLONE_NEWNS)?;
-        let files = [(c"/proc/self/setgroups", "deny"), (c"/proc/self/uid_map", &ids.user), (c"/proc/self/gid_map", &ids.group)];
+        let files = [
+            (c"/proc/self/setgroups", "deny"),
+            (c"/proc/self/uid_map", &ids.user),
+            (c"/proc/self/gid_map", &ids.group),
+        ];
         for (path, content) in files {
             nix::unistd::write(open(path, OFlag::O_WRONLY | OFlag::O_CLOEXEC, Mode::empty())?, content.as_bytes())?;
         }
@@ -67,7 +71,8 @@ pub(super) fn enter(how: Namespace, spec: &Spec) -> Result<()> {
     let hidden: Vec<&PathBuf> = spec.hidden.iter().filter(|path| path.exists()).collect();
 
     // A mount point cannot be renamed, but a directory above it could be, and another put there.
-    let mut pinned: Vec<&Path> = hidden.iter().filter(|path| path.is_dir()).flat_map(|path| path.ancestors().skip(1)).collect();
+    let mut pinned: Vec<&Path> =
+        hidden.iter().filter(|path| path.is_dir()).flat_map(|path| path.ancestors().skip(1)).collect();
     pinned.retain(|dir| dir.parent().is_some_and(is_writable));
     pinned.sort_unstable();
     pinned.dedup();
@@ -90,7 +95,8 @@ pub(super) fn enter(how: Namespace, spec: &Spec) -> Result<()> {
         protect.doing(format_args!("make {} read-only", path.display()))?;
     }
     own_terminals().doing("mount a private /dev/pts")?;
-    if Path::new("/dev/shm").is_dir() && !writable.iter().chain(&spec.visible).any(|path| path.starts_with("/dev/shm")) {
+    if Path::new("/dev/shm").is_dir() && !writable.iter().chain(&spec.visible).any(|path| path.starts_with("/dev/shm"))
+    {
         tmpfs(Path::new("/dev/shm"), c"mode=1777").doing("mount a private /dev/shm")?;
     }
     Ok(())
@@ -105,7 +111,9 @@ enum Kept {
 /// Outer paths come first, so that a writable directory can lie in a read-only one.
 fn take_kept<'a>(spec: &'a Spec, hidden: &[&PathBuf]) -> Result<Vec<(&'a PathBuf, Kept)>> {
     let mut paths: Vec<&PathBuf> = spec.outer.writable.iter().chain(&spec.visible).chain(&spec.sockets).collect();
-    paths.retain(|path| hidden.iter().any(|dir| path.starts_with(dir) && path != dir) && path.symlink_metadata().is_ok());
+    paths.retain(|path| {
+        hidden.iter().any(|dir| path.starts_with(dir) && path != dir) && path.symlink_metadata().is_ok()
+    });
     paths.sort_unstable();
     paths.dedup();
     let take = |path: &'a PathBuf| {
@@ -169,7 +177,16 @@ fn seal(path: &Path) -> io::Result<()> {
     const READ_ONLY: [u64; 4] = [1, 0, 0, 0];
     let status = path.with_nix_path(|path| {
         // SAFETY: the path ends in NUL, and the array has the layout of a `mount_attr`.
-        unsafe { libc::syscall(libc::SYS_mount_setattr, libc::AT_FDCWD, path.as_ptr(), 0, READ_ONLY.as_ptr(), size_of_val(&READ_ONLY)) }
+        unsafe {
+            libc::syscall(
+                libc::SYS_mount_setattr,
+                libc::AT_FDCWD,
+                path.as_ptr(),
+                0,
+                READ_ONLY.as_ptr(),
+                size_of_val(&READ_ONLY),
+            )
+        }
     })?;
     Ok(nix::Error::result(status).map(drop)?)
 }
@@ -181,7 +198,9 @@ impl Subtree {
     fn of(path: &Path) -> io::Result<Self> {
         let flags = libc::OPEN_TREE_CLONE | libc::OPEN_TREE_CLOEXEC | libc::AT_RECURSIVE as u32;
         // SAFETY: the path ends in NUL.
-        let fd = path.with_nix_path(|path| unsafe { libc::syscall(libc::SYS_open_tree, libc::AT_FDCWD, path.as_ptr(), flags) })?;
+        let fd = path.with_nix_path(|path| unsafe {
+            libc::syscall(libc::SYS_open_tree, libc::AT_FDCWD, path.as_ptr(), flags)
+        })?;
         // SAFETY: a successful call returns a new descriptor that nothing else owns.
         Ok(Self(unsafe { OwnedFd::from_raw_fd(nix::Error::result(fd)? as i32) }))
     }
@@ -190,7 +209,16 @@ impl Subtree {
         let flags = libc::MOVE_MOUNT_F_EMPTY_PATH | libc::MOVE_MOUNT_T_SYMLINKS;
         let status = path.with_nix_path(|path| {
             // SAFETY: both paths end in NUL, and the descriptor is open.
-            unsafe { libc::syscall(libc::SYS_move_mount, self.0.as_raw_fd(), c"".as_ptr(), libc::AT_FDCWD, path.as_ptr(), flags) }
+            unsafe {
+                libc::syscall(
+                    libc::SYS_move_mount,
+                    self.0.as_raw_fd(),
+                    c"".as_ptr(),
+                    libc::AT_FDCWD,
+                    path.as_ptr(),
+                    flags,
+                )
+            }
         })?;
         Ok(nix::Error::result(status).map(drop)?)
     }

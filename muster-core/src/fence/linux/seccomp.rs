@@ -5,7 +5,9 @@ use std::io;
 
 use nix::libc;
 use seccompiler::SeccompCmpOp::{Eq, Ne};
-use seccompiler::{BackendError, BpfProgram, SeccompAction, SeccompCmpArgLen, SeccompCondition, SeccompFilter, SeccompRule};
+use seccompiler::{
+    BackendError, BpfProgram, SeccompAction, SeccompCmpArgLen, SeccompCondition, SeccompFilter, SeccompRule,
+};
 
 use crate::error::{Doing, Result};
 use crate::model::choice::Network;
@@ -29,7 +31,8 @@ fn filter(network: Network) -> Result<BpfProgram, BackendError> {
         // The x32 ABI reaches the same calls under other numbers.
         const X32: i64 = 0x4000_0000;
         const X32_IOCTL: i64 = 514;
-        let numbers: Vec<i64> = refused.keys().map(|&call| if call == libc::SYS_ioctl { X32_IOCTL } else { call }).collect();
+        let numbers: Vec<i64> =
+            refused.keys().map(|&call| if call == libc::SYS_ioctl { X32_IOCTL } else { call }).collect();
         refused.extend(numbers.into_iter().map(|call| (X32 | call, Vec::new())));
     }
     let deny = SeccompAction::Errno(libc::EACCES as u32);

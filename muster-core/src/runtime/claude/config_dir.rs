@@ -11,10 +11,21 @@ use crate::resources::git::Repository;
 use crate::runtime::{Needs, Wish};
 
 /// What it writes in the course of any session.
-const STATE: [&str; 8] = ["sessions", "projects", "shell-snapshots", "session-env", "file-history", "plans", "tasks", "todos"];
+const STATE: [&str; 8] =
+    ["sessions", "projects", "shell-snapshots", "session-env", "file-history", "plans", "tasks", "todos"];
 /// What a later launch loads as code or as orders.
-const TRUSTED: [&str; 10] =
-    ["settings.json", "settings.local.json", ".claude.json", "CLAUDE.md", "agents", "commands", "hooks", "plugins", "rules", "skills"];
+const TRUSTED: [&str; 10] = [
+    "settings.json",
+    "settings.local.json",
+    ".claude.json",
+    "CLAUDE.md",
+    "agents",
+    "commands",
+    "hooks",
+    "plugins",
+    "rules",
+    "skills",
+];
 const TRUSTED_IN_PROJECT: [&str; 3] = [".claude/settings.json", ".claude/settings.local.json", ".mcp.json"];
 /// It cuts a longer project name, and adds a hash.
 const PROJECT_NAME_CHARS: usize = 200;
@@ -51,7 +62,8 @@ impl ConfigDir {
     /// The transcript of a conversation, wherever it was begun.
     pub fn transcript(&self, cwd: &Path, id: &str) -> Option<PathBuf> {
         let name = format!("{}.jsonl", id.parse::<uuid::Uuid>().ok()?);
-        let elsewhere = fs::read_dir(self.dir.join("projects")).into_iter().flatten().flatten().map(|entry| entry.path());
+        let elsewhere =
+            fs::read_dir(self.dir.join("projects")).into_iter().flatten().flatten().map(|entry| entry.path());
         self.project(cwd).into_iter().chain(elsewhere).map(|dir| dir.join(&name)).find(|path| path.exists())
     }
 
@@ -77,15 +89,20 @@ impl ConfigDir {
         if wish.sandbox == Sandbox::WorkspaceWrite {
             needs.tool_writable = self.memory(wish.cwd);
         }
-        needs.trusted_files = TRUSTED.iter().map(|name| self.dir.join(name)).collect();
-        needs.trusted_files.push(self.state_file.clone());
-        needs.trusted_files.extend(TRUSTED_IN_PROJECT.iter().map(|name| wish.cwd.join(name)));
+    }
+
+    pub fn trusted_files(&self, cwd: &Path) -> Vec<PathBuf> {
+        let own = TRUSTED.iter().map(|name| self.dir.join(name)).chain([self.state_file.clone()]);
+        own.chain(TRUSTED_IN_PROJECT.iter().map(|name| cwd.join(name))).collect()
     }
 }
 
 /// Where sessions that Muster did not start listen for messages.
 pub(super) fn inboxes(env: &crate::model::Env) -> Vec<PathBuf> {
-    let bases = ["XDG_RUNTIME_DIR", "CLAUDE_CODE_TMPDIR", "TMPDIR"].into_iter().filter_map(|name| var(env, name)).chain(["/tmp"]);
+    let bases = ["XDG_RUNTIME_DIR", "CLAUDE_CODE_TMPDIR", "TMPDIR"]
+        .into_iter()
+        .filter_map(|name| var(env, name))
+        .chain(["/tmp"]);
     let fallback = PathBuf::from(format!("/tmp/cc-socks-{}", nix::unistd::geteuid()));
     bases.map(|base| Path::new(base).join("cc-socks")).chain([fallback]).collect()
 }

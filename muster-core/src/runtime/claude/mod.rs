@@ -1,5 +1,6 @@
 //! Claude Code.
 
+mod account;
 mod config_dir;
 mod observer;
 mod session;
@@ -17,7 +18,9 @@ use serde_json::json;
 
 use self::config_dir::ConfigDir;
 use super::args::Args;
-use super::{Confinement, Conversation, Invocation, Needs, OwnFence, Runtime, Stage, TaskReader, Tools, Wish};
+use super::{
+    Agent, Confinement, Conversation, Invocation, McpRelay, Needs, OwnFence, Runtime, Stage, TaskReader, Tools, Wish,
+};
 use crate::error::{Error, Result};
 use crate::fence;
 use crate::model::choice::{Enforcement, Gap, Permissions, Sandbox};
@@ -53,7 +56,8 @@ fn resumed<'a>(wish: &'a Wish) -> Option<(&'a str, bool)> {
 }
 
 fn args(wish: &Wish) -> Result<Args> {
-    let allowed: &[&str] = if wish.is_sealed() { &["--effort", "--name"] } else { &["--effort", "--name", "--plugin-dir"] };
+    let allowed: &[&str] =
+        if wish.is_sealed() { &["--effort", "--name"] } else { &["--effort", "--name", "--plugin-dir"] };
     Args::read(wish.request, allowed)?.with_plain_model()
 }
 
@@ -92,11 +96,22 @@ impl Runtime for Claude {
         config_dir::inboxes(env)
     }
 
+    fn trusted_files(&self, wish: &Wish) -> Vec<PathBuf> {
+        ConfigDir::of(wish).trusted_files(wish.cwd)
+    }
+
+    fn agent(&self) -> Option<&dyn Agent> {
+        Some(self)
+    }
+
     fn needs(&self, wish: &Wish) -> Result<Needs> {
         let args = args(wish)?;
         let is_bypass = wish.permissions == Permissions::Bypass;
-        wish.refuse("Claude Code unless its permissions are `bypass`", &[(wish.options.accept_bypass_warning && !is_bypass, "`accept-bypass-warning`")])?;
-        let program = wish.program("claude", "Install Claude Code (`npm install -g @anthropic-ai/claude-code`), or name it with `--executable`.")?;
+        wish.refuse(
+            "Claude Code unless its permissions are `bypass`",
+            &[(wish.options.accept_bypass_warning && !is_bypass, "`accept-bypass-warning`")],
+        )?;
+        let program = wish.program("claude", self.how_to_install())?;
         let config = ConfigDir::of(wish);
         settings::check(wish, &config)?;
         if let Some((id, _)) = resumed(wish).filter(|(id, _)| config.transcript(wish.cwd, id).is_none()) {
@@ -105,21 +120,28 @@ impl Runtime for Claude {
                 "Give the `session_id` that `muster list` shows.",
             ));
         }
-        let mut needs = Needs { program, model: args.model.map(Model::Request), tools: Tools::Wrapped, ..Needs::default() };
+        let mut needs =
+            Needs { program, model: args.model.map(Model::Request), tools: Tools::Wrapped, ..Needs::default() };
         config.grant(wish, &mut needs);
         Ok(needs)
     }
 
     fn own_fence(&self, wish: &Wish, _: &Needs) -> Option<OwnFence> {
-        let find = |name| which::which_in(name, var(wish.env, "PATH"), "/").map_err(|_| format!("its sandbox needs `{name}`, which is not on PATH"));
+        let find = |name| {
+            which::which_in(name, var(wish.env, "PATH"), "/")
+                .map_err(|_| format!("its sandbox needs `{name}`, which is not on PATH"))
+        };
         // Its sandbox cannot be run without a model, so the probe runs what it is built on.
         let mechanism = if cfg!(target_os = "macos") { Ok(PathBuf::new()) } else { find("socat").and(find("bwrap")) };
         let probe = move |inside: &std::path::Path| {
             let (program, inside) = (mechanism.clone()?.to_string_lossy().into_owned(), inside.to_string_lossy());
-            let profile = format!("(version 1)(allow default)(deny file-write*)(allow file-write* (subpath {}))", json!(inside));
+            let profile =
+                format!("(version 1)(allow default)(deny file-write*)(allow file-write* (subpath {}))", json!(inside));
             let argv: &[&str] = match program.as_str() {
                 "" => &["/usr/bin/sandbox-exec", "-p", &profile],
-                bwrap => &[bwrap, "--ro-bind", "/", "/", "--dev", "/dev", "--bind", &inside, &inside, "--unshare-net", "--"],
+                bwrap => {
+                    &[bwrap, "--ro-bind", "/", "/", "--dev", "/dev", "--bind", &inside, &inside, "--unshare-net", "--"]
+                }
             };
             Ok(argv.iter().map(|&word| word.to_owned()).collect())
         };
@@ -146,7 +168,9 @@ impl Runtime for Claude {
         }
         let name = wish.request.name.as_ref().filter(|_| passed.get("--name").is_none()).map(|name| ("--name", name));
         let model = passed.model.as_ref().map(|model| ("--model", model));
-        for (flag, value) in name.into_iter().chain(model).chain(passed.others.iter().map(|(flag, value)| (flag.as_str(), value))) {
+        for (flag, value) in
+            name.into_iter().chain(model).chain(passed.others.iter().map(|(flag, value)| (flag.as_str(), value)))
+        {
             push(&[&format!("{flag}={value}")]);
         }
         if wish.is_sealed() {
@@ -156,6 +180,12 @@ impl Runtime for Claude {
             for dir in settings::instruction_dirs(wish.cwd) {
                 push(&["--add-dir", &dir.to_string_lossy()]);
             }
+        }
+        if !wish.mcp.is_empty() {
+            let server = |relay: &McpRelay| json!({"type": "stdio", "command": relay.program, "args": relay.args});
+            let servers: serde_json::Map<_, _> =
+                wish.mcp.iter().map(|relay| (relay.name.clone(), server(relay))).collect();
+            push(&[&format!("--mcp-config={}", json!({"mcpServers": servers}))]);
         }
         if let Some(settings) = settings::for_launch(wish, &config, confinement) {
             push(&["--settings", &settings.to_string()]);
@@ -192,17 +222,18 @@ impl Runtime for Claude {
             trust::grant(&details.config, folder).await?;
         }
         // Without a login it looks idle, so ask it whenever none is in plain sight.
-        if CREDENTIAL_VARIABLES.iter().any(|name| var(&stage.order.env, name).is_some()) || details.config.has_login_file() {
+        if CREDENTIAL_VARIABLES.iter().any(|name| var(&stage.order.env, name).is_some())
+            || details.config.has_login_file()
+        {
             return Ok(());
         }
         stage.step("checking the login");
         let mut command = stage.command();
         command.args(if details.is_sealed { &["--setting-sources", ""][..] } else { &[] }).args(["auth", "status"]);
         match stage.capture(command, "").await? {
-            Err(said) if said.contains("loggedIn") => Err(Error::unavailable(
-                "Claude Code is not logged in",
-                "Run `claude auth login`, or set ANTHROPIC_API_KEY or CLAUDE_CODE_OAUTH_TOKEN.",
-            )),
+            Err(said) if said.contains("loggedIn") => {
+                Err(Error::unavailable("Claude Code is not logged in", self.login().advice))
+            }
             // Any other trouble shows when it is started.
             _ => Ok(()),
         }

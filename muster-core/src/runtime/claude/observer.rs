@@ -86,7 +86,19 @@ impl Observer {
         let mut watch = FileWatch::new();
         watch.add(&config.sessions());
         let (stage, shared) = (Rc::clone(stage), Rc::clone(shared));
-        Self { stage, shared, config, pid, since, watch, transcript: None, turn: None, counted: String::new(), tool_results: 0, idle_since: None }
+        Self {
+            stage,
+            shared,
+            config,
+            pid,
+            since,
+            watch,
+            transcript: None,
+            turn: None,
+            counted: String::new(),
+            tool_results: 0,
+            idle_since: None,
+        }
     }
 
     pub async fn run(mut self) {
@@ -115,7 +127,8 @@ impl Observer {
         // A version manager's shim may stay as its parent.
         let below = || os::children(self.pid).into_iter().flat_map(|child| [vec![child], os::children(child)].concat());
         let is_known = !self.shared.record.borrow().session_id.is_empty();
-        let found = read(self.pid).or_else(|| below().filter(|&pid| !is_known && is_own_descendant(pid)).find_map(read));
+        let found =
+            read(self.pid).or_else(|| below().filter(|&pid| !is_known && is_own_descendant(pid)).find_map(read));
         if let Some((pid, record)) = found {
             self.pid = pid;
             if self.shared.record.replace(record).session_id != self.shared.record.borrow().session_id {
@@ -176,7 +189,8 @@ impl Observer {
         if let Some(turn) = self.turn.take() {
             // Its record may still say `busy`; the next turn, if there is one, has a row of its own.
             let mut record = self.shared.record.borrow_mut();
-            let was_working = record.status.as_deref() == Some("busy") || record.waiting_for.as_deref() == Some("permission prompt");
+            let was_working =
+                record.status.as_deref() == Some("busy") || record.waiting_for.as_deref() == Some("permission prompt");
             if was_working {
                 (record.status, record.waiting_for) = (Some("idle".into()), None);
             }
@@ -197,10 +211,13 @@ impl Observer {
                 let detail = tool.map_or(waiting_for, |tool| &tool.detail);
                 Activity::Waiting(WaitingFor::permission(request, tool.map(|tool| tool.name.as_str()), detail))
             }
-            Some("waiting") => {
-                Activity::Waiting(WaitingFor::other(if waiting_for == "input needed" { "question" } else { "dialog" }, waiting_for))
-            }
-            Some(other) => Activity::Unreachable(self.stage.surprise("reporting its state", format!("`{other}` is unknown")).to_string()),
+            Some("waiting") => Activity::Waiting(WaitingFor::other(
+                if waiting_for == "input needed" { "question" } else { "dialog" },
+                waiting_for,
+            )),
+            Some(other) => Activity::Unreachable(
+                self.stage.surprise("reporting its state", format!("`{other}` is unknown")).to_string(),
+            ),
         }
     }
 
@@ -232,7 +249,12 @@ impl Observer {
         let is_expecting = activity != Activity::Idle || self.shared.in_flight.borrow().is_some();
         progress.update(|status| {
             status.activity = activity;
-            status.conversation = Some(Conversation { runtime: ADDRESS.into(), id: record.session_id, name: record.name, ..Default::default() });
+            status.conversation = Some(Conversation {
+                runtime: ADDRESS.into(),
+                id: record.session_id,
+                name: record.name,
+                ..Default::default()
+            });
         });
         is_overdue || (self.transcript.is_none() && is_expecting)
     }

@@ -90,14 +90,15 @@ impl Session {
     }
 
     async fn first_prompt(&self, in_argv: Option<Ticket>, prompt: Option<&str>) -> Result<()> {
-        let deadline = self.stage.deadline;
+        let deadline = self.stage.deadline.get();
         match (in_argv, prompt) {
             (Some(mut ticket), _) => {
                 self.shared.in_flight.replace(Some((TYPED.into(), String::new())));
                 self.shared.nudge.notify_one();
                 let taken = ticket.accepted(deadline + Duration::from_secs(1)).await;
                 self.shared.in_flight.take();
-                taken.unwrap_or_else(|| Err(self.stage.surprise("taking the prompt", "its transcript does not have it")))
+                taken
+                    .unwrap_or_else(|| Err(self.stage.surprise("taking the prompt", "its transcript does not have it")))
             }
             (None, Some(text)) => self.send(&Message { text: text.to_owned(), typed: true, deadline }).await.map(drop),
             (None, None) => {
@@ -143,7 +144,8 @@ impl Session {
         // It drops a repeat of the previous message.
         let text = if *self.last_sent.borrow() == text { format!("{text}\n") } else { text.to_owned() };
         let id = uuid::Uuid::new_v4().to_string();
-        let line = json!({"type": "user", "message": {"role": "user", "content": text}, "priority": "next", "msg_id": id});
+        let line =
+            json!({"type": "user", "message": {"role": "user", "content": text}, "priority": "next", "msg_id": id});
         let ticket = self.stage.progress.expect(&id);
         self.last_sent.replace(text.clone());
         self.shared.in_flight.replace(Some((id, text)));
@@ -156,7 +158,10 @@ impl Session {
         let keyboard = self.stage.idle_keyboard(message.deadline).await?;
         keyboard.paste(&as_text(&message.text)).await?;
         if self.stage.progress.activity() != Activity::Idle {
-            return Err(Error::new(ErrorKind::DeliveryUnknown, "Claude Code stopped being idle while the message was typed, so Enter was not pressed"));
+            return Err(Error::new(
+                ErrorKind::DeliveryUnknown,
+                "Claude Code stopped being idle while the message was typed, so Enter was not pressed",
+            ));
         }
         let ticket = self.stage.progress.expect(TYPED);
         self.shared.in_flight.replace(Some((TYPED.into(), String::new())));
@@ -185,7 +190,10 @@ impl Conversation for Session {
                 "Claude Code holds the message until a person accepts it (launch with `--options accept-cross-session`, or send with `--type`)",
             )),
             Some(Err(dropped)) => Err(dropped),
-            None => Err(Error::new(ErrorKind::DeliveryUnknown, format!("the message is not in the transcript of {}", self.stage.agent()))),
+            None => Err(Error::new(
+                ErrorKind::DeliveryUnknown,
+                format!("the message is not in the transcript of {}", self.stage.agent()),
+            )),
         }
     }
 
@@ -194,7 +202,8 @@ impl Conversation for Session {
         let keyboard = console.keyboard().await;
         let (had_draft, turns) = (console.has_draft(), progress.status().turns);
         keyboard.press("\x1b").await?;
-        let _reported_by_the_caller = timeout(Duration::from_secs(5), progress.until(|status| status.turns > turns)).await;
+        let _reported_by_the_caller =
+            timeout(Duration::from_secs(5), progress.until(|status| status.turns > turns)).await;
         if self.shared.is_prompt_restored.take() && !had_draft {
             // Otherwise the next typed message would be joined to the old prompt.
             keyboard.press("\x03").await?;
@@ -206,10 +215,14 @@ impl Conversation for Session {
     async fn decide(&self, request: &WaitingFor, approve: bool) -> Result<()> {
         let (console, progress) = (self.stage.console(), &self.stage.progress);
         let keyboard = console.keyboard().await;
-        let is_pending = |activity: &Activity| matches!(activity, Activity::Waiting(now) if now.request == request.request);
+        let is_pending =
+            |activity: &Activity| matches!(activity, Activity::Waiting(now) if now.request == request.request);
         let dialog = || {
             let screen = console.screen().text();
-            screen.rfind("Do you want to").map(|start| screen[start..].to_owned()).filter(|dialog| dialog.lines().any(|line| line.ends_with("1. Yes")))
+            screen
+                .rfind("Do you want to")
+                .map(|start| screen[start..].to_owned())
+                .filter(|dialog| dialog.lines().any(|line| line.ends_with("1. Yes")))
         };
         keyboard.let_settle(Duration::from_millis(30), Duration::from_millis(300)).await;
         // It ignores keys for a moment after a dialog opens.
@@ -220,10 +233,14 @@ impl Conversation for Session {
             if dialog().is_some() {
                 keyboard.press(if approve { "1" } else { "\x1b" }).await?;
             }
-            let _try_again = timeout(Duration::from_secs(1), progress.until(|status| !is_pending(&status.activity))).await;
+            let _try_again =
+                timeout(Duration::from_secs(1), progress.until(|status| !is_pending(&status.activity))).await;
         }
         match is_pending(&progress.activity()) {
-            true => Err(self.stage.surprise("asking for permission", "its dialog is not the one that Muster knows; attach and answer it")),
+            true => Err(self.stage.surprise(
+                "asking for permission",
+                "its dialog is not the one that Muster knows; attach and answer it",
+            )),
             false => Ok(()),
         }
     }

@@ -41,9 +41,17 @@ pub(super) fn instruction_dirs(cwd: &Path) -> Vec<PathBuf> {
 pub(super) fn check(wish: &Wish, config: &ConfigDir) -> Result<()> {
     if wish.is_sealed() {
         let managed = Path::new(MANAGED_SETTINGS_DIR);
-        let dropped_in = fs::read_dir(managed.join("managed-settings.d")).into_iter().flatten().flatten().map(|entry| entry.path());
-        let fixed = [managed.join("managed-settings.json"), managed.join("managed-mcp.json"), config.dir.join("remote-settings.json")];
-        return match dropped_in.chain(fixed).find(|path| read(path).as_object().is_some_and(|policy| !policy.is_empty())) {
+        let dropped_in =
+            fs::read_dir(managed.join("managed-settings.d")).into_iter().flatten().flatten().map(|entry| entry.path());
+        let fixed = [
+            managed.join("managed-settings.json"),
+            managed.join("managed-mcp.json"),
+            config.dir.join("remote-settings.json"),
+        ];
+        return match dropped_in
+            .chain(fixed)
+            .find(|path| read(path).as_object().is_some_and(|policy| !policy.is_empty()))
+        {
             Some(path) => Err(Error::refused(
                 format!("the managed policy in {} would override a sealed launch's settings", path.display()),
                 "Use `--level normal`, which runs Claude Code under that policy.",
@@ -51,11 +59,20 @@ pub(super) fn check(wish: &Wish, config: &ConfigDir) -> Result<()> {
             None => Ok(()),
         };
     }
-    let by_precedence = [wish.cwd.join(".claude/settings.local.json"), wish.cwd.join(".claude/settings.json"), config.dir.join("settings.json")];
-    let chosen = by_precedence.iter().find_map(|path| Some((path, read(path)["permissions"]["defaultMode"].as_str()?.to_owned())));
+    let by_precedence = [
+        wish.cwd.join(".claude/settings.local.json"),
+        wish.cwd.join(".claude/settings.json"),
+        config.dir.join("settings.json"),
+    ];
+    let chosen = by_precedence
+        .iter()
+        .find_map(|path| Some((path, read(path)["permissions"]["defaultMode"].as_str()?.to_owned())));
     match chosen {
         Some((path, chosen)) if chosen == mode(Permissions::Bypass) => Err(Error::refused(
-            format!("{} makes Claude Code bypass its permissions, which the level `normal` does not allow", path.display()),
+            format!(
+                "{} makes Claude Code bypass its permissions, which the level `normal` does not allow",
+                path.display()
+            ),
             "Change `permissions.defaultMode` there, or use `--level open`.",
         )),
         _ => Ok(()),
@@ -83,7 +100,10 @@ fn sealed(wish: &Wish, config: &ConfigDir, confinement: &Confinement) -> Value {
     match wish.sandbox {
         Sandbox::ReadOnly => deny.extend(["Edit", "Write", "NotebookEdit"].map(String::from)),
         Sandbox::WorkspaceWrite => {
-            deny.extend([config.dir.join("*.json"), config.dir.join(".*.json"), config.state_file.clone()].map(|file| edits_of(&file, "")));
+            deny.extend(
+                [config.dir.join("*.json"), config.dir.join(".*.json"), config.state_file.clone()]
+                    .map(|file| edits_of(&file, "")),
+            );
             if matches!(confinement, Confinement::Runtime { .. }) && !wish.cwd.starts_with(wish.home.path()) {
                 deny.push(edits_of(wish.home.path(), "/**"));
             }
@@ -97,6 +117,8 @@ fn sealed(wish: &Wish, config: &ConfigDir, confinement: &Confinement) -> Value {
     if confinement.wraps_tools() && confinement.is_offline() {
         allow.push("Bash".into());
     }
+    // The relay passes only the tools that were selected.
+    allow.extend(wish.mcp.iter().map(|relay| format!("mcp__{}", relay.name)));
     let mut settings = json!({
         // Its offer of another renderer is a dialog.
         "tui": "default",

@@ -19,7 +19,11 @@ impl TaskReader for Reader {
     fn read(&mut self, event: &Value, progress: &Progress) -> Option<String> {
         match (event["type"].as_str()?, event["subtype"].as_str()) {
             ("system", Some("init")) => {
-                let names = Conversation { runtime: ADDRESS.into(), id: event["session_id"].as_str()?.into(), ..Default::default() };
+                let names = Conversation {
+                    runtime: ADDRESS.into(),
+                    id: event["session_id"].as_str()?.into(),
+                    ..Default::default()
+                };
                 let version = event["claude_code_version"].as_str().map(str::to_owned);
                 progress.update(|status| (status.conversation, status.version) = (Some(names), version));
                 None
@@ -28,16 +32,25 @@ impl TaskReader for Reader {
             ("assistant", _) if event["parent_tool_use_id"].is_null() => {
                 let reply = Reply::of(&event["message"]);
                 let tools = reply.tools.iter().map(|tool| format!("[{}] {}", tool.name, tool.detail));
-                Some([reply.text].into_iter().filter(|text| !text.is_empty()).chain(tools).collect::<Vec<_>>().join("\n"))
+                Some(
+                    [reply.text]
+                        .into_iter()
+                        .filter(|text| !text.is_empty())
+                        .chain(tools)
+                        .collect::<Vec<_>>()
+                        .join("\n"),
+                )
             }
             ("result", _) => {
                 let used = Usage { cost_usd: event["total_cost_usd"].as_f64(), ..usage(&event["usage"]) };
                 progress.update(|status| status.usage = Some(used));
                 let said = event["result"].as_str().or(event["errors"][0].as_str()).unwrap_or_default();
-                let mut turn = if event["is_error"] == true { Turn::failed(said) } else { Turn::new(Outcome::Completed, said) };
+                let mut turn =
+                    if event["is_error"] == true { Turn::failed(said) } else { Turn::new(Outcome::Completed, said) };
                 // A denied tool still ends in success, and with the exit code 0.
                 let denials = event["permission_denials"].as_array().into_iter().flatten();
-                turn.end.denied_tools = denials.filter_map(|denial| Some(denial["tool_name"].as_str()?.to_owned())).collect();
+                turn.end.denied_tools =
+                    denials.filter_map(|denial| Some(denial["tool_name"].as_str()?.to_owned())).collect();
                 turn.end.rate_limited = event["api_error_status"] == 429;
                 self.turn = Some(turn);
                 None

@@ -12,6 +12,9 @@ use serde_json::Value;
 use crate::model::record::Usage;
 use crate::sys::files::open_untrusted;
 
+/// A file's time can be this much behind the clock.
+const CLOCK_TICK: std::time::Duration = std::time::Duration::from_secs(2);
+
 /// What a row says.
 pub(super) enum Row {
     /// A message entered its queue.
@@ -20,8 +23,14 @@ pub(super) enum Row {
     Prompt(Option<String>),
     Reply(Reply),
     /// The model could not be reached.
-    Failure { text: String, status: Option<u64> },
-    ToolResult { id: String, is_denied: bool },
+    Failure {
+        text: String,
+        status: Option<u64>,
+    },
+    ToolResult {
+        id: String,
+        is_denied: bool,
+    },
     Interrupted,
     TurnEnd,
     /// It dropped or held a message from the socket.
@@ -65,7 +74,11 @@ impl Reply {
         let tool = |block: &Value| {
             let input = &block["input"];
             let detail = ["command", "file_path", "url"].iter().find_map(|key| input[key].as_str());
-            ToolUse { id: text(&block["id"]), name: text(&block["name"]), detail: detail.map_or_else(|| input.to_string(), str::to_owned) }
+            ToolUse {
+                id: text(&block["id"]),
+                name: text(&block["name"]),
+                detail: detail.map_or_else(|| input.to_string(), str::to_owned),
+            }
         };
         Self {
             id: text(&message["id"]),
@@ -114,7 +127,11 @@ pub(super) struct Transcript {
 impl Transcript {
     pub fn open(path: &Path, since: Timestamp) -> Option<Self> {
         let mut file = open_untrusted(path).ok()?;
-        if file.metadata().and_then(|file| file.modified()).is_ok_and(|time| time < since.into()) {
+        if file
+            .metadata()
+            .and_then(|file| file.modified())
+            .is_ok_and(|time| Timestamp::try_from(time).is_ok_and(|time| time + CLOCK_TICK < since))
+        {
             file.seek(SeekFrom::End(0)).ok()?;
         }
         Some(Self { file: BufReader::new(file), line: Vec::new(), since })
@@ -124,7 +141,10 @@ impl Transcript {
     pub fn next_row(&mut self) -> Option<Row> {
         while self.file.read_until(b'\n', &mut self.line).is_ok() && self.line.ends_with(b"\n") {
             let row: Value = serde_json::from_slice(&std::mem::take(&mut self.line)).unwrap_or_default();
-            let is_old = row["timestamp"].as_str().and_then(|time| time.parse::<Timestamp>().ok()).is_some_and(|time| time < self.since);
+            let is_old = row["timestamp"]
+                .as_str()
+                .and_then(|time| time.parse::<Timestamp>().ok())
+                .is_some_and(|time| time < self.since);
             if let Some(row) = Row::of(&row).filter(|_| !is_old) {
                 return Some(row);
             }

@@ -20,13 +20,16 @@ const STALE_LOCK: Duration = Duration::from_secs(10);
 pub(super) fn folder(wish: &Wish) -> Result<PathBuf> {
     let has_hooks = |name: &&str| !settings::read(&wish.cwd.join(name))["hooks"].is_null();
     let loaded = [".claude/settings.json", ".claude/settings.local.json"].into_iter().find(has_hooks);
-    if let Some(name) = loaded.or(wish.cwd.join(".mcp.json").exists().then_some(".mcp.json")).filter(|_| !wish.is_sealed()) {
+    if let Some(name) =
+        loaded.or(wish.cwd.join(".mcp.json").exists().then_some(".mcp.json")).filter(|_| !wish.is_sealed())
+    {
         return Err(Error::refused(
             format!("trusting {} would run the commands in its {name}", wish.cwd.display()),
             "Start `claude` there once and answer its question yourself, or use a sealed level such as `work`.",
         ));
     }
-    Ok(Repository::containing(wish.cwd).map_or_else(|| wish.cwd.to_owned(), |repository| repository.main_checkout().to_owned()))
+    Ok(Repository::containing(wish.cwd)
+        .map_or_else(|| wish.cwd.to_owned(), |repository| repository.main_checkout().to_owned()))
 }
 
 pub(super) async fn grant(config: &ConfigDir, folder: &Path) -> Result<()> {
@@ -41,7 +44,9 @@ pub(super) async fn grant(config: &ConfigDir, folder: &Path) -> Result<()> {
         Err(cause) if cause.kind() == NotFound => Some(json!({})),
         text => serde_json::from_str::<Value>(&text.doing(format_args!("read {}", path.display()))?).ok(),
     };
-    let project = ["projects", &folder].into_iter().fold(state.as_mut(), |table, key| Some(table?.as_object_mut()?.entry(key).or_insert(json!({}))));
+    let project = ["projects", &folder]
+        .into_iter()
+        .fold(state.as_mut(), |table, key| Some(table?.as_object_mut()?.entry(key).or_insert(json!({}))));
     let Some(Value::Object(project)) = project else {
         return Err(Error::new(ErrorKind::Config, format!("{} is not as Claude Code writes it", path.display()))
             .with_cure("It was left as it is. Start `claude` by hand to repair it."));
@@ -60,7 +65,11 @@ impl Lock {
                 Err(cause) if cause.kind() == AlreadyExists => {}
                 made => return made.doing(format_args!("create {}", path.display())).map(|()| Self(path)),
             }
-            if path.metadata().and_then(|lock| lock.modified()).is_ok_and(|time| time.elapsed().is_ok_and(|age| age > STALE_LOCK)) {
+            if path
+                .metadata()
+                .and_then(|lock| lock.modified())
+                .is_ok_and(|time| time.elapsed().is_ok_and(|age| age > STALE_LOCK))
+            {
                 let _released_meanwhile = std::fs::remove_dir(&path);
             }
             tokio::time::sleep(Duration::from_millis(5)).await;

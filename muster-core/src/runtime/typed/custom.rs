@@ -37,7 +37,10 @@ impl Custom {
     fn argv(&self, wish: &Wish) -> Result<Vec<String>> {
         let argv = if wish.is_task() { self.described.task_command.as_ref() } else { Some(&self.described.command) };
         let mut argv = argv.cloned().ok_or_else(|| {
-            Error::usage(format!("{} cannot run as a task", self.name), format!("Set `task_command` under [runtimes.{}].", self.name))
+            Error::usage(
+                format!("{} cannot run as a task", self.name),
+                format!("Set `task_command` under [runtimes.{}].", self.name),
+            )
         })?;
         let program = crate::sys::files::expand_tilde(argv[0].as_ref(), Some(&wish.user_home()));
         argv[0] = program.to_string_lossy().into_owned();
@@ -61,7 +64,12 @@ impl Runtime for Custom {
             agent_writable: self.described.writable.iter().map(|path| path.resolved(Some(&home))).collect(),
             // What it keeps there is not known, and its tools can write all of it.
             gaps: if self.described.writable.is_empty() { Vec::new() } else { vec![Gap::AgentState] },
-            litter: self.described.sweep.iter().map(|path| litter::pattern(path, Some(&home))).collect::<Result<_>>()?,
+            litter: self
+                .described
+                .sweep
+                .iter()
+                .map(|path| litter::pattern(path, Some(&home)))
+                .collect::<Result<_>>()?,
             ..Needs::default()
         })
     }

@@ -34,7 +34,7 @@ async fn begin(stage: &Stage, conversation: &dyn Conversation) -> Result<()> {
     stage.progress.update(|status| status.conversation = Some(names));
     if let Some(text) = order.prompt.clone() {
         stage.step("typing the prompt");
-        conversation.send(&Message { text, typed: true, deadline: stage.deadline }).await?;
+        conversation.send(&Message { text, typed: true, deadline: stage.deadline.get() }).await?;
     }
     Ok(())
 }

@@ -54,7 +54,8 @@ impl Runtime for Shell {
 
     async fn start_session(&self, stage: &Rc<Stage>) -> Result<Rc<dyn Conversation>> {
         let pid = stage.spawn_in_terminal(stage.planned_command())?.process.pid;
-        let session = Rc::new(Session { stage: Rc::clone(stage), pid, command: RefCell::default(), scripts: Cell::new(0) });
+        let session =
+            Rc::new(Session { stage: Rc::clone(stage), pid, command: RefCell::default(), scripts: Cell::new(0) });
         stage.step("waiting for the shell's prompt");
         let observer = Rc::clone(&session);
         tokio::task::spawn_local(async move { observer.observe().await });

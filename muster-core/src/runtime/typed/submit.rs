@@ -38,14 +38,17 @@ impl Reading {
     pub fn of(described: &CustomRuntime, console: &Console) -> Self {
         let screen = console.screen();
         let text = screen.text();
-        let matching = |pattern: Option<&Pattern>| text.lines().filter(|line| pattern.is_some_and(|p| p.matches(line))).collect::<Vec<_>>();
+        let matching = |pattern: Option<&Pattern>| {
+            text.lines().filter(|line| pattern.is_some_and(|p| p.matches(line))).collect::<Vec<_>>()
+        };
         let cursor_line = screen.settled_text().lines().count();
         Self {
             ready_lines: matching(Some(&described.ready)).len(),
             refusals: matching(described.refused.as_ref()).len(),
             is_busy: !matching(described.busy.as_ref()).is_empty(),
             waiting: matching(described.waiting.as_ref()).pop().map(str::to_owned),
-            has_moved_on: console.pty().reads_lines() && !text.lines().skip(cursor_line).any(|line| described.ready.matches(line)),
+            has_moved_on: console.pty().reads_lines()
+                && !text.lines().skip(cursor_line).any(|line| described.ready.matches(line)),
             before_cursor: screen.text_before_cursor(),
             text: text.clone(),
         }
@@ -63,7 +66,12 @@ enum Attempt {
 }
 
 /// Types the message and sends it. Says whether the agent was seen at work on it.
-pub(super) async fn submit(described: &CustomRuntime, console: &Console, keyboard: &Keyboard<'_>, message: &Message) -> Result<bool> {
+pub(super) async fn submit(
+    described: &CustomRuntime,
+    console: &Console,
+    keyboard: &Keyboard<'_>,
+    message: &Message,
+) -> Result<bool> {
     let typist = Typist { described, console, keyboard, message };
     let give_up = message.deadline.min(Instant::now() + REFUSAL_TIME);
     let mut wait = FIRST_REFUSAL_WAIT;
@@ -79,7 +87,10 @@ pub(super) async fn submit(described: &CustomRuntime, console: &Console, keyboar
         sleep_until(last_chance.min(Instant::now() + wait)).await;
         wait *= 2;
         if !typist.clear().await? {
-            return Err(Error::new(ErrorKind::DeliveryUnknown, "the agent refused the message, and `clear_input` did not empty its input"));
+            return Err(Error::new(
+                ErrorKind::DeliveryUnknown,
+                "the agent refused the message, and `clear_input` did not empty its input",
+            ));
         }
     }
 }
@@ -117,7 +128,10 @@ impl Typist<'_> {
         self.keyboard.let_settle(QUIET, ECHO_TIME).await;
         let typed = self.read();
         if typed.waiting.is_some() && !self.own_text_matches(self.described.waiting.as_ref()) {
-            return Err(Error::new(ErrorKind::DeliveryUnknown, "a dialog opened while the message was typed, so Enter was not pressed"));
+            return Err(Error::new(
+                ErrorKind::DeliveryUnknown,
+                "a dialog opened while the message was typed, so Enter was not pressed",
+            ));
         }
         let give_up = self.message.deadline.min(Instant::now() + ENTER_TIME);
         let mut wait = FIRST_ENTER_WAIT;
@@ -134,7 +148,10 @@ impl Typist<'_> {
                 }
             }
             // The notice of an earlier refusal may simply have stayed up.
-            if self.read().refusals > 0 && !self.own_text_matches(self.described.refused.as_ref()) && !self.console.pty().has_unread_input() {
+            if self.read().refusals > 0
+                && !self.own_text_matches(self.described.refused.as_ref())
+                && !self.console.pty().has_unread_input()
+            {
                 return Ok(Attempt::Refused);
             }
             if Instant::now() >= give_up {
@@ -155,7 +172,8 @@ impl Typist<'_> {
         let is_emptied = now.ready_lines > typed.ready_lines;
         // The kernel hands over a whole line, so nothing can swallow that Enter.
         let is_read = self.console.pty().reads_lines() && now.text != typed.text;
-        let has_left = self.count_text(now) < self.count_text(typed) || (now.before_cursor != typed.before_cursor && self.is_prompt(now));
+        let has_left = self.count_text(now) < self.count_text(typed)
+            || (now.before_cursor != typed.before_cursor && self.is_prompt(now));
         if now.refusals > typed.refusals {
             Some(Attempt::Refused)
         } else if is_working {
@@ -167,7 +185,8 @@ impl Typist<'_> {
     }
 
     fn is_prompt(&self, now: &Reading) -> bool {
-        self.described.ready.matches(now.before_cursor.trim_end()) && !now.before_cursor.trim_end().ends_with(self.ending().as_str())
+        self.described.ready.matches(now.before_cursor.trim_end())
+            && !now.before_cursor.trim_end().ends_with(self.ending().as_str())
     }
 
     /// The last few characters of the message, by which it is recognised.
@@ -197,8 +216,17 @@ impl Typist<'_> {
         let keys = self.described.clear_input.as_deref().unwrap_or("\x15");
         let before = self.read();
         // Ctrl-U usually takes one line, and once more for the break before it.
-        self.keyboard.press(&keys.repeat(if self.described.clear_input.is_some() { 1 } else { 2 * self.message.text.lines().count() })).await?;
-        Ok(self.watch(Instant::now() + ECHO_TIME, |now| (now.is_idle() && *now != before).then_some(())).await.is_some())
+        self.keyboard
+            .press(&keys.repeat(if self.described.clear_input.is_some() {
+                1
+            } else {
+                2 * self.message.text.lines().count()
+            }))
+            .await?;
+        Ok(self
+            .watch(Instant::now() + ECHO_TIME, |now| (now.is_idle() && *now != before).then_some(()))
+            .await
+            .is_some())
     }
 
     /// Takes the text out of the input again, and gives the error for `why`.

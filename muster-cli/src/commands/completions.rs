@@ -1,0 +1,45 @@
+//! `muster completions`, and answering the shell when it asks.
+
+use clap::CommandFactory;
+use clap_complete::env::Shells;
+use clap_complete::{ArgValueCandidates, CompleteEnv, CompletionCandidate};
+use muster_core::Muster;
+use muster_core::host::Hosts;
+
+use super::Arguments;
+use crate::failure::{Exit, Failure};
+use crate::human;
+
+/// The scripts set this when they call back for candidates.
+const VARIABLE: &str = "MUSTER_COMPLETE";
+
+/// Print a script that completes commands, flags and the names of launches
+#[derive(clap::Args)]
+#[command(after_help = "Example:\n  echo 'source <(muster completions bash)' >> ~/.bashrc")]
+pub(crate) struct Args {
+    /// The shell
+    #[arg(value_parser = ["bash", "zsh", "fish", "elvish", "powershell"], ignore_case = true)]
+    shell: String,
+}
+
+pub(super) fn run(args: Args) -> Result<Exit, Failure> {
+    let shells = Shells::builtins();
+    let shell = shells.completer(&args.shell.to_lowercase()).expect("the parser allows only these");
+    shell.write_registration(VARIABLE, "muster", "muster", "muster", &mut std::io::stdout())?;
+    Ok(Exit::Success)
+}
+
+/// Prints the candidates and exits, if a shell is asking.
+pub(crate) fn answer_shell() {
+    CompleteEnv::with_factory(Arguments::command).var(VARIABLE).complete();
+}
+
+/// Completes an id with the live launches, and those that ended last.
+pub(super) fn launches() -> ArgValueCandidates {
+    ArgValueCandidates::new(|| {
+        let records =
+            Muster::new(Hosts::new()).and_then(|muster| Ok([muster.list_live()?, muster.list_ended(20)?].concat()));
+        let candidate = |record| CompletionCandidate::new(human::label(record)).help(Some(human::state(record).into()));
+        records.unwrap_or_default().iter().map(candidate).collect()
+    })
+}

@@ -1,0 +1,37 @@
+//! `muster events`.
+
+use muster_core::{Event, Muster};
+
+use crate::failure::{Exit, Failure};
+use crate::print::{Printer, plain};
+
+/// Print a line for each change of state, in order
+#[derive(clap::Args)]
+#[command(after_help = "Example:\n  muster events --follow --after 120")]
+pub(crate) struct Args {
+    /// Go on as changes happen
+    #[arg(long, short)]
+    follow: bool,
+    /// Only what came after the event with this cursor
+    #[arg(long, visible_alias = "cursor", value_name = "CURSOR", default_value_t = 0, hide_default_value = true)]
+    after: u64,
+}
+
+pub(super) async fn run(args: Args, muster: &Muster, printer: &Printer) -> Result<Exit, Failure> {
+    let mut cursor = args.after;
+    loop {
+        let events = if args.follow { muster.next_events(cursor).await } else { muster.events(cursor) }?;
+        let Some(last) = events.last() else { return Ok(Exit::Success) };
+        cursor = last.cursor;
+        events.iter().try_for_each(|event| printer.print(event, line).map(drop))?;
+    }
+}
+
+fn line(event: &Event) -> String {
+    let name = event.name.as_deref().unwrap_or(&event.launch_id[..8]);
+    let waiting = event.waiting_for.as_ref().map(|what| plain(&what.detail));
+    let more = waiting
+        .or(event.end_reason.map(|reason| reason.to_string()))
+        .or(event.turn_ended.then(|| "turn ended".to_owned()));
+    format!("{:>5}  {:.0}  {name}  {}  {}", event.cursor, event.at, event.state, more.unwrap_or_default())
+}

@@ -1,0 +1,213 @@
+//! The command line. Each verb that does more than call and print has a file of its own.
+
+pub(crate) mod completions;
+mod decide;
+mod doctor;
+mod events;
+mod identities;
+mod prune;
+mod run;
+mod sandbox;
+mod send;
+mod several;
+
+use std::io::{IsTerminal, Write};
+
+use clap::{ArgAction, CommandFactory};
+use muster_core::{Kind, Muster};
+use serde_json::json;
+
+use self::completions::launches;
+use crate::failure::{Exit, Failure};
+use crate::print::{Format, Printer, Text, plain, tell};
+use crate::values::choice;
+use crate::{human, mcp, top};
+
+/// Launch coding agents, confined by the kernel, and talk to them
+#[derive(clap::Parser)]
+#[command(name = "muster", version, disable_version_flag = true, max_term_width = 100)]
+#[command(after_help = "Example:\n  muster run claude --name docs --level work --prompt 'Fix the broken links'\n\n\
+    An ID is a launch id or a unique prefix of one, the agent's own id, or a name.")]
+pub(crate) struct Arguments {
+    #[command(subcommand)]
+    pub command: Option<Command>,
+    /// How to print results [default: human on a terminal, json otherwise]
+    #[arg(long, global = true, ignore_case = true, hide_possible_values = true, value_name = "json|human")]
+    pub format: Option<Format>,
+    /// Print version
+    #[arg(short = 'v', long, short_alias = 'V', action = ArgAction::Version)]
+    version: (),
+}
+
+#[derive(clap::Args)]
+pub(crate) struct One {
+    /// The launch
+    #[arg(add = launches())]
+    id: String,
+}
+
+#[derive(clap::Subcommand)]
+pub(crate) enum Command {
+    Run(Box<run::Args>),
+    /// List launches, oldest first
+    #[command(after_help = "Example:\n  muster list --live")]
+    List {
+        /// Leave out those that have ended
+        #[arg(long)]
+        live: bool,
+        /// Only sessions, or only tasks
+        #[arg(long, value_parser = choice::<Kind>(Kind::WORDS))]
+        kind: Option<Kind>,
+    },
+    /// Show one launch's record
+    #[command(after_help = "Example:\n  muster show docs")]
+    Show(One),
+    /// Watch and steer every launch from one screen
+    #[command(after_help = "Example:\n  muster top")]
+    Top,
+    Send(send::Args),
+    /// Print the last answer, also after the end
+    #[command(after_help = "Example:\n  muster answer docs")]
+    Answer(One),
+    /// Print a task's output, or a session's scrollback and screen
+    #[command(after_help = "Example:\n  muster output docs --follow")]
+    Output {
+        #[command(flatten)]
+        launch: One,
+        /// Go on until the launch ends
+        #[arg(long, short)]
+        follow: bool,
+    },
+    Wait(several::Wait),
+    /// Join a session's terminal
+    ///
+    /// Detach with Ctrl-B D in tmux, and with Ctrl-\ in any other host.
+    #[command(after_help = "Example:\n  muster attach docs")]
+    Attach(One),
+    /// Open a terminal window onto a session
+    #[command(after_help = "Example:\n  muster open docs ghostty")]
+    Open {
+        #[command(flatten)]
+        launch: One,
+        /// terminal, iterm2, ghostty, or an app from the config [default: the config's `terminal`]
+        app: Option<String>,
+    },
+    /// Approve the permission request that a session waits for
+    #[command(after_help = "Example:\n  muster approve docs")]
+    Approve(decide::Args),
+    /// Deny the permission request that a session waits for
+    #[command(after_help = "Example:\n  muster deny docs")]
+    Deny(decide::Args),
+    /// Cut a session's turn short
+    #[command(after_help = "Example:\n  muster interrupt docs")]
+    Interrupt(One),
+    /// Set the title of a session's terminal
+    #[command(after_help = "Example:\n  muster title docs 'Link check'")]
+    Title {
+        #[command(flatten)]
+        launch: One,
+        /// The title
+        #[arg(allow_hyphen_values = true)]
+        text: String,
+    },
+    /// Show all that changed in a launch's worktree: committed, uncommitted and untracked
+    #[command(after_help = "Example:\n  muster diff docs --stat")]
+    Diff {
+        #[command(flatten)]
+        launch: One,
+        /// One line for each file, in place of the patch
+        #[arg(long)]
+        stat: bool,
+    },
+    Stop(several::Stop),
+    Resume(several::Resume),
+    Events(events::Args),
+    Prune(prune::Args),
+    Sandbox(sandbox::Args),
+    /// List the hosts, and why any is unavailable
+    #[command(after_help = "Example:\n  muster hosts")]
+    Hosts,
+    /// Check the config, hosts, agents, fence, plugins and leftovers
+    #[command(after_help = "Example:\n  muster doctor")]
+    Doctor,
+    /// List the accounts that agents can run under
+    #[command(after_help = "Example:\n  muster identities")]
+    Identities,
+    SetupIdentity(identities::Setup),
+    Mcp(mcp::Args),
+    Completions(completions::Args),
+}
+
+pub(crate) async fn run(command: Option<Command>, muster: Muster, printer: &Printer) -> Result<Exit, Failure> {
+    let Some(command) = command else { return without_command(muster, printer).await };
+    if matches!(command, Command::Run(_) | Command::List { .. } | Command::Hosts) {
+        muster.warnings().into_iter().for_each(tell);
+    }
+    match command {
+        Command::Run(args) => run::run(*args, &muster, printer).await,
+        Command::List { live, kind } => {
+            let mut records = if live { muster.list_live() } else { muster.list() }?;
+            records.retain(|record| kind.is_none_or(|kind| record.kind == kind));
+            printer.print(&records[..], human::records)
+        }
+        Command::Show(One { id }) => printer.print(&muster.show(&id)?, human::record),
+        Command::Top => top::run(muster).await,
+        Command::Send(args) => send::run(args, &muster, printer).await,
+        Command::Answer(One { id }) => {
+            writeln!(Text::stdout(), "{}", muster.answer(&id)?)?;
+            Ok(Exit::Success)
+        }
+        Command::Output { launch: One { id }, follow } => {
+            let mut out = Text::stdout();
+            let written =
+                if follow { muster.follow_output(&id, &mut out).await } else { muster.output(&id, &mut out).await };
+            out.finish(written)
+        }
+        Command::Wait(args) => several::wait(args, &muster, printer).await,
+        Command::Attach(One { id }) => Ok(muster.attach(&id).await.map(|()| Exit::Success)?),
+        Command::Open { launch: One { id }, app } => {
+            let record = muster.open(&id, app.as_deref()).await?;
+            printer.print(&mcp::opened(&record), |_| format!("opened {}", human::label(&record)))
+        }
+        Command::Approve(args) => decide::run(args, true, &muster, printer).await,
+        Command::Deny(args) => decide::run(args, false, &muster, printer).await,
+        Command::Interrupt(One { id }) => {
+            let result = mcp::interrupt(&muster, &id).await?;
+            printer.print(&result, |result| {
+                if result["interrupted"] == true { "interrupted" } else { "it was idle" }.to_owned()
+            })
+        }
+        Command::Title { launch: One { id }, text } => {
+            let record = muster.title(&id, &text).await?;
+            printer.print(&json!({"id": record.id, "title": record.title}), |_| {
+                plain(record.title.as_deref().unwrap_or_default())
+            })
+        }
+        Command::Diff { launch: One { id }, stat } => {
+            let mut out = Text::stdout();
+            let written = if stat { muster.diff_stat(&id, &mut out) } else { muster.diff(&id, &mut out) };
+            out.finish(written)
+        }
+        Command::Stop(args) => several::stop(args, &muster, printer).await,
+        Command::Resume(args) => several::resume(args, &muster, printer).await,
+        Command::Events(args) => events::run(args, &muster, printer).await,
+        Command::Prune(args) => prune::run(args, &muster, printer).await,
+        Command::Sandbox(args) => sandbox::run(args, &muster, printer).await,
+        Command::Hosts => doctor::hosts(&muster, printer).await,
+        Command::Doctor => doctor::run(&muster, printer).await,
+        Command::Identities => identities::list(&muster, printer),
+        Command::SetupIdentity(args) => identities::set_up(args, &muster, printer).await,
+        Command::Mcp(args) => mcp::run(args, muster, printer).await,
+        Command::Completions(args) => completions::run(args),
+    }
+}
+
+/// A person gets help, and a program gets the MCP server.
+async fn without_command(muster: Muster, printer: &Printer) -> Result<Exit, Failure> {
+    if !std::io::stdin().is_terminal() {
+        return mcp::run(mcp::Args::default(), muster, printer).await;
+    }
+    Arguments::command().print_help()?;
+    writeln!(anstream::stdout(), "\n{}", human::records(&muster.list_live()?).trim_end())?;
+    Ok(Exit::Success)
+}

@@ -1,0 +1,52 @@
+//! `muster prune`.
+
+use std::time::Duration;
+
+use muster_core::{Muster, Prune, Pruned};
+
+use super::completions::launches;
+use crate::failure::{Exit, Failure};
+use crate::human;
+use crate::print::{Printer, plain};
+
+/// Remove what crashes left and, if asked, old launches
+///
+/// A worktree goes with its launch's record, and only if it holds nothing uncommitted or unmerged.
+#[derive(clap::Args)]
+#[command(after_help = "Example:\n  muster prune --older-than 7d --dry-run")]
+pub(crate) struct Args {
+    /// Remove only this ended launch, with its output and worktree
+    #[arg(add = launches())]
+    id: Option<String>,
+    /// Discard that launch's worktree and branch, whatever they hold
+    #[arg(long, requires = "id")]
+    force: bool,
+    /// Also remove the records, output and worktrees of launches that ended longer ago
+    #[arg(long, conflicts_with = "id", value_name = "DUR", value_parser = muster_core::parse_duration)]
+    older_than: Option<Duration>,
+    /// Only say what would go
+    #[arg(long)]
+    dry_run: bool,
+}
+
+pub(super) async fn run(args: Args, muster: &Muster, printer: &Printer) -> Result<Exit, Failure> {
+    let mut options = Prune::default();
+    (options.id, options.force, options.older_than, options.dry_run) =
+        (args.id, args.force, args.older_than, args.dry_run);
+    printer.print(&muster.prune(&options).await?, report)
+}
+
+fn report(pruned: &Pruned) -> String {
+    let verb = if pruned.dry_run { "would remove" } else { "removed" };
+    let mut lines: Vec<String> = pruned.removed.iter().map(|path| format!("{verb} {}", human::path(path))).collect();
+    if !pruned.launches.is_empty() {
+        lines.push(format!("{verb} the records and output of {} launches", pruned.launches.len()));
+    }
+    lines.extend(pruned.kept.iter().map(|kept| format!("kept {}: {}", human::path(&kept.path), plain(&kept.reason))));
+    if pruned.kept.iter().any(|kept| kept.reason.contains("commit")) {
+        lines.push(
+            "`muster diff ID` shows what a worktree holds, and `muster prune ID --force` discards it.".to_owned(),
+        );
+    }
+    if lines.is_empty() { "nothing to remove".to_owned() } else { lines.join("\n") }
+}

@@ -1,0 +1,308 @@
+//! `muster run`.
+
+use std::io::{IsTerminal, Write};
+use std::path::PathBuf;
+use std::sync::OnceLock;
+use std::time::Duration;
+
+use muster_core::{
+    Fence, Kind, Level, Muster, Network, Permissions, Preview, Record, Request, Sandbox, State, Step, TimeLimit,
+};
+use tokio::signal::unix::{SignalKind, signal};
+
+use crate::failure::{Exit, Failure};
+use crate::human;
+use crate::print::{Printer, plain, tell};
+use crate::values::{self, choice};
+
+/// Launch an agent, and return once it can be reached
+#[derive(clap::Args)]
+#[command(after_help = "Example:\n  muster run shell --kind task --prompt 'uname -a' --wait\n  \
+    muster run claude --name docs --level work --worktree --prompt 'Fix the broken links'")]
+pub(crate) struct Args {
+    /// claude, codex, opencode, shell, or a runtime from the config
+    runtime: String,
+    /// The first message, at most 512 KiB
+    #[arg(long, allow_hyphen_values = true, value_name = "TEXT")]
+    prompt: Option<String>,
+    /// Read the first message from a file, or from standard input with `-`
+    #[arg(long, conflicts_with = "prompt", value_name = "FILE")]
+    prompt_file: Option<PathBuf>,
+    /// A session is talked to; a task works through one prompt and exits [default: session]
+    #[arg(long, value_parser = choice::<Kind>(Kind::WORDS))]
+    kind: Option<Kind>,
+    /// A name to address it by
+    #[arg(long)]
+    name: Option<String>,
+    /// The directory to work in [default: the current one]
+    #[arg(long, value_name = "DIR", value_hint = clap::ValueHint::DirPath)]
+    cwd: Option<PathBuf>,
+    /// A directory by its name under [projects]
+    #[arg(long, conflicts_with = "cwd", value_name = "NAME")]
+    project: Option<String>,
+    /// Work in a git worktree and branch of its own; naming an existing one uses it again
+    #[arg(long, num_args = 0..=1, default_missing_value = "", value_name = "NAME")]
+    worktree: Option<String>,
+    /// At max_concurrent, wait in line for a slot and return at once
+    #[arg(long)]
+    queue: bool,
+    /// Makes a retry safe: the same key gives the same launch
+    #[arg(long, allow_hyphen_values = true, value_name = "KEY")]
+    request_key: Option<String>,
+    /// Print what would be launched, and launch nothing
+    #[arg(long)]
+    dry_run: bool,
+
+    /// How far it is trusted [default: read]
+    #[arg(long, group = "preset", help_heading = "Containment", value_parser = choice::<Level>(Level::WORDS))]
+    level: Option<Level>,
+    /// The same as --level read
+    #[arg(long, group = "preset", help_heading = "Containment")]
+    read_only: bool,
+    /// The same as --level work
+    #[arg(long, group = "preset", help_heading = "Containment")]
+    write_here: bool,
+    /// The same as --level open
+    #[arg(long, group = "preset", help_heading = "Containment")]
+    unrestricted: bool,
+    /// When the agent asks before it uses a tool
+    #[arg(long, conflicts_with = "preset", help_heading = "Containment", value_parser = choice::<Permissions>(Permissions::WORDS))]
+    permissions: Option<Permissions>,
+    /// What the kernel lets it write
+    #[arg(long, conflicts_with = "preset", help_heading = "Containment", value_parser = choice::<Sandbox>(Sandbox::WORDS))]
+    sandbox: Option<Sandbox>,
+    /// Whose sandbox confines it [default: auto]
+    #[arg(long, help_heading = "Containment", value_parser = choice::<Fence>(Fence::WORDS))]
+    fence: Option<Fence>,
+    /// Whether its commands have the network [default: off at read, on at work]
+    #[arg(long, help_heading = "Containment", value_parser = choice::<Network>(Network::WORDS))]
+    network: Option<Network>,
+
+    /// The model; OpenCode takes provider/model
+    #[arg(long, help_heading = "Agent")]
+    model: Option<String>,
+    /// The account to run under
+    #[arg(long, help_heading = "Agent", value_name = "NAME")]
+    identity: Option<String>,
+    /// Answer the agent's question about trusting the directory
+    #[arg(long, help_heading = "Agent")]
+    trust: bool,
+    /// Give it a server from [mcp_servers], in place of the defaults; repeatable
+    #[arg(long, help_heading = "Agent", value_name = "NAME")]
+    mcp: Vec<String>,
+    /// Give it no MCP server
+    #[arg(long, conflicts_with = "mcp", help_heading = "Agent")]
+    no_mcp: bool,
+    /// Load an OpenCode plugin from [plugins], in place of the defaults; repeatable
+    #[arg(long, help_heading = "Agent", value_name = "NAME")]
+    plugin: Vec<String>,
+    /// Load no plugin
+    #[arg(long, conflicts_with = "plugin", help_heading = "Agent")]
+    no_plugin: bool,
+    /// Give it tools to launch helpers, which get no more than it has
+    #[arg(long, help_heading = "Agent")]
+    allow_launch: bool,
+    /// Go on with a conversation, by the agent's own id
+    #[arg(long, help_heading = "Agent", value_name = "ID")]
+    resume: Option<String>,
+    /// With --resume: go on in a copy
+    #[arg(long, help_heading = "Agent")]
+    fork_session: bool,
+    /// The agent's program, by absolute path
+    #[arg(long, help_heading = "Agent", value_name = "PATH")]
+    executable: Option<PathBuf>,
+    /// auto-approve-path, accept-bypass-warning, accept-cross-session or metadata=JSON; repeatable
+    #[arg(long, help_heading = "Agent", value_name = "OPTION")]
+    options: Vec<String>,
+
+    /// Where the session runs; `muster hosts` lists them [default: auto]
+    #[arg(long, help_heading = "Terminal")]
+    host: Option<String>,
+    /// Attach once it is reachable
+    #[arg(long, conflicts_with_all = ["wait", "queue", "dry_run"], help_heading = "Terminal")]
+    attach: bool,
+    /// Open a terminal window onto it
+    #[arg(long, num_args = 0..=1, default_missing_value = "auto", help_heading = "Terminal", value_name = "APP")]
+    open: Option<String>,
+    /// Deprecated: write --open APP
+    #[arg(long, requires = "open", help_heading = "Terminal", value_name = "APP")]
+    terminal: Option<String>,
+    /// The title of its terminal
+    #[arg(long, allow_hyphen_values = true, help_heading = "Terminal")]
+    title: Option<String>,
+
+    /// Wait for a task's end or a session's first turn, and add the answer
+    #[arg(long, help_heading = "Ending")]
+    wait: bool,
+    /// With --wait: stop it after this many seconds, or a duration such as 10m
+    #[arg(long, requires = "wait", help_heading = "Ending", value_name = "T", value_parser = values::timeout)]
+    timeout: Option<Duration>,
+    /// Stop the session after its first turn
+    #[arg(long, help_heading = "Ending")]
+    once: bool,
+    /// Stop the session after this long with no input, output, turn or viewer
+    #[arg(long, help_heading = "Ending", value_name = "DUR")]
+    idle_timeout: Option<TimeLimit>,
+    /// Stop it this long after its start
+    #[arg(long, help_heading = "Ending", value_name = "DUR")]
+    ttl: Option<TimeLimit>,
+    /// Run a shell command, unconfined, when it ends in any way
+    #[arg(long, help_heading = "Ending", value_name = "CMD")]
+    on_exit: Option<String>,
+
+    /// Arguments for the agent, from its allow-list
+    #[arg(last = true)]
+    args: Vec<String>,
+}
+
+impl Args {
+    fn into_request(self) -> Result<Request, Failure> {
+        let chosen = |names: Vec<String>, none: bool| (none || !names.is_empty()).then_some(names);
+        let presets = [(self.read_only, Level::Read), (self.write_here, Level::Work), (self.unrestricted, Level::Open)];
+        let app = self.open.clone().filter(|app| app != "auto");
+        if app.is_some() && self.terminal.is_some() {
+            return Err(Failure::usage("`--open APP` and `--terminal` each name the app", "Keep only `--open APP`."));
+        }
+        let mut request = Request::new(self.runtime);
+        request.prompt = values::message(self.prompt, self.prompt_file.as_deref())?;
+        request.kind = self.kind.unwrap_or_default();
+        request.level = self.level.or(presets.into_iter().find_map(|(is_given, level)| is_given.then_some(level)));
+        request.options = self.options.into_iter().chain(self.trust.then(|| "auto-approve-path".to_owned())).collect();
+        (request.name, request.cwd, request.project, request.worktree) =
+            (self.name, self.cwd, self.project, self.worktree);
+        (request.queue, request.request_key) = (self.queue, self.request_key);
+        (request.permissions, request.sandbox) = (self.permissions, self.sandbox);
+        (request.fence, request.network) = (self.fence, self.network);
+        (request.model, request.identity, request.executable) = (self.model, self.identity, self.executable);
+        (request.mcp, request.plugin) = (chosen(self.mcp, self.no_mcp), chosen(self.plugin, self.no_plugin));
+        (request.resume, request.fork_session, request.allow_launch) =
+            (self.resume, self.fork_session, self.allow_launch);
+        (request.host, request.title) = (self.host, self.title);
+        (request.open, request.terminal) = (self.open.is_some(), app.or(self.terminal));
+        (request.once, request.idle_timeout, request.ttl) = (self.once, self.idle_timeout, self.ttl);
+        (request.on_exit, request.args) = (self.on_exit, self.args);
+        Ok(request)
+    }
+}
+
+pub(super) async fn run(args: Args, muster: &Muster, printer: &Printer) -> Result<Exit, Failure> {
+    if args.terminal.is_some() {
+        tell("`--terminal APP` is deprecated; write `--open APP`");
+    }
+    let Args { wait, timeout, attach, dry_run, .. } = args;
+    let request = args.into_request()?;
+    if dry_run {
+        return printer.print(&muster.dry_run(request).await?, preview);
+    }
+    if wait && request.prompt.is_none() {
+        return Err(Failure::usage("`--wait` has no turn to wait for", "Add `--prompt` or `--prompt-file`."));
+    }
+    if attach && (request.kind == Kind::Task || !std::io::stdin().is_terminal()) {
+        return Err(Failure::usage(
+            "`--attach` needs a session, and a terminal",
+            "Leave it out; `muster output --follow` shows any launch.",
+        ));
+    }
+    let has_no_level = request.level.is_none() && request.permissions.is_none() && request.sandbox.is_none();
+    let mut signalled = std::pin::pin!(signalled()?);
+    let (is_watched, own) = (std::io::stderr().is_terminal(), OnceLock::new());
+    let on_step = |step: Step| {
+        own.get_or_init(|| step.launch_id);
+        show_step(is_watched, &step.text);
+    };
+    let started = tokio::select! {
+        started = muster.run_with_steps(request, &on_step) => Ok(started),
+        exit = &mut signalled => Err(exit),
+    };
+    show_step(is_watched, "");
+    let record = match started {
+        Ok(started) => started?,
+        Err(exit) => return give_up(muster, own.get().map(String::as_str), exit).await,
+    };
+    if has_no_level && is_watched && record.level == Some(Level::Read) {
+        tell("the level is `read`, so it cannot change your files; `--level work` lets it");
+    }
+    if wait {
+        return tokio::select! {
+            exit = await_answer(muster, &record, timeout, printer) => exit,
+            exit = signalled => give_up(muster, (record.kind == Kind::Task).then_some(&record.launch_id), exit).await,
+        };
+    }
+    printer.print(&record, human::record)?;
+    if attach {
+        muster.attach(&record.launch_id).await?;
+    }
+    Ok(Exit::Success)
+}
+
+async fn await_answer(
+    muster: &Muster,
+    started: &Record,
+    timeout: Option<Duration>,
+    printer: &Printer,
+) -> Result<Exit, Failure> {
+    let waited = muster.first_answer(&started.launch_id, timeout).await?;
+    let record = &waited.records[0];
+    printer.print(record, human::record)?;
+    Ok(match &record.last_turn {
+        _ if waited.timed_out => {
+            tell("the time ran out, and the launch was stopped");
+            Exit::TimedOut
+        }
+        Some(turn) if record.state != State::Unknown => Exit::of_turn(turn),
+        _ => {
+            tell(
+                record.error.clone().unwrap_or_else(|| format!("it ended without an answer: {}", human::state(record))),
+            );
+            Exit::Failure
+        }
+    })
+}
+
+async fn give_up(muster: &Muster, launch: Option<&str>, exit: Exit) -> Result<Exit, Failure> {
+    if let Some(launch) = launch {
+        muster.stop(launch).await?;
+        tell(format_args!("interrupted; the launch {launch} was stopped"));
+    }
+    Ok(exit)
+}
+
+/// Completes, with the exit that a shell would report, when this process is told to end.
+fn signalled() -> std::io::Result<impl Future<Output = Exit>> {
+    let (mut hangup, mut interrupt) = (signal(SignalKind::hangup())?, signal(SignalKind::interrupt())?);
+    let mut terminate = signal(SignalKind::terminate())?;
+    Ok(async move {
+        Exit::Status(tokio::select! {
+            _ = hangup.recv() => 129,
+            _ = interrupt.recv() => 130,
+            _ = terminate.recv() => 143,
+        })
+    })
+}
+
+/// Keeps the step on one line of the terminal. An empty one clears it.
+fn show_step(is_watched: bool, step: &str) {
+    if is_watched && std::env::var("TERM").is_ok_and(|term| term != "dumb") {
+        let text = if step.is_empty() { String::new() } else { format!("[muster] {}…", plain(step)) };
+        let _hung_up = write!(std::io::stderr(), "\r\x1b[K{text}");
+    }
+}
+
+fn preview(plan: &Preview) -> String {
+    let list = |items: Vec<String>| (!items.is_empty()).then(|| items.join("\n"));
+    let fence = plan.fence.as_ref();
+    let gaps = fence.map(|fence| fence.gaps.iter().map(|gap| gap.as_str()).collect::<Vec<_>>().join(", "));
+    let fields = [
+        ("host", plan.host.clone()),
+        ("directory", Some(human::path(&plan.cwd))),
+        ("level", Some(format!("{}, {}", plan.permissions, plan.sandbox))),
+        ("fence", Some(fence.map_or("none".to_owned(), |fence| format!("by {}, network {}", fence.by, fence.network)))),
+        ("gaps", gaps),
+        ("writable", fence.and_then(|fence| list(fence.writable.iter().map(|dir| human::path(dir)).collect()))),
+        ("mcp", list(plan.mcp.clone())),
+        ("command", Some(plan.argv.iter().map(plain).collect::<Vec<_>>().join(" "))),
+        ("sets", Some(plan.env_set.join(" "))),
+        ("unsets", Some(plan.env_removed.join(" "))),
+    ];
+    format!("would launch a {} {}\n{}", plan.runtime, plan.kind, human::fields(&fields))
+}

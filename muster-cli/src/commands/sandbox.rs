@@ -1,0 +1,55 @@
+//! `muster sandbox`.
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+
+use muster_core::{Explanation, Level, Muster, Network, SandboxRequest};
+
+use crate::failure::{Exit, Failure};
+use crate::human;
+use crate::print::{Printer, plain};
+use crate::values::choice;
+
+/// Run one command inside the fence that an agent's commands get
+///
+/// Its exit status is the command's.
+#[derive(clap::Args)]
+#[command(
+    after_help = "Example:\n  muster sandbox --level work -- cargo test\n  muster sandbox --level work --explain ~/.cache/gradle"
+)]
+pub(crate) struct Args {
+    /// The level [default: the config's if that is work, else read]
+    #[arg(long, value_parser = choice::<Level>(&["read", "work"]))]
+    level: Option<Level>,
+    /// Whether it has the network [default: off at read, on at work]
+    #[arg(long, value_parser = choice::<Network>(Network::WORDS))]
+    network: Option<Network>,
+    /// The directory to work in [default: the current one]
+    #[arg(long, value_name = "DIR")]
+    cwd: Option<PathBuf>,
+    /// Say whether and why a path is writable, and what would grant it
+    #[arg(long, value_name = "PATH")]
+    explain: Option<PathBuf>,
+    /// The command and its arguments
+    #[arg(trailing_var_arg = true, required_unless_present = "explain", value_name = "CMD")]
+    command: Vec<OsString>,
+}
+
+pub(super) async fn run(args: Args, muster: &Muster, printer: &Printer) -> Result<Exit, Failure> {
+    let mut request = SandboxRequest::default();
+    (request.level, request.network, request.cwd) = (args.level, args.network, args.cwd);
+    if let Some(path) = &args.explain {
+        printer.print(&muster.explain(&request, path)?, explanation)?;
+    }
+    if args.command.is_empty() {
+        return Ok(Exit::Success);
+    }
+    Ok(Exit::Status(muster.sandbox(&request, &args.command).await?))
+}
+
+fn explanation(found: &Explanation) -> String {
+    let verdict =
+        if found.writable { human::styled(human::GOOD, "writable") } else { human::styled(human::BAD, "not writable") };
+    let cure = plain(found.cure.as_deref().unwrap_or_default());
+    format!("{} is {verdict} at `{}`: {}.\n{cure}", human::path(&found.path), found.level, plain(&found.reason))
+}

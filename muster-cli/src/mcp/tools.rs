@@ -1,0 +1,336 @@
+//! The tools. Each gives the JSON that the command of the same name prints.
+
+use std::collections::VecDeque;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::time::Duration;
+
+use muster_core::{Error, ErrorKind, Kind, Muster, Record, Request, Result, SendOptions, Until, Waited};
+use rmcp::model::ToolAnnotations;
+use schemars::JsonSchema;
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+use serde_json::{Value, json};
+use tokio::sync::{RwLock, watch};
+
+/// The most of an output or a diff that a result holds. Escaped twice, it still fits a message.
+const TEXT_LIMIT: usize = 512 << 10;
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Access {
+    Read,
+    Launch,
+    /// Not for a remote caller or a delegating agent.
+    LaunchLocally,
+    Approve,
+}
+
+pub(super) struct Call {
+    pub muster: Muster,
+    /// What to report as the progress.
+    pub step: watch::Sender<String>,
+    pub launching: Arc<RwLock<()>>,
+}
+
+type Pending = Pin<Box<dyn Future<Output = Result<Value>> + Send>>;
+
+pub(super) struct Tool {
+    pub listing: rmcp::model::Tool,
+    pub access: Access,
+    pub run: Box<dyn Fn(Call, Value) -> Pending + Send + Sync>,
+}
+
+fn tool<A, F>(name: &'static str, access: Access, about: &'static str, run: fn(Call, A) -> F) -> Tool
+where
+    A: DeserializeOwned + JsonSchema + Send + 'static,
+    F: Future<Output = Result<Value>> + Send + 'static,
+{
+    let settings = schemars::generate::SchemaSettings::draft07().with(|settings| settings.inline_subschemas = true);
+    let mut schema = settings.into_generator().into_root_schema_for::<A>();
+    let object = schema.ensure_object();
+    object.retain(|key, _| !["$schema", "title", "description"].contains(&key.as_str()));
+    object.entry("properties").or_insert(json!({}));
+    object.insert("additionalProperties".into(), false.into());
+    let listing = rmcp::model::Tool::new(name, about, object.clone())
+        .annotate(ToolAnnotations::new().read_only(access == Access::Read));
+    let run = move |call, arguments| -> Pending {
+        let wrong = |cause| Error::new(ErrorKind::Usage, format!("the arguments of `{name}` are wrong: {cause}"));
+        let arguments = serde_json::from_value(arguments).map_err(wrong);
+        Box::pin(async move { run(call, arguments?).await })
+    };
+    Tool { listing, access, run: Box::new(run) }
+}
+
+pub(super) fn all() -> Vec<Tool> {
+    use Access::{Approve, Launch, LaunchLocally, Read};
+    vec![
+        tool("list", Read, "Lists launches, oldest first.", list),
+        tool("show", Read, "Gives one launch's record.", |call, One { id }| async move {
+            Ok(json!(call.muster.show(&id)?))
+        }),
+        tool(
+            "output",
+            Read,
+            "Gives the last 512 KiB of a task's output, or of a session's scrollback and screen.",
+            output,
+        ),
+        tool("answer", Read, "Gives a launch's last answer.", |call, One { id }| async move {
+            Ok(json!({"id": call.muster.show(&id)?.id, "answer": call.muster.answer(&id)?}))
+        }),
+        tool("wait", Read, "Waits for launches to end, or to finish their turn.", wait),
+        tool("diff", Read, "Gives all that changed in a launch's worktree, as a patch.", diff),
+        tool("hosts", Read, "Lists where sessions can run.", |call, Nothing {}| async move {
+            Ok(json!(call.muster.hosts().await?))
+        }),
+        tool("run", Launch, "Launches an agent, and returns once it can be reached.", run),
+        tool("send", Launch, "Sends a message to a session. An error says whether a retry is safe.", send),
+        tool("interrupt", Launch, "Cuts a session's turn short.", |call, One { id }| async move {
+            interrupt(&call.muster, &id).await
+        }),
+        tool("stop", Launch, "Ends a launch, with every process that it started.", |call, One { id }| async move {
+            Ok(json!(call.muster.stop(&id).await?))
+        }),
+        tool("title", Launch, "Sets the title of a session's terminal.", |call, Title { id, title }| async move {
+            call.muster.title(&id, &title).await.map(|record| json!({"id": record.id, "title": record.title}))
+        }),
+        tool("open", LaunchLocally, "Opens a terminal window onto a session.", |call, Open { id, app }| async move {
+            call.muster.open(&id, app.as_deref()).await.map(|record| opened(&record))
+        }),
+        tool(
+            "resume",
+            LaunchLocally,
+            "Opens an ended launch again, with its conversation.",
+            |call, One { id }| async move {
+                let muster = call.muster.clone();
+                Ok(json!(call.to_completion(async move { muster.resume(&id).await }).await?))
+            },
+        ),
+        tool(
+            "approve",
+            Approve,
+            "Approves the permission request that a session waits for.",
+            |call, Decide { id, request }| async move { decide(&call.muster, &id, request.as_deref(), true).await },
+        ),
+        tool(
+            "deny",
+            Approve,
+            "Denies the permission request that a session waits for.",
+            |call, Decide { id, request }| async move { decide(&call.muster, &id, request.as_deref(), false).await },
+        ),
+    ]
+}
+
+#[derive(Deserialize, JsonSchema)]
+struct Nothing {}
+
+#[derive(Deserialize, JsonSchema)]
+struct One {
+    /// A launch id or a unique prefix of one, the agent's own id, or a name.
+    id: String,
+}
+
+#[derive(Deserialize, JsonSchema)]
+struct Title {
+    id: String,
+    title: String,
+}
+
+#[derive(Deserialize, JsonSchema)]
+struct Open {
+    id: String,
+    /// The terminal app, in place of the config's.
+    app: Option<String>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+struct Decide {
+    id: String,
+    /// Answers only if this is the request, as `waiting_for.request` names it.
+    request: Option<String>,
+}
+
+/// A number of seconds, or a duration such as `10m`.
+#[derive(Deserialize, JsonSchema)]
+#[serde(untagged, expecting = "`timeout` must be a number of seconds, or a duration such as 10m")]
+enum Timeout {
+    Seconds(f64),
+    Text(String),
+}
+
+fn duration(timeout: Option<Timeout>) -> Result<Option<Duration>> {
+    let text = timeout.map(|timeout| match timeout {
+        Timeout::Seconds(seconds) => seconds.to_string(),
+        Timeout::Text(text) => text,
+    });
+    text.as_deref().map(crate::values::timeout).transpose()
+}
+
+#[derive(Deserialize, JsonSchema)]
+struct List {
+    kind: Option<Kind>,
+    /// Leaves out those that have ended.
+    #[serde(default)]
+    live: bool,
+}
+
+async fn list(call: Call, List { kind, live }: List) -> Result<Value> {
+    let mut records = if live { call.muster.list_live() } else { call.muster.list() }?;
+    records.retain(|record| kind.is_none_or(|kind| record.kind == kind));
+    Ok(json!(records))
+}
+
+/// Keeps the end of what is written to it.
+#[derive(Default)]
+struct Tail {
+    bytes: VecDeque<u8>,
+    is_cut: bool,
+}
+
+impl std::io::Write for Tail {
+    fn write(&mut self, bytes: &[u8]) -> std::io::Result<usize> {
+        self.bytes.extend(bytes);
+        let excess = self.bytes.len().saturating_sub(TEXT_LIMIT);
+        self.bytes.drain(..excess);
+        self.is_cut |= excess > 0;
+        Ok(bytes.len())
+    }
+
+    fn flush(&mut self) -> std::io::Result<()> {
+        Ok(())
+    }
+}
+
+impl Tail {
+    fn result(mut self, id: &str, field: &str) -> Value {
+        json!({"id": id, field: String::from_utf8_lossy(self.bytes.make_contiguous()), "truncated": self.is_cut})
+    }
+}
+
+async fn output(call: Call, One { id }: One) -> Result<Value> {
+    let (record, mut tail) = (call.muster.show(&id)?, Tail::default());
+    call.muster.output(&record.launch_id, &mut tail).await?;
+    Ok(tail.result(&record.id, "output"))
+}
+
+async fn diff(call: Call, One { id }: One) -> Result<Value> {
+    let diff = move || {
+        let (record, mut tail) = (call.muster.show(&id)?, Tail::default());
+        call.muster.diff(&record.launch_id, &mut tail)?;
+        Ok(tail.result(&record.id, "diff"))
+    };
+    tokio::task::spawn_blocking(diff).await.map_err(|cause| Error::new(ErrorKind::System, cause.to_string()))?
+}
+
+#[derive(Deserialize, JsonSchema)]
+struct Wait {
+    /// The launch to wait for.
+    id: Option<String>,
+    /// Several, in place of `id`. The result is then a list, unless `any` is set.
+    #[serde(default)]
+    ids: Vec<String>,
+    until: Option<Until>,
+    /// Returns with the first that gets there.
+    #[serde(default)]
+    any: bool,
+    timeout: Option<Timeout>,
+}
+
+/// A record, or several; each says so if the time ran out.
+fn waited(waited: Waited, as_list: bool) -> Value {
+    let mut records: Vec<Value> = waited.records.iter().map(|record| json!(record)).collect();
+    records.iter_mut().filter(|_| waited.timed_out).for_each(|record| record["timed_out"] = true.into());
+    if as_list || records.len() != 1 { records.into() } else { records.remove(0) }
+}
+
+async fn wait(call: Call, args: Wait) -> Result<Value> {
+    let (as_list, until, timeout) =
+        (args.id.is_none() && !args.any, args.until.unwrap_or_default(), duration(args.timeout)?);
+    let ids: Vec<String> = args.id.into_iter().chain(args.ids).collect();
+    let result = match args.any {
+        _ if ids.is_empty() => {
+            Err(Error::new(ErrorKind::Usage, "there is nothing to wait for").with_cure("Give `id` or `ids`."))
+        }
+        true => call.muster.wait_any(&ids, until, timeout).await,
+        false => call.muster.wait(&ids, until, timeout).await,
+    };
+    Ok(waited(result?, as_list))
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+struct Run {
+    #[serde(flatten)]
+    request: Request,
+    /// Waits for a task's end or a session's first turn, and adds `answer`.
+    #[serde(default)]
+    wait: bool,
+    /// With `wait`: stops the launch after this long.
+    timeout: Option<Timeout>,
+    /// Gives the plan, and launches nothing.
+    #[serde(default)]
+    dry_run: bool,
+}
+
+impl Call {
+    /// A launch that has begun is seen through, even if the call is cancelled or the client leaves.
+    async fn to_completion(&self, launch: impl Future<Output = Result<Record>> + Send + 'static) -> Result<Record> {
+        let under_way = Arc::clone(&self.launching).read_owned().await;
+        let task = tokio::spawn(async move { (launch.await, under_way).0 });
+        task.await.map_err(|cause| Error::new(ErrorKind::LaunchUnknown, cause.to_string()))?
+    }
+}
+
+async fn run(call: Call, args: Run) -> Result<Value> {
+    let (muster, step, timeout) = (call.muster.clone(), call.step.clone(), duration(args.timeout)?);
+    if args.dry_run {
+        return Ok(json!(muster.dry_run(args.request).await?));
+    }
+    if (args.wait && args.request.prompt.is_none()) || (timeout.is_some() && !args.wait) {
+        return Err(
+            Error::new(ErrorKind::Usage, "`wait` needs `prompt`, and `timeout` needs `wait`").with_cure("Add that.")
+        );
+    }
+    let launch = async move { muster.run_with_steps(args.request, &|now| drop(step.send_replace(now.text))).await };
+    let record = call.to_completion(launch).await?;
+    if !args.wait {
+        return Ok(json!(record));
+    }
+    call.step.send_replace(format!("waiting for the answer of {}", record.launch_id));
+    Ok(waited(call.muster.first_answer(&record.launch_id, timeout).await?, false))
+}
+
+#[derive(Deserialize, JsonSchema)]
+struct Message {
+    id: String,
+    /// The message, at most 512 KiB.
+    text: String,
+    /// Waits for the turn that answers it, and adds `answer`.
+    #[serde(default)]
+    wait: bool,
+    /// Types it as the user, once the agent is idle.
+    #[serde(default, rename = "type")]
+    typed: bool,
+    timeout: Option<Timeout>,
+}
+
+async fn send(call: Call, args: Message) -> Result<Value> {
+    let mut options = SendOptions::default();
+    (options.wait, options.typed, options.timeout) = (args.wait, args.typed, duration(args.timeout)?);
+    Ok(json!(call.muster.send(&args.id, &args.text, &options).await?))
+}
+
+pub(crate) async fn interrupt(muster: &Muster, id: &str) -> Result<Value> {
+    let record = muster.show(id)?;
+    Ok(json!({"id": record.id, "interrupted": muster.interrupt(&record.launch_id).await?}))
+}
+
+pub(crate) async fn decide(muster: &Muster, id: &str, request: Option<&str>, approve: bool) -> Result<Value> {
+    let Record { id, launch_id, .. } = muster.show(id)?;
+    let answered =
+        if approve { muster.approve(&launch_id, request).await } else { muster.deny(&launch_id, request).await }?;
+    Ok(json!({"id": id, "approved": approve, "request": answered}))
+}
+
+pub(crate) fn opened(record: &Record) -> Value {
+    json!({"id": record.id, "opened": true, "terminal": record.terminal})
+}

@@ -1,0 +1,120 @@
+//! Standard output, as JSON or for a person, and standard error.
+
+use std::fmt::Display;
+use std::io::{self, IsTerminal, Write};
+
+use serde::Serialize;
+
+use crate::failure::{Exit, Failure};
+
+#[derive(Clone, Copy, Debug, PartialEq, clap::ValueEnum)]
+pub(crate) enum Format {
+    /// One line of JSON
+    Json,
+    /// Text for a person
+    Human,
+}
+
+pub(crate) struct Printer {
+    is_human: bool,
+}
+
+impl Printer {
+    pub fn new(format: Option<Format>) -> Self {
+        Self { is_human: format.map_or_else(|| io::stdout().is_terminal(), |format| format == Format::Human) }
+    }
+
+    /// Prints `value`, in one write. `human` must pass others' text through [`plain`].
+    pub fn print<T: Serialize + ?Sized>(&self, value: &T, human: impl FnOnce(&T) -> String) -> Result<Exit, Failure> {
+        if !self.is_human {
+            let mut line = serde_json::to_vec(value).map_err(io::Error::from)?;
+            line.push(b'\n');
+            io::stdout().write_all(&line)?;
+        } else if let text = human(value)
+            && !text.is_empty()
+        {
+            // It drops the colours unless the terminal wants them.
+            anstream::stdout().write_all(format!("{}\n", text.trim_end()).as_bytes())?;
+        }
+        Ok(Exit::Success)
+    }
+
+    /// Prints one result by itself, and any other number as a list.
+    pub fn print_each<T: Serialize>(
+        &self,
+        values: &[T],
+        as_list: bool,
+        human: impl Fn(&T) -> String,
+    ) -> Result<Exit, Failure> {
+        match values {
+            [] if !as_list => Ok(Exit::Success),
+            [value] if !as_list => self.print(value, human),
+            _ => self.print(values, |values| values.iter().map(human).collect::<Vec<_>>().join("\n")),
+        }
+    }
+}
+
+/// Standard output for an agent's text. A terminal gets it without its escape sequences.
+pub(crate) struct Text {
+    out: Box<dyn Write + Send>,
+    is_broken: bool,
+}
+
+impl Text {
+    pub fn stdout() -> Self {
+        let out: Box<dyn Write + Send> = if io::stdout().is_terminal() {
+            Box::new(anstream::StripStream::new(io::stdout()))
+        } else {
+            Box::new(io::stdout())
+        };
+        Self { out, is_broken: false }
+    }
+
+    /// The exit for `written`. A reader that has had enough is no failure.
+    pub fn finish(mut self, written: muster_core::Result<()>) -> Result<Exit, Failure> {
+        if !self.is_broken {
+            written?;
+            self.flush()?;
+        }
+        Ok(Exit::Success)
+    }
+
+    fn noting<T>(&mut self, result: io::Result<T>) -> io::Result<T> {
+        self.is_broken |= result.as_ref().is_err_and(|error| error.kind() == io::ErrorKind::BrokenPipe);
+        result
+    }
+}
+
+impl Write for Text {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        let result = self.out.write(bytes);
+        self.noting(result)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        let result = self.out.flush();
+        self.noting(result)
+    }
+}
+
+/// `text` with its control characters spelled out, apart from those in `kept`.
+fn escaped(text: impl Display, kept: &[char]) -> String {
+    let spell =
+        |c: char| if c.is_control() && !kept.contains(&c) { c.escape_debug().to_string() } else { c.to_string() };
+    text.to_string().chars().map(spell).collect()
+}
+
+/// Others' text, made safe for one line of a terminal.
+pub(crate) fn plain(text: impl Display) -> String {
+    escaped(text, &[])
+}
+
+/// Others' text, made safe for a terminal, with its lines kept.
+pub(crate) fn plain_lines(text: impl Display) -> String {
+    escaped(text, &['\n', '\t'])
+}
+
+/// Says something on standard error.
+pub(crate) fn tell(message: impl Display) {
+    let _nobody_reads = writeln!(io::stderr(), "[muster] {}", plain_lines(message));
+}

@@ -1,0 +1,147 @@
+//! What the dashboard knows.
+
+use std::collections::{HashMap, HashSet};
+
+use muster_core::{Record, State};
+use ratatui::widgets::TableState;
+
+use crate::human;
+use crate::print::plain;
+
+#[derive(Default)]
+pub(super) struct Board {
+    /// Those that wait for a person come first.
+    records: Vec<Record>,
+    /// The launch that the person moved to. Keys act on it even after the rows have moved.
+    chosen: Option<String>,
+    screens: HashMap<String, Vec<String>>,
+    /// The launches whose screens are being read, or will never change again.
+    not_to_read: HashSet<String>,
+    pub filter: String,
+    pub mode: Mode,
+    pub notice: Option<String>,
+    pub table: TableState,
+    /// How many rows, or lines of a diff, were last drawn.
+    pub page: usize,
+}
+
+#[derive(Default)]
+pub(super) enum Mode {
+    #[default]
+    Browse,
+    Filter,
+    Send {
+        launch: String,
+        label: String,
+        text: String,
+    },
+    ConfirmStop {
+        launch: String,
+        label: String,
+    },
+    Diff {
+        lines: Vec<String>,
+        top: usize,
+    },
+}
+
+/// An agent's text as lines that are safe to draw.
+pub(super) fn lines(text: &str) -> Vec<String> {
+    let line = |line: &str| {
+        let last_drawn = line.trim_end().rsplit('\r').next().unwrap_or_default();
+        plain(anstream::adapter::strip_str(&last_drawn.replace('\t', "    ")))
+    };
+    text.lines().map(line).collect()
+}
+
+fn urgency(record: &Record) -> u8 {
+    match record.state {
+        State::Waiting => 0,
+        State::Unknown | State::Unreachable => 1,
+        State::Queued => 3,
+        state if state.has_ended() => 4,
+        _ => 2,
+    }
+}
+
+impl Board {
+    pub fn replace(&mut self, mut records: Vec<Record>) {
+        records.sort_by_key(urgency);
+        self.screens.retain(|launch, _| records.iter().any(|record| record.launch_id == *launch));
+        self.records = records;
+        self.chosen = self.selected().map(|record| record.launch_id.clone());
+    }
+
+    pub fn count(&self, is_counted: impl Fn(&Record) -> bool) -> usize {
+        self.records.iter().filter(|record| is_counted(record)).count()
+    }
+
+    pub fn rows(&self) -> Vec<&Record> {
+        let filter = self.filter.to_lowercase();
+        let matches = |record: &&Record| {
+            let text = || {
+                format!("{} {} {} {}", human::label(record), human::state(record), record.runtime, human::place(record))
+            };
+            filter.split_whitespace().all(|word| text().to_lowercase().contains(word))
+        };
+        self.records.iter().filter(matches).collect()
+    }
+
+    pub fn position(&self) -> usize {
+        self.rows().iter().position(|record| Some(&record.launch_id) == self.chosen.as_ref()).unwrap_or(0)
+    }
+
+    pub fn selected(&self) -> Option<&Record> {
+        self.rows().get(self.position()).copied()
+    }
+
+    pub fn step(&mut self, by: isize) {
+        let rows = self.rows();
+        let to = self.position().saturating_add_signed(by).min(rows.len().saturating_sub(1));
+        self.chosen = rows.get(to).map(|record| record.launch_id.clone());
+    }
+
+    /// The launches whose screens to read now: the selected one and, if `all`, those in sight.
+    pub fn take_unread(&mut self, all: bool) -> Vec<String> {
+        let in_sight = self.rows().into_iter().skip(self.table.offset()).take(if all { self.page } else { 0 });
+        let mut wanted: Vec<String> =
+            self.selected().into_iter().chain(in_sight).map(|record| record.launch_id.clone()).collect();
+        wanted.retain(|launch| self.not_to_read.insert(launch.clone()));
+        wanted
+    }
+
+    pub fn set_screen(&mut self, launch: String, text: &str) {
+        let text = lines(text);
+        let has_ended = self.records.iter().any(|record| record.launch_id == launch && record.state.has_ended());
+        if !has_ended || self.screens.get(&launch) != Some(&text) {
+            self.not_to_read.remove(&launch);
+        }
+        self.screens.insert(launch, text);
+    }
+
+    /// Forgets the reads that were under way, after they were abandoned.
+    pub fn read_again(&mut self) {
+        self.not_to_read.clear();
+    }
+
+    pub fn screen(&self, record: &Record) -> &[String] {
+        self.screens.get(&record.launch_id).map_or(&[], Vec::as_slice)
+    }
+
+    /// What it waits for, what went wrong, or else the last thing that it said.
+    pub fn last_line(&self, record: &Record) -> String {
+        let error = record.error.as_ref().or(record.last_turn.as_ref().and_then(|turn| turn.error.as_ref()));
+        match record.waiting_for.as_ref().map(|what| &what.detail).or(error.filter(|_| record.state != State::Busy)) {
+            Some(text) => plain(text.lines().next().unwrap_or_default()),
+            None => said_last(self.screen(record)).unwrap_or_default().trim().to_owned(),
+        }
+    }
+}
+
+/// The last line with words above the agent's input box, whose frame or prompt is near the bottom.
+fn said_last(screen: &[String]) -> Option<&str> {
+    let is_input = |line: &String| line.trim_start().starts_with(['❯', '›', '┃', '─', '╭', '╹']);
+    let bottom = screen.len().saturating_sub(8);
+    let above = screen[bottom..].iter().position(is_input).map_or(screen.len(), |input| bottom + input);
+    screen[..above].iter().rev().find(|line| line.contains(char::is_alphanumeric)).map(String::as_str)
+}

@@ -1,0 +1,148 @@
+//! Drawing the dashboard. Colour only repeats what the text says.
+
+use muster_core::{Record, State};
+use ratatui::Frame;
+use ratatui::layout::Constraint::{Fill, Length};
+use ratatui::layout::{Layout, Rect};
+use ratatui::style::{Color, Style, Stylize};
+use ratatui::text::Line;
+use ratatui::widgets::{Block, Borders, Cell, HighlightSpacing, Paragraph, Row, Table};
+
+use super::board::{Board, Mode};
+use crate::human;
+use crate::print::plain;
+
+const KEYS: &str = "⏎ attach  s send  y approve  n deny  i interrupt  d diff  x stop  / find  q quit";
+
+fn paint(color: Color) -> Style {
+    let is_plain = std::env::var_os("NO_COLOR").is_some_and(|value| !value.is_empty());
+    if is_plain { Style::new() } else { Style::new().fg(color) }
+}
+
+pub(super) fn draw(frame: &mut Frame, board: &mut Board) {
+    let [head, body, foot] = Layout::vertical([Length(1), Fill(1), Length(1)]).areas(frame.area());
+    frame.render_widget(summary(board), head);
+    frame.render_widget(footer(board, foot.width.into()), foot);
+    if let Mode::Diff { lines, top } = &board.mode {
+        board.page = body.height.into();
+        let line = |line: &String| {
+            let color = [('+', Color::Green), ('-', Color::Red), ('@', Color::Cyan)]
+                .into_iter()
+                .find(|(sign, _)| line.starts_with(*sign));
+            Line::styled(line.clone(), color.map_or(Style::new(), |(_, color)| paint(color)))
+        };
+        return frame.render_widget(
+            Paragraph::new(lines.iter().skip(*top).take(board.page).map(line).collect::<Vec<_>>()),
+            body,
+        );
+    }
+    let wanted = u16::try_from(board.rows().len() + 1).unwrap_or(u16::MAX);
+    let [list, preview] = Layout::vertical([Length(wanted.clamp(2, (body.height / 2).max(2))), Fill(1)]).areas(body);
+    draw_list(frame, board, list);
+    draw_preview(frame, board, preview);
+}
+
+fn summary(board: &Board) -> Line<'static> {
+    let states = [State::Waiting, State::Busy, State::Running, State::Idle, State::Starting, State::Queued];
+    let counts = states.map(|state| (board.count(|record| record.state == state), state.as_str()));
+    let ended = (board.count(|record| record.state.has_ended()), "ended");
+    let counts = counts.into_iter().chain([ended, (board.count(human::has_gone_wrong), "went wrong")]);
+    let counts: Vec<String> =
+        counts.filter(|(count, _)| *count > 0).map(|(count, what)| format!("{count} {what}")).collect();
+    let filter = if board.filter.is_empty() { String::new() } else { format!("  /{}", board.filter) };
+    Line::from(vec!["muster  ".bold(), counts.join(", ").into(), filter.into()])
+}
+
+fn footer(board: &Board, width: usize) -> Line<'static> {
+    // The end of a long input is the part that is being typed.
+    let input = |prompt: String, text: &str| {
+        let skipped = (prompt.chars().count() + text.chars().count() + 1).saturating_sub(width);
+        Line::from(format!("{prompt}{}▏", text.chars().skip(skipped).collect::<String>()))
+    };
+    match (&board.mode, &board.notice) {
+        (Mode::Filter, _) => input("find: ".into(), &board.filter),
+        (Mode::Send { label, text, .. }, _) => input(format!("to {label}: "), text),
+        (Mode::ConfirmStop { label, .. }, _) => Line::from(format!("Stop {label}? y/n")).bold(),
+        (Mode::Diff { .. }, _) => Line::from("↑↓ scroll  space page  q back").dim(),
+        (Mode::Browse, Some(notice)) => Line::from(plain(notice)).bold(),
+        (Mode::Browse, None) => Line::from(KEYS).dim(),
+    }
+}
+
+fn state_style(record: &Record) -> Style {
+    match record.state {
+        _ if human::has_gone_wrong(record) => paint(Color::Red),
+        State::Waiting => paint(Color::Yellow).bold(),
+        State::Busy | State::Running => paint(Color::Green),
+        _ => Style::new(),
+    }
+}
+
+/// The end of a path says more than its start.
+fn end_of(text: &str, width: usize) -> String {
+    match text.chars().count().checked_sub(width + 1) {
+        Some(excess) => format!("…{}", text.chars().skip(excess + 2).collect::<String>()),
+        None => text.to_owned(),
+    }
+}
+
+fn draw_list(frame: &mut Frame, board: &mut Board, area: Rect) {
+    let records = board.rows();
+    let widest = |text: fn(&Record) -> String, least: usize, most: usize| {
+        records.iter().map(|record| text(record).chars().count()).max().unwrap_or(0).clamp(least, most.max(least))
+    };
+    let share = usize::from(area.width) / 5;
+    let widths = [
+        widest(|record| human::label(record).to_owned(), 4, share),
+        widest(human::state, 5, share),
+        3,
+        widest(human::place, 5, share),
+        6,
+    ];
+    let row = |record: &&Record| {
+        Row::new([
+            Cell::from(human::label(record).to_owned()),
+            Cell::from(human::state(record)).style(state_style(record)),
+            Cell::from(human::age(record.created_at)),
+            Cell::from(end_of(&human::place(record), widths[3])),
+            Cell::from(record.usage.as_ref().map(human::usage).unwrap_or_default()),
+            Cell::from(board.last_line(record)),
+        ])
+    };
+    let table =
+        Table::new(records.iter().map(row), widths.map(|width| Length(width as u16)).into_iter().chain([Fill(1)]))
+            .header(Row::new(["NAME", "STATE", "AGE", "PLACE", "USAGE", "LAST LINE"]).dim())
+            .row_highlight_style(Style::new().reversed())
+            .highlight_symbol("> ")
+            .highlight_spacing(HighlightSpacing::Always);
+    board.table.select(Some(board.position()));
+    board.page = usize::from(area.height).saturating_sub(1);
+    frame.render_stateful_widget(table, area, &mut board.table);
+}
+
+fn draw_preview(frame: &mut Frame, board: &Board, area: Rect) {
+    let Some(record) = board.selected() else {
+        let hint = if board.filter.is_empty() {
+            "No launches. `muster run shell` starts one."
+        } else {
+            "Nothing matches. Esc shows all."
+        };
+        return frame.render_widget(Paragraph::new(hint), area);
+    };
+    let level = record.level.map_or(record.sandbox.as_str(), |level| level.as_str());
+    let block = Block::new().borders(Borders::TOP).title(format!(
+        "─ {} · {} {} · {level} ",
+        human::label(record),
+        record.runtime,
+        record.kind
+    ));
+    let told = super::board::lines(
+        record.error.as_deref().or(record.waiting_for.as_ref().map(|what| &*what.detail)).unwrap_or_default(),
+    );
+    let screen = Some(board.screen(record)).filter(|screen| !screen.is_empty()).unwrap_or(&told);
+    // A full-screen agent leaves a gap between what it said and its input.
+    let mut lines: Vec<&str> = screen.iter().map(String::as_str).collect();
+    lines.dedup_by(|line, before| line.trim().is_empty() && before.trim().is_empty());
+    let shown = &lines[lines.len().saturating_sub(block.inner(area).height.into())..];
+    frame.render_widget(Paragraph::new(shown.iter().copied().map(Line::from).collect::<Vec<_>>()).block(block), area);
+}

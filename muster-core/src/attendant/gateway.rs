@@ -1,0 +1,78 @@
+//! Where a launch's agent reaches its MCP servers, which run outside the fence.
+
+use std::convert::Infallible;
+use std::os::fd::OwnedFd;
+use std::process::Stdio;
+
+use futures_util::StreamExt;
+use futures_util::stream::FuturesUnordered;
+use tokio::io::AsyncReadExt;
+use tokio::net::{UnixListener, UnixStream};
+
+use super::Attendant;
+use crate::config::OWN_SERVER;
+use crate::error::{Doing, Error, ErrorKind, Result};
+use crate::resources::mcp::Upstream;
+use crate::sys::process::lineage;
+
+/// Each connection starts a server, so a launch gets only so many at once.
+const MOST_CONNECTIONS: usize = 64;
+
+impl Attendant {
+    /// Dropping this ends every server that it started.
+    pub(super) async fn serve_mcp(&self, listener: Option<UnixListener>) -> Infallible {
+        let Some(listener) = listener else { return std::future::pending().await };
+        let mut connections = FuturesUnordered::new();
+        loop {
+            tokio::select! {
+                accepted = listener.accept(), if connections.len() < MOST_CONNECTIONS => {
+                    connections.extend(accepted.ok().map(|(stream, _)| self.connect(stream)));
+                }
+                Some(served) = connections.next() => {
+                    served.unwrap_or_else(|error: Error| tracing::warn!(%error, "an MCP server was not served"));
+                }
+            }
+        }
+    }
+
+    async fn connect(&self, mut stream: UnixStream) -> Result<()> {
+        let (origin, refuse) = (&self.muster.origin, |why: String| Err(Error::new(ErrorKind::Refused, why)));
+        let entry = self.muster.made_store()?.get(self.settled.id)?;
+        let peer = stream.peer_cred().ok().and_then(|peer| peer.pid());
+        let is_own = entry
+            .tree()
+            .zip(peer)
+            .is_some_and(|(tree, peer)| lineage(peer).any(|stat| stat.process() == tree.supervisor));
+        if !is_own {
+            return refuse("the caller is not of this launch".into());
+        }
+        // Byte by byte, since what follows the name belongs to the server.
+        let mut name = String::new();
+        while let byte @ b' '.. = stream.read_u8().await.doing("read the server's name")?
+            && name.len() < 256
+        {
+            name.push(byte.into());
+        }
+        if let Some(args) = origin.delegation.as_ref().filter(|_| name == OWN_SERVER && entry.request.allow_launch) {
+            let serve = async {
+                let stream = stream.into_std()?;
+                stream.set_nonblocking(false)?;
+                let mut command =
+                    tokio::process::Command::new(crate::ops::executable().map_err(std::io::Error::other)?);
+                command.args(args).arg(entry.id.to_string()).envs(&origin.env).env("MUSTER_HOME", origin.home.path());
+                command.stdin(OwnedFd::from(stream.try_clone()?)).stdout(OwnedFd::from(stream)).stderr(Stdio::null());
+                let mut server = command.kill_on_drop(true).spawn()?;
+                drop(command);
+                server.wait().await
+            };
+            return serve.await.map(drop).doing("serve Muster's tools");
+        }
+        let Some(server) = self.config.mcp_servers.get(name.as_str()).filter(|_| entry.mcp.contains(&name)) else {
+            return refuse(format!("this launch was not given `{name}`"));
+        };
+        match Upstream::start(server, &origin.env, self.muster.home_dir()).await {
+            Ok(upstream) => Ok(upstream.serve_to(stream.into_split()).await),
+            Err(why) => refuse(format!("{name}: {why}")),
+        }
+    }
+}

@@ -1,0 +1,101 @@
+//! The process that does for one launch what must happen outside its fence, or outlast its
+//! supervisor: keeping its place in the queue, serving its MCP, running hooks, ending its helpers.
+//!
+//! A launch that needs none of that has no attendant.
+
+mod gateway;
+mod hooks;
+
+use std::io::Write;
+
+use crate::config::Config;
+use crate::error::{Doing, Error, ErrorKind, Result};
+use crate::host::Hosts;
+use crate::model::entry::{Entry, Phase};
+use crate::model::id::Process;
+use crate::ops::{Muster, Orders};
+use crate::plan::Settled;
+use crate::store::Admission;
+use crate::sys::log;
+
+struct Attendant {
+    muster: Muster,
+    config: Config,
+    settled: Settled,
+    on_exit: Option<String>,
+}
+
+/// The `main` of an attendant. Its orders come on standard input, and it replies once.
+pub(crate) async fn serve(hosts: &Hosts) -> Result<()> {
+    let _leads_one_already = nix::unistd::setsid();
+    let begun = Attendant::begin(hosts);
+    let reply = serde_json::json!(begun.as_ref().map(drop));
+    let _launcher_died = writeln!(std::io::stdout(), "{reply}");
+    let (attendant, listener, is_queued) = begun?;
+    let result = attendant.attend(listener, is_queued).await;
+    result.inspect_err(|error| tracing::warn!(%error, "the attendant gave up"))
+}
+
+impl Attendant {
+    fn begin(hosts: &Hosts) -> Result<(Self, Option<tokio::net::UnixListener>, bool)> {
+        let Orders { origin, config, settled, on_exit } =
+            serde_json::from_reader(std::io::stdin().lock()).doing("read the orders")?;
+        log::to_file(&origin.env, origin.home.state(settled.id).log());
+        let config = Config::parse(&config).map_err(|cause| Error::new(ErrorKind::Config, cause))?;
+        let has_gateway = settled.request.allow_launch || !settled.mcp_selection(&config).is_empty();
+        let listener =
+            has_gateway.then(|| crate::control::listen(&origin.run_dir.gateway_socket(settled.id))).transpose()?;
+        let muster = Muster::of(origin, hosts.clone());
+        let (own, mut is_queued) = (Process::current().doing("identify the attendant")?, false);
+        muster.made_store()?.update(settled.id, |entry| {
+            if let Phase::Queued { waiter, .. } = &mut entry.phase {
+                (*waiter, is_queued) = (own, true);
+            }
+        })?;
+        Ok((Self { muster, config, settled, on_exit }, listener, is_queued))
+    }
+
+    async fn attend(&self, listener: Option<tokio::net::UnixListener>, is_queued: bool) -> Result<()> {
+        let id = self.settled.id;
+        let life = async {
+            if is_queued {
+                self.start_in_turn().await?;
+            }
+            let ids = [id];
+            let ended = self.muster.watch(&ids, |entries| entries[0].ending().is_some());
+            let entry = tokio::select! {
+                ended = ended => ended?.remove(0),
+                never = self.serve_mcp(listener) => match never {},
+            };
+            self.follow_end(&entry).await
+        };
+        let (lived, notified) = tokio::join!(life, self.notify());
+        lived.and(notified)
+    }
+
+    async fn start_in_turn(&self) -> Result<()> {
+        let store = self.muster.made_store()?;
+        loop {
+            let bell = store.bell();
+            // Raising the limit is how a person hurries a queue along.
+            let cap = self.muster.config().map_or(self.config.max_concurrent(), |config| config.max_concurrent());
+            match store.admit(self.settled.id, cap)? {
+                Admission::Admitted => break,
+                Admission::Gone => return Ok(()),
+                Admission::Wait { behind, hold } => {
+                    let _hold_is_over =
+                        tokio::time::timeout(hold.unwrap_or(std::time::Duration::MAX), bell.rung_or_orphaned(&behind))
+                            .await;
+                }
+            }
+        }
+        let _its_record_tells = self.muster.start(&self.config, &self.settled, None, &|_| {}).await;
+        Ok(())
+    }
+
+    async fn follow_end(&self, entry: &Entry) -> Result<()> {
+        let _never_bound = std::fs::remove_file(self.muster.origin.run_dir.gateway_socket(entry.id));
+        let helpers_ended = if entry.request.allow_launch { self.muster.end_helpers(entry.id).await } else { Ok(()) };
+        self.run_on_exit(entry).await.and(helpers_ended)
+    }
+}

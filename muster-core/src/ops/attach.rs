@@ -1,0 +1,105 @@
+//! `attach`: joins this process's terminal to a session.
+
+use std::io::IsTerminal;
+use std::path::Path;
+use std::process::Command;
+
+use tokio::io::AsyncReadExt;
+use tokio::signal::unix::{SignalKind, signal};
+
+use super::Muster;
+use crate::control::{Call, Versioned, ViewerInput, Wire};
+use crate::error::{Doing, Error, ErrorKind, Result};
+use crate::model::entry::Entry;
+use crate::screen::RESET;
+use crate::sys::terminal::{RawTerminal, Size};
+
+/// The first argument of a process that attaches to the control socket that follows it.
+pub(crate) const VIEW_ROLE: &str = "view";
+/// Ctrl-\, plain and in the two extended encodings that an agent may have asked for.
+const DETACH_KEYS: [&[u8]; 3] = [b"\x1c", b"\x1b[92;5u", b"\x1b[27;5;92~"];
+
+impl Muster {
+    /// Attaches the terminal on standard input, until the person detaches or the session ends.
+    pub async fn attach(&self, id: &str) -> Result<()> {
+        self.require_local("attach")?;
+        let entry = self.live_session(id)?;
+        if !std::io::stdin().is_terminal() {
+            return Err(Error::usage(
+                "attaching needs a terminal",
+                "`muster output` and `muster send` work without one.",
+            ));
+        }
+        let Some(argv) = entry
+            .placement
+            .as_ref()
+            .and_then(|placement| placement.terminal.attach.as_ref())
+            .filter(|argv| !argv.is_empty())
+        else {
+            return view(&entry.control_socket()).await;
+        };
+        let status = tokio::process::Command::from(self.attach_command(argv, &entry)).status().await;
+        match status.doing(format_args!("run {}", argv[0]))? {
+            status if status.success() || self.store()?.current(entry.id)?.ending().is_some() => Ok(()),
+            status => Err(Error::new(ErrorKind::System, format!("{} failed ({status})", argv[0]))),
+        }
+    }
+
+    /// Without the marks of an enclosing terminal, inside which a host may refuse to attach.
+    pub(super) fn attach_command(&self, argv: &[String], entry: &Entry) -> Command {
+        let mut command = Command::new(&argv[0]);
+        command.args(&argv[1..]);
+        let Some((host, placement)) =
+            entry.placement.as_ref().and_then(|placement| Some((self.hosts.get(&placement.host)?, placement)))
+        else {
+            return command;
+        };
+        let description = host.describe();
+        description.terminal_variables.iter().for_each(|name| _ = command.env_remove(name));
+        command.envs(description.variables.iter().filter_map(|name| Some((name, placement.context.var(name)?))));
+        command
+    }
+}
+
+/// Attaches through the supervisor.
+pub(crate) async fn view(socket: &Path) -> Result<()> {
+    let Wire { mut reader, mut writer } = Wire::connect(socket).await.doing("reach the session")?;
+    let signals = [SignalKind::window_change(), SignalKind::terminate()].map(signal);
+    let [mut resized, mut terminated] = match signals {
+        [Ok(resized), Ok(terminated)] => [resized, terminated],
+        [Err(cause), _] | [_, Err(cause)] => return Err(cause).doing("handle signals"),
+    };
+    let terminal = RawTerminal::enter().doing("use the terminal")?;
+    writer.send(&Versioned::new(Call::Attach { size: Size::of(&terminal.fd) })).await.doing("reach the session")?;
+    reader.receive::<Result<()>>().await.doing("reach the session")??;
+    let show = async {
+        let mut output = vec![0; 16 << 10];
+        while let Ok(length @ 1..) = reader.bytes.read(&mut output).await
+            && terminal.fd.write_all(&output[..length]).await.is_ok()
+        {}
+    };
+    let pass_keys = async {
+        let mut keys = [0; 4096];
+        loop {
+            let (input, is_last) = tokio::select! {
+                _ = resized.recv() => (ViewerInput::Resize(Size::of(&terminal.fd)), false),
+                read = terminal.fd.read(&mut keys) => {
+                    let keys = &keys[..read.unwrap_or(0)];
+                    let detach = DETACH_KEYS.iter().find_map(|key| memchr::memmem::find(keys, key));
+                    (ViewerInput::Keys(keys[..detach.unwrap_or(keys.len())].to_vec()), detach.is_some() || keys.is_empty())
+                }
+            };
+            if writer.send(&input).await.is_err() || is_last {
+                return;
+            }
+        }
+    };
+    let farewell = tokio::select! {
+        () = show => "the session has ended",
+        () = pass_keys => "detached",
+        _ = terminated.recv() => "detached",
+    };
+    let restore = format!("{RESET}\x1b[?1049l\x1b[r\x1b[999;1H\r\n[{farewell}]\r\n");
+    let _hung_up = terminal.fd.write_all(restore.as_bytes()).await;
+    Ok(())
+}

@@ -1,0 +1,66 @@
+//! Asking a launch's supervisor.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use serde::de::DeserializeOwned;
+use tokio::time::timeout;
+
+use super::Muster;
+use crate::control::{Call, Versioned, Wire};
+use crate::error::{Error, ErrorKind, Result};
+use crate::model::choice::{Kind, State};
+use crate::model::entry::Entry;
+use crate::sys::paths::RunDir;
+
+/// Longer than a supervisor waits for its agent.
+const PATIENCE: Duration = Duration::from_secs(30);
+
+impl Entry {
+    pub(super) fn control_socket(&self) -> PathBuf {
+        RunDir(self.run_dir.clone()).control_socket(self.id)
+    }
+}
+
+pub(super) fn unreachable(entry: &Entry, cause: impl std::fmt::Display) -> Error {
+    Error::new(ErrorKind::WrongState, format!("the supervisor of {} does not answer: {cause}", entry.label()))
+        .with_cure(format!("`muster show {0}` tells its state, and `muster stop {0}` ends it.", entry.label()))
+}
+
+/// Makes a call, and leaves the reading of its replies to the caller.
+pub(super) async fn place(entry: &Entry, call: Call) -> Result<Wire> {
+    let mut wire = Wire::connect(&entry.control_socket()).await.map_err(|cause| unreachable(entry, cause))?;
+    let sent = timeout(PATIENCE, wire.writer.send(&Versioned::new(call))).await;
+    sent.unwrap_or_else(|_| Err(std::io::ErrorKind::TimedOut.into())).map_err(|cause| unreachable(entry, cause))?;
+    Ok(wire)
+}
+
+pub(super) async fn ask<T: DeserializeOwned>(entry: &Entry, call: Call) -> Result<T> {
+    let mut wire = place(entry, call).await?;
+    let reply = timeout(PATIENCE, wire.reader.receive::<Result<T>>()).await;
+    reply.map_err(|cause| unreachable(entry, cause))?.map_err(|cause| unreachable(entry, cause))?
+}
+
+impl Muster {
+    /// The launch, if it is a session that has a supervisor.
+    pub(super) fn live_session(&self, id: &str) -> Result<Entry> {
+        let entry = self.find(id)?;
+        let label = entry.label();
+        let (why, cure) = match entry.state() {
+            _ if entry.request.kind == Kind::Task => {
+                ("is a task, which has no terminal".to_owned(), "`muster output` shows what it prints.".into())
+            }
+            state if state.has_ended() => {
+                (format!("has ended ({state})"), format!("`muster resume {label}` opens it again."))
+            }
+            state if entry.is_unclaimed() => {
+                (format!("is still {state}"), format!("`muster wait {label} --until idle` waits for it."))
+            }
+            State::Running | State::Unknown => {
+                ("has lost its supervisor".to_owned(), format!("`muster stop {label}` ends what is left."))
+            }
+            _ => return Ok(entry),
+        };
+        Err(Error::new(ErrorKind::WrongState, format!("{label} {why}")).with_cure(cure))
+    }
+}

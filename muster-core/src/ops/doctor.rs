@@ -1,0 +1,288 @@
+//! `doctor`.
+
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use jiff::Timestamp;
+use serde::Serialize;
+
+use super::{Muster, Prune, SandboxRequest};
+use crate::config::{Config, Plugin};
+use crate::error::{Error, Result};
+use crate::model::choice::State;
+use crate::model::text::last_words;
+use crate::model::var;
+use crate::runtime::{self, Agent};
+use crate::sys::brief;
+use crate::sys::paths::user_home;
+
+/// What `doctor` found.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct Diagnosis {
+    /// Always `doctor`.
+    pub kind: String,
+    /// No check found a problem.
+    pub healthy: bool,
+    /// Each finding.
+    pub checks: Vec<Check>,
+    /// The plugins that are files.
+    pub plugins: Vec<PluginCheck>,
+    /// How many of them are stale.
+    pub stale: usize,
+}
+
+/// One finding.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct Check {
+    /// What was checked.
+    pub name: String,
+    /// How it stands.
+    pub verdict: Verdict,
+    /// What was found.
+    pub detail: String,
+    /// What to do about it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cure: Option<String>,
+}
+
+/// How a check came out.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Verdict {
+    /// All is well.
+    Ok,
+    /// Something is missing that not everyone needs.
+    Warning,
+    /// Something that was configured, or that every launch needs, does not work.
+    Problem,
+}
+
+/// A plugin's file, against the copy of its package that is installed on this machine.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct PluginCheck {
+    /// Its name in the config.
+    pub name: String,
+    /// Its file.
+    pub path: PathBuf,
+    /// The package that the file is a copy of.
+    pub package: Option<String>,
+    /// `current`, `stale`, `missing`, or `unchecked` if no copy of the package is installed.
+    pub status: String,
+    /// When the file last changed.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub local_mtime: Option<Timestamp>,
+}
+
+impl Check {
+    fn ok(name: impl ToString, detail: impl ToString) -> Self {
+        Self { name: name.to_string(), verdict: Verdict::Ok, detail: detail.to_string(), cure: None }
+    }
+
+    fn bad(verdict: Verdict, name: impl ToString, detail: impl ToString, cure: impl ToString) -> Self {
+        Self { verdict, cure: Some(cure.to_string()), ..Self::ok(name, detail) }
+    }
+
+    fn problem(name: &str, error: &Error) -> Self {
+        Self::bad(Verdict::Problem, name, error.message(), error.cure().unwrap_or("Remove that cause."))
+    }
+}
+
+impl Muster {
+    /// Checks the config, the hosts, the agents, the fence, plugins and leftovers. It changes nothing.
+    pub async fn doctor(&self) -> Result<Diagnosis> {
+        self.require_local("run checks")?;
+        let (mut checks, mut plugins) = (Vec::new(), Vec::new());
+        match self.config() {
+            Ok(config) => {
+                let path = self.origin.home.config();
+                checks.push(Check::ok(
+                    "config",
+                    format!("{}{}", path.display(), if path.exists() { "" } else { " is absent; defaults apply" }),
+                ));
+                checks.extend(
+                    self.warnings()
+                        .into_iter()
+                        .map(|warning| Check::bad(Verdict::Warning, "home", warning, "Act on it, or ignore it.")),
+                );
+                checks.extend(self.check_hosts(&config).await?);
+                checks.push(self.check_fence());
+                checks.extend(self.check_identities()?);
+                plugins.extend(config.plugins.iter().filter_map(|(name, plugin)| self.check_plugin(name, plugin)));
+            }
+            Err(error) => checks.push(Check::problem("config", &error)),
+        }
+        let agents = |muster: Self| {
+            let runtimes = runtime::built_in();
+            Ok(runtimes
+                .iter()
+                .filter_map(|(name, runtime)| Some(muster.check_agent(name, runtime.agent()?)))
+                .collect::<Vec<_>>())
+        };
+        checks.extend(self.blocking(agents).await?);
+        checks.extend(plugins.iter().map(|plugin: &PluginCheck| {
+            let (name, detail) =
+                (format!("plugin {}", plugin.name), format!("{} is {}", plugin.path.display(), plugin.status));
+            match plugin.status.as_str() {
+                "stale" | "missing" => {
+                    Check::bad(Verdict::Problem, name, detail, "Copy the file from its package again.")
+                }
+                _ => Check::ok(name, detail),
+            }
+        }));
+        checks.push(self.check_leftovers().await.unwrap_or_else(|error| Check::problem("registry", &error)));
+        let stale = plugins.iter().filter(|plugin| plugin.status == "stale").count();
+        let healthy = checks.iter().all(|check| check.verdict != Verdict::Problem);
+        Ok(Diagnosis { kind: "doctor".into(), healthy, checks, plugins, stale })
+    }
+
+    async fn check_hosts(&self, config: &Config) -> Result<Vec<Check>> {
+        let check = |host: super::HostStatus| match host.reason {
+            Some(reason) => Check::bad(
+                Verdict::Warning,
+                format!("host {}", host.name),
+                reason,
+                "Remove that cause, or use another host.",
+            ),
+            None => Check::ok(
+                format!("host {}", host.name),
+                if host.default { "available, and the default" } else { "available" },
+            ),
+        };
+        let mut checks: Vec<Check> = self.hosts().await?.into_iter().map(check).collect();
+        let default = self.choose_host(self.setting(config, &super::executable()?), None).await;
+        checks.extend(default.err().map(|error| Check::problem("default host", &error)));
+        Ok(checks)
+    }
+
+    /// Puts the fence up around a command that does nothing, which measures it.
+    fn check_fence(&self) -> Check {
+        let attempt = || {
+            self.origin.run_dir.create()?;
+            let request = SandboxRequest { level: Some(crate::Level::Read), network: None, cwd: Some("/".into()) };
+            let confinement = self.plan_command(&request)?.0.order.confinement;
+            let mut command = Command::new("/bin/sh");
+            command.args(["-c", ":"]);
+            let _measured_by_now = crate::fence::spawn(command, confinement.spec(), |_| {})?.wait();
+            Ok(confinement)
+        };
+        match attempt().as_ref().map(|confinement| confinement.spec().zip(confinement.claim())) {
+            Ok(Some((spec, claim))) => {
+                let gaps: Vec<&str> = claim.fence.gaps.iter().map(|gap| gap.as_str()).collect();
+                let detail = format!("{}; gaps at every level: {}", spec.kernel, gaps.join(", "));
+                match spec.kernel.makes_exceptions() {
+                    true => Check::ok("fence", detail),
+                    false => Check::bad(
+                        Verdict::Warning,
+                        "fence",
+                        detail,
+                        "Allow unprivileged user namespaces to close more.",
+                    ),
+                }
+            }
+            Ok(None) => unreachable!("a command at `read` is planned inside Muster's fence"),
+            Err(error) => Check::problem("fence", error),
+        }
+    }
+
+    fn check_agent(&self, program: &str, agent: &dyn Agent) -> Check {
+        let (name, env) = (format!("agent {program}"), &self.origin.env);
+        let Ok(path) = which::which_in(program, var(env, "PATH"), "/") else {
+            return Check::bad(Verdict::Warning, name, "not found on PATH", agent.how_to_install());
+        };
+        let ask = |args: &[&str]| brief::run(Command::new(&path).args(args).current_dir("/"));
+        let version = match ask(&["--version"]) {
+            Ok(said) if agent.is_own_version(&said) => {
+                format!("{}, {}", path.display(), said.lines().last().unwrap_or_default())
+            }
+            Ok(said) | Err(said) => {
+                return Check::bad(
+                    Verdict::Problem,
+                    name,
+                    format!("{} says: {}", path.display(), last_words(&said)),
+                    agent.how_to_install(),
+                );
+            }
+        };
+        let login = agent.login();
+        match agent.is_logged_in(env, &ask(login.status_args)) {
+            true => Check::ok(name, format!("{version}, logged in")),
+            false => Check::bad(Verdict::Warning, name, format!("{version}, not logged in"), login.advice),
+        }
+    }
+
+    fn check_identities(&self) -> Result<Vec<Check>> {
+        let found = self.identities()?;
+        let identities = found.identities.into_iter().map(|info| match info.auth.state.as_str() {
+            "configured" => Check::ok(format!("identity {}", info.name), info.auth.detail),
+            _ => Check::bad(
+                Verdict::Warning,
+                format!("identity {}", info.name),
+                info.auth.detail,
+                "Run `muster setup-identity --interactive`.",
+            ),
+        });
+        let grants = found.stale_grants.into_iter().map(|grant| {
+            let detail = format!("it grants the identity `{}`, which does not exist", grant.identity);
+            Check::bad(
+                Verdict::Problem,
+                format!("profile {}", grant.profile),
+                detail,
+                "Make the identity, or take it out.",
+            )
+        });
+        Ok(identities.chain(grants).collect())
+    }
+
+    fn check_plugin(&self, name: &str, plugin: &Plugin) -> Option<PluginCheck> {
+        let env = &self.origin.env;
+        let path = plugin.path.as_ref()?.expanded(user_home(env).as_deref());
+        let changed = |path: &Path| path.metadata().and_then(|file| file.modified()).ok();
+        // Packages that are installed globally lie in `lib` beside a `bin`.
+        let bins = std::env::split_paths(var(env, "PATH").unwrap_or_default());
+        let installed =
+            |package: &String| bins.filter_map(|bin| changed(&bin.join("../lib/node_modules").join(package))).max();
+        let status = match (changed(&path), plugin.published.as_ref().and_then(installed)) {
+            (None, _) => "missing",
+            (Some(_), None) => "unchecked",
+            (Some(file), Some(package)) if file < package => "stale",
+            _ => "current",
+        };
+        let local_mtime = changed(&path).and_then(|time| time.try_into().ok());
+        Some(PluginCheck {
+            name: name.to_owned(),
+            path,
+            package: plugin.published.clone(),
+            status: status.into(),
+            local_mtime,
+        })
+    }
+
+    async fn check_leftovers(&self) -> Result<Check> {
+        let live = self.live_entries()?;
+        let adrift = live.iter().filter(|entry| entry.state() == State::Unknown || entry.live_owner().is_none());
+        let adrift: Vec<String> = adrift.map(|entry| entry.label()).collect();
+        if !adrift.is_empty() {
+            let cure = format!("Run `muster stop {}`.", adrift.join(" "));
+            return Ok(Check::bad(
+                Verdict::Warning,
+                "leftovers",
+                format!("{} launches have lost their supervisor", adrift.len()),
+                cure,
+            ));
+        }
+        let found = self.prune(&Prune { dry_run: true, ..Prune::default() }).await?;
+        Ok(match found.removed.len() + found.launches.len() {
+            0 => Check::ok("leftovers", "none"),
+            count => Check::bad(
+                Verdict::Warning,
+                "leftovers",
+                format!("{count} things can be removed"),
+                "Run `muster prune`.",
+            ),
+        })
+    }
+}

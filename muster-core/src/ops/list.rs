@@ -1,0 +1,39 @@
+//! `list` and `show`.
+
+use super::Muster;
+use crate::error::Result;
+use crate::model::entry::Entry;
+use crate::model::record::Record;
+
+impl Muster {
+    /// Every launch, oldest first.
+    pub fn list(&self) -> Result<Vec<Record>> {
+        let store = self.store()?;
+        store.live()?;
+        let mut records = Vec::new();
+        store.each(|entry| records.extend(self.origin.caller.sees(&entry).then(|| entry.record())))?;
+        Ok(records)
+    }
+
+    /// The launches that have not ended, oldest first. It starts no process and asks no agent.
+    pub fn list_live(&self) -> Result<Vec<Record>> {
+        Ok(self.live_entries()?.iter().map(Entry::record).collect())
+    }
+
+    /// The `count` launches that ended last, newest first.
+    pub fn list_ended(&self, count: u32) -> Result<Vec<Record>> {
+        let entries = self.store()?.last_ended(count)?;
+        Ok(entries.iter().filter(|entry| self.origin.caller.sees(entry)).map(Entry::record).collect())
+    }
+
+    /// One launch.
+    pub fn show(&self, id: &str) -> Result<Record> {
+        self.find(id).map(|entry| entry.record())
+    }
+
+    pub(super) fn live_entries(&self) -> Result<Vec<Entry>> {
+        let mut entries = self.store()?.live()?;
+        entries.retain(|entry| self.origin.caller.sees(entry));
+        Ok(entries)
+    }
+}

@@ -1,0 +1,148 @@
+//! `output` and `answer`.
+
+use std::fs::File;
+use std::io::{self, Write};
+use std::time::Duration;
+
+use super::Muster;
+use super::call::{ask, place};
+use super::wait::within;
+use crate::control::{Call, Snapshot};
+use crate::error::{Doing, Error, ErrorKind, Result};
+use crate::model::choice::{Kind, State};
+use crate::model::entry::Entry;
+use crate::screen::{Position, copy_scrollback};
+use crate::sys::files::read_tail;
+use crate::sys::os::FileWatch;
+
+const WRITING: &str = "write the output";
+
+fn is_over(entry: &Entry) -> bool {
+    entry.state().has_ended() || entry.state() == State::Unknown
+}
+
+impl Muster {
+    /// Writes what a launch has printed so far: a task's output, or a session's scrollback and
+    /// screen as text. It takes constant memory.
+    pub async fn output(&self, id: &str, out: &mut (dyn Write + Send)) -> Result<()> {
+        let entry = self.find(id)?;
+        let state = self.origin.home.state(entry.id);
+        if entry.request.kind == Kind::Task {
+            return File::open(state.task_output())
+                .map_or(Ok(0), |mut file| io::copy(&mut file, out))
+                .map(drop)
+                .doing(WRITING);
+        }
+        let snapshot = self.snapshot(&entry).await?;
+        copy_scrollback(state.path(), Position::default(), snapshot.as_ref().map(|snapshot| snapshot.scrollback), out)
+            .doing(WRITING)?;
+        out.write_all(snapshot.map(|snapshot| snapshot.text).unwrap_or_default().as_bytes()).doing(WRITING)
+    }
+
+    /// As [`output`](Self::output), and goes on until the launch ends.
+    pub async fn follow_output(&self, id: &str, out: &mut (dyn Write + Send)) -> Result<()> {
+        let has_output = |entries: &[Entry]| !entries[0].is_unclaimed() && entries[0].state() != State::Starting;
+        let entry = self.watch(&[self.find(id)?.id], has_output).await?.remove(0);
+        match entry.request.kind {
+            Kind::Task => self.follow_task(&entry, out).await,
+            Kind::Session => self.follow_session(&entry, out).await,
+        }
+    }
+
+    /// What a session shows now, or the last lines of any other output.
+    pub async fn screen(&self, id: &str) -> Result<String> {
+        let entry = self.find(id)?;
+        let state = self.origin.home.state(entry.id);
+        let last = match (entry.request.kind, self.snapshot(&entry).await?) {
+            (_, Some(snapshot)) => return Ok(snapshot.text),
+            (Kind::Task, None) => Some(state.task_output()),
+            (Kind::Session, None) => crate::screen::last_segment(state.path()),
+        };
+        Ok(last.and_then(|path| read_tail(&path, 16 << 10).ok()).unwrap_or_default().0)
+    }
+
+    /// The answer of the last turn that ended, also after the launch has.
+    pub fn answer(&self, id: &str) -> Result<String> {
+        let entry = self.find(id)?;
+        let (label, state) = (entry.label(), entry.state());
+        match (entry.turns, is_over(&entry)) {
+            (0, true) => Err(Error::new(ErrorKind::WrongState, format!("{label} ended without an answer ({state})"))
+                .with_cure(format!("`muster show {label}` and `muster output {label}` tell more."))),
+            (0, false) => Err(Error::new(ErrorKind::WrongState, format!("{label} has not answered yet ({state})"))
+                .with_cure(format!("`muster wait {label} --until idle` waits for its turn."))),
+            _ => self.saved_answer(&entry),
+        }
+    }
+
+    pub(super) fn saved_answer(&self, entry: &Entry) -> Result<String> {
+        let path = self.origin.home.state(entry.id).answer();
+        std::fs::read_to_string(&path).doing(format_args!("read {}", path.display()))
+    }
+
+    /// `None` if there is no screen, so that the files hold all there is.
+    async fn snapshot(&self, entry: &Entry) -> Result<Option<Snapshot>> {
+        let has_screen = |entry: &Entry| {
+            entry.request.kind == Kind::Session && !entry.is_unclaimed() && entry.live_owner().is_some()
+        };
+        if !has_screen(entry) {
+            return Ok(None);
+        }
+        match ask(entry, Call::Screen { follow: false }).await {
+            Ok(snapshot) => Ok(Some(snapshot)),
+            // It may have been ending just then.
+            Err(error) => {
+                match within(Some(Duration::from_secs(3)), self.watch(&[entry.id], |now| !has_screen(&now[0]))).await {
+                    Some(ended) => ended.map(|_| None),
+                    None => Err(error),
+                }
+            }
+        }
+    }
+
+    async fn follow_task(&self, entry: &Entry, out: &mut (dyn Write + Send)) -> Result<()> {
+        let path = self.origin.home.state(entry.id).task_output();
+        let Ok(mut file) = File::open(&path) else { return Ok(()) };
+        let mut growth = FileWatch::new();
+        growth.add(&path);
+        let ids = [entry.id];
+        let mut ended = std::pin::pin!(self.watch(&ids, |now| is_over(&now[0])));
+        let mut has_ended = false;
+        loop {
+            io::copy(&mut file, out).and_then(|_| out.flush()).doing(WRITING)?;
+            if has_ended {
+                return Ok(());
+            }
+            tokio::select! {
+                () = growth.changed() => {}
+                ended = &mut ended => has_ended = ended.map(|_| true)?,
+            }
+        }
+    }
+
+    /// Prints each line once the cursor has left it, and again if it is redrawn differently.
+    async fn follow_session(&self, entry: &Entry, out: &mut (dyn Write + Send)) -> Result<()> {
+        let dir = self.origin.home.state(entry.id);
+        let (mut from, mut ahead) = (Position::default(), Vec::new());
+        let mut advance = |to: Option<Position>, on_screen: &str| {
+            let mut text = Vec::new();
+            copy_scrollback(dir.path(), from, to, &mut text)?;
+            text.extend(on_screen.as_bytes());
+            let lines = |text| <[u8]>::split_inclusive(text, |&byte| byte == b'\n');
+            let printed: usize =
+                lines(&text).zip(lines(&ahead)).take_while(|(new, old)| new == old).map(|(line, _)| line.len()).sum();
+            out.write_all(&text[printed..])?;
+            // A cursor that has only moved up takes nothing back.
+            let kept = if printed == text.len() { ahead.split_off(printed) } else { Vec::new() };
+            (from, ahead) = (to.unwrap_or(from), [on_screen.as_bytes(), &kept].concat());
+            out.flush()
+        };
+        if let Ok(mut wire) = place(entry, Call::Screen { follow: true }).await {
+            while let Ok(snapshot) = wire.reader.receive::<Result<Snapshot>>().await {
+                let snapshot = snapshot?;
+                advance(Some(snapshot.scrollback), &snapshot.settled).doing(WRITING)?;
+            }
+        }
+        self.watch(&[entry.id], |now| now[0].live_owner().is_none()).await?;
+        advance(None, "").doing(WRITING)
+    }
+}

@@ -1,0 +1,201 @@
+//! `prune`.
+
+use std::collections::HashSet;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use jiff::Timestamp;
+use serde::Serialize;
+
+use super::Muster;
+use super::find::Names;
+use crate::error::{Error, ErrorKind, Result};
+use crate::model::choice::EndReason;
+use crate::model::entry::Entry;
+use crate::model::id::LaunchId;
+use crate::resources::worktree::{self, Manifest};
+use crate::resources::{remains, scratch};
+use crate::store::Store;
+use crate::sys::files::list_dir;
+
+/// What to remove beside what crashes left.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct Prune {
+    /// The launches that ended longer ago than this. The default is the config's `[history] keep`.
+    pub older_than: Option<Duration>,
+    /// This launch, and nothing else.
+    pub id: Option<String>,
+    /// With `id`: its worktree too, whatever that holds.
+    pub force: bool,
+    /// Only say what would go.
+    pub dry_run: bool,
+}
+
+/// What a prune did, or would do.
+#[derive(Clone, Debug, Default, Serialize)]
+#[non_exhaustive]
+pub struct Pruned {
+    /// Nothing was really removed.
+    pub dry_run: bool,
+    /// The directories, worktrees and sockets.
+    pub removed: Vec<PathBuf>,
+    /// The launches whose records and output went.
+    pub launches: Vec<String>,
+    /// What was looked at and spared.
+    pub kept: Vec<Kept>,
+}
+
+/// Something that a prune spared.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct Kept {
+    /// Where it is.
+    pub path: PathBuf,
+    /// Why it stays.
+    pub reason: String,
+}
+
+impl Pruned {
+    fn keep(&mut self, path: &Path, reason: impl ToString) {
+        self.kept.push(Kept { path: path.to_owned(), reason: reason.to_string() });
+    }
+
+    /// Says whether it is gone, or would be.
+    fn remove(&mut self, path: &Path, remove: impl FnOnce() -> Result<()>) -> bool {
+        let removed = if self.dry_run { Ok(()) } else { remove() };
+        match &removed {
+            Ok(()) => self.removed.push(path.to_owned()),
+            Err(error) => self.keep(path, error.message()),
+        }
+        removed.is_ok()
+    }
+}
+
+impl Muster {
+    /// Removes what crashes left and, if asked, old launches. It never removes what a live launch
+    /// uses, what it cannot prove to be Muster's, or (unless forced) work that is not merged.
+    pub async fn prune(&self, options: &Prune) -> Result<Pruned> {
+        self.require_local("prune")?;
+        if options.force && options.id.is_none() {
+            return Err(Error::usage("`--force` discards one launch's work", "Name that launch."));
+        }
+        let store = self.store()?;
+        store.live()?;
+        let mut report = Pruned { dry_run: options.dry_run, ..Pruned::default() };
+        let mut doomed = Vec::new();
+        if let Some(id) = &options.id {
+            let entry = self.find_by(id, Names::Whole)?;
+            if entry.ending().is_none() {
+                let message = format!("{} has not ended ({})", entry.label(), entry.state());
+                return Err(Error::new(ErrorKind::WrongState, message).with_cure("Stop it first."));
+            }
+            doomed.push(entry);
+        } else {
+            self.prune_sockets(&store, &mut report)?;
+            self.prune_scratch(&store, &mut report).await?;
+            // Leftovers go even when the config is broken.
+            let history = || self.config().ok().and_then(|config| config.history.keep.duration());
+            if let Some(cutoff) = options.older_than.or_else(history).map(|age| Timestamp::now() - age) {
+                store.each(|entry| {
+                    doomed.extend(entry.ending().is_some_and(|ending| ending.at <= cutoff).then_some(entry))
+                })?;
+            }
+        }
+        let force = options.force;
+        self.blocking(move |muster| muster.prune_launches(doomed, force, report)).await
+    }
+
+    fn prune_sockets(&self, store: &Store, report: &mut Pruned) -> Result<()> {
+        // Other homes share the directory, so only this one's launches are touched.
+        for path in list_dir(&self.origin.run_dir.0) {
+            let short = path.file_stem().unwrap_or_default().to_string_lossy();
+            let is_its =
+                |entry: &Entry| entry.ending().is_some() && self.origin.run_dir.paths_of(entry.id).contains(&path);
+            if store.with_id_prefix(&short)?.iter().any(is_its) {
+                report.remove(&path, || Ok(drop(std::fs::remove_file(&path))));
+            }
+        }
+        Ok(())
+    }
+
+    async fn prune_scratch(&self, store: &Store, report: &mut Pruned) -> Result<()> {
+        for dir in scratch::candidates(&self.origin.home) {
+            let id = dir.file_name().and_then(|name| LaunchId::parse(name.to_str()?));
+            let entry = id.map(|id| store.find(id)).transpose()?.flatten();
+            let is_empty = !dir.is_symlink() && dir.is_dir() && list_dir(&dir).is_empty();
+            match (&entry, scratch::prove(&dir)) {
+                (Some(entry), _) if entry.ending().is_none() => {}
+                (None, Ok(manifest)) if manifest.owner_lives() => {}
+                (Some(Entry { scratch_until: Some(until), .. }), _) if *until > Timestamp::now() => {
+                    report.keep(&dir, format_args!("`[scratch] keep` keeps it until {until:.0}"));
+                }
+                (Some(entry), proof) if proof.is_ok() || is_empty => {
+                    let was_lost = entry.ending().is_some_and(|ending| ending.reason == EndReason::Lost);
+                    if let Some(placement) =
+                        entry.placement.as_ref().filter(|at| was_lost && !at.closes_itself && !report.dry_run)
+                    {
+                        let _gone_with_its_host = placement.close(&self.hosts).await;
+                    }
+                    report.remove(&dir, || scratch::remove(&dir).and_then(|()| remains::release(store, entry)));
+                }
+                (_, Ok(_)) => drop(report.remove(&dir, || scratch::remove(&dir))),
+                (_, Err(_)) if dir.symlink_metadata().is_err() => {}
+                (_, Err(why)) => report.keep(&dir, why),
+            }
+        }
+        Ok(())
+    }
+
+    fn prune_launches(&self, mut doomed: Vec<Entry>, force: bool, mut report: Pruned) -> Result<Pruned> {
+        let store = self.store()?;
+        let path_of = |entry: &Entry| entry.worktree.as_ref().map(|worktree| worktree.path.clone());
+        let ids: HashSet<LaunchId> = doomed.iter().map(|entry| entry.id).collect();
+        let (paths, mut shared, mut spared): (HashSet<PathBuf>, HashSet<PathBuf>, HashSet<PathBuf>) =
+            (doomed.iter().filter_map(path_of).collect(), HashSet::new(), HashSet::new());
+        if !paths.is_empty() {
+            store.each(|entry| shared.extend(path_of(&entry).filter(|_| !ids.contains(&entry.id))))?;
+        }
+        for manifest in
+            worktree::all(&self.origin.home).into_iter().filter(|found| paths.contains(&found.worktree.path))
+        {
+            let path = &manifest.worktree.path;
+            let is_gone = match shared.contains(path) && !force {
+                true => {
+                    report.keep(path, "another launch's record has it");
+                    false
+                }
+                false => self.prune_worktree(&store, &manifest, force, &mut report)?,
+            };
+            if !is_gone {
+                spared.insert(path.clone());
+            }
+        }
+        doomed.retain(|entry| path_of(entry).is_none_or(|path| !spared.contains(&path)));
+        if !report.dry_run {
+            doomed.chunks(500).try_for_each(|batch| remains::forget(&store, &self.origin.home, batch))?;
+        }
+        report.launches = doomed.iter().map(|entry| entry.id.to_string()).collect();
+        Ok(report)
+    }
+
+    fn prune_worktree(&self, store: &Store, manifest: &Manifest, force: bool, report: &mut Pruned) -> Result<bool> {
+        let (git, path) = (self.git(&self.config()?)?, &manifest.worktree.path);
+        // A launch reserves before it takes this lock, so one that wants the worktree is seen below.
+        let _turn = worktree::lock(&manifest.worktree)?;
+        let reason = match store.live()?.iter().find(|entry| entry.cwd.starts_with(path)) {
+            Some(user) => Some(format!("{} is using it", user.label())),
+            None if force => None,
+            None => manifest
+                .unsaved_work(&git)
+                .map_or_else(|error| Some(error.message().to_owned()), |work| work.map(str::to_owned)),
+        };
+        Ok(match reason {
+            Some(reason) => {
+                report.keep(path, reason);
+                false
+            }
+            None => report.remove(path, || manifest.remove(&git)),
+        })
+    }
+}

@@ -1,0 +1,81 @@
+//! `resume`.
+
+use super::Muster;
+use crate::error::{Error, ErrorKind, Result};
+use crate::model::choice::{EndReason, Kind};
+use crate::model::record::Record;
+use crate::model::request::Request;
+use crate::runtime;
+
+impl Muster {
+    /// Opens an ended launch again as a session, with its conversation, directory, level, model,
+    /// name and worktree. A runtime with no conversation of its own starts afresh.
+    pub async fn resume(&self, id: &str) -> Result<Record> {
+        self.require_local("resume a launch")?;
+        let entry = self.find(id)?;
+        let (label, state) = (entry.label(), entry.state());
+        let refuse = |why: String, cure: String| {
+            Err(Error::new(ErrorKind::WrongState, format!("{label} {why}")).with_cure(cure))
+        };
+        if !state.has_ended() {
+            return refuse(
+                format!("has not ended ({state})"),
+                format!("Attach to it, or `muster stop {label}` first."),
+            );
+        }
+        let is_agent = runtime::get(&entry.request.runtime, None).is_some_and(|runtime| runtime.agent().is_some());
+        if entry.request.kind == Kind::Task && (!is_agent || entry.conversation.is_none()) {
+            return refuse("is a task with no conversation to go on with".into(), "Run it again.".into());
+        }
+        let (resume, fork_session) = match &entry.conversation {
+            Some(conversation) => ((is_agent && entry.has_history).then(|| conversation.id.clone()), false),
+            None => (entry.request.resume.clone(), entry.request.fork_session),
+        };
+        let metadata = (!entry.metadata.is_empty()).then(|| format!("metadata={}", serde_json::json!(entry.metadata)));
+        let mut request = Request {
+            kind: Kind::Session,
+            resume,
+            fork_session,
+            level: None,
+            permissions: Some(entry.permissions),
+            sandbox: Some(entry.sandbox),
+            network: entry.measured.as_ref().map(|measured| measured.fence.network).or(entry.request.network),
+            options: entry.request.options.iter().cloned().chain(metadata).collect(),
+            request_key: None,
+            once: false,
+            open: false,
+            terminal: None,
+            ..entry.request.clone()
+        };
+        if let Some(crate::model::entry::Model::Config(model)) = entry.model {
+            request.model = Some(model);
+        }
+        let record = self.run(request).await?;
+        let successor = crate::model::id::LaunchId::parse(&record.launch_id);
+        self.store()?.update(entry.id, |entry| entry.resumed_by = successor)?;
+        Ok(record)
+    }
+
+    /// The user's own sessions that a reboot or a crash ended, and that have not been resumed.
+    pub fn lost(&self) -> Result<Vec<Record>> {
+        let store = self.store()?;
+        store.live()?;
+        let mut lost = Vec::new();
+        store.each(|entry| {
+            // A later launch of the same conversation takes the place of an earlier one.
+            let continued =
+                entry.request.resume.as_ref().filter(|_| entry.conversation.is_some() && !entry.request.fork_session);
+            lost.retain(|earlier: &Record| Some(&earlier.id) != continued);
+            let is_lost =
+                entry.ending().is_some_and(|ending| matches!(ending.reason, EndReason::Lost | EndReason::Signal));
+            if is_lost
+                && entry.request.kind == Kind::Session
+                && entry.resumed_by.is_none()
+                && entry.caller == self.origin.caller
+            {
+                lost.push(entry.record());
+            }
+        })?;
+        Ok(lost)
+    }
+}

@@ -1,0 +1,102 @@
+//! `sandbox`: one command in the foreground, inside the fence of an agent's tools.
+
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use nix::sys::signal::Signal;
+use tokio::signal::unix::{SignalKind, signal};
+
+use super::{Muster, executable};
+use crate::error::{Doing, Error, Result};
+use crate::fence;
+use crate::model::choice::{Level, Network};
+use crate::model::entry::{Exit, Tree};
+use crate::model::id::{LaunchId, Process};
+use crate::plan::{self, Explanation, Facts, Plan, Settled};
+use crate::resources::scratch;
+use crate::sys::files::expand_tilde;
+use crate::sys::os;
+use crate::sys::paths::user_home;
+use crate::sys::reaper::Reaper;
+use crate::sys::tree::Members;
+
+/// The fence for one command.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct SandboxRequest {
+    /// `read` or `work`. The default is the config's level if that has a fence, and else `read`.
+    pub level: Option<Level>,
+    /// Whether the command may use the network.
+    pub network: Option<Network>,
+    /// The directory to work in. The default is the caller's.
+    pub cwd: Option<PathBuf>,
+}
+
+impl Muster {
+    /// Says whether a tool command could write `path`, and why.
+    pub fn explain(&self, request: &SandboxRequest, path: &Path) -> Result<Explanation> {
+        let (plan, level) = self.plan_command(request)?;
+        Ok(plan::explain(&plan, &self.origin.home, level, &expand_tilde(path, user_home(&self.origin.env).as_deref())))
+    }
+
+    /// Runs `argv` on this process's standard streams, ends whatever it leaves running, and gives
+    /// its exit status as a shell would.
+    ///
+    /// It takes over the waiting for this process's children and its signals, so it is for a
+    /// program that does nothing else.
+    pub async fn sandbox(&self, request: &SandboxRequest, argv: &[OsString]) -> Result<u8> {
+        let (program, args) =
+            argv.split_first().ok_or_else(|| Error::usage("there is no command to run", "Put one after `--`."))?;
+        let Plan { order, provisions, terminal_variables, .. } = self.plan_command(request)?.0;
+        let mut command = Command::new(program);
+        command.args(args).env_clear().envs(&order.env).current_dir(&order.cwd);
+        command.envs(terminal_variables.iter().filter_map(|name| self.origin.env.get_key_value(name)));
+        self.origin.run_dir.create()?;
+        let run = async {
+            provisions.create(order.id, order.scratch.as_ref())?;
+            run_in_foreground(order.id, command, order.confinement.spec()).await
+        };
+        let status = tokio::task::LocalSet::new().run_until(run).await;
+        order.scratch.iter().try_for_each(|scratch| scratch::remove(&scratch.dir)).and(status)
+    }
+
+    pub(super) fn plan_command(&self, request: &SandboxRequest) -> Result<(Plan, Level)> {
+        self.require_local("run a command")?;
+        let config = self.config()?;
+        let by_config = config.level.map(|level| level.pair().1).or(config.sandbox);
+        let by_config = if by_config == Some(Level::Work.pair().1) { Level::Work } else { Level::Read };
+        let level = request.level.unwrap_or(by_config);
+        plan::require_fence(level)?;
+        let asked =
+            expand_tilde(request.cwd.as_deref().unwrap_or(Path::new(".")), user_home(&self.origin.env).as_deref());
+        let task = Settled::tool_command(LaunchId::random(), plan::existing_dir(&asked)?, level, request.network);
+        Ok((Plan::make(self.setting(&config, &executable()?), &task, &Facts::default())?, level))
+    }
+}
+
+async fn run_in_foreground(launch: LaunchId, command: Command, fence: Option<&fence::Spec>) -> Result<u8> {
+    os::adopt_orphans().doing("become a subreaper")?;
+    let reaper = Reaper::start().doing("watch for exits")?;
+    let kinds = [SignalKind::terminate(), SignalKind::hangup(), SignalKind::interrupt(), SignalKind::quit()];
+    let mut signals = kinds.into_iter().map(signal).collect::<Result<Vec<_>, _>>().doing("handle signals")?;
+    let pid = fence::spawn(command, fence, |_| {})?.id() as i32;
+    let (exit, root) = (reaper.expect(pid), Process::with_pid(pid));
+    let supervisor = Process::current().doing("identify this process")?;
+    let has_terminal = os::stat(supervisor.pid).is_some_and(|own| own.has_terminal);
+    let exit = loop {
+        let received = futures_util::future::select_all(signals.iter_mut().map(|signals| Box::pin(signals.recv())));
+        tokio::select! {
+            exit = exit.wait() => break exit,
+            // A terminal sends its keys' signals to the command itself.
+            (_, index, _) = received => if index < 2 || !has_terminal {
+                root.iter().for_each(|root| root.signal(Signal::try_from(kinds[index].as_raw_value()).ok().as_slice()));
+            },
+        }
+    };
+    Members { launch, tree: Tree { supervisor, root }, spare_launches: false }.end_below_supervisor(&reaper).await;
+    Ok(match exit {
+        Exit::Code(code) => code as u8,
+        Exit::Signal(name) => 128 + name.parse::<Signal>().map_or(0, |signal| signal as u8),
+    })
+}

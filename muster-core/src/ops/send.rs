@@ -1,0 +1,120 @@
+//! `send`.
+
+use std::time::Duration;
+
+use serde::Serialize;
+use tokio::time::Instant;
+
+use super::Muster;
+use super::call::place;
+use super::wait::within;
+use crate::control::{Call, Turn};
+use crate::error::{Error, ErrorKind, Result};
+use crate::model::choice::State;
+use crate::model::record::{TurnEnd, WaitingFor};
+use crate::model::text::check_message;
+
+/// How long a delivery may take unless the caller says otherwise: a minute of refusals fits in.
+const DELIVERY_TIME: Duration = Duration::from_secs(75);
+/// How long past its time a supervisor gets to take back what it typed, and say so.
+const TIDYING_TIME: Duration = Duration::from_secs(30);
+
+/// How to send a message.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct SendOptions {
+    /// Also wait for the turn that answers it.
+    pub wait: bool,
+    /// Type it as the user, once the agent is idle, rather than use the agent's own channel.
+    pub typed: bool,
+    /// The time for the delivery and the wait together.
+    pub timeout: Option<Duration>,
+}
+
+/// A message that the agent took.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct Sent {
+    /// As in the session's record.
+    pub id: String,
+    /// The launch.
+    pub launch_id: String,
+    /// Always true: anything else is an error.
+    pub delivered: bool,
+    /// `socket`, `rpc`, `http` or `typed`.
+    pub channel: String,
+    /// The answer, if it was waited for and came.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub answer: Option<String>,
+    /// How that turn ended.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub turn: Option<TurnEnd>,
+    /// The time ran out before the turn did.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub timed_out: bool,
+    /// The session's state, if an answer was waited for and did not come.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub state: Option<State>,
+    /// What it then waited for.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub waiting_for: Option<WaitingFor>,
+}
+
+/// Makes an error say whether sending again is safe.
+fn verdict(error: Error, kind: ErrorKind) -> Error {
+    let (what, retry) = match kind {
+        ErrorKind::NotDelivered => ("not delivered", "A retry is safe."),
+        _ => ("delivery unknown", "A retry could repeat the message; look at `muster output` first."),
+    };
+    let cure = error.cure().map_or(retry.to_owned(), |cure| format!("{cure} {retry}"));
+    Error::new(kind, format!("{what}: {}", error.message())).with_cure(cure)
+}
+
+impl Muster {
+    /// Sends a message to a session. It succeeds only on evidence that the agent took it; an
+    /// error of the kind [`DeliveryUnknown`](ErrorKind::DeliveryUnknown) is the only one after
+    /// which the agent may have it.
+    pub async fn send(&self, id: &str, text: &str, options: &SendOptions) -> Result<Sent> {
+        check_message("message", text)?;
+        let (began, limit) = (Instant::now(), options.timeout.unwrap_or(DELIVERY_TIME));
+        let not_delivered = |error: Error| match error.kind() {
+            ErrorKind::WrongState => verdict(error, ErrorKind::NotDelivered),
+            _ => error,
+        };
+        let entry = self.live_session(id).map_err(not_delivered)?;
+        let call = Call::Send { text: text.to_owned(), typed: options.typed, wait: options.wait, within: limit };
+        let mut wire = place(&entry, call).await.map_err(not_delivered)?;
+        let channel =
+            match within(Some(limit.saturating_add(TIDYING_TIME)), wire.reader.receive::<Result<String>>()).await {
+                Some(Ok(Ok(channel))) => channel,
+                Some(Ok(Err(error))) if matches!(error.kind(), ErrorKind::NotDelivered | ErrorKind::Refused) => {
+                    return Err(verdict(error, ErrorKind::NotDelivered));
+                }
+                Some(Ok(Err(error))) => return Err(verdict(error, ErrorKind::DeliveryUnknown)),
+                Some(Err(_)) | None => {
+                    let error =
+                        Error::new(ErrorKind::DeliveryUnknown, "the session ended, or stopped answering, meanwhile");
+                    return Err(verdict(error, ErrorKind::DeliveryUnknown));
+                }
+            };
+        let (id, launch_id) = (entry.public_id(), entry.id.to_string());
+        let (answer, turn, state, waiting_for) = Default::default();
+        let sent = Sent { id, launch_id, delivered: true, channel, answer, turn, timed_out: false, state, waiting_for };
+        if !options.wait {
+            return Ok(sent);
+        }
+        let left = options.timeout.map(|timeout| timeout.saturating_sub(began.elapsed()));
+        match within(left, wire.reader.receive::<Result<Turn>>()).await {
+            Some(Ok(Ok(turn))) => Ok(Sent { answer: Some(turn.answer), turn: Some(turn.end), ..sent }),
+            unanswered => {
+                let now = self.store()?.current(entry.id)?;
+                Ok(Sent {
+                    timed_out: unanswered.is_none(),
+                    state: Some(now.state()),
+                    waiting_for: now.waiting_for().cloned(),
+                    ..sent
+                })
+            }
+        }
+    }
+}

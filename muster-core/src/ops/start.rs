@@ -1,0 +1,299 @@
+//! From a launch that holds a slot to one that its supervisor reports as reachable.
+
+use std::process::Stdio;
+use std::time::Duration;
+
+use futures_util::future::join_all;
+use tokio::net::UnixListener;
+use tokio::time::{Instant, sleep, timeout};
+
+use super::hosts::Chosen;
+use super::run::{OnStep, Unfinished};
+use super::{Muster, Step, executable};
+use crate::config::Config;
+use crate::control::{StartNews, Versioned, Wire, listen};
+use crate::error::{Doing, Error, ErrorKind, Result};
+use crate::host::Launch;
+use crate::model::choice::{EndReason, Kind, State};
+use crate::model::entry::{Ending, Entry, Placement};
+use crate::model::id::LaunchId;
+use crate::placement::explain;
+use crate::plan::{Briefing, Facts, Plan, SETUP_TIME, Settled};
+use crate::resources::mcp::Upstream;
+use crate::resources::worktree;
+use crate::sys::tree::SUPERVISE;
+use crate::sys::{checkpoint, log};
+
+/// How long a supervisor gets to call, and to tidy up after a start that ran out of time.
+const SUPERVISOR_TIME: Duration = Duration::from_secs(45);
+/// How often to ask whether the terminal of a supervisor that has not called is still there.
+const LOOK_AGAIN: Duration = Duration::from_millis(500);
+
+pub(crate) struct Prepared {
+    pub plan: Plan,
+    pub facts: Facts,
+    pub host: Option<Chosen>,
+    pub mcp_warnings: Vec<String>,
+}
+
+impl Muster {
+    /// Checks all that can be checked without a record, and plans.
+    pub(super) async fn prepare(&self, config: &Config, settled: &Settled) -> Result<Prepared> {
+        let selection = settled.mcp_selection(config);
+        let check = async |name: &str| {
+            Upstream::start(&config.mcp_servers[name], &self.origin.env, self.home_dir()).await.map(drop)
+        };
+        let checks = join_all(selection.iter().map(|(name, _)| check(name)).collect::<Vec<_>>()).await;
+        let (mut working, mut warnings) = (Vec::new(), Vec::new());
+        for ((name, is_needed), checked) in selection.into_iter().zip(checks) {
+            match checked {
+                Ok(()) => working.push(name),
+                Err(why) if is_needed => {
+                    let cure = format!("Correct [mcp_servers.{name}] in config.toml, or launch without it.");
+                    return Err(Error::unavailable(format!("the MCP server `{name}` cannot be used: {why}"), cure));
+                }
+                Err(why) => warnings.push(format!("{name}: {why}")),
+            }
+        }
+        self.prepare_with(config, settled, working, warnings).await
+    }
+
+    /// MCP servers run outside the fence, so they start where no agent can write.
+    pub(crate) fn home_dir(&self) -> &std::path::Path {
+        if self.home().is_dir() { self.home() } else { "/".as_ref() }
+    }
+
+    pub(super) async fn prepare_with(
+        &self,
+        config: &Config,
+        settled: &Settled,
+        mcp: Vec<String>,
+        mcp_warnings: Vec<String>,
+    ) -> Result<Prepared> {
+        let (request, executable) = (&settled.request, executable()?);
+        let setting = self.setting(config, &executable);
+        let host = match request.kind {
+            Kind::Session => Some(self.choose_host(setting, request.host.as_deref()).await?),
+            Kind::Task => None,
+        };
+        if request.open {
+            self.choose_viewer(setting, request.terminal.as_deref()).await?;
+        }
+        let earlier =
+            request.resume.as_ref().map(|id| self.store()?.with_agent_id(id)).transpose()?.unwrap_or_default();
+        let facts = Facts {
+            host_sockets: host.iter().flat_map(|chosen| chosen.host.sockets(&chosen.context)).collect(),
+            terminal_variables: host.iter().flat_map(|chosen| chosen.description.terminal_variables.clone()).collect(),
+            mcp,
+            earlier_state: earlier
+                .iter()
+                .map(|entry| self.origin.home.state(entry.id).agent())
+                .find(|dir| dir.is_dir()),
+            has_worktree: settled.worktree.as_ref().is_some_and(|tree| tree.path.join(".git").exists()),
+            scratch: None,
+        };
+        Ok(Prepared { plan: Plan::make(setting, settled, &facts)?, facts, host, mcp_warnings })
+    }
+
+    /// Starts a launch that this process has reserved. Without `prepared`, it is planned afresh.
+    pub(crate) async fn start(
+        &self,
+        config: &Config,
+        settled: &Settled,
+        prepared: Option<Prepared>,
+        on_step: OnStep<'_>,
+    ) -> Result<Entry> {
+        let (store, id) = (self.made_store()?, settled.id);
+        let mut placement = None;
+        let attempt = async {
+            let prepared = self.provide(config, settled, prepared, on_step).await?;
+            self.hand_over(prepared, &mut placement, on_step).await
+        };
+        let Err(error) = attempt.await else {
+            let entry = store.get(id)?;
+            return if settled.request.open { self.open_at_start(config, entry).await } else { Ok(entry) };
+        };
+        let unfinished = Unfinished { store: &store, id };
+        let entry = store.settle(unfinished.fail(&error)?)?;
+        if let Some(supervisor) = entry.tree().map(|tree| tree.supervisor).filter(|_| entry.ending().is_some()) {
+            let _only_chores_are_left = timeout(SUPERVISOR_TIME, supervisor.exited()).await;
+        } else if entry.tree().is_none() {
+            if let Some(placement) = placement {
+                let _nothing_runs_in_it = placement.close(&self.hosts).await;
+            }
+            self.origin.run_dir.clear(id);
+        }
+        match entry.state() {
+            State::Failed | State::Stopped => Err(error.of_kind(ErrorKind::LaunchFailed)),
+            // It became reachable, and only the news of that was lost.
+            _ if entry.conversation.is_some() || matches!(entry.state(), State::Running | State::Exited) => Ok(entry),
+            _ => Err(Error::new(ErrorKind::LaunchUnknown, format!("{}, so an agent may be running", error.message()))
+                .with_cure(format!("`muster stop {id}` settles it."))),
+        }
+    }
+
+    /// Makes the worktree, and plans for it.
+    async fn provide(
+        &self,
+        config: &Config,
+        settled: &Settled,
+        prepared: Option<Prepared>,
+        on_step: OnStep<'_>,
+    ) -> Result<Prepared> {
+        let (store, id) = (self.made_store()?, settled.id);
+        let mut prepared = match prepared {
+            Some(prepared) if settled.worktree.is_none() => return Ok(prepared),
+            Some(prepared) => prepared,
+            None => self.prepare(config, settled).await?,
+        };
+        let mut made = None;
+        if let Some(wanted) = settled.worktree.clone() {
+            on_step(Step { launch_id: id.to_string(), text: "making its worktree".into() });
+            let (git, copy) = (self.git(config)?, config.worktree.copy.clone());
+            made = Some(
+                self.blocking(move |muster| worktree::provide(&git, &wanted, &copy, &muster.origin.caller)).await?,
+            );
+        }
+        store.update(id, |entry| {
+            (entry.worktree, entry.cwd) = (made, settled.working_dir());
+            (entry.mcp, entry.mcp_warnings) = (prepared.facts.mcp.clone(), prepared.mcp_warnings.clone());
+        })?;
+        if settled.worktree.is_some() {
+            prepared.facts.has_worktree = true;
+            prepared.plan = Plan::make(self.setting(config, &executable()?), settled, &prepared.facts)?;
+        }
+        Ok(prepared)
+    }
+
+    async fn hand_over(
+        &self,
+        Prepared { plan, host, .. }: Prepared,
+        placement: &mut Option<Placement>,
+        on_step: OnStep<'_>,
+    ) -> Result<()> {
+        let (id, run_dir, env) = (plan.order.id, &self.origin.run_dir, &self.origin.env);
+        let step = |text: String| on_step(Step { launch_id: id.to_string(), text });
+        run_dir.create()?;
+        let socket = run_dir.start_socket(id);
+        let listener = listen(&socket)?;
+        let argv = [executable()?, SUPERVISE.into(), socket.clone()].map(|word| word.to_string_lossy().into_owned());
+        let called = match &host {
+            Some(chosen) => {
+                step(format!("opening a terminal in {}", chosen.description.name));
+                let placement = placement
+                    .insert(chosen.place(&Launch::new(id.to_string(), argv.into(), run_dir.host_socket(id))).await?);
+                checkpoint::reach(env, "hosted").await;
+                self.accept(&listener, chosen.closed(placement)).await
+            }
+            None => {
+                let mut command = tokio::process::Command::new(&argv[0]);
+                command
+                    .args(&argv[1..])
+                    .env_clear()
+                    .current_dir("/")
+                    .stdin(Stdio::null())
+                    .stdout(Stdio::null())
+                    .stderr(Stdio::null());
+                let mut child = command.spawn().doing("start a supervisor")?;
+                checkpoint::reach(env, "hosted").await;
+                self.accept(&listener, async { drop(child.wait().await) }).await
+            }
+        };
+        drop(listener);
+        let _cleared_at_the_end = std::fs::remove_file(socket);
+        let patience = plan.start_time + SUPERVISOR_TIME + plan.setup.as_ref().map_or(Duration::ZERO, |_| SETUP_TIME);
+        let own_env = env.iter().filter(|(name, _)| [log::VARIABLE, checkpoint::VARIABLE].contains(&name.as_str()));
+        let own_env = own_env.map(|(name, value)| (name.clone(), value.clone())).collect();
+        let briefing = Briefing {
+            home: self.origin.home.clone(),
+            run_dir: run_dir.clone(),
+            plan,
+            placement: placement.clone(),
+            own_env,
+        };
+        let (mut wire, died) =
+            (called?, |_| Error::new(ErrorKind::LaunchFailed, "the supervisor died during the start"));
+        let follow = async {
+            wire.writer.send(&Versioned::new(briefing)).await.map_err(died)?;
+            loop {
+                match wire.reader.receive().await.map_err(died)? {
+                    StartNews::Step(text) => step(text),
+                    StartNews::Ready => return Ok(()),
+                    StartNews::Failed(error) => return Err(error),
+                }
+            }
+        };
+        let outcome = timeout(patience, follow).await;
+        let outcome =
+            outcome.unwrap_or_else(|_| Err(Error::new(ErrorKind::Timeout, "the supervisor stopped answering")));
+        if outcome.is_err() {
+            self.let_supervisor_go(id).await;
+        }
+        outcome
+    }
+
+    /// A killed process closes its sockets a moment before it counts as dead.
+    async fn let_supervisor_go(&self, id: LaunchId) {
+        if let Some(tree) = self.made_store().and_then(|store| store.get(id)).ok().and_then(|entry| entry.tree()) {
+            let _still_alive = timeout(LOOK_AGAIN, tree.supervisor.exited()).await;
+        }
+    }
+
+    /// The supervisor's call, unless `gone` comes first.
+    async fn accept(&self, listener: &UnixListener, gone: impl Future<Output = ()>) -> Result<Wire> {
+        let store = self.made_store()?;
+        let called = async {
+            loop {
+                let wire = Wire::new(listener.accept().await.doing("wait for the supervisor")?.0);
+                // The plan holds secrets, and a weak fence leaves this socket in reach.
+                if store.trusts(wire.peer()) {
+                    return Ok(wire);
+                }
+            }
+        };
+        let failed =
+            |what| Err(Error::new(ErrorKind::LaunchFailed, what).with_cure("`muster doctor` checks the hosts."));
+        tokio::select! {
+            biased;
+            wire = called => wire,
+            () = gone => failed("the supervisor was gone before it called"),
+            () = tokio::time::sleep_until(Instant::now() + SUPERVISOR_TIME) => failed("the supervisor never called"),
+        }
+    }
+
+    /// A window that cannot be opened fails the launch: its caller counts on seeing it.
+    async fn open_at_start(&self, config: &Config, entry: Entry) -> Result<Entry> {
+        match self.open_entry(config, &entry, entry.request.terminal.as_deref()).await {
+            Err(error) if self.made_store()?.current(entry.id)?.ending().is_none() => {
+                self.end(entry.id, Ending::because(EndReason::Startup, &error)).await?;
+                Err(error.of_kind(ErrorKind::LaunchFailed))
+            }
+            _ => self.made_store()?.get(entry.id),
+        }
+    }
+}
+
+impl Chosen {
+    async fn place(&self, launch: &Launch) -> Result<Placement> {
+        let Self { host, description, context } = self;
+        let terminal = host.start(context, launch).await;
+        Ok(Placement {
+            terminal: terminal.map_err(|error| explain(&format!("the host {}", description.name), error))?,
+            host: description.name.clone(),
+            capabilities: description.capabilities,
+            headless: description.headless,
+            closes_itself: description.closes_itself,
+            context: context.clone(),
+        })
+    }
+
+    /// Returns when the terminal is seen to be gone.
+    async fn closed(&self, placement: &Placement) {
+        loop {
+            sleep(LOOK_AGAIN).await;
+            if self.host.is_open(&self.context, &placement.terminal).await == Ok(false) {
+                return;
+            }
+        }
+    }
+}

@@ -1,0 +1,141 @@
+//! `stop`.
+
+use std::time::Duration;
+
+use futures_util::future::{BoxFuture, join_all};
+use nix::sys::signal::Signal::{SIGCONT, SIGINT, SIGKILL};
+use serde::Serialize;
+use serde_json::json;
+use tokio::time::timeout;
+
+use super::Muster;
+use super::call::ask;
+use super::find::Names;
+use crate::control::Call;
+use crate::error::{Error, ErrorKind, Result};
+use crate::model::choice::{EndReason, State};
+use crate::model::entry::{Ending, Entry};
+use crate::model::id::{LaunchId, Process};
+use crate::resources::remains;
+use crate::sys::tree::end_all;
+
+/// How long a supervisor gets to take the call.
+const ANSWER_TIME: Duration = Duration::from_secs(3);
+/// How long it then gets to end its launch, before that is done for it.
+const ENDING_TIME: Duration = Duration::from_secs(60);
+
+/// The result of a stop.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct Stopped {
+    /// False if the launch had ended already.
+    pub stopped: bool,
+    /// As in its record.
+    pub id: String,
+    /// The launch.
+    pub launch_id: String,
+    /// Its state now.
+    pub state: State,
+}
+
+impl Muster {
+    /// Ends a launch with its whole process tree and its helpers. Part of a name is not enough.
+    pub async fn stop(&self, id: &str) -> Result<Stopped> {
+        self.end(self.find_by(id, Names::Whole)?.id, Ending::now(EndReason::Stop)).await
+    }
+
+    /// Stops every launch that has not ended.
+    pub async fn stop_all(&self) -> Result<Vec<Stopped>> {
+        self.end_each(self.live_entries()?, EndReason::Stop).await
+    }
+
+    pub(crate) async fn end_helpers(&self, parent: LaunchId) -> Result<()> {
+        let mut helpers = self.store()?.live()?;
+        helpers.retain(|entry| entry.caller.parent() == Some(parent));
+        self.end_each(helpers, EndReason::ParentEnded).await.map(drop)
+    }
+
+    fn end_each(&self, mut entries: Vec<Entry>, reason: EndReason) -> BoxFuture<'_, Result<Vec<Stopped>>> {
+        Box::pin(async move {
+            // The queue goes first, from its tail, or it would fill the slots as they are freed.
+            entries.reverse();
+            entries.sort_by_key(|entry| !entry.is_unclaimed());
+            let mut results = Vec::new();
+            // In batches that the usual limit on open files allows.
+            for batch in entries.chunks(64) {
+                results.extend(
+                    join_all(batch.iter().map(|entry| self.end(entry.id, Ending::now(reason))).collect::<Vec<_>>())
+                        .await,
+                );
+            }
+            results.into_iter().rev().collect()
+        })
+    }
+
+    pub(super) async fn end(&self, id: LaunchId, ending: Ending) -> Result<Stopped> {
+        let store = self.store()?;
+        let mut entry = store.current(id)?;
+        let stopped = entry.ending().is_none();
+        if entry.is_unclaimed() {
+            entry = store.update(id, |entry| {
+                if entry.is_unclaimed() {
+                    entry.end(ending.clone());
+                }
+            })?;
+            if entry.ending().is_some() {
+                store.log("stopped", id, json!({"reason": ending.reason}));
+            }
+        }
+        if let Some(supervisor) = entry.live_owner() {
+            ask_to_end(&entry, supervisor, &ending).await?;
+            entry = store.get(id)?;
+        }
+        if entry.ending().is_none() {
+            entry = self.end_by_force(entry, ending).await?;
+        }
+        if entry.request.allow_launch {
+            self.end_helpers(id).await?;
+        }
+        Ok(Stopped { stopped, id: entry.public_id(), launch_id: id.to_string(), state: entry.state() })
+    }
+
+    /// For a launch whose supervisor is dead or stuck.
+    async fn end_by_force(&self, entry: Entry, ending: Ending) -> Result<Entry> {
+        if let Some(members) = entry.members() {
+            // A stuck supervisor goes last: until then, orphans stay below it.
+            if let Some(survivor) = end_all(|| members.anywhere()).await.first() {
+                let message = format!("the process {} of {} cannot be ended", survivor.pid, entry.label());
+                return Err(Error::new(ErrorKind::LaunchUnknown, message)
+                    .with_cure("It may be another user's, or stuck in the kernel."));
+            }
+            members.tree.supervisor.signal(&[SIGKILL]);
+            let _stuck_in_the_kernel = timeout(ANSWER_TIME, members.tree.supervisor.exited()).await;
+        }
+        if let Some(placement) = &entry.placement
+            && let Err(error) = placement.close(&self.hosts).await
+        {
+            tracing::warn!(%error, "the terminal may still be open");
+        }
+        let store = self.store()?;
+        store.log("stopped", entry.id, json!({"reason": ending.reason}));
+        store.update(entry.id, |entry| entry.end(ending))?;
+        remains::release(&store, &entry)?;
+        store.get(entry.id)
+    }
+}
+
+/// Returns once the supervisor has exited, or has had its time.
+async fn ask_to_end(entry: &Entry, supervisor: Process, ending: &Ending) -> Result<()> {
+    let call = Call::Stop { reason: ending.reason, error: ending.error.clone() };
+    let patience = match timeout(ANSWER_TIME, ask::<()>(entry, call)).await {
+        Ok(Ok(())) => ENDING_TIME,
+        Ok(Err(error)) if error.kind() == ErrorKind::Refused => return Err(error),
+        // It may be ending already, be suspended, or have lost its socket to a cleaner of /tmp.
+        _ => {
+            supervisor.signal(&[SIGINT, SIGCONT]);
+            ENDING_TIME / 4
+        }
+    };
+    let _then_by_force = timeout(patience, supervisor.exited()).await;
+    Ok(())
+}

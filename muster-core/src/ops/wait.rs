@@ -1,0 +1,97 @@
+//! `wait`, and the waiting of `run --wait`.
+
+use std::time::Duration;
+
+use super::Muster;
+use crate::error::Result;
+use crate::model::choice::{EndReason, Kind, State, Until};
+use crate::model::entry::{Ending, Entry};
+use crate::model::id::LaunchId;
+use crate::model::record::Record;
+
+/// What a wait came to.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Waited {
+    /// The launches that it was about, in the order given.
+    pub records: Vec<Record>,
+    /// The time ran out first.
+    pub timed_out: bool,
+}
+
+/// Nothing moves an `unknown` launch on but a stop, so a wait for it is over too.
+fn has_reached(state: State, until: Until) -> bool {
+    match state {
+        State::Idle | State::Waiting | State::Unreachable => until == Until::Idle,
+        state => state.has_ended() || state == State::Unknown,
+    }
+}
+
+pub(super) async fn within<T>(limit: Option<Duration>, work: impl Future<Output = T>) -> Option<T> {
+    tokio::time::timeout(limit.unwrap_or(Duration::MAX), work).await.ok()
+}
+
+impl Muster {
+    /// Waits until all of `ids` have come to `until`.
+    pub async fn wait(&self, ids: &[String], until: Until, timeout: Option<Duration>) -> Result<Waited> {
+        self.wait_for(ids, timeout, |entries| entries.iter().all(|entry| has_reached(entry.state(), until))).await
+    }
+
+    /// Waits until one of `ids` has come to `until`, and gives the first that has.
+    pub async fn wait_any(&self, ids: &[String], until: Until, timeout: Option<Duration>) -> Result<Waited> {
+        let mut waited = self
+            .wait_for(ids, timeout, |entries| entries.iter().any(|entry| has_reached(entry.state(), until)))
+            .await?;
+        if !waited.timed_out {
+            let reached = waited.records.into_iter().filter(|record| has_reached(record.state, until));
+            waited.records =
+                reached.min_by_key(|record| (record.ended_at.is_none(), record.ended_at)).into_iter().collect();
+        }
+        Ok(waited)
+    }
+
+    /// Waits for the end of a task or of a session's first turn, and adds the answer to the
+    /// record. If the time runs out, it stops the launch.
+    pub async fn first_answer(&self, id: &str, timeout: Option<Duration>) -> Result<Waited> {
+        let id = self.find(id)?.id;
+        let is_over = |entries: &[Entry]| {
+            let Entry { request, turns, .. } = &entries[0];
+            has_reached(entries[0].state(), Until::Ended)
+                || (*turns > 0 && request.kind == Kind::Session && !request.once)
+        };
+        let finished = within(timeout, self.watch(&[id], is_over)).await.transpose()?;
+        let timed_out = finished.is_none() && self.end(id, Ending::now(EndReason::Timeout)).await?.stopped;
+        let entry = self.store()?.current(id)?;
+        let answer = (entry.turns > 0).then(|| self.saved_answer(&entry)).transpose()?;
+        Ok(Waited { records: vec![Record { answer, ..entry.record() }], timed_out })
+    }
+
+    async fn wait_for(
+        &self,
+        ids: &[String],
+        timeout: Option<Duration>,
+        is_done: impl Fn(&[Entry]) -> bool,
+    ) -> Result<Waited> {
+        let ids = ids.iter().map(|id| self.find(id).map(|entry| entry.id)).collect::<Result<Vec<_>>>()?;
+        let reached = within(timeout, self.watch(&ids, is_done)).await.transpose()?;
+        let timed_out = reached.is_none();
+        let entries = reached.map_or_else(|| ids.iter().map(|&id| self.store()?.current(id)).collect(), Ok)?;
+        Ok(Waited { records: entries.iter().map(Entry::record).collect(), timed_out })
+    }
+
+    /// The entries of `ids`, as soon as `is_done` holds for them.
+    pub(crate) async fn watch(&self, ids: &[LaunchId], is_done: impl Fn(&[Entry]) -> bool) -> Result<Vec<Entry>> {
+        let store = self.store()?;
+        let mut entries = ids.iter().map(|&id| store.get(id)).collect::<Result<Vec<_>>>()?;
+        loop {
+            let bell = store.bell();
+            for entry in entries.iter_mut().filter(|entry| entry.ending().is_none()) {
+                *entry = store.current(entry.id)?;
+            }
+            if is_done(&entries) {
+                return Ok(entries);
+            }
+            bell.rung_or_orphaned(&entries).await;
+        }
+    }
+}

@@ -1,0 +1,215 @@
+//! Which fence a launch gets, and what that leaves open. It fails closed.
+
+use std::path::{Path, PathBuf};
+
+use super::grants::Grants;
+use super::{Bounds, Facts, Setting, probe};
+use crate::error::{Error, Result};
+use crate::fence::{self, Kernel, Layer, Spec};
+use crate::model::choice::{Enforcement, Fence, Gap, Network, Permissions, Sandbox};
+use crate::model::entry::Measured;
+use crate::model::record::FenceReport;
+use crate::model::var;
+use crate::resources::git::Repository;
+use crate::resources::identity::Identity;
+use crate::runtime::{self, Confinement, Needs, OwnFence, Runtime, Tools, Wish};
+use crate::sys::files::resolve;
+
+/// Sockets that run commands for whoever connects.
+const SYSTEM_SOCKETS: [&str; 6] =
+    ["/run/dbus", "/run/docker.sock", "/var/run/docker.sock", "/run/containerd", "/run/podman", "/run/systemd/private"];
+/// The same, in the user's runtime directory.
+const USER_SOCKETS: [&str; 4] = ["bus", "systemd", "docker.sock", "podman"];
+/// Without these, a user from a directory service has no name.
+const NAME_SERVICES: [&str; 2] = ["/var/lib/sss/pipes/nss", "/run/systemd/userdb"];
+
+pub(super) struct Site<'a> {
+    pub setting: Setting<'a>,
+    pub facts: &'a Facts,
+    pub identity: Option<&'a Identity>,
+    pub bounds: Option<&'a Bounds>,
+}
+
+pub(super) fn decide(
+    site: &Site,
+    wish: &Wish,
+    runtime: &dyn Runtime,
+    needs: &Needs,
+    grants: &Grants,
+) -> Result<Confinement> {
+    let (request, config) = (wish.request, &wish.config.fence);
+    if !wish.sandbox.confines() {
+        let asked = [
+            (request.fence.is_some_and(|by| by != Fence::Auto), "`--fence`"),
+            (request.network == Some(Network::Off), "`--network off`"),
+        ];
+        return wish.refuse("an unconfined launch", &asked).map(|()| Confinement::None);
+    }
+    let by_level = if wish.sandbox == Sandbox::ReadOnly { Network::Off } else { Network::On };
+    let network = request.network.or(config.network).unwrap_or(by_level);
+    let own = runtime.own_fence(wish, needs);
+    // A default of `runtime` cannot mean a runtime that has no fence.
+    let default = if own.is_none() && config.by == Fence::Runtime { Fence::Muster } else { config.by };
+    let candidates: &[Fence] = match (request.fence.unwrap_or(default), &own) {
+        (Fence::Auto, Some(own)) if own.is_preferred => &[Fence::Runtime, Fence::Muster],
+        (Fence::Auto, Some(_)) => &[Fence::Muster, Fence::Runtime],
+        (Fence::Auto | Fence::Muster, _) => &[Fence::Muster],
+        (Fence::Runtime, _) => &[Fence::Runtime],
+    };
+    let mut objections = Vec::new();
+    for by in candidates {
+        let (whose, attempt) = match by {
+            Fence::Runtime => {
+                (format!("the sandbox of {}", runtime.title()), by_runtime(site, wish, own.as_ref(), grants, network))
+            }
+            _ => ("Muster's fence".to_owned(), by_muster(site, wish, needs, grants, network)),
+        };
+        match attempt {
+            Ok(confinement) => return Ok(confinement),
+            Err(why) => objections.push(format!("{whose} will not do: {why}")),
+        }
+    }
+    Err(Error::unavailable(
+        format!("the launch cannot be confined, so it was not made; {}", objections.join("; ")),
+        "Remove that cause, choose a fence with `--fence auto|muster|runtime`, or run unconfined with `--level normal`.",
+    ))
+}
+
+/// Adds the gaps that come with the grants, and says why the result is not acceptable if it is not.
+fn vet(site: &Site, wish: &Wish, enforcement: Enforcement, mut fence: FenceReport) -> Result<Measured, String> {
+    if wish.sandbox == Sandbox::WorkspaceWrite {
+        // Whatever is kept read-only, a new repository or settings file can be made beside it.
+        fence.gaps.extend([Gap::GitHooks, Gap::AgentSettings]);
+    }
+    fence.gaps.sort_unstable();
+    fence.gaps.dedup();
+    if let Some(gap) = wish.config.fence.refuse_gaps.iter().find(|gap| fence.gaps.contains(gap)) {
+        return Err(format!("it leaves the gap `{gap}` open, which `[fence] refuse_gaps` forbids"));
+    }
+    let claim = Measured { enforcement, fence };
+    site.bounds.and_then(|bounds| bounds.objection(&claim)).map_or(Ok(claim), Err)
+}
+
+fn by_runtime(
+    site: &Site,
+    wish: &Wish,
+    own: Option<&OwnFence>,
+    grants: &Grants,
+    network: Network,
+) -> Result<Confinement, String> {
+    let own = own.ok_or("there is none")?;
+    if wish.permissions == Permissions::Bypass {
+        return Err("the level `unattended` runs only inside Muster's fence".into());
+    }
+    if let Some(root) = containing(&grants.writable, wish.home.path()).filter(|_| own.probe.is_none()) {
+        return Err(format!("{} holds Muster's home, which it cannot protect", root.display()));
+    }
+    let mut gaps = own.gaps.clone();
+    gaps.retain(|gap| *gap != Gap::Network || network == Network::Off);
+    let fence = FenceReport {
+        by: Fence::Runtime,
+        writable: grants.writable.clone(),
+        agent_writable: Vec::new(),
+        network,
+        gaps,
+    };
+    let claim = vet(site, wish, own.enforcement, fence)?;
+    own.probe.iter().try_for_each(|command| probe::own_fence(site.setting, wish, command))?;
+    Ok(Confinement::Runtime { claim })
+}
+
+fn by_muster(
+    site: &Site,
+    wish: &Wish,
+    needs: &Needs,
+    grants: &Grants,
+    network: Network,
+) -> Result<Confinement, String> {
+    let setting = site.setting;
+    let kernel = fence::kernel(&wish.config.fence)?;
+    let everything = [grants.writable.clone(), needs.agent_writable.clone()].concat();
+    for (dir, what) in [(wish.home.path(), "Muster's home"), (&setting.run_dir.0, "Muster's sockets")] {
+        if let Some(root) = containing(&everything, dir).filter(|root| !kernel.makes_exceptions() || *root == dir) {
+            return Err(format!("{} holds {what}, which takes a mount namespace to protect", root.display()));
+        }
+    }
+    let is_layered = needs.tools == Tools::Wrapped && kernel.nests();
+    let mut gaps = [kernel.gaps(), needs.gaps.clone()].concat();
+    if network == Network::Off && needs.tools != Tools::Only && !is_layered {
+        gaps.push(Gap::Network);
+    }
+    if needs
+        .agent_writable
+        .iter()
+        .any(|dir| !dir.starts_with(wish.home.path()) && containing(&grants.writable, dir).is_some())
+    {
+        gaps.extend([Gap::Credentials, Gap::AgentState]);
+    }
+    let (writable, agent_writable) = match is_layered {
+        true => (grants.writable.clone(), needs.agent_writable.clone()),
+        false => (everything.clone(), Vec::new()),
+    };
+    let claim = vet(
+        site,
+        wish,
+        Enforcement::Kernel,
+        FenceReport { by: Fence::Muster, writable, agent_writable, network, gaps },
+    )?;
+
+    let outer = Layer { writable: everything, network: if needs.tools == Tools::Only { network } else { Network::On } };
+    let mut spec = base_spec(setting, kernel, outer)?;
+    spec.tools = is_layered.then(|| Layer { writable: grants.writable.clone(), network });
+    spec.hidden.extend(site.facts.host_sockets.iter().map(|path| resolve(path)));
+    spec.sockets.extend((!wish.mcp.is_empty()).then(|| setting.run_dir.gateway_socket(wish.id)));
+    spec.visible.extend(wish.scratch.into_iter().flat_map(|scratch| [scratch.dir.clone(), scratch.link.clone()]));
+    spec.visible.extend([wish.cwd.to_owned(), resolve(&needs.program)]);
+    spec.visible.extend(grants.repository.iter().map(|repository| repository.top.clone()));
+    spec.visible.extend(site.identity.map(|identity| identity.dir.clone()).into_iter().chain(needs.readable.clone()));
+    let trusted =
+        runtime::trusted_files(wish).into_iter().chain(grants.repository.iter().flat_map(Repository::trusted_files));
+    spec.read_only = trusted.chain(site.identity.map(Identity::manifest_file)).map(|path| resolve(&path)).collect();
+    if spec.hidden.iter().any(|dir| dir == wish.cwd) {
+        return Err(format!("{} is hidden by the fence", wish.cwd.display()));
+    }
+    Ok(Confinement::Muster { spec: Box::new(spec), claim })
+}
+
+/// A fence that grants nothing, for Muster's own use of git.
+pub(crate) fn bare_fence(setting: Setting) -> Result<Spec> {
+    let outer = Layer { writable: Vec::new(), network: Network::On };
+    fence::kernel(&setting.config.fence).and_then(|kernel| base_spec(setting, kernel, outer)).map_err(|why| {
+        let message = format!("Muster runs git only inside its fence, and {why}");
+        Error::unavailable(message, "Make a worktree yourself, and pass it with `--cwd`.")
+    })
+}
+
+fn base_spec(setting: Setting, kernel: Kernel, outer: Layer) -> Result<Spec, String> {
+    let (config, user_home) = (&setting.config.fence, setting.user_home());
+    let configured = |paths: &[crate::config::ConfigPath]| {
+        paths.iter().map(|path| path.expanded(user_home.as_deref())).collect::<Vec<_>>()
+    };
+    let default_runtime_dir = format!("/run/user/{}", nix::unistd::geteuid());
+    let runtime_dirs = var(setting.env, "XDG_RUNTIME_DIR").into_iter().chain([default_runtime_dir.as_str()]);
+    let hidden = [setting.home.path().to_owned(), setting.run_dir.0.clone()]
+        .into_iter()
+        .chain(setting.hosts.iter().flat_map(|host| host.sockets(&setting.context(&host.describe()))))
+        .chain(runtime::sockets(setting.env))
+        .chain(SYSTEM_SOCKETS.map(PathBuf::from))
+        .chain(runtime_dirs.flat_map(|dir| USER_SOCKETS.map(|name| Path::new(dir).join(name))))
+        .chain(configured(&config.hide));
+    let mut hidden: Vec<PathBuf> = hidden.map(|path| path.canonicalize().unwrap_or(path)).collect();
+    hidden.sort_unstable();
+    hidden.dedup();
+    let sockets = configured(&config.sockets).into_iter().chain(NAME_SERVICES.map(PathBuf::from));
+    let sockets = sockets.filter_map(|path| path.canonicalize().ok()).collect();
+    let canaries =
+        [Some(setting.run_dir.0.clone()), Some(setting.home.path().to_owned()), user_home, Some("/var/tmp".into())];
+    let canary =
+        canaries.into_iter().flatten().map(|dir| resolve(&dir)).find(|dir| containing(&outer.writable, dir).is_none());
+    let canary = canary.ok_or("everything would be writable")?;
+    Ok(Spec { kernel, outer, tools: None, sockets, hidden, visible: Vec::new(), read_only: Vec::new(), canary })
+}
+
+fn containing<'a>(roots: &'a [PathBuf], path: &Path) -> Option<&'a Path> {
+    roots.iter().map(PathBuf::as_path).find(|root| path.starts_with(root))
+}

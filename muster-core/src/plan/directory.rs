@@ -1,0 +1,65 @@
+//! The directory in which a launch starts.
+
+use std::path::{Path, PathBuf};
+
+use super::{Bounds, Setting};
+use crate::error::{Error, Result, choose_from};
+use crate::model::request::Request;
+use crate::sys::files::expand_tilde;
+
+pub(super) fn resolve(
+    setting: Setting,
+    base: Option<&Path>,
+    request: &Request,
+    bounds: Option<&Bounds>,
+) -> Result<PathBuf> {
+    let (config, user_home) = (setting.config, setting.user_home());
+    let asked = match (&request.cwd, &request.project) {
+        (Some(_), Some(_)) => return Err(Error::usage("`--cwd` and `--project` each name the directory", "Keep one.")),
+        (Some(cwd), None) => expand_tilde(cwd, user_home.as_deref()),
+        (None, Some(name)) => {
+            let projects = || config.projects.iter();
+            let found = config.projects.get(name.as_str());
+            let found =
+                found.or_else(|| projects().find(|(known, _)| known.eq_ignore_ascii_case(name)).map(|(_, dir)| dir));
+            let names: Vec<_> = config.projects.keys().collect();
+            let unknown =
+                || Error::usage(format!("`{name}` is not under [projects] in config.toml"), choose_from(name, &names));
+            found.ok_or_else(unknown)?.expanded(user_home.as_deref())
+        }
+        (None, None) => PathBuf::new(),
+    };
+    let base =
+        bounds.map(|bounds| bounds.roots[0].as_path()).or(base).or(asked.is_absolute().then_some(Path::new("/")));
+    let base = base.ok_or_else(|| Error::usage("the current directory no longer exists", "Pass `--cwd`."))?;
+    let cwd = existing(&base.join(asked))?;
+
+    let roots = config.allowed_roots.iter().chain(config.projects.values());
+    let roots: Vec<PathBuf> = roots.map(|root| root.resolved(user_home.as_deref())).collect();
+    if !roots.is_empty() && !bounds.is_some_and(|bounds| bounds.is_delegated) {
+        require_within(&cwd, &roots, "Start it there, or add the directory to `allowed_roots` in config.toml.")?;
+    }
+    bounds.iter().try_for_each(|bounds| require_within(&cwd, &bounds.roots, "Start it there."))?;
+    Ok(cwd)
+}
+
+/// A directory with its links resolved.
+pub(crate) fn existing(path: &Path) -> Result<PathBuf> {
+    let refuse = |why: &dyn std::fmt::Display| {
+        let shown: PathBuf = path.components().collect();
+        Error::usage(format!("the directory {} cannot be used: {why}", shown.display()), "Create it, or name another.")
+    };
+    match path.canonicalize().map_err(|cause| refuse(&cause))? {
+        real if !real.is_dir() => Err(refuse(&"it is a file")),
+        real if real.to_str().is_none() => Err(refuse(&"its name is not UTF-8")),
+        real => Ok(real),
+    }
+}
+
+fn require_within(cwd: &Path, roots: &[PathBuf], cure: &str) -> Result<()> {
+    if roots.iter().any(|root| cwd.starts_with(root)) {
+        return Ok(());
+    }
+    let roots: Vec<_> = roots.iter().map(|root| root.to_string_lossy()).collect();
+    Err(Error::refused(format!("{} is outside the allowed roots ({})", cwd.display(), roots.join(", ")), cure))
+}

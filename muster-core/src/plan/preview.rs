@@ -1,0 +1,76 @@
+//! A plan as `--dry-run` shows it. Its JSON is a public format.
+
+use std::path::PathBuf;
+
+use serde::Serialize;
+
+use super::{Plan, Settled};
+use crate::model::Env;
+use crate::model::choice::{Enforcement, Kind, Level, Permissions, Sandbox};
+use crate::model::record::{FenceReport, Worktree};
+
+/// What a request would launch. It holds no variable's value, since any may be a secret.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct Preview {
+    /// Always true, so that this is not mistaken for a record.
+    pub dry_run: bool,
+    /// The runtime.
+    pub runtime: String,
+    /// A session or a task.
+    pub kind: Kind,
+    /// The host of a session.
+    pub host: Option<String>,
+    /// The directory that the agent would work in.
+    pub cwd: PathBuf,
+    /// The level that `permissions` and `sandbox` amount to, if any.
+    pub level: Option<Level>,
+    /// When the agent would ask.
+    pub permissions: Permissions,
+    /// What it could write.
+    pub sandbox: Sandbox,
+    /// What would hold it to that, if the measurement at the start bears it out.
+    pub planned_enforcement: Enforcement,
+    /// Its fence. That of a worktree is shown as for the checkout itself.
+    pub fence: Option<FenceReport>,
+    /// The program and its arguments, apart from the prompt and what is settled at the start.
+    pub argv: Vec<String>,
+    /// The variables that would be set or changed.
+    pub env_set: Vec<String>,
+    /// The caller's variables that would be left out.
+    pub env_removed: Vec<String>,
+    /// The model that would be asked for.
+    pub model: Option<String>,
+    /// The MCP servers that would be checked, and given to it.
+    pub mcp: Vec<String>,
+    /// Its worktree.
+    pub worktree: Option<Worktree>,
+}
+
+impl Plan {
+    pub fn preview(&self, settled: &Settled, callers: &Env, host: Option<String>, mcp: Vec<String>) -> Preview {
+        let (order, claim) = (&self.order, self.order.confinement.claim());
+        let changed = order.env.iter().filter(|(name, value)| callers.get(*name) != Some(value));
+        Preview {
+            dry_run: true,
+            runtime: order.runtime.clone(),
+            kind: self.kind,
+            host,
+            cwd: settled.working_dir(),
+            level: Level::of(settled.permissions, settled.sandbox),
+            permissions: settled.permissions,
+            sandbox: settled.sandbox,
+            planned_enforcement: claim.map_or(Enforcement::None, |claim| claim.enforcement),
+            fence: claim.map(|claim| claim.fence.clone()),
+            argv: [order.program.to_string_lossy().into_owned()]
+                .into_iter()
+                .chain(order.args.iter().cloned())
+                .collect(),
+            env_set: changed.map(|(name, _)| name.clone()).collect(),
+            env_removed: callers.keys().filter(|name| !order.env.contains_key(*name)).cloned().collect(),
+            model: self.model.as_ref().map(|model| model.name().to_owned()),
+            mcp,
+            worktree: settled.worktree.clone(),
+        }
+    }
+}

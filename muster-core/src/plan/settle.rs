@@ -1,0 +1,233 @@
+//! Checks a request, and fills in what the config decides.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+
+use super::{Bounds, Setting, directory, level, options};
+use crate::config::{Config, Name, OWN_SERVER};
+use crate::error::{Error, Result, choose_from};
+use crate::model::address::slug;
+use crate::model::choice::{Fence, Kind, Level, Network, Permissions, Sandbox};
+use crate::model::duration::TimeLimit;
+use crate::model::id::LaunchId;
+use crate::model::record::Worktree;
+use crate::model::request::Request;
+use crate::model::text::{check_message, digest, head, title};
+use crate::resources::git::Repository;
+use crate::resources::worktree;
+use crate::runtime::{self, Options};
+
+/// A request that is known to make sense.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Settled {
+    pub id: LaunchId,
+    pub request: Request,
+    /// The directory that was asked for, with its links resolved.
+    pub cwd: PathBuf,
+    pub permissions: Permissions,
+    pub sandbox: Sandbox,
+    pub options: Options,
+    pub metadata: BTreeMap<String, String>,
+    pub worktree: Option<Worktree>,
+    pub bounds: Option<Bounds>,
+    /// Equal for two requests that a request key may stand for.
+    pub fingerprint: String,
+}
+
+impl Settled {
+    /// `base` is the caller's directory, if that still exists.
+    pub fn new(setting: Setting, base: Option<&Path>, mut request: Request, bounds: Option<Bounds>) -> Result<Self> {
+        let (config, id) = (setting.config, LaunchId::random());
+        request.runtime = runtime::canonical_name(&request.runtime, config)?;
+        let (options, metadata) = options::take(&mut request)?;
+        bounds.iter().try_for_each(|bounds| bounds.admit(&mut request, options))?;
+        check_texts(&mut request)?;
+        check_combinations(&request)?;
+        check_selections(&mut request, config)?;
+        let (permissions, sandbox) = level::pair(&request, config, bounds.as_ref())?;
+        let cwd = directory::resolve(setting, base, &request, bounds.as_ref())?;
+        (request.cwd, request.project) = (Some(cwd.clone()), None);
+        let fingerprint = fingerprint(&request, permissions, sandbox, &metadata);
+
+        if request.kind == Kind::Session {
+            request.idle_timeout.get_or_insert(config.session.idle_timeout);
+            request.ttl.get_or_insert(config.session.ttl);
+        }
+        let worktree = match &mut request.worktree {
+            Some(name) => {
+                if name.is_empty() {
+                    let label = slug(request.name.as_ref().unwrap_or(&request.runtime));
+                    *name = format!("{}-{}", head(&label, 40), &id.short()[..8]);
+                }
+                let source = Repository::containing(&cwd).ok_or_else(|| {
+                    Error::usage(format!("{} is not in a git checkout", cwd.display()), "Leave out `--worktree`.")
+                })?;
+                Some(worktree::locate(setting.home, &source, name)?)
+            }
+            None => None,
+        };
+        Ok(Self { id, request, cwd, permissions, sandbox, options, metadata, worktree, bounds, fingerprint })
+    }
+
+    /// A `shell` task in Muster's fence, to which no other policy applies.
+    pub fn tool_command(id: LaunchId, cwd: PathBuf, level: Level, network: Option<Network>) -> Self {
+        let (permissions, sandbox) = level.pair();
+        let request = Request { kind: Kind::Task, fence: Some(Fence::Muster), network, ..Request::new("shell") };
+        let (options, metadata, fingerprint) = Default::default();
+        Self { id, request, cwd, permissions, sandbox, options, metadata, worktree: None, bounds: None, fingerprint }
+    }
+
+    /// Where the agent works: in a worktree, the place that corresponds to the one asked for.
+    pub fn working_dir(&self) -> PathBuf {
+        let Some(worktree) = &self.worktree else { return self.cwd.clone() };
+        let below = self.cwd.strip_prefix(&worktree.repository).into_iter().flat_map(Path::components);
+        let dir: PathBuf = worktree.path.components().chain(below).collect();
+        // The directory may not be tracked, and an earlier agent may have put a link there.
+        let is_lost = worktree.path.exists() && dir.canonicalize().ok().as_ref() != Some(&dir);
+        if is_lost { worktree.path.clone() } else { dir }
+    }
+
+    /// The MCP servers to try, each with whether the launch depends on it.
+    pub fn mcp_selection(&self, config: &Config) -> Vec<(String, bool)> {
+        if let Some(named) = &self.request.mcp {
+            return named.iter().map(|name| (name.clone(), true)).collect();
+        }
+        let is_agent = runtime::get(&self.request.runtime, None).is_some_and(|runtime| runtime.agent().is_some());
+        let takes_defaults = is_agent && self.request.kind == Kind::Session && self.permissions != Permissions::Normal;
+        let defaults = config
+            .default_mcp
+            .iter()
+            .filter(|name| takes_defaults && !(self.request.allow_launch && &***name == OWN_SERVER));
+        defaults.map(|name| (name.to_string(), config.mcp_servers[name].required)).collect()
+    }
+}
+
+fn check_texts(request: &mut Request) -> Result<()> {
+    request.prompt.iter().try_for_each(|prompt| check_message("prompt", prompt))?;
+    request.title = request.title.as_deref().map(title).transpose()?;
+    if let Some(name) = &request.name
+        && (name.trim().is_empty() || name.chars().count() > 100 || name.contains(char::is_control))
+    {
+        return Err(Error::usage(
+            "the name is blank, too long, or holds a control character",
+            "Use 1 to 100 characters.",
+        ));
+    }
+    if request.request_key.as_ref().is_some_and(|key| !(1..=200).contains(&key.chars().count())) {
+        return Err(Error::usage("the request key is empty or too long", "Use 1 to 200 characters."));
+    }
+    // Claude Code's own flags for resuming are taken after `--` too.
+    if let Some(at) = request.args.iter().position(|word| word == "--fork-session") {
+        request.args.remove(at);
+        request.fork_session = true;
+    }
+    if let Some(at) = request.args.iter().position(|word| word == "--resume" || word.starts_with("--resume=")) {
+        let inline = request.args.remove(at).split_once('=').map(|(_, id)| id.to_owned());
+        let id = inline.or_else(|| (at < request.args.len()).then(|| request.args.remove(at)));
+        if id.is_none() || std::mem::replace(&mut request.resume, id).is_some() {
+            return Err(Error::usage("`--resume` has no id, or is given twice", "Give it once, with an id."));
+        }
+    }
+    match request.resume.as_ref().filter(|id| !crate::model::address::is_name(id) || id.starts_with('-')) {
+        Some(id) => Err(Error::usage(format!("`{id}` is not a conversation's id"), "`muster list` shows the ids.")),
+        None => Ok(()),
+    }
+}
+
+fn check_combinations(request: &Request) -> Result<()> {
+    let is_task = request.kind == Kind::Task;
+    let for_sessions = [
+        (request.host.is_some(), "--host"),
+        (request.open, "--open"),
+        (request.title.is_some(), "--title"),
+        (request.once, "--once"),
+        (request.idle_timeout.and_then(TimeLimit::duration).is_some(), "--idle-timeout"),
+    ];
+    if let Some((_, flag)) = for_sessions.iter().find(|(is_given, _)| is_task && *is_given) {
+        return Err(Error::usage(format!("`{flag}` is for sessions, and this is a task"), "Leave it out."));
+    }
+    let incomplete = [
+        (is_task && request.prompt.is_none(), "a task", "`--prompt` or `--prompt-file`"),
+        (request.once && request.prompt.is_none(), "`--once`", "`--prompt` or `--prompt-file`"),
+        (request.terminal.is_some() && !request.open, "`--terminal`", "`--open`"),
+        (request.fork_session && request.resume.is_none(), "`--fork-session`", "`--resume`"),
+    ];
+    match incomplete.iter().find(|(is_so, ..)| *is_so) {
+        Some((_, what, needed)) => Err(Error::usage(format!("{what} needs {needed}"), "Add that.")),
+        None => Ok(()),
+    }
+}
+
+fn check_selections(request: &mut Request, config: &Config) -> Result<()> {
+    let runtime = runtime::get(&request.runtime, None);
+    let agent = runtime.as_ref().and_then(|runtime| runtime.agent());
+    let is_any = |names: &Option<Vec<String>>| names.as_ref().is_some_and(|names| !names.is_empty());
+    let unsupported = [
+        (is_any(&request.mcp) && agent.is_none(), "--mcp"),
+        (request.allow_launch && agent.is_none(), "--allow-launch"),
+        (request.identity.is_some() && agent.is_none(), "--identity"),
+        (is_any(&request.plugin) && !agent.is_some_and(|agent| agent.takes_plugins()), "--plugin"),
+    ];
+    if let Some((_, flag)) = unsupported.iter().find(|(is_so, _)| *is_so) {
+        return Err(Error::usage(format!("`{flag}` does not apply to {}", request.runtime), "Leave it out."));
+    }
+    if request.allow_launch && request.mcp.iter().flatten().any(|name| name == OWN_SERVER) {
+        return Err(Error::usage("`--allow-launch` gives the agent a server called `muster` too", "Rename yours."));
+    }
+    let check = |names: &mut Option<Vec<String>>, known: Vec<&Name>, table: &str| {
+        let Some(names) = names else { return Ok(()) };
+        names.sort_unstable();
+        names.dedup();
+        match names.iter().find(|name| !known.iter().any(|known| known.as_ref() == name.as_str())) {
+            Some(name) => {
+                Err(Error::usage(format!("`{name}` is not under [{table}] in config.toml"), choose_from(name, &known)))
+            }
+            None => Ok(()),
+        }
+    };
+    check(&mut request.mcp, config.mcp_servers.keys().collect(), "mcp_servers")?;
+    check(&mut request.plugin, config.plugins.keys().collect(), "plugins")
+}
+
+/// Stored with each request key, so it must not change between releases. An unset field of the
+/// request is not written, which keeps a new field from changing it.
+fn fingerprint(
+    request: &Request,
+    permissions: Permissions,
+    sandbox: Sandbox,
+    metadata: &BTreeMap<String, String>,
+) -> String {
+    let binding = Request {
+        permissions: Some(permissions),
+        sandbox: Some(sandbox),
+        level: None,
+        host: None,
+        open: false,
+        terminal: None,
+        title: None,
+        queue: false,
+        request_key: None,
+        ..request.clone()
+    };
+    let mut binding = serde_json::json!([binding, metadata]);
+    binding.sort_all_objects();
+    digest(binding.to_string().as_bytes())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_fingerprint_is_the_digest_of_a_fixed_form() {
+        let request =
+            Request { prompt: Some("p".into()), ttl: "60s".parse().ok(), queue: true, ..Request::new("shell") };
+        let form = r#"[{"permissions":"deny","prompt":"p","runtime":"shell","sandbox":"read-only","ttl":"1m"},{}]"#;
+        assert_eq!(
+            fingerprint(&request, Permissions::Deny, Sandbox::ReadOnly, &BTreeMap::new()),
+            digest(form.as_bytes())
+        );
+    }
+}

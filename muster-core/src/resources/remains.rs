@@ -1,0 +1,41 @@
+//! What stays after a launch has ended, and its removal.
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+
+use super::scratch;
+use crate::error::{Doing, Result};
+use crate::model::entry::Entry;
+use crate::model::id::LaunchId;
+use crate::store::Store;
+use crate::sys::files::remove_tree;
+use crate::sys::paths::{Home, RunDir};
+
+/// Removes the sockets and the scratch directory of a launch in which nothing runs.
+pub(crate) fn release(store: &Store, entry: &Entry) -> Result<()> {
+    RunDir(entry.run_dir.clone()).clear(entry.id);
+    let Some(dir) = &entry.scratch else { return Ok(()) };
+    scratch::remove(dir)?;
+    store.update(entry.id, |entry| (entry.scratch, entry.scratch_until) = (None, None)).map(drop)
+}
+
+/// Removes ended launches with their output. Their request keys stay.
+pub(crate) fn forget(store: &Store, home: &Home, entries: &[Entry]) -> Result<()> {
+    // The records go last: they are the proof that the directories are Muster's.
+    for entry in entries {
+        release(store, entry)?;
+        let state = home.state(entry.id);
+        remove_tree(state.path()).doing(format_args!("remove {}", state.path().display()))?;
+    }
+    store.forget(&entries.iter().map(|entry| entry.id).collect::<Vec<LaunchId>>())
+}
+
+/// Removes some of what has been kept for its time. Worktrees are left to `prune`.
+pub(crate) fn expire(store: &Store, home: &Home, history: Option<Duration>) -> Result<()> {
+    store.with_expired_scratch()?.iter().try_for_each(|entry| release(store, entry))?;
+    match history {
+        Some(keep) => forget(store, home, &store.plainly_expired(Timestamp::now() - keep)?),
+        None => Ok(()),
+    }
+}

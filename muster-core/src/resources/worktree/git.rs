@@ -1,0 +1,97 @@
+//! Git, always inside a fence: a repository's config can run code, and an agent may have written it.
+
+use std::io::{self, Read, Write};
+use std::path::Path;
+use std::process::{Command, Stdio};
+
+use crate::error::{Doing, Error, ErrorKind, Result};
+use crate::fence::{self, Spec};
+use crate::model::text::last_words;
+use crate::model::{Env, var};
+
+const GUARDS: [&str; 7] =
+    ["--no-pager", "-c", "core.hooksPath=/dev/null", "-c", "core.fsmonitor=false", "-c", "core.splitIndex=false"];
+/// They would point git at the caller's repository, as inside a hook.
+const PLACE_VARIABLES: [&str; 6] =
+    ["GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR", "GIT_OBJECT_DIRECTORY", "GIT_PREFIX"];
+
+#[derive(Clone)]
+pub(crate) struct Git {
+    /// A fence that grants nothing.
+    fence: Spec,
+    env: Env,
+}
+
+impl Git {
+    pub fn new(fence: Spec, env: &Env) -> Result<Self> {
+        which::which_in("git", var(env, "PATH"), "/")
+            .map_err(|_| Error::unavailable("`git` was not found on PATH", "Install git; worktrees need it."))?;
+        let mut env = env.clone();
+        env.retain(|name, _| !PLACE_VARIABLES.contains(&name.as_str()));
+        env.insert("GIT_OPTIONAL_LOCKS".into(), "0".into());
+        Ok(Self { fence, env })
+    }
+
+    pub(super) fn with<const N: usize>(&self, variables: [(&str, String); N]) -> Self {
+        let mut git = self.clone();
+        git.env.extend(variables.map(|(name, value)| (name.to_owned(), value)));
+        git
+    }
+
+    /// What git prints, with nothing writable.
+    pub(super) fn read(&self, cwd: &Path, args: &[&str]) -> Result<String> {
+        let mut printed = Vec::new();
+        self.stream(cwd, &[], args, &mut printed)?;
+        Ok(String::from_utf8_lossy(&printed).trim().to_owned())
+    }
+
+    pub(super) fn change(&self, cwd: &Path, writable: &[&Path], args: &[&str]) -> Result<()> {
+        self.stream(cwd, writable, args, &mut io::sink())
+    }
+
+    pub(super) fn stream(&self, cwd: &Path, writable: &[&Path], args: &[&str], out: &mut dyn Write) -> Result<()> {
+        self.run(Command::new("git"), cwd, writable, &[&GUARDS, args].concat(), out)
+    }
+
+    /// Runs another program in the same fence, with only `cwd` writable.
+    pub(super) fn run_beside(&self, program: &str, cwd: &Path, args: &[String]) -> Result<()> {
+        let args: Vec<&str> = args.iter().map(String::as_str).collect();
+        self.run(Command::new(program), cwd, &[cwd], &args, &mut io::sink())
+    }
+
+    fn run(
+        &self,
+        mut command: Command,
+        cwd: &Path,
+        writable: &[&Path],
+        args: &[&str],
+        out: &mut dyn Write,
+    ) -> Result<()> {
+        let name = command.get_program().to_string_lossy().into_owned();
+        let mut fence = self.fence.clone();
+        fence.outer.writable.extend(writable.iter().map(|&path| path.to_owned()));
+        fence.visible.push(cwd.to_owned());
+        command.args(args).env_clear().envs(&self.env).current_dir(cwd);
+        let pipe =
+            |command: &mut Command| _ = command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
+        let mut child = fence::spawn(command, Some(&fence), pipe)?;
+        let (mut stdout, mut stderr) = child.stdout.take().zip(child.stderr.take()).expect("they were piped");
+        let (copied, said) = std::thread::scope(|scope| {
+            let said = scope.spawn(move || {
+                let mut said = Vec::new();
+                let _ = (&mut stderr).take(64 << 10).read_to_end(&mut said).and(io::copy(&mut stderr, &mut io::sink()));
+                said
+            });
+            let copied = io::copy(&mut stdout, out);
+            drop(stdout);
+            (copied, said.join().unwrap_or_default())
+        });
+        let status = child.wait().doing(format_args!("wait for {name}"))?;
+        copied.doing(format_args!("pass on what {name} printed"))?;
+        if status.success() {
+            return Ok(());
+        }
+        let said = last_words(&String::from_utf8_lossy(&said));
+        Err(Error::new(ErrorKind::System, format!("{name} failed in {} ({status}): {said}", cwd.display())))
+    }
+}

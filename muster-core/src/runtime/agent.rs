@@ -1,0 +1,45 @@
+//! What Muster knows of a coding agent beyond starting it: how it is installed and logged in.
+
+use crate::model::Env;
+use crate::resources::identity::Identity;
+
+pub(crate) trait Agent {
+    /// The cure for a missing program.
+    fn how_to_install(&self) -> &'static str;
+
+    /// Whether `said`, the output of `--version`, is this agent's.
+    fn is_own_version(&self, said: &str) -> bool;
+
+    fn login(&self) -> Login;
+
+    /// Whether it has a model to talk to, given what it said to [`Login::status_args`].
+    fn is_logged_in(&self, _env: &Env, said: &Result<String, String>) -> bool {
+        said.is_ok()
+    }
+
+    /// The variables that point it at an identity's directory.
+    fn identity_variables(&self, identity: &Identity) -> Env;
+
+    /// Where the identity's credential is, with any variable that carries it; or what is missing.
+    fn credential(&self, identity: &Identity, env: &Env) -> Result<(String, Env), String>;
+
+    /// Whether it loads `[plugins]`.
+    fn takes_plugins(&self) -> bool {
+        false
+    }
+}
+
+pub(crate) struct Login {
+    /// The arguments that log it in.
+    pub args: &'static [&'static str],
+    /// How the user logs in their own copy.
+    pub advice: &'static str,
+    /// The arguments that ask it about its login.
+    pub status_args: &'static [&'static str],
+    /// Set if logging in prints a token, which starts with this, rather than saving one.
+    pub token_prefix: Option<&'static str>,
+    /// Variables that would win over an identity's credential.
+    pub rival_variables: &'static [&'static str],
+    /// Files that a new identity starts with, by name and content.
+    pub seed: &'static [(&'static str, &'static str)],
+}

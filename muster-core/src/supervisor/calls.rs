@@ -1,0 +1,215 @@
+//! Answers the control socket.
+
+use std::io;
+use std::rc::Rc;
+use std::time::Duration;
+
+use serde::Serialize;
+use tokio::net::UnixListener;
+use tokio::time::{Instant, sleep, timeout, timeout_at};
+
+use super::{Supervisor, request_stop};
+use crate::console::Console;
+use crate::control::{Call, Snapshot, Turn, VERSION, Versioned, ViewerInput, Wire};
+use crate::error::{Error, ErrorKind, Result};
+use crate::model::entry::{Activity, Ending};
+use crate::model::record::WaitingFor;
+use crate::runtime::{Conversation, Message, Receipt};
+use crate::sys::terminal::Size;
+
+/// How long an agent gets to act on an interrupt or a decision.
+const ACTION_TIME: Duration = Duration::from_secs(15);
+/// The least time between two snapshots for a caller that follows the screen.
+const FRAME: Duration = Duration::from_millis(40);
+
+async fn reply<T: Serialize>(wire: &mut Wire, result: Result<T>) -> io::Result<()> {
+    wire.writer.send(&result).await
+}
+
+impl Supervisor {
+    pub(super) async fn answer_calls(self: Rc<Self>, listener: UnixListener) {
+        loop {
+            match listener.accept().await {
+                Ok((stream, _)) => {
+                    let supervisor = Rc::clone(&self);
+                    tokio::task::spawn_local(async move { supervisor.answer(Wire::new(stream)).await });
+                }
+                // Out of descriptors; some will be closed soon.
+                Err(_) => sleep(FRAME).await,
+            }
+        }
+    }
+
+    async fn answer(&self, mut wire: Wire) -> io::Result<()> {
+        let is_trusted = self.recorder.store.trusts(wire.peer());
+        let call: Versioned<serde_json::Value> = wire.reader.receive().await?;
+        let wire = &mut wire;
+        let call = match (is_trusted, call.version, serde_json::from_value(call.body)) {
+            (true, VERSION, Ok(call)) => call,
+            (false, ..) => {
+                let refusal =
+                    Error::refused("a confined launch may not command a launch", "Launch it with `--allow-launch`.");
+                return reply::<()>(wire, Err(refusal)).await;
+            }
+            _ => {
+                let message = format!(
+                    "this launch runs under Muster {}, which does not know that call",
+                    env!("CARGO_PKG_VERSION")
+                );
+                return reply::<()>(wire, Err(Error::unavailable(message, "Stop and resume it."))).await;
+            }
+        };
+        match call {
+            Call::Stop { reason, error } => {
+                request_stop(&self.stop, Ending { error, ..Ending::now(reason) });
+                reply(wire, Ok(())).await
+            }
+            Call::Screen { follow } => self.show_screen(wire, follow).await,
+            Call::Attach { size } => self.attach(wire, size).await,
+            Call::Watched => reply(wire, Ok(self.is_watched().await)).await,
+            Call::Title { text } => reply(wire, self.set_title(text)).await,
+            Call::Send { text, typed, wait, within } => {
+                self.send(wire, Message { text, typed, deadline: Instant::now() + within }, wait).await
+            }
+            Call::Interrupt => reply(wire, self.interrupt().await).await,
+            Call::Decide { request, approve } => reply(wire, self.decide(request, approve).await).await,
+        }
+    }
+
+    fn console(&self) -> Result<&Console> {
+        self.stage.console.as_deref().ok_or_else(|| Error::new(ErrorKind::WrongState, "a task has no terminal"))
+    }
+
+    fn talk(&self) -> Result<&dyn Conversation> {
+        match self.conversation.get() {
+            _ if self.stop.borrow().is_some() => Err(Error::new(ErrorKind::WrongState, "the session is ending")),
+            Some(conversation) => Ok(&**conversation),
+            None => Err(Error::new(ErrorKind::WrongState, "the session is still starting")),
+        }
+    }
+
+    fn set_title(&self, text: String) -> Result<()> {
+        self.console()?.set_title(&text, false);
+        self.recorder.store.update(self.claimed.id, |entry| entry.request.title = Some(text.clone()))?;
+        self.title.replace(Some(text));
+        Ok(())
+    }
+
+    async fn show_screen(&self, wire: &mut Wire, follow: bool) -> io::Result<()> {
+        let console = match self.console() {
+            Ok(console) => console,
+            Err(error) => return reply::<()>(wire, Err(error)).await,
+        };
+        let mut changes = console.changes();
+        // From here on the scrollback may have the last screen too; the caller reads that instead.
+        while !console.screen().is_closed() {
+            changes.mark_unchanged();
+            let scrollback = console.screen_mut().flush();
+            let snapshot =
+                Snapshot { scrollback, text: console.screen().text(), settled: console.screen().settled_text() };
+            reply(wire, Ok(snapshot)).await?;
+            tokio::select! {
+                _ = changes.changed(), if follow => sleep(FRAME).await,
+                () = wire.reader.closed() => break,
+            }
+        }
+        Ok(())
+    }
+
+    async fn attach(&self, wire: &mut Wire, size: Size) -> io::Result<()> {
+        reply(wire, self.console().map(drop)).await?;
+        let Ok(console) = self.console() else { return Ok(()) };
+        let viewer = console.attach(size);
+        let Wire { reader, writer } = wire;
+        let input = async {
+            while let Ok(input) = reader.receive().await {
+                match input {
+                    ViewerInput::Keys(keys) => drop(console.forward_input(&keys).await),
+                    ViewerInput::Resize(size) => console.resize(size),
+                }
+            }
+        };
+        let write = async |bytes: &[u8]| tokio::io::AsyncWriteExt::write_all(&mut writer.bytes, bytes).await;
+        tokio::select! {
+            () = input => {}
+            _ = viewer.outlet.pump(console, write) => {}
+        }
+        drop(viewer);
+        self.terminal.iter().for_each(|terminal| terminal.fit_host());
+        Ok(())
+    }
+
+    async fn send(&self, wire: &mut Wire, message: Message, wait: bool) -> io::Result<()> {
+        let turn = tokio::select! {
+            turn = timeout_at(message.deadline, self.sending.lock()) => turn,
+            () = wire.reader.closed() => return Ok(()),
+        };
+        // A delivery that has begun is finished, even for a caller that has left.
+        let receipt = match turn {
+            Ok(_turn) => self.deliver(&message).await,
+            Err(_) => Err(Error::new(ErrorKind::NotDelivered, "earlier messages took all the time")),
+        };
+        reply(wire, receipt.as_ref().map(|receipt| receipt.channel).map_err(Error::clone)).await?;
+        let (Ok(Receipt { ticket, .. }), true) = (receipt, wait) else { return Ok(()) };
+        tokio::select! {
+            Ok(turn) = ticket.answered => reply(wire, Ok(Turn::clone(&turn))).await,
+            () = wire.reader.closed() => Ok(()),
+        }
+    }
+
+    async fn deliver(&self, message: &Message) -> Result<Receipt> {
+        let conversation = self.talk().map_err(|error| error.of_kind(ErrorKind::NotDelivered))?;
+        match self.stage.progress.activity() {
+            Activity::Waiting(what) => {
+                let message = format!("the agent waits for a person ({}: {})", what.kind, what.detail);
+                Err(Error::new(ErrorKind::NotDelivered, message)
+                    .with_cure("Use `muster approve`, `deny` or `attach` first."))
+            }
+            Activity::Unreachable(why) => Err(Error::new(ErrorKind::NotDelivered, why)),
+            _ => conversation.send(message).await,
+        }
+    }
+
+    async fn interrupt(&self) -> Result<bool> {
+        let (conversation, progress) = (self.talk()?, &self.stage.progress);
+        let before = progress.status();
+        if before.activity == Activity::Idle {
+            return Ok(false);
+        }
+        let act = async {
+            conversation.interrupt().await?;
+            progress.until(|now| now.turns > before.turns || now.activity == Activity::Idle).await;
+            Ok(true)
+        };
+        let ignored = || Error::new(ErrorKind::Agent, format!("{} went on after the interrupt", self.stage.agent()));
+        timeout(ACTION_TIME, act).await.unwrap_or_else(|_| Err(ignored().with_cure("Attach to it, or stop it.")))
+    }
+
+    async fn decide(&self, named: Option<String>, approve: bool) -> Result<WaitingFor> {
+        let (conversation, progress) = (self.talk()?, &self.stage.progress);
+        let refuse = |message: String| {
+            Err(Error::new(ErrorKind::WrongState, message).with_cure("`muster show` tells what it waits for."))
+        };
+        let pending = match progress.activity() {
+            Activity::Waiting(what) if what.request.is_none() => {
+                return refuse(format!("it waits at a {}, which takes a person", what.kind));
+            }
+            Activity::Waiting(what) if named.is_none() || named == what.request => what,
+            Activity::Waiting(_) => {
+                return refuse(format!("the request {} is not the one that it waits for", named.unwrap_or_default()));
+            }
+            _ => return refuse("it waits for no permission".into()),
+        };
+        let Ok(_only_one) = self.deciding.try_lock() else { return refuse("that request is being answered".into()) };
+        let act = async {
+            conversation.decide(&pending, approve).await?;
+            progress
+                .until(|now| !matches!(&now.activity, Activity::Waiting(what) if what.request == pending.request))
+                .await;
+            Ok(pending.clone())
+        };
+        timeout(ACTION_TIME, act)
+            .await
+            .unwrap_or_else(|_| Err(self.stage.surprise("taking a decision", "it still waits")))
+    }
+}

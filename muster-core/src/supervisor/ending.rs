@@ -1,0 +1,104 @@
+//! Ending a launch so that nothing of it is left.
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+use serde_json::json;
+
+use super::{Supervisor, request_stop};
+use crate::control::StartNews;
+use crate::error::{Error, ErrorKind, Result};
+use crate::model::choice::{EndReason, Kind};
+use crate::model::entry::{Activity, Ending, Entry, Phase};
+use crate::resources::{remains, scratch};
+use crate::sys::checkpoint;
+use crate::sys::files::remove_tree;
+use crate::sys::tree::Members;
+
+impl Supervisor {
+    pub(super) async fn end(&self, outcome: Result<Ending>) {
+        let (id, was_ready) = (self.claimed.id, self.recorder.begin_ending());
+        let mut ending = outcome.clone().unwrap_or_else(|error| Ending::because(EndReason::Startup, error));
+        request_stop(&self.stop, ending.clone());
+        let members =
+            Members { launch: id, tree: self.recorder.tree(), spare_launches: !self.claimed.sandbox.confines() };
+        let survivors = members.end_below_supervisor(&self.stage.reaper).await;
+        checkpoint::reach(&self.own_env, "swept").await;
+
+        ending.exit = self.root.borrow().as_ref().and_then(|root| root.exit.now());
+        if let Some((turn, trouble)) = self.finish_task(ending.exit.as_ref(), ending.reason != EndReason::Exit).await {
+            self.stage.progress.turn_ended(turn, Activity::Running);
+            ending.error = ending.error.or(trouble);
+        }
+        if let Some(terminal) = &self.terminal {
+            terminal.close().await;
+        }
+        if ending.reason == EndReason::Startup && self.claimed.caller.requester().is_some() {
+            // What an agent printed may hold the prompt.
+            ending.error = Some("it failed to start; its requester was told why".into());
+            let _never_made = remove_tree(self.home.state(id).path());
+        }
+        self.run_dir.clear(id);
+        let is_scratch_gone = survivors.is_empty() && self.plan.keep_scratch.is_none() && self.remove_scratch();
+        ending.at = Timestamp::now();
+        let status = self.stage.progress.status();
+        self.recorder.end(&self.claimed, was_ready.then_some(&status), |entry| {
+            entry.scratch.take_if(|_| is_scratch_gone);
+            entry.phase = match survivors.is_empty() {
+                true => Phase::Ended { tree: Some(members.tree), ending: ending.clone() },
+                false => Phase::Unknown { tree: members.tree },
+            };
+            let keep = self.plan.keep_scratch.filter(|_| entry.scratch.is_some() && survivors.is_empty());
+            entry.scratch_until = keep.map(|keep| ending.at + keep);
+        });
+        self.log(&ending);
+
+        let failure = match (outcome, survivors.first()) {
+            (_, Some(survivor)) => {
+                Error::new(ErrorKind::LaunchUnknown, format!("the process {} cannot be ended", survivor.pid))
+            }
+            (Err(error), None) => error.of_kind(ErrorKind::LaunchFailed),
+            (Ok(_), None) => Error::new(
+                ErrorKind::LaunchFailed,
+                format!("the launch was stopped while it started ({})", ending.reason),
+            ),
+        };
+        let _told_already = self.news.send(StartNews::Failed(failure));
+    }
+
+    fn remove_scratch(&self) -> bool {
+        let removed = self.stage.order.scratch.iter().try_for_each(|scratch| scratch::remove(&scratch.dir));
+        removed.inspect_err(|error| tracing::warn!(%error, "the scratch directory stays")).is_ok()
+    }
+
+    fn log(&self, ending: &Ending) {
+        let mut ended: Entry = self.claimed.clone();
+        ended.end(ending.clone());
+        let event = match (ending.reason, self.plan.kind) {
+            (EndReason::Startup, _) => "failure",
+            (EndReason::Exit, Kind::Task) => "task_exit",
+            (EndReason::Exit, Kind::Session) => "exit",
+            _ => "stopped",
+        };
+        let record = ended.record();
+        let error = record.error.filter(|_| record.requester.is_none());
+        let details =
+            json!({"reason": ending.reason, "exit_code": record.exit_code, "signal": record.signal, "error": error});
+        self.recorder.store.log(event, ended.id, details);
+    }
+
+    /// The chores that nobody waits for.
+    pub(super) async fn leave(&self) {
+        // Callers that are owed an answer get it first.
+        tokio::task::yield_now().await;
+        let store = &self.recorder.store;
+        if let Err(error) = remains::expire(store, &self.home, self.plan.keep_history) {
+            tracing::warn!(%error, "old launches were not removed");
+        }
+        store.tidy();
+        if let Some(placement) = self.claimed.placement.as_ref().filter(|placement| !placement.closes_itself) {
+            let close = self.stage.reaper.make_room_for(placement.close(&self.hosts));
+            let _not_ours_to_cure = tokio::time::timeout(Duration::from_secs(30), close).await;
+        }
+    }
+}

@@ -1,0 +1,57 @@
+//! The limits that end a launch: its time to live, its idle timeout, and `--once`.
+
+use std::future::pending;
+use std::time::Duration;
+
+use tokio::time::{Instant, sleep_until, timeout};
+
+use super::Supervisor;
+use crate::model::choice::EndReason;
+use crate::model::duration::TimeLimit;
+use crate::model::entry::Activity;
+
+impl Supervisor {
+    pub(super) async fn limit_reached(&self) -> EndReason {
+        let request = &self.claimed.request;
+        let ttl = request.ttl.and_then(TimeLimit::duration);
+        let idle_timeout = request.idle_timeout.and_then(TimeLimit::duration);
+        tokio::select! {
+            () = tokio::time::sleep(ttl.unwrap_or_default()), if ttl.is_some() => EndReason::Ttl,
+            () = self.idle_for(idle_timeout.unwrap_or_default()), if idle_timeout.is_some() => EndReason::IdleTimeout,
+            () = self.stage.progress.until(|status| status.turns > 0), if request.once => EndReason::Once,
+            else => pending().await,
+        }
+    }
+
+    /// Returns after `limit` with no output, input, turn or viewer.
+    async fn idle_for(&self, limit: Duration) {
+        let (console, progress) = (self.stage.console(), &self.stage.progress);
+        // A viewer that comes and goes between two looks, and types nothing, is missed.
+        let between_looks = (limit / 6).clamp(Duration::from_millis(200), Duration::from_secs(300));
+        let (output, mut status) = (console.changes(), progress.changes());
+        let mut active = Instant::now();
+        loop {
+            sleep_until((active + limit).min(Instant::now() + between_looks)).await;
+            let has_changed = status.has_changed().unwrap_or(false);
+            status.mark_unchanged();
+            if has_changed || progress.activity() == Activity::Busy || self.is_watched().await {
+                active = Instant::now();
+            }
+            active = active.max(*output.borrow());
+            if active.elapsed() >= limit {
+                return;
+            }
+        }
+    }
+
+    pub(super) async fn is_watched(&self) -> bool {
+        let Some(placement) = &self.claimed.placement else { return false };
+        if self.stage.console().has_viewers() {
+            return true;
+        }
+        let ask = async {
+            placement.find_host(&self.hosts).await.ok()?.is_attached(&placement.context, &placement.terminal).await.ok()
+        };
+        timeout(Duration::from_secs(30), self.stage.reaper.make_room_for(ask)).await == Ok(Some(true))
+    }
+}

@@ -1,0 +1,236 @@
+//! The process that owns one launch: it starts the agent, records what it does, and ends it.
+
+mod calls;
+mod ending;
+mod limits;
+mod recorder;
+mod start;
+mod task;
+mod terminal;
+
+use std::cell::{Cell, OnceCell, RefCell};
+use std::io::IsTerminal;
+use std::path::Path;
+use std::rc::Rc;
+
+use tokio::signal::unix::{SignalKind, signal};
+use tokio::sync::{Mutex, mpsc, watch};
+use tokio::task::spawn_local;
+use tokio::time::Instant;
+
+use self::recorder::Recorder;
+use self::terminal::Terminal;
+use crate::control::{StartNews, VERSION, Versioned, Wire, Writer, listen};
+use crate::error::{Doing, Error, ErrorKind, Result};
+use crate::host::Hosts;
+use crate::model::choice::EndReason;
+use crate::model::entry::{Ending, Entry};
+use crate::plan::{Briefing, Plan};
+use crate::runtime::{self, Child, Conversation, Progress, Runtime, Stage};
+use crate::store::Store;
+use crate::sys::paths::{Home, RunDir};
+use crate::sys::reaper::Reaper;
+use crate::sys::{checkpoint, log, os};
+
+struct Supervisor {
+    home: Home,
+    run_dir: RunDir,
+    hosts: Hosts,
+    /// The entry as it was when it was claimed.
+    claimed: Entry,
+    /// Its order has moved to the stage.
+    plan: Plan,
+    own_env: crate::model::Env,
+    runtime: Box<dyn Runtime>,
+    stage: Rc<Stage>,
+    recorder: Rc<Recorder>,
+    terminal: Option<Terminal>,
+    root: watch::Receiver<Option<Child>>,
+    conversation: OnceCell<Rc<dyn Conversation>>,
+    task: RefCell<Option<task::Output>>,
+    /// Held while a message is delivered.
+    sending: Mutex<()>,
+    /// Held while a permission request is answered.
+    deciding: Mutex<()>,
+    /// The first reason to end that came from outside the agent.
+    stop: watch::Sender<Option<Ending>>,
+    /// The title that a person asked for.
+    title: RefCell<Option<String>>,
+    news: mpsc::UnboundedSender<StartNews>,
+}
+
+/// The `main` of a supervisor. `socket` leads to its launcher.
+pub(crate) async fn serve(socket: &Path, hosts: &Hosts) -> Result<()> {
+    if !std::io::stdin().is_terminal() {
+        let _leads_one_already = nix::unistd::setsid();
+    }
+    os::adopt_orphans().doing("become a subreaper")?;
+    let stop = watch::Sender::new(None);
+    stop_on_signals(&stop).doing("handle signals")?;
+    let Wire { mut reader, writer } = Wire::connect(socket).await.doing("reach the launcher")?;
+    let (news, to_tell) = mpsc::unbounded_channel();
+    let teller = spawn_local(tell(writer, to_tell));
+    let briefed = match reader.receive::<Versioned<Briefing>>().await {
+        Ok(Versioned { version: VERSION, body }) => Supervisor::claim(body, hosts, stop, news.clone()).await,
+        _ => Err(Error::new(ErrorKind::LaunchFailed, "the supervisor got no plan that it can read")
+            .with_cure("If Muster was upgraded a moment ago, try again.")),
+    };
+    drop(reader);
+    let supervisor = match briefed {
+        Ok(supervisor) => supervisor,
+        Err(error) => {
+            let _ = news.send(StartNews::Failed(error));
+            return teller.await.doing("tell the launcher");
+        }
+    };
+    let outcome = supervisor.live().await;
+    supervisor.end(outcome).await;
+    let _launcher_does_not_read = tokio::time::timeout(std::time::Duration::from_secs(1), teller).await;
+    supervisor.leave().await;
+    Ok(())
+}
+
+/// Passes the news on, up to the last. A launch goes on without its launcher.
+async fn tell(mut launcher: Writer, mut news: mpsc::UnboundedReceiver<StartNews>) {
+    while let Some(item) = news.recv().await {
+        if launcher.send(&item).await.is_err() || !matches!(item, StartNews::Step(_)) {
+            return;
+        }
+    }
+}
+
+fn request_stop(stop: &watch::Sender<Option<Ending>>, ending: Ending) {
+    stop.send_if_modified(|first| first.is_none() && first.replace(ending).is_none());
+}
+
+fn stop_on_signals(stop: &watch::Sender<Option<Ending>>) -> std::io::Result<()> {
+    let reasons = [
+        (SignalKind::hangup(), EndReason::TerminalClosed),
+        (SignalKind::terminate(), EndReason::Signal),
+        (SignalKind::interrupt(), EndReason::Stop),
+    ];
+    for (kind, reason) in reasons {
+        let (mut signals, stop) = (signal(kind)?, stop.clone());
+        spawn_local(async move {
+            signals.recv().await;
+            request_stop(&stop, Ending::now(reason));
+        });
+    }
+    Ok(())
+}
+
+impl Supervisor {
+    /// Takes the launch over, unless it was cancelled first. Nothing of it runs yet.
+    async fn claim(
+        briefing: Briefing,
+        hosts: &Hosts,
+        stop: watch::Sender<Option<Ending>>,
+        news: mpsc::UnboundedSender<StartNews>,
+    ) -> Result<Rc<Self>> {
+        let Briefing { home, run_dir, mut plan, placement, own_env } = briefing;
+        let id = plan.order.id;
+        let state = home.state(id);
+        log::to_file(&own_env, state.log());
+        checkpoint::reach(&own_env, "briefed").await;
+        let runtime = runtime::get(&plan.order.runtime, plan.custom.as_ref());
+        let runtime =
+            runtime.ok_or_else(|| Error::new(ErrorKind::LaunchFailed, "this Muster does not have that runtime"))?;
+        let terminal = placement.as_ref().map(|placement| Terminal::open(&state, placement.headless)).transpose()?;
+        let recorder = Rc::new(Recorder::new(Store::open(&home)?, state.clone(), &plan)?);
+        let reaper = Reaper::start().doing("watch for exits")?;
+        // Whoever finds the entry claimed must find the socket too.
+        let socket = run_dir.control_socket(id);
+        let listener = listen(&socket)?;
+        let claimed = recorder.claim(&plan, placement).inspect_err(|_| drop(std::fs::remove_file(&socket)))?;
+
+        if terminal.is_some() {
+            let from_host =
+                plan.terminal_variables.iter().filter_map(|name| Some((name.clone(), std::env::var(name).ok()?)));
+            plan.order.env.extend(from_host);
+        }
+        let (found_root, root) = watch::channel(None);
+        let (on_status, on_root, on_step, steps) = (recorder.clone(), recorder.clone(), recorder.clone(), news.clone());
+        let stage = Rc::new(Stage {
+            title: runtime.title().to_owned(),
+            notes_dir: plan
+                .order
+                .scratch
+                .as_ref()
+                .map_or_else(|| state.path().to_owned(), |scratch| scratch.link.clone()),
+            progress: Progress::new(move |status| on_status.status(status)),
+            reaper,
+            console: terminal.as_ref().map(Terminal::console),
+            deadline: Cell::new(Instant::now() + plan.start_time),
+            on_root: Box::new(move |child| {
+                on_root.root(child.process);
+                found_root.send_replace(Some(child.clone()));
+            }),
+            on_step: Box::new(move |step| {
+                on_step.step(step);
+                let _told_already = steps.send(StartNews::Step(step.to_owned()));
+            }),
+            order: plan.order.clone(),
+        });
+        (plan.order.env, plan.order.prompt) = Default::default();
+        let supervisor = Rc::new(Self {
+            home,
+            run_dir,
+            hosts: hosts.clone(),
+            title: RefCell::new(claimed.request.title.clone()),
+            claimed,
+            plan,
+            own_env,
+            runtime,
+            stage,
+            recorder,
+            terminal,
+            root,
+            conversation: OnceCell::new(),
+            task: RefCell::default(),
+            sending: Mutex::default(),
+            deciding: Mutex::default(),
+            stop,
+            news,
+        });
+        spawn_local(Rc::clone(&supervisor).answer_calls(listener));
+        spawn_local(Rc::clone(&supervisor).relay_terminal());
+        Ok(supervisor)
+    }
+
+    /// Runs the launch until there is a reason to end it, or it fails to start.
+    async fn live(self: &Rc<Self>) -> Result<Ending> {
+        let mut stop = self.stop.subscribe();
+        let life = async {
+            self.start().await?;
+            self.recorder.ready(&self.stage.progress.status())?;
+            checkpoint::reach(&self.own_env, "ready").await;
+            let _launcher_left = self.news.send(StartNews::Ready);
+            Ok(tokio::select! {
+                biased;
+                _ = self.root_exit() => Ending::now(EndReason::Exit),
+                reason = self.limit_reached() => Ending::now(reason),
+                error = self.conversation_lost() => Ending::because(EndReason::Exit, error),
+            })
+        };
+        tokio::select! {
+            biased;
+            Some(ending) = async { stop.wait_for(Option::is_some).await.ok()?.clone() } => Ok(ending),
+            outcome = life => outcome,
+        }
+    }
+
+    async fn root_exit(&self) -> crate::model::entry::Exit {
+        let root = self.root.clone().wait_for(Option::is_some).await.ok().and_then(|root| root.clone());
+        match root {
+            Some(root) => root.exit.wait().await,
+            None => std::future::pending().await,
+        }
+    }
+
+    async fn conversation_lost(&self) -> Error {
+        match self.conversation.get() {
+            Some(conversation) => conversation.lost().await,
+            None => std::future::pending().await,
+        }
+    }
+}

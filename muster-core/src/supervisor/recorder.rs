@@ -1,0 +1,185 @@
+//! A supervisor's writes to the registry.
+
+use std::cell::{Cell, RefCell};
+use std::time::Duration;
+
+use serde_json::json;
+
+use crate::error::{Doing, Error, ErrorKind, Result};
+use crate::model::choice::{Kind, Outcome};
+use crate::model::entry::{Activity, Entry, Measured, Phase, Placement, Tree};
+use crate::model::id::{LaunchId, Process};
+use crate::plan::Plan;
+use crate::runtime::Status;
+use crate::store::Store;
+use crate::sys::files::replace;
+use crate::sys::paths::StateDir;
+
+pub(super) struct Recorder {
+    pub store: Store,
+    id: LaunchId,
+    kind: Kind,
+    state: StateDir,
+    claim: Option<Measured>,
+    rate_limit_hold: Option<Duration>,
+    tree: Cell<Tree>,
+    phase: Cell<Recording>,
+    /// How many turns have had their answer saved.
+    turns: Cell<u64>,
+    step: RefCell<String>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Recording {
+    Starting,
+    Running,
+    /// What the agent does on its way out is recorded with the end.
+    Ending {
+        was_ready: bool,
+    },
+}
+
+impl Recorder {
+    pub fn new(store: Store, state: StateDir, plan: &Plan) -> Result<Self> {
+        Ok(Self {
+            store,
+            id: plan.order.id,
+            kind: plan.kind,
+            state,
+            claim: plan.order.confinement.claim().cloned(),
+            rate_limit_hold: plan.rate_limit_hold,
+            tree: Cell::new(Tree { supervisor: Process::current().doing("identify the supervisor")?, root: None }),
+            phase: Cell::new(Recording::Starting),
+            turns: Cell::new(0),
+            step: RefCell::new("preparing".into()),
+        })
+    }
+
+    pub fn tree(&self) -> Tree {
+        self.tree.get()
+    }
+
+    pub fn claim(&self, plan: &Plan, placement: Option<Placement>) -> Result<Entry> {
+        let entry = self.store.update(self.id, |entry| {
+            if matches!(entry.phase, Phase::Reserved { .. }) {
+                entry.phase = Phase::Starting { tree: self.tree() };
+                entry.placement = placement;
+                entry.cwd.clone_from(&plan.order.cwd);
+                entry.scratch = plan.order.scratch.as_ref().map(|scratch| scratch.dir.clone());
+                entry.has_history = plan.order.prompt.is_some() || entry.request.resume.is_some();
+            }
+        })?;
+        match entry.tree() == Some(self.tree()) {
+            true => Ok(entry),
+            false => {
+                Err(Error::new(ErrorKind::LaunchFailed, format!("the launch was {} before it started", entry.state())))
+            }
+        }
+    }
+
+    pub fn step(&self, step: &str) {
+        tracing::debug!(step);
+        self.step.replace(step.to_owned());
+    }
+
+    pub fn last_step(&self) -> String {
+        self.step.borrow().clone()
+    }
+
+    /// The agent exists, so its fence has been measured.
+    pub fn root(&self, root: Process) {
+        self.tree.set(Tree { root: Some(root), ..self.tree() });
+        // A task is recorded as running in the next breath.
+        if self.kind == Kind::Session {
+            self.write(|entry| {
+                entry.phase = Phase::Starting { tree: self.tree() };
+                entry.measured.clone_from(&self.claim);
+            });
+        }
+    }
+
+    pub fn ready(&self, status: &Status) -> Result<()> {
+        self.save_answer(status);
+        let entry = self.store.update(self.id, |entry| self.apply_running(entry, status))?;
+        self.phase.set(Recording::Running);
+        self.note_rate_limit(&entry, 0);
+        let name = entry.address().filter(|_| entry.caller.requester().is_none()).map(|address| address.display);
+        let event = if self.kind == Kind::Task { "started" } else { "ready" };
+        self.store.log(event, self.id, json!({"id": entry.public_id(), "name": name}));
+        Ok(())
+    }
+
+    pub fn status(&self, status: &Status) {
+        if self.phase.get() == Recording::Running {
+            let before = self.turns.get();
+            self.save_answer(status);
+            let entry = self.write(|entry| self.apply_running(entry, status));
+            entry.iter().for_each(|entry| self.note_rate_limit(entry, before));
+        }
+    }
+
+    /// Stops recording changes. Says whether the launch had become reachable.
+    pub fn begin_ending(&self) -> bool {
+        let was_ready = matches!(self.phase.get(), Recording::Running | Recording::Ending { was_ready: true });
+        self.phase.set(Recording::Ending { was_ready });
+        was_ready
+    }
+
+    /// Records the last status along with `change`. A hold comes first, since the end frees a slot.
+    pub fn end(&self, claimed: &Entry, status: Option<&Status>, change: impl Fn(&mut Entry)) -> Option<Entry> {
+        if let Some(status) = status {
+            let before = self.turns.get();
+            self.save_answer(status);
+            let mut last = claimed.clone();
+            self.apply(&mut last, status);
+            self.note_rate_limit(&last, before);
+        }
+        self.write(|entry| {
+            status.iter().for_each(|status| self.apply(entry, status));
+            change(entry);
+        })
+    }
+
+    fn apply_running(&self, entry: &mut Entry, status: &Status) {
+        self.apply(entry, status);
+        entry.phase = Phase::Running { tree: self.tree(), activity: status.activity.clone() };
+    }
+
+    fn apply(&self, entry: &mut Entry, status: &Status) {
+        let ids = (entry.conversation.as_ref(), status.conversation.as_ref());
+        let is_new = matches!(ids, (Some(before), Some(now)) if before.id != now.id);
+        entry.has_history =
+            (entry.has_history && !is_new) || status.activity == Activity::Busy || entry.turns < status.turns;
+        entry.measured.clone_from(&self.claim);
+        entry.conversation.clone_from(&status.conversation);
+        entry.executable.version.clone_from(&status.version);
+        (entry.usage, entry.turns) = (status.usage, status.turns);
+        entry.last_turn = status.last_turn.as_ref().map(|turn| turn.end.clone());
+    }
+
+    fn save_answer(&self, status: &Status) {
+        if let Some(turn) = status.last_turn.as_ref().filter(|_| self.turns.replace(status.turns) != status.turns)
+            && let Err(error) = replace(&self.state.answer(), turn.answer.as_bytes())
+        {
+            // An older answer must not pass for this one.
+            let _never_written = std::fs::remove_file(self.state.answer());
+            tracing::warn!(%error, "the answer was not saved");
+        }
+    }
+
+    fn note_rate_limit(&self, entry: &Entry, turns_before: u64) {
+        let noted = match (entry.last_turn.as_ref().filter(|_| entry.turns != turns_before), self.rate_limit_hold) {
+            (Some(turn), Some(length)) if turn.rate_limited => {
+                self.store.hold(&entry.account(), length, turn.error.as_deref().unwrap_or("no reason was given"))
+            }
+            (Some(turn), _) if turn.outcome == Outcome::Completed => self.store.lift_hold(&entry.account()),
+            _ => Ok(()),
+        };
+        noted.unwrap_or_else(|error| tracing::warn!(%error, "the queue was not told"));
+    }
+
+    /// A registry that cannot be written must not end the launch.
+    pub fn write(&self, change: impl FnOnce(&mut Entry)) -> Option<Entry> {
+        self.store.update(self.id, change).inspect_err(|error| tracing::warn!(%error, "a change was not recorded")).ok()
+    }
+}

@@ -1,0 +1,110 @@
+//! Relays between the terminal that the host gave and the agent's own.
+
+use std::rc::Rc;
+
+use tokio::signal::unix::{SignalKind, signal};
+
+use super::{Supervisor, request_stop};
+use crate::console::{Console, Outlet};
+use crate::error::{Doing, Result};
+use crate::model::choice::EndReason;
+use crate::model::entry::{Activity, Ending};
+use crate::screen::{RESET, Scrollback};
+use crate::sys::paths::StateDir;
+use crate::sys::terminal::{RawTerminal, Size};
+
+pub(super) struct Terminal {
+    host: RawTerminal,
+    console: Rc<Console>,
+    outlet: Rc<Outlet>,
+}
+
+impl Terminal {
+    pub fn open(state: &StateDir, headless: bool) -> Result<Self> {
+        let host = RawTerminal::enter().doing("use the terminal that the host gave")?;
+        let console = Console::open(Size::of(&host.fd), Scrollback::new(state.path()), headless);
+        let console = Rc::new(console.doing("open a pseudo-terminal")?);
+        Ok(Self { outlet: console.outlet(), host, console })
+    }
+
+    pub fn console(&self) -> Rc<Console> {
+        Rc::clone(&self.console)
+    }
+
+    /// Gives the agent the size of the host's terminal, unless a viewer's counts.
+    pub fn fit_host(&self) {
+        if !self.console.has_viewers() {
+            self.console.resize(Size::of(&self.host.fd));
+        }
+    }
+
+    /// Saves the last screen, and leaves the host's terminal as it was found.
+    pub async fn close(&self) {
+        self.console.catch_up();
+        self.console.screen_mut().close();
+        self.outlet.flushed().await;
+        let _hung_up = nix::unistd::write(&self.host.fd, RESET.as_bytes());
+        self.host.restore();
+    }
+
+    async fn pass_input(&self) {
+        let mut keys = [0; 4096];
+        while let Ok(length @ 1..) = self.host.fd.read(&mut keys).await {
+            let _agent_is_gone = self.console.forward_input(&keys[..length]).await;
+        }
+    }
+
+    async fn follow_size(&self) {
+        let Ok(mut resized) = signal(SignalKind::window_change()) else { return std::future::pending().await };
+        loop {
+            self.fit_host();
+            resized.recv().await;
+        }
+    }
+}
+
+impl Supervisor {
+    pub(super) async fn relay_terminal(self: Rc<Self>) {
+        let Some(terminal) = &self.terminal else { return };
+        let console = &*terminal.console;
+        let host_is_gone = async {
+            tokio::select! {
+                _ = terminal.outlet.pump(console, async |bytes| terminal.host.fd.write_all(bytes).await) => {}
+                () = terminal.pass_input() => {}
+            }
+            terminal.outlet.abandon();
+            request_stop(&self.stop, Ending::now(EndReason::TerminalClosed));
+        };
+        // The relay outlasts the host, so that an agent on its way out never blocks on a write.
+        let _never = tokio::join!(console.relay(), host_is_gone, terminal.follow_size(), self.follow_status(console));
+    }
+
+    /// Keeps the title in step with the name, and a person's answer to a dialog from counting as a draft.
+    async fn follow_status(&self, console: &Console) {
+        let mut changes = self.stage.progress.changes();
+        let (mut named, mut had_draft) = (None, None);
+        loop {
+            let status = changes.borrow_and_update().clone();
+            let name =
+                self.claimed.request.name.clone().or(status.conversation.and_then(|conversation| conversation.name));
+            if named.as_ref() != Some(&name) {
+                let runtime = &self.stage.order.runtime;
+                let default = name.as_ref().map_or_else(|| runtime.clone(), |name| format!("{name} · {runtime}"));
+                match &*self.title.borrow() {
+                    Some(asked) => console.set_title(asked, false),
+                    None => console.set_title(&default.replace(char::is_control, ""), self.plan.title_from_agent),
+                }
+                named = Some(name);
+            }
+            match (matches!(status.activity, Activity::Waiting(_)), had_draft) {
+                (true, None) => had_draft = Some(console.has_draft()),
+                (false, Some(before)) => {
+                    console.set_draft(before);
+                    had_draft = None;
+                }
+                _ => {}
+            }
+            let _sender_outlives_this = changes.changed().await;
+        }
+    }
+}

@@ -1,0 +1,149 @@
+//! Installs what the tests need and the machine lacks. Pinned tools go into the user's cache.
+
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use anyhow::{Context, Result, ensure};
+
+use crate::run;
+
+pub const MACOS_TARGET: &str = "aarch64-apple-darwin";
+
+/// The agents that Muster is tested against; docs/runtimes.md lists the same versions.
+const AGENTS: [(&str, &str, &str); 3] = [
+    ("claude", "@anthropic-ai/claude-code", "2.1.358"),
+    ("codex", "@openai/codex", "0.177.3"),
+    ("opencode", "opencode-ai", "1.19.5"),
+];
+/// What the tests' own scripts import.
+const NODE_LIBRARIES: [&str; 2] = ["@modelcontextprotocol/sdk@1.32.3", "playwright-core@1.66.1"];
+/// From conda-forge, unless they are on `PATH`.
+const CONDA: [(&str, &str); 3] = [("actionlint", "1.7.12"), ("uv", "0.12.21"), ("zellij", "0.43.1")];
+/// The compiler for the macOS check where rustup cannot add the target. Its library must match it.
+const CONDA_RUST: &str = "1.96.0";
+/// Programs, and the Debian package of each.
+const DEBIAN: [(&str, &str); 14] = [
+    ("bwrap", "bubblewrap"),
+    ("chromium", "chromium"),
+    ("curl", "curl"),
+    ("git", "git"),
+    ("ip", "iproute2"),
+    ("npm", "npm"),
+    ("pip3", "python3-pip"),
+    ("ps", "procps"),
+    ("shellcheck", "shellcheck"),
+    ("socat", "socat"),
+    ("sshd", "openssh-server"),
+    ("tmux", "tmux"),
+    ("xterm", "xterm"),
+    ("Xvfb", "xvfb"),
+];
+const HOMEBREW: [(&str, &str); 5] = [
+    ("actionlint", "actionlint"),
+    ("npm", "node"),
+    ("shellcheck", "shellcheck"),
+    ("tmux", "tmux"),
+    ("zellij", "zellij"),
+];
+
+pub struct Tools {
+    bins: Vec<PathBuf>,
+    agents: Vec<PathBuf>,
+    node_modules: PathBuf,
+}
+
+impl Tools {
+    /// Lets `command` find the tools.
+    pub fn lend_to(&self, command: &mut Command) -> Result<()> {
+        command.env("PATH", std::env::join_paths(self.bins.iter().cloned().chain(search_path()))?);
+        command.env(muster_testbed::AGENTS_VARIABLE, std::env::join_paths(&self.agents)?);
+        command.env("MUSTER_TEST_NODE_MODULES", &self.node_modules);
+        Ok(())
+    }
+}
+
+/// `PATH`, and the directories in which a user's often lacks `sshd` and `ip`.
+fn search_path() -> Vec<PathBuf> {
+    std::env::split_paths(&std::env::var_os("PATH").unwrap_or_default())
+        .chain(["/usr/sbin".into(), "/sbin".into()])
+        .collect()
+}
+
+fn is_present(program: &str) -> bool {
+    search_path().iter().any(|dir| dir.join(program).exists())
+}
+
+/// A directory of the cache, which `fill` fills unless it has done so before.
+fn cached(name: &str, fill: impl FnOnce(&Path) -> Result<()>) -> Result<PathBuf> {
+    let dir = std::env::home_dir().context("HOME is not set")?.join(".cache/muster-dev").join(name);
+    if !dir.join(".complete").exists() {
+        fill(&dir)?;
+        std::fs::write(dir.join(".complete"), "")?;
+    }
+    Ok(dir)
+}
+
+fn npm(name: &str, packages: &[&str]) -> Result<PathBuf> {
+    let install = |dir: &Path| {
+        run(Command::new("npm").args(["install", "--no-audit", "--no-fund", "--prefix"]).arg(dir).args(packages))
+    };
+    Ok(cached(name, install)?.join("node_modules"))
+}
+
+fn conda(name: &str, packages: &[&str]) -> Result<PathBuf> {
+    let install = |dir: &Path| {
+        ensure!(is_present("micromamba"), "{name} is missing; install it, or install micromamba, which would fetch it");
+        let _never_begun = std::fs::remove_dir_all(dir);
+        run(Command::new("micromamba")
+            .args(["create", "--yes", "--quiet", "--channel=conda-forge", "--prefix"])
+            .arg(dir)
+            .args(packages))
+    };
+    Ok(cached(name, install)?.join("bin"))
+}
+
+fn system_packages() -> Result<()> {
+    let table: &[(&str, &str)] = if cfg!(target_os = "macos") { &HOMEBREW } else { &DEBIAN };
+    let missing: Vec<&str> =
+        table.iter().filter(|(program, _)| !is_present(program)).map(|(_, package)| *package).collect();
+    if missing.is_empty() {
+        return Ok(());
+    }
+    if cfg!(target_os = "macos") {
+        return run(Command::new("brew").arg("install").args(missing));
+    }
+    ensure!(is_present("apt-get"), "install these, under your distribution's names for them: {}", missing.join(" "));
+    let apt = || {
+        let mut command = Command::new(if nix::unistd::geteuid().is_root() { "env" } else { "sudo" });
+        command.args(["DEBIAN_FRONTEND=noninteractive", "apt-get", "--quiet", "--yes"]);
+        command
+    };
+    run(apt().arg("update"))?;
+    run(apt().args(["install", "--no-install-recommends"]).args(missing))
+}
+
+pub fn install() -> Result<Tools> {
+    system_packages()?;
+    let agent = |(name, package, version)| {
+        Ok(npm(&format!("{name}-{version}"), &[&format!("{package}@{version}")])?.join(".bin"))
+    };
+    let tool = |(name, version)| conda(&format!("{name}-{version}"), &[&format!("{name}={version}")]);
+    Ok(Tools {
+        agents: AGENTS.into_iter().map(agent).collect::<Result<_>>()?,
+        bins: CONDA.into_iter().filter(|(name, _)| !is_present(name)).map(tool).collect::<Result<_>>()?,
+        node_modules: npm(&NODE_LIBRARIES.join("-").replace(['@', '/'], ""), &NODE_LIBRARIES)?,
+    })
+}
+
+/// A cargo whose compiler has the standard library of macOS.
+pub fn cargo_for_macos() -> Result<Command> {
+    let mut cargo = crate::cargo();
+    if is_present("micromamba") {
+        let packages = [format!("rust={CONDA_RUST}"), format!("rust-std-{MACOS_TARGET}={CONDA_RUST}")];
+        let bin = conda(&format!("rust-darwin-{CONDA_RUST}"), &[&packages[0], &packages[1]])?;
+        cargo.env("RUSTC", bin.join("rustc"));
+    } else {
+        run(Command::new("rustup").args(["target", "add", MACOS_TARGET]))?;
+    }
+    Ok(cargo)
+}

@@ -1,0 +1,85 @@
+//! The real coding agents, set up to talk to the scripted model and to nothing else.
+
+use serde_json::json;
+
+use crate::{Bed, Model, skip};
+
+/// The directories, as in `PATH`, of the pinned agents.
+pub const AGENTS_VARIABLE: &str = "MUSTER_TEST_AGENTS";
+const MADE_UP_KEY: &str = "sk-ant-made-up-for-tests-0000000000";
+
+/// Whether this process is in a network namespace in which nothing but loopback is up.
+pub fn is_loopback_only() -> bool {
+    use nix::net::if_::InterfaceFlags as Flags;
+    let leads_out = |flags: Flags| flags.contains(Flags::IFF_UP) && !flags.contains(Flags::IFF_LOOPBACK);
+    nix::ifaddrs::getifaddrs().is_ok_and(|mut interfaces| !interfaces.any(|interface| leads_out(interface.flags)))
+}
+
+impl Bed {
+    /// Puts the pinned agents on `PATH`, each pointed at a new model, or else skips the test.
+    #[track_caller]
+    pub fn with_agents(&mut self) -> Option<Model> {
+        let Some(mut path) = std::env::var_os(AGENTS_VARIABLE).filter(|_| is_loopback_only()) else {
+            return skip("real agents run only under `cargo xtask test`, which pins them and takes the network away");
+        };
+        path.push(":");
+        path.push(&self.env["PATH"]);
+        self.set("PATH", path);
+        let model = Model::start();
+        self.seed_claude(&model);
+        self.seed_codex(&model);
+        self.seed_opencode(&model);
+        Some(model)
+    }
+
+    fn seed_claude(&mut self, model: &Model) {
+        let state = json!({
+            "hasCompletedOnboarding": true,
+            "customApiKeyResponses": {"approved": [MADE_UP_KEY[MADE_UP_KEY.len() - 20..]], "rejected": []},
+            "projects": {self.work.to_string_lossy(): {"hasTrustDialogAccepted": true}},
+        });
+        self.write(self.home().join(".claude.json"), state.to_string());
+        // Its automatic mode asks a model to judge each action, which the script cannot do.
+        let settings = json!({"tui": "default", "permissions": {"defaultMode": "default"}});
+        self.write(self.home().join(".claude/settings.json"), settings.to_string());
+        self.set("ANTHROPIC_BASE_URL", model.url());
+        self.set("ANTHROPIC_API_KEY", MADE_UP_KEY);
+        self.set("CLAUDE_CODE_MAX_RETRIES", "0");
+        self.set("CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC", "1");
+    }
+
+    /// Codex's config for `model`, with the working directory trusted.
+    pub fn codex_config(&self, model: &Model) -> String {
+        format!(
+            "model = 'scripted'\nmodel_provider = 'script'\ncheck_for_update_on_startup = false\n\
+             analytics.enabled = false\n\
+             features = {{ plugins = false, apps = false, unbounded_connection_retries = false }}\n\
+             projects.{}.trust_level = 'trusted'\n\
+             [model_providers.script]\nname = 'script'\nbase_url = '{}/v1'\nwire_api = 'responses'\n\
+             request_max_retries = 0\nstream_max_retries = 0\n",
+            json!(self.work),
+            model.url(),
+        )
+    }
+
+    fn seed_codex(&self, model: &Model) {
+        self.write(self.home().join(".codex/config.toml"), self.codex_config(model));
+    }
+
+    fn seed_opencode(&mut self, model: &Model) {
+        let dir = self.home().join(".config/opencode");
+        let options = json!({"baseURL": format!("{}/v1", model.url()), "apiKey": MADE_UP_KEY});
+        let provider =
+            json!({"npm": "@ai-sdk/openai-compatible", "options": options, "models": {"one": {}, "two": {}}});
+        let config = json!({"$schema": "https://opencode.ai/config.json", "model": "script/one", "provider": {"script": provider}});
+        self.write(dir.join("opencode.json"), config.to_string());
+        // With these in place it does not try to fetch its plugin kit.
+        let package = json!({"dependencies": {"@opencode-ai/plugin": "*"}});
+        self.write(dir.join("package.json"), package.to_string());
+        self.write(dir.join("package-lock.json"), json!({"packages": {"": package}}).to_string());
+        self.write(dir.join("node_modules/.keep"), "");
+        for name in ["MODELS_FETCH", "AUTOUPDATE", "LSP_DOWNLOAD"] {
+            self.set(&format!("OPENCODE_DISABLE_{name}"), "1");
+        }
+    }
+}
