@@ -24,6 +24,13 @@ enum Task {
 }
 
 fn main() -> Result<()> {
+    // Build scripts watch what cargo set for this program, and would run again if it were passed on.
+    for (name, _) in std::env::vars_os() {
+        if name.to_str().is_some_and(|name| name.starts_with("CARGO_PKG_") || name.starts_with("CARGO_MANIFEST_")) {
+            // SAFETY: there is no other thread yet.
+            unsafe { std::env::remove_var(name) };
+        }
+    }
     match Task::parse() {
         Task::Test(args) => test::run(args),
         Task::Codegen => {

@@ -59,7 +59,7 @@ pub(super) async fn run(args: Args, muster: &Muster, printer: &Printer) -> Resul
             Exit::TimedOut
         }
         (None, Some(_)) => {
-            tell("the message was delivered, but the session ended before its answer");
+            tell("the message was delivered, but the session ended or became unreachable before its answer");
             Exit::Failure
         }
         (None, None) => Exit::Success,

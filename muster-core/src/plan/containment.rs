@@ -45,12 +45,12 @@ pub(super) fn decide(
         ];
         return wish.refuse("an unconfined launch", &asked).map(|()| Confinement::None);
     }
-    let by_level = if wish.sandbox == Sandbox::ReadOnly { Network::Off } else { Network::On };
-    let network = request.network.or(config.network).unwrap_or(by_level);
+    let network = wish.network();
     let own = runtime.own_fence(wish, needs);
     // A default of `runtime` cannot mean a runtime that has no fence.
     let default = if own.is_none() && config.by == Fence::Runtime { Fence::Muster } else { config.by };
     let candidates: &[Fence] = match (request.fence.unwrap_or(default), &own) {
+
         (Fence::Auto, Some(own)) if own.is_preferred => &[Fence::Runtime, Fence::Muster],
         (Fence::Auto, Some(_)) => &[Fence::Muster, Fence::Runtime],
         (Fence::Auto | Fence::Muster, _) => &[Fence::Muster],
@@ -81,6 +81,7 @@ fn vet(site: &Site, wish: &Wish, enforcement: Enforcement, mut fence: FenceRepor
         // Whatever is kept read-only, a new repository or settings file can be made beside it.
         fence.gaps.extend([Gap::GitHooks, Gap::AgentSettings]);
     }
+    fence.gaps.retain(|gap| *gap != Gap::Network || fence.network == Network::Off);
     fence.gaps.sort_unstable();
     fence.gaps.dedup();
     if let Some(gap) = wish.config.fence.refuse_gaps.iter().find(|gap| fence.gaps.contains(gap)) {
@@ -98,14 +99,14 @@ fn by_runtime(
     network: Network,
 ) -> Result<Confinement, String> {
     let own = own.ok_or("there is none")?;
+    own.objection.clone().map_or(Ok(()), Err)?;
     if wish.permissions == Permissions::Bypass {
         return Err("the level `unattended` runs only inside Muster's fence".into());
     }
-    if let Some(root) = containing(&grants.writable, wish.home.path()).filter(|_| own.probe.is_none()) {
+    if let Some(root) = containing(&grants.writable, wish.home.path()) {
         return Err(format!("{} holds Muster's home, which it cannot protect", root.display()));
     }
-    let mut gaps = own.gaps.clone();
-    gaps.retain(|gap| *gap != Gap::Network || network == Network::Off);
+    let gaps = own.gaps.clone();
     let fence = FenceReport {
         by: Fence::Runtime,
         writable: grants.writable.clone(),

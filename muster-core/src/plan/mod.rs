@@ -144,7 +144,7 @@ impl Plan {
             options: settled.options,
             scratch: scratch.as_ref(),
             mcp: &relays,
-            inherits_state: facts.earlier_state.is_some(),
+            earlier_state: facts.earlier_state.as_deref(),
         };
         let needs = runtime.needs(&wish)?;
         if let Some(agent) = runtime.agent().filter(|_| request.executable.is_some()) {
@@ -161,13 +161,15 @@ impl Plan {
         let mut env = environment::for_tools(&wish, grants.cache.as_ref(), browser.as_ref());
         let tool_wrapper = environment::tool_wrapper(&confinement, &env, &invocation);
         env.extend(invocation.env);
+        let agent_dirs = if confinement.spec().is_some() { needs.agent_writable } else { Vec::new() };
         let mut plan = Self {
             kind: request.kind,
             model: needs.model,
             custom,
             provisions: Provisions {
-                inherited: facts.earlier_state.clone().map(|earlier| (earlier, setting.home.state(id).agent())),
-                dirs: if is_confined { [needs.agent_writable, needs.tool_writable].concat() } else { Vec::new() },
+                copies: invocation.copies,
+                links: invocation.links,
+                dirs: [agent_dirs, if is_confined { needs.tool_writable } else { Vec::new() }, invocation.dirs].concat(),
                 cache: grants.cache,
                 browser,
                 tool_wrapper,

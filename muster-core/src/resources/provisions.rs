@@ -14,8 +14,10 @@ use crate::sys::files::{copy_tree, private_dir};
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Provisions {
-    /// An earlier launch's agent state, and where this launch's copy of it goes.
-    pub inherited: Option<(PathBuf, PathBuf)>,
+    /// From and to.
+    pub copies: Vec<(PathBuf, PathBuf)>,
+    /// A target, and the path of a link to it.
+    pub links: Vec<(PathBuf, PathBuf)>,
     /// Granted directories. The kernel can grant only what exists.
     pub dirs: Vec<PathBuf>,
     pub cache: Option<PackageCache>,
@@ -34,8 +36,14 @@ impl Provisions {
                 tool::pin_executable(&scratch.relay())?;
             }
         }
-        if let Some((from, to)) = &self.inherited {
-            copy_tree(from, to).doing(format_args!("copy the conversation from {}", from.display()))?;
+        // An earlier agent could have left a link where its state was.
+        for (from, to) in self.copies.iter().filter(|(from, _)| from.canonicalize().is_ok_and(|real| real == *from)) {
+            to.parent().map(private_dir).transpose()?;
+            copy_tree(from, to).doing(format_args!("copy {}", from.display()))?;
+        }
+        for (target, path) in &self.links {
+            path.parent().map(private_dir).transpose()?;
+            std::os::unix::fs::symlink(target, path).doing(format_args!("create {}", path.display()))?;
         }
         self.cache.iter().try_for_each(PackageCache::create)?;
         self.dirs.iter().filter(|path| !path.exists()).try_for_each(|dir| private_dir(dir))

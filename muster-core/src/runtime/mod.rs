@@ -3,6 +3,8 @@
 mod agent;
 mod args;
 mod claude;
+mod codex;
+mod opencode;
 mod progress;
 mod stage;
 mod typed;
@@ -25,6 +27,11 @@ use crate::error::{Error, Result, choose_from};
 use crate::model::Env;
 use crate::model::entry::Exit;
 use crate::model::record::WaitingFor;
+
+/// The channel of a typed message, and its key: only one is ever on its way.
+const TYPED: &str = "typed";
+/// How long an agent gets to show a message that it was handed.
+const EVIDENCE_TIME: Duration = Duration::from_secs(30);
 
 /// One kind of agent.
 ///
@@ -120,6 +127,18 @@ pub(crate) struct Message {
     pub deadline: Instant,
 }
 
+impl Message {
+    /// A message that has gone out gets a moment to show, even if the caller's time is up.
+    fn evidence_deadline(&self) -> Instant {
+        self.deadline.clamp(Instant::now() + Duration::from_secs(2), Instant::now() + EVIDENCE_TIME)
+    }
+
+    /// The text as it must be typed, where a leading `!` or `/` would make it a command.
+    fn as_keys(&self) -> String {
+        if self.text.trim_start().starts_with(['!', '/']) { format!("\\{}", self.text.trim_start()) } else { self.text.clone() }
+    }
+}
+
 pub(crate) struct Receipt {
     pub channel: &'static str,
     pub ticket: Ticket,
@@ -127,15 +146,23 @@ pub(crate) struct Receipt {
 
 /// Makes sense of the lines that a task prints.
 pub(crate) trait TaskReader {
+    /// Whether the events name the agent's version.
+    fn tells_version(&self) -> bool {
+        false
+    }
+
     /// Takes one JSON line, and returns what a person should see of it.
     fn read(&mut self, event: &serde_json::Value, progress: &Progress) -> Option<String>;
+
+    /// Takes a line that is no event. It goes to the output as it is.
+    fn read_text(&mut self, _line: &str) {}
 
     /// What the task came to, or `None` if it never said.
     fn finish(&mut self, exit: &Exit) -> Option<Turn>;
 }
 
 pub(crate) fn built_in() -> Vec<(&'static str, Box<dyn Runtime>)> {
-    vec![("claude", Box::new(claude::Claude)), ("shell", Box::new(typed::Shell))]
+    vec![("claude", Box::new(claude::Claude)), ("codex", Box::new(codex::Codex)), ("opencode", Box::new(opencode::OpenCode)), ("shell", Box::new(typed::Shell))]
 }
 
 /// The runtime called `name`: one that is built in, or else the one that `custom` describes.

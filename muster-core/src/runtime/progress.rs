@@ -182,6 +182,12 @@ impl Progress {
         }
     }
 
+    /// The agent can no longer be followed, so nobody is to wait for it.
+    pub fn abandon(&self, why: &str) {
+        self.letters.take();
+        self.set_activity(Activity::Unreachable(why.to_owned()));
+    }
+
     /// Records a turn, and gives it to the senders of the messages that it took in.
     pub fn turn_ended(&self, turn: Turn, then: Activity) {
         self.end_turn(turn, then, |step| matches!(step, Step::Consumed));

@@ -7,6 +7,7 @@ use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
 use std::process::{Command, Stdio};
 use std::rc::Rc;
+use std::time::Duration;
 
 use nix::sys::signal::{SigHandler, Signal, signal};
 use serde::de::DeserializeOwned;
@@ -15,20 +16,22 @@ use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt};
 use tokio::net::unix::pipe;
 use tokio::time::{Instant, timeout_at};
 
-use super::{Confinement, Progress};
+use super::{Confinement, Conversation, Message, Progress, Receipt, TYPED, Ticket};
 use crate::console::{Console, Keyboard};
 use crate::error::{Doing, Error, ErrorKind, Result};
 use crate::fence::{self, Spec};
 use crate::model::Env;
 use crate::model::entry::{Activity, Exit};
 use crate::model::id::{LaunchId, Process};
-use crate::model::text::last_words;
+use crate::model::text::{head, last_words};
 use crate::resources::scratch::Scratch;
 use crate::sys::reaper::{ExitWatch, Reaper};
 use crate::sys::terminal::take_control_of_stdin;
 
 /// The most that is kept of a helper's output.
 const CAPTURE_LIMIT: u64 = 16 << 20;
+
+const VERSION_TIME: Duration = Duration::from_secs(5);
 
 /// The agent to start, exactly.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -164,7 +167,7 @@ impl Stage {
 
     /// The agent, by name and version.
     pub fn agent(&self) -> String {
-        format!("{} {}", self.title, self.progress.status().version.as_deref().unwrap_or("(version unknown)"))
+        self.progress.status().version.map_or_else(|| self.title.clone(), |version| format!("{} {version}", self.title))
     }
 
     /// The error for an agent whose interface is not what Muster knows. `step` follows "while".
@@ -194,6 +197,49 @@ impl Stage {
             if Instant::now() >= deadline || timeout_at(deadline, changed).await.is_err() {
                 return Err(Error::new(ErrorKind::NotDelivered, obstacle));
             }
+        }
+    }
+
+    /// Types `text` into an agent that will show in some other way that it took it.
+    pub async fn type_message(&self, text: &str, deadline: Instant) -> Result<Ticket> {
+        let keyboard = self.idle_keyboard(deadline).await?;
+        keyboard.paste(text).await?;
+        // After a backslash Enter would add a line, and after `@name` it would pick a completion.
+        keyboard.press(" ").await?;
+        keyboard.let_settle(Duration::from_millis(150), Duration::from_secs(1)).await;
+        if self.progress.activity() != Activity::Idle {
+            let message = format!("{} stopped being idle while the message was typed, so Enter was not pressed", self.title);
+            return Err(Error::new(ErrorKind::DeliveryUnknown, message));
+        }
+        let ticket = self.progress.expect(TYPED);
+        keyboard.press("\r").await?;
+        Ok(ticket)
+    }
+
+    /// The receipt, once the agent has shown that it took the message.
+    pub async fn confirm(&self, channel: &'static str, mut ticket: Ticket, message: &Message) -> Result<Receipt> {
+        match ticket.accepted(message.evidence_deadline()).await {
+            Some(accepted) => accepted.map(|()| Receipt { channel, ticket }),
+            None => Err(Error::new(ErrorKind::DeliveryUnknown, format!("{} does not show the message", self.agent()))),
+        }
+    }
+
+    /// Sends the launch's prompt, if it has one.
+    pub async fn send_prompt(&self, conversation: &dyn Conversation) -> Result<()> {
+        let Some(text) = self.order.prompt.clone() else { return Ok(()) };
+        self.step("sending the prompt");
+        conversation.send(&Message { text, typed: false, deadline: self.deadline.get() }).await.map(drop)
+    }
+
+    /// Asks the program for its version, unless that is known.
+    pub async fn learn_version(&self) {
+        let mut command = self.command();
+        command.arg("--version");
+        if self.progress.status().version.is_none()
+            && let Ok(Ok(Ok(said))) = tokio::time::timeout(VERSION_TIME, self.capture(command, "")).await
+        {
+            let version = said.split_whitespace().find(|word| word.starts_with(|c: char| c.is_ascii_digit()));
+            self.progress.update(|status| status.version = version.map(|version| head(version, 40).to_owned()));
         }
     }
 

@@ -13,6 +13,7 @@ use crate::model::entry::Measured;
 use crate::model::id::LaunchId;
 use crate::model::request::Request;
 use crate::model::{Env, var};
+use crate::resources::git::Repository;
 use crate::resources::scratch::Scratch;
 use crate::sys::paths::{Home, user_home};
 
@@ -31,12 +32,12 @@ pub(crate) struct Wish<'a> {
     pub scratch: Option<&'a Scratch>,
     /// The MCP servers to give it.
     pub mcp: &'a [McpRelay],
-    /// An earlier launch of the conversation that it resumes left state of its own.
-    pub inherits_state: bool,
+    /// The agent state of an earlier launch of the conversation that it resumes.
+    pub earlier_state: Option<&'a Path>,
 }
 
 /// An MCP server as the agent sees it: a command that relays to the real one, outside the fence.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct McpRelay {
     pub name: String,
     pub program: PathBuf,
@@ -89,6 +90,8 @@ pub(crate) struct OwnFence {
     pub is_preferred: bool,
     pub enforcement: Enforcement,
     pub gaps: Vec<Gap>,
+    /// Why it will not hold for this launch.
+    pub objection: Option<String>,
     /// Given a directory, the start of a command line that runs the rest in this sandbox, with
     /// only that directory writable. A sandbox without one is never `kernel`.
     pub probe: Option<Probe>,
@@ -141,6 +144,12 @@ pub(crate) struct Invocation {
     pub env: Env,
     /// Those of them that are the agent's own business: tool commands get the caller's value.
     pub private_env: Vec<String>,
+    /// Directories to make first.
+    pub dirs: Vec<PathBuf>,
+    /// Files and trees to copy first, each from and to. A missing one is passed over.
+    pub copies: Vec<(PathBuf, PathBuf)>,
+    /// Links to make first, each to a target and at a path.
+    pub links: Vec<(PathBuf, PathBuf)>,
     /// Whatever else the runtime's supervisor side needs. It may hold secrets.
     pub details: Value,
 }
@@ -153,6 +162,34 @@ impl Wish<'_> {
     /// Whether the user's own agent settings, hooks and servers are left out.
     pub fn is_sealed(&self) -> bool {
         self.permissions != Permissions::Normal
+    }
+
+    /// Whether confined tool commands are to have the network.
+    pub fn network(&self) -> Network {
+        let by_level = if self.sandbox == Sandbox::ReadOnly { Network::Off } else { Network::On };
+        self.request.network.or(self.config.fence.network).unwrap_or(by_level)
+    }
+
+    /// Where the agent can keep state for as long as the launch's record.
+    pub fn state_dir(&self) -> PathBuf {
+        self.home.state(self.id).agent()
+    }
+
+    /// The working directory and those above it, up to the top of its repository.
+    pub fn project_dirs(&self) -> Vec<PathBuf> {
+        let top = Repository::containing(self.cwd).map_or_else(|| self.cwd.to_owned(), |repository| repository.top);
+        self.cwd.ancestors().take_while(|dir| dir.starts_with(&top)).map(Path::to_owned).collect()
+    }
+
+    /// The directory that agents ask whether to trust.
+    pub fn project(&self) -> PathBuf {
+        Repository::containing(self.cwd).map_or_else(|| self.cwd.to_owned(), |repository| repository.main_checkout().to_owned())
+    }
+
+    /// Refuses the options that only Claude Code has.
+    pub fn refuse_options_of_others(&self, runtime: &str) -> Result<()> {
+        let Options { accept_bypass_warning, accept_cross_session, .. } = self.options;
+        self.refuse(runtime, &[(accept_bypass_warning, "`accept-bypass-warning`"), (accept_cross_session, "`accept-cross-session`")])
     }
 
     pub fn user_home(&self) -> PathBuf {

@@ -171,6 +171,11 @@ impl Screen {
         cells.iter().take(cursor.col).filter(|cell| cell.width() > 0).map(avt::Cell::char).collect()
     }
 
+    /// The title that the agent last set, up to any semicolon.
+    pub fn title(&self) -> &str {
+        self.scanner.title()
+    }
+
     pub fn takes_bracketed_paste(&self) -> bool {
         self.terminal.bracketed_paste_mode()
     }

@@ -58,6 +58,7 @@ struct Seen {
     query: Option<Query>,
     notices: Notices,
     inside_sequence: bool,
+    title: String,
 }
 
 impl Scanner {
@@ -94,6 +95,10 @@ impl Scanner {
 
     pub fn is_between_sequences(&self) -> bool {
         !self.seen.inside_sequence
+    }
+
+    pub fn title(&self) -> &str {
+        &self.seen.title
     }
 
     pub fn forget_margins(&mut self) {
@@ -148,7 +153,10 @@ impl Perform for Seen {
         self.inside_sequence = !bell_terminated;
         let end = if bell_terminated { "\x07" } else { "\x1b\\" };
         match params {
-            [b"0" | b"2", ..] => self.notices.set_title = true,
+            [b"0" | b"2", title @ ..] => {
+                self.notices.set_title = true;
+                self.title = title.first().map(|title| String::from_utf8_lossy(title).into_owned()).unwrap_or_default();
+            }
             [b"10", b"?"] => self.answer(&format!("\x1b]10;rgb:ffff/ffff/ffff{end}")),
             [b"11", b"?"] => self.answer(&format!("\x1b]11;rgb:0000/0000/0000{end}")),
             [b"133", b"A", b"k=s"] => self.notices.prompt = Some(Prompt::Continuation),

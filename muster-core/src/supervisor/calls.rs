@@ -152,7 +152,10 @@ impl Supervisor {
         reply(wire, receipt.as_ref().map(|receipt| receipt.channel).map_err(Error::clone)).await?;
         let (Ok(Receipt { ticket, .. }), true) = (receipt, wait) else { return Ok(()) };
         tokio::select! {
-            Ok(turn) = ticket.answered => reply(wire, Ok(Turn::clone(&turn))).await,
+            turn = ticket.answered => match turn {
+                Ok(turn) => reply(wire, Ok(Turn::clone(&turn))).await,
+                Err(_abandoned) => Ok(()),
+            },
             () = wire.reader.closed() => Ok(()),
         }
     }

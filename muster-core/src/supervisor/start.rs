@@ -36,10 +36,13 @@ impl Supervisor {
                 Kind::Session => self.start_session().await,
             }
         };
-        tokio::select! {
+        let started = tokio::select! {
             biased;
-            started = begin => started?,
-            () = sleep_until(stage.deadline.get()) => return Err(self.stalled()),
+            started = begin => started,
+            () = sleep_until(stage.deadline.get()) => Err(self.stalled()),
+        };
+        if let Err(error) = started {
+            return Err(self.with_version(error).await);
         }
         checkpoint::reach(&self.own_env, "spawned").await;
         Ok(())
@@ -56,6 +59,17 @@ impl Supervisor {
         };
         self.conversation.get_or_init(|| conversation);
         Ok(())
+    }
+
+    /// An agent that fails early has not yet told its version, and an update is the likeliest cause.
+    async fn with_version(&self, error: Error) -> Error {
+        let stage = &self.stage;
+        if self.runtime.agent().is_none() || stage.progress.status().version.is_some() {
+            return error;
+        }
+        stage.learn_version().await;
+        let named = Error::new(error.kind(), error.message().replacen(&stage.title, &stage.agent(), 1));
+        error.cure().into_iter().fold(named, Error::with_cure)
     }
 
     fn stalled(&self) -> Error {

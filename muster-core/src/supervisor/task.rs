@@ -82,7 +82,10 @@ impl Sink {
                     self.write(format!("{}\n", shown.trim_end()).as_bytes());
                 }
             }
-            _ => self.write(&line),
+            (_, reader) => {
+                reader.iter_mut().for_each(|reader| reader.read_text(&String::from_utf8_lossy(&line)));
+                self.write(&line);
+            }
         }
     }
 
@@ -104,6 +107,10 @@ impl Supervisor {
         let input = self.runtime.task_input(stage.order.prompt.as_deref().unwrap_or_default());
         spawn_local(async move { stdin.write_all(input.as_bytes()).await });
         let mut sink = Sink { file, reader: self.runtime.task_reader(), line: Vec::new(), lost: None };
+        if sink.reader.as_ref().is_some_and(|reader| !reader.tells_version()) {
+            let stage = Rc::clone(&stage);
+            spawn_local(async move { stage.learn_version().await });
+        }
         let (finish, finished) = tokio::sync::oneshot::channel();
         let copying = spawn_local(async move {
             let mut pipe = Pipe::new(stdout);

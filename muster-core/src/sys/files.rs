@@ -104,16 +104,14 @@ pub(crate) fn resolve(path: &Path) -> PathBuf {
     }
 }
 
-/// Copies the directories and plain files of a tree. Links are neither followed nor copied.
+/// Copies a plain file, or the directories and plain files of a tree. Links are left out.
 pub(crate) fn copy_tree(from: &Path, to: &Path) -> io::Result<()> {
-    DirBuilder::new().recursive(true).mode(0o700).create(to)?;
-    for entry in fs::read_dir(from)?.flatten() {
-        let (kind, to) = (entry.file_type()?, to.join(entry.file_name()));
-        if kind.is_dir() {
-            copy_tree(&entry.path(), &to)?;
-        } else if kind.is_file() {
-            fs::copy(entry.path(), to)?;
-        }
+    let found = from.symlink_metadata()?;
+    if found.is_file() {
+        fs::copy(from, to)?;
+    } else if found.is_dir() {
+        DirBuilder::new().recursive(true).mode(0o700).create(to)?;
+        fs::read_dir(from)?.flatten().try_for_each(|entry| copy_tree(&entry.path(), &to.join(entry.file_name())))?;
     }
     Ok(())
 }

@@ -35,6 +35,7 @@ impl Bed {
     fn seed_claude(&mut self, model: &Model) {
         let state = json!({
             "hasCompletedOnboarding": true,
+            "hasSeenAutoDefaultNudge": true,
             "customApiKeyResponses": {"approved": [MADE_UP_KEY[MADE_UP_KEY.len() - 20..]], "rejected": []},
             "projects": {self.work.to_string_lossy(): {"hasTrustDialogAccepted": true}},
         });

@@ -62,10 +62,14 @@ fn args(wish: &Wish) -> Result<Args> {
 }
 
 /// Claude Code reads a leading `!` or `/` as a command, and a lone word may be a subcommand. A
-/// space in front makes each of them text.
+/// character in front makes each of them text; before a slash, a space is not enough.
 fn as_text(prompt: &str) -> String {
-    let is_command = prompt.starts_with(['!', '/', '#', '&']) || !prompt.contains(char::is_whitespace);
-    if is_command { format!(" {prompt}") } else { prompt.to_owned() }
+    match prompt.trim_start().chars().next() {
+        Some('/') => format!("\\{}", prompt.trim_start()),
+        Some('!' | '#' | '&') => format!(" {prompt}"),
+        _ if !prompt.contains(char::is_whitespace) => format!(" {prompt}"),
+        _ => prompt.to_owned(),
+    }
 }
 
 #[async_trait(?Send)]
@@ -78,12 +82,13 @@ impl Runtime for Claude {
         &[
             "AI_AGENT",
             "CLAUDECODE*",
-            "CLAUDE_CODE_CHILD_SESSION",
+            "CLAUDE_CODE_CHILD_*",
             "CLAUDE_CODE_ENTRYPOINT",
             "CLAUDE_CODE_EXECPATH",
             "CLAUDE_CODE_MESSAGING_*",
             "CLAUDE_CODE_SESSION_*",
             "CLAUDE_CODE_SSE_PORT",
+            "CLAUDE_CODE_STARTER_*",
             "CLAUDE_EFFORT",
             "CLAUDE_ENV_FILE",
             "CLAUDE_PID",
@@ -149,6 +154,7 @@ impl Runtime for Claude {
             is_preferred: cfg!(target_os = "macos"),
             enforcement: Enforcement::Kernel,
             gaps: vec![Gap::UnixSockets, Gap::AgentProcess],
+            objection: None,
             probe: Some(Box::new(probe)),
         })
     }
@@ -177,7 +183,7 @@ impl Runtime for Claude {
             push(&["--tools", "default", "--permission-mode", settings::mode(wish.permissions)]);
             push(&["--setting-sources", "", "--strict-mcp-config"]);
             // Without setting sources it forgets the project's instructions, unless they come this way.
-            for dir in settings::instruction_dirs(wish.cwd) {
+            for dir in settings::instruction_dirs(wish) {
                 push(&["--add-dir", &dir.to_string_lossy()]);
             }
         }

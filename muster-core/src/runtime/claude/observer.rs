@@ -17,13 +17,12 @@ use crate::control::Turn;
 use crate::model::choice::Outcome;
 use crate::model::entry::{Activity, Conversation};
 use crate::model::record::WaitingFor;
-use crate::runtime::Stage;
+use crate::runtime::{Stage, TYPED};
 use crate::sys::files::read_untrusted;
 use crate::sys::os::{self, FileWatch};
 use crate::sys::process::is_own_descendant;
 
-/// The key of a message that counts as the user's own.
-pub(super) const TYPED: &str = "typed";
+
 /// `idle` can come before the transcript's last rows. If they have not come by then, the turn
 /// was cut short before any output, which leaves no row.
 const FLUSH_TIME: Duration = Duration::from_millis(1500);
@@ -205,6 +204,7 @@ impl Observer {
         match record.status.as_deref() {
             Some("idle" | "shell") if self.turn.is_none() => Activity::Idle,
             Some("idle" | "shell" | "busy") | None => Activity::Busy,
+            Some("waiting") if self.is_ahead_of_transcript() => Activity::Busy,
             Some("waiting") if waiting_for == "permission prompt" => {
                 let tool = self.turn.as_ref().and_then(|turn| turn.pending.first());
                 let request = format!("{:x}-{}", record.status_updated_at % 0x100_0000, self.tool_results);
@@ -219,6 +219,14 @@ impl Observer {
                 self.stage.surprise("reporting its state", format!("`{other}` is unknown")).to_string(),
             ),
         }
+    }
+
+    /// The record tells of a dialog before the transcript has the tool that asks, or the turn's end.
+    fn is_ahead_of_transcript(&self) -> bool {
+        let record = self.shared.record.borrow();
+        let age = Timestamp::now().as_millisecond().abs_diff(record.status_updated_at as i64);
+        let lacks_rows = self.turn.as_ref().map_or(self.stage.progress.has_unanswered(), |turn| turn.pending.is_empty());
+        record.status.as_deref() == Some("waiting") && lacks_rows && Duration::from_millis(age) < FLUSH_TIME / 3
     }
 
     /// Reports the state. Says whether something is due that no watch would announce.
@@ -245,7 +253,7 @@ impl Observer {
             progress.all_ended(turn.close(Outcome::Interrupted), Activity::Idle);
         }
         progress.update(|status| status.version.clone_from(&record.version));
-        let activity = self.activity();
+        let (is_ahead, activity) = (self.is_ahead_of_transcript(), self.activity());
         let is_expecting = activity != Activity::Idle || self.shared.in_flight.borrow().is_some();
         progress.update(|status| {
             status.activity = activity;
@@ -256,7 +264,7 @@ impl Observer {
                 ..Default::default()
             });
         });
-        is_overdue || (self.transcript.is_none() && is_expecting)
+        is_overdue || is_ahead || (self.transcript.is_none() && is_expecting)
     }
 }
 

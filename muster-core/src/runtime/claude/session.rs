@@ -7,23 +7,22 @@ use std::time::Duration;
 use async_trait::async_trait;
 use jiff::Timestamp;
 use serde_json::json;
-use tokio::time::{Instant, timeout};
+use tokio::time::timeout;
 
 use super::as_text;
 use super::config_dir::ConfigDir;
-use super::observer::{Observer, Shared, TYPED};
+use super::observer::{Observer, Shared};
 use crate::control::Wire;
 use crate::error::{Error, ErrorKind, Result};
 use crate::model::entry::Activity;
 use crate::model::record::WaitingFor;
-use crate::runtime::{Conversation, Message, Receipt, Stage, Ticket};
+use crate::runtime::{Conversation, Message, Receipt, Stage, TYPED, Ticket};
 use crate::sys::files::private_dir;
 use crate::sys::process::is_own_descendant;
 
 /// Linux refuses a single argument of 128 KiB.
 const ARGV_BYTES: usize = 100 << 10;
-/// How long its transcript gets to show a message.
-const EVIDENCE_TIME: Duration = Duration::from_secs(20);
+
 const BY_HAND: &str = "Start `claude` by hand in that directory, and answer it once.";
 
 /// What can stand between its start and its prompt: the text, its name, and the cure.
@@ -155,20 +154,8 @@ impl Session {
     }
 
     async fn by_typing(&self, message: &Message) -> Result<Ticket> {
-        let keyboard = self.stage.idle_keyboard(message.deadline).await?;
-        keyboard.paste(&as_text(&message.text)).await?;
-        if self.stage.progress.activity() != Activity::Idle {
-            return Err(Error::new(
-                ErrorKind::DeliveryUnknown,
-                "Claude Code stopped being idle while the message was typed, so Enter was not pressed",
-            ));
-        }
-        let ticket = self.stage.progress.expect(TYPED);
+        let ticket = self.stage.type_message(&as_text(&message.text), message.deadline).await?;
         self.shared.in_flight.replace(Some((TYPED.into(), String::new())));
-        // After a backslash Enter would add a line, and after `@name` it would pick a completion.
-        keyboard.press(" ").await?;
-        keyboard.let_settle(Duration::from_millis(30), Duration::from_secs(1)).await;
-        keyboard.press("\r").await?;
         Ok(ticket)
     }
 }
@@ -177,11 +164,11 @@ impl Session {
 impl Conversation for Session {
     async fn send(&self, message: &Message) -> Result<Receipt> {
         let (channel, mut ticket) = match message.typed {
-            true => ("typed", self.by_typing(message).await?),
+            true => (TYPED, self.by_typing(message).await?),
             false => ("socket", self.by_socket(&message.text).await?),
         };
         self.shared.nudge.notify_one();
-        let taken = ticket.accepted(message.deadline.min(Instant::now() + EVIDENCE_TIME)).await;
+        let taken = ticket.accepted(message.evidence_deadline()).await;
         self.shared.in_flight.take();
         match taken {
             Some(Ok(())) => Ok(Receipt { channel, ticket }),

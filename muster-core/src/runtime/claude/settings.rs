@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use super::config_dir::ConfigDir;
 use crate::error::{Error, Result};
 use crate::model::choice::{Network, Permissions, Sandbox};
-use crate::resources::git::Repository;
+
 use crate::runtime::{Confinement, Wish};
 use crate::sys::files::read_untrusted;
 use crate::sys::os::MANAGED_SETTINGS_DIR;
@@ -31,11 +31,9 @@ pub(super) fn read(path: &Path) -> Value {
     read_untrusted(path).ok().and_then(|text| serde_json::from_str(&text).ok()).unwrap_or_default()
 }
 
-/// The directories from `cwd` up to the top of its repository that hold instructions.
-pub(super) fn instruction_dirs(cwd: &Path) -> Vec<PathBuf> {
-    let top = Repository::containing(cwd).map_or_else(|| cwd.to_owned(), |repository| repository.top);
-    let dirs = cwd.ancestors().take_while(|dir| dir.starts_with(&top));
-    dirs.filter(|dir| INSTRUCTIONS.iter().any(|name| dir.join(name).exists())).map(Path::to_owned).collect()
+/// The project's directories that hold instructions.
+pub(super) fn instruction_dirs(wish: &Wish) -> Vec<PathBuf> {
+    wish.project_dirs().into_iter().filter(|dir| INSTRUCTIONS.iter().any(|name| dir.join(name).exists())).collect()
 }
 
 pub(super) fn check(wish: &Wish, config: &ConfigDir) -> Result<()> {
@@ -137,8 +135,7 @@ fn sealed(wish: &Wish, config: &ConfigDir, confinement: &Confinement) -> Value {
 fn sandbox(wish: &Wish, confinement: &Confinement) -> Value {
     let Confinement::Runtime { claim } = confinement else { return json!({"enabled": false}) };
     let closed = if wish.sandbox == Sandbox::ReadOnly { vec![wish.cwd.to_owned()] } else { Vec::new() };
-    let home = wish.home.path();
-    let closed: Vec<PathBuf> = closed.into_iter().chain(home.starts_with(wish.cwd).then(|| home.to_owned())).collect();
+    
     let mut sandbox = json!({
         "enabled": true,
         "failIfUnavailable": true,

@@ -16,6 +16,10 @@ pub(super) struct Reader {
 }
 
 impl TaskReader for Reader {
+    fn tells_version(&self) -> bool {
+        true
+    }
+
     fn read(&mut self, event: &Value, progress: &Progress) -> Option<String> {
         match (event["type"].as_str()?, event["subtype"].as_str()) {
             ("system", Some("init")) => {

@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use super::config_dir::ConfigDir;
 use super::settings;
 use crate::error::{Doing, Error, ErrorKind, Result};
-use crate::resources::git::Repository;
+
 use crate::runtime::Wish;
 use crate::sys::files::{private_dir, read_untrusted, replace, resolve};
 
@@ -28,8 +28,7 @@ pub(super) fn folder(wish: &Wish) -> Result<PathBuf> {
             "Start `claude` there once and answer its question yourself, or use a sealed level such as `work`.",
         ));
     }
-    Ok(Repository::containing(wish.cwd)
-        .map_or_else(|| wish.cwd.to_owned(), |repository| repository.main_checkout().to_owned()))
+    Ok(wish.project())
 }
 
 pub(super) async fn grant(config: &ConfigDir, folder: &Path) -> Result<()> {

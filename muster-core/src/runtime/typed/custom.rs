@@ -8,7 +8,7 @@ use async_trait::async_trait;
 use tokio::time::{Instant, timeout};
 
 use super::submit::{Reading, submit};
-use super::{CHANNEL, KEY};
+
 use crate::config::CustomRuntime;
 use crate::control::Turn;
 use crate::error::{Error, ErrorKind, Result};
@@ -17,7 +17,7 @@ use crate::model::entry::Activity;
 use crate::model::record::WaitingFor;
 use crate::model::text::digest;
 use crate::resources::litter;
-use crate::runtime::{Confinement, Conversation, Invocation, Message, Needs, Receipt, Runtime, Stage, Tools, Wish};
+use crate::runtime::{TYPED, Confinement, Conversation, Invocation, Message, Needs, Receipt, Runtime, Stage, Tools, Wish};
 
 /// A ready screen must stand this long: programs draw in pieces.
 const STEADY: Duration = Duration::from_millis(25);
@@ -214,10 +214,10 @@ impl Conversation for Session {
         self.is_typing.set(true);
         let _typing = Typing(self);
         let has_worked = submit(&self.described, self.stage.console(), &keyboard, message).await?;
-        let ticket = self.stage.progress.expect(KEY);
+        let ticket = self.stage.progress.expect(TYPED);
         self.turn.replace(Some(OpenTurn::new(&message.text, has_worked)));
-        self.stage.progress.consumed(KEY);
-        Ok(Receipt { channel: CHANNEL, ticket })
+        self.stage.progress.consumed(TYPED);
+        Ok(Receipt { channel: TYPED, ticket })
     }
 
     async fn interrupt(&self) -> Result<()> {

@@ -6,14 +6,11 @@ mod submit;
 
 pub(super) use self::custom::Custom;
 pub(super) use self::shell::Shell;
-use super::{Conversation, Message, Options, Stage, Wish};
+use super::{Conversation, Options, Stage, Wish};
 use crate::error::Result;
 use crate::model::entry;
 
-/// The channel's name in a receipt.
-const CHANNEL: &str = "typed";
-/// Only one typed message is ever on its way.
-const KEY: &str = "typed";
+
 
 /// Refuses what only an agent that Muster knows well can do.
 fn refuse_agent_features(wish: &Wish) -> Result<()> {
@@ -32,9 +29,5 @@ async fn begin(stage: &Stage, conversation: &dyn Conversation) -> Result<()> {
     let order = &stage.order;
     let names = entry::Conversation { runtime: order.runtime.clone(), id: order.id.to_string(), ..Default::default() };
     stage.progress.update(|status| status.conversation = Some(names));
-    if let Some(text) = order.prompt.clone() {
-        stage.step("typing the prompt");
-        conversation.send(&Message { text, typed: true, deadline: stage.deadline.get() }).await?;
-    }
-    Ok(())
+    stage.send_prompt(conversation).await
 }

@@ -7,13 +7,13 @@ use std::time::Duration;
 use async_trait::async_trait;
 use tokio::time::{Instant, timeout};
 
-use super::{CHANNEL, KEY};
+
 use crate::control::Turn;
 use crate::error::{Error, ErrorKind, Result};
 use crate::model::choice::Outcome;
 use crate::model::entry::Activity;
 use crate::model::record::WaitingFor;
-use crate::runtime::{Confinement, Conversation, Invocation, Message, Needs, Receipt, Runtime, Stage, Wish};
+use crate::runtime::{TYPED, Confinement, Conversation, Invocation, Message, Needs, Receipt, Runtime, Stage, Wish};
 use crate::screen::Prompt;
 use crate::sys::files::replace;
 
@@ -152,22 +152,22 @@ impl Conversation for Session {
             progress.set_activity(Activity::Busy);
         };
         let line = self.line_for(&message.text)?;
-        let ticket = progress.expect(KEY);
+        let ticket = progress.expect(TYPED);
         console.screen_mut().mark();
         self.command.replace(Some(Running { prompts: console.prompt().0, cut: None }));
-        progress.consumed(KEY);
+        progress.consumed(TYPED);
         keyboard.press(&format!("{line}\r")).await?;
         let mut changes = console.changes();
         while console.pty().has_unread_input() {
             if Instant::now() >= message.deadline {
                 console.pty().take_back_unread_input();
                 self.command.take();
-                progress.dropped(KEY, "the shell does not read its input");
+                progress.dropped(TYPED, "the shell does not read its input");
                 return Err(Error::new(ErrorKind::NotDelivered, "the shell does not read its input"));
             }
             let _look_anyway = timeout(Duration::from_millis(2), changes.changed()).await;
         }
-        Ok(Receipt { channel: CHANNEL, ticket })
+        Ok(Receipt { channel: TYPED, ticket })
     }
 
     async fn interrupt(&self) -> Result<()> {

@@ -1,0 +1,114 @@
+//! The options that seal Codex, and set its sandbox and its MCP servers.
+
+use std::path::PathBuf;
+
+use serde_json::{Value, json};
+
+use super::Details;
+use crate::error::Result;
+use crate::model::choice::{Network, Permissions, Sandbox};
+use crate::runtime::{Confinement, Stage, Wish};
+
+/// The name of Muster's permission profile.
+pub(super) const PROFILE: &str = "muster";
+const SEALED_OFF: [&str; 5] = ["hooks", "plugins", "remote_plugin", "apps", "skill_mcp_dependency_install"];
+
+/// `-c KEY=VALUE`, with the value in TOML.
+fn set(key: &str, value: Value) -> [String; 2] {
+    let value = toml::Value::try_from(value).expect("it holds no null");
+    ["-c".to_owned(), format!("{key}={value}")]
+}
+
+/// Defines a profile in which only `writable` can be written.
+pub(super) fn profile(writable: &[PathBuf], network: Network) -> Vec<String> {
+    let granted = writable.iter().map(|dir| (dir.to_string_lossy().into_owned(), json!("write")));
+    let filesystem: serde_json::Map<_, _> = [(":root".to_owned(), json!("read"))].into_iter().chain(granted).collect();
+    let profile = json!({"filesystem": filesystem, "network": {"enabled": network == Network::On}});
+    [set("default_permissions", json!(PROFILE)), set(&format!("permissions.{PROFILE}"), profile)].concat()
+}
+
+/// The options of the process that runs the tools: `exec`, or the app-server.
+pub(super) fn options(wish: &Wish, confinement: &Confinement) -> Vec<String> {
+    let mut options = Vec::new();
+    if wish.is_sealed() {
+        options.extend(SEALED_OFF.iter().map(|feature| format!("--disable={feature}")));
+        options.extend([set("notify", json!([])), set("approval_policy", json!("never"))].concat());
+    }
+    if wish.options.trust {
+        options.extend(set("projects", json!({wish.project().to_string_lossy(): {"trust_level": "trusted"}})));
+    }
+    if let Confinement::Runtime { claim } = confinement {
+        let fence = &claim.fence;
+        options.extend(profile(&fence.writable, fence.network));
+        // The TUI can name only a mode, which holds until Muster gives its thread the profile.
+        let mode = json!({"writable_roots": fence.writable, "network_access": fence.network == Network::On, "exclude_slash_tmp": true});
+        options.extend(set("sandbox_workspace_write", mode));
+    }
+    options
+}
+
+/// The options that choose the sandbox and the approvals: those of the TUI, or of `exec`.
+///
+/// A confined Codex never asks, since what it asks for is to leave its sandbox.
+pub(super) fn mode(wish: &Wish, confinement: &Confinement) -> Vec<String> {
+    let sandbox = match (confinement, wish.sandbox) {
+        _ if wish.permissions == Permissions::Normal => return Vec::new(),
+        (Confinement::Runtime { .. }, _) if wish.is_task() => return vec!["--ignore-rules".into()],
+        (Confinement::Runtime { .. }, Sandbox::ReadOnly) => "read-only",
+        (Confinement::Runtime { .. }, _) => "workspace-write",
+        // Its own sandbox cannot start inside Muster's fence.
+        _ => "danger-full-access",
+    };
+    let mut mode = vec![format!("--sandbox={sandbox}")];
+    if !wish.is_task() {
+        mode.push("--ask-for-approval=never".into());
+        mode.extend(set("check_for_update_on_startup", json!(false)));
+    }
+    mode
+}
+
+/// The policy, with the user's own MCP servers off if it is sealed, and the selected ones on.
+pub(super) async fn with_servers(stage: &Stage, details: &Details) -> Result<Vec<String>> {
+    if !details.is_sealed && details.mcp.is_empty() {
+        return Ok(details.policy.clone());
+    }
+    stage.step("listing its MCP servers");
+    let inherited = servers(stage, &details.policy).await?;
+    let off = inherited.iter().filter(|_| details.is_sealed).map(|(name, _)| (name.clone(), json!({"enabled": false})));
+    let mut table: serde_json::Map<_, _> = off.collect();
+    for relay in &details.mcp {
+        let mut names = [relay.name.clone()].into_iter().chain((1..).map(|n| format!("muster_{}_{n}", relay.name)));
+        let name = names.find(|name| inherited.iter().all(|(taken, _)| taken != name)).unwrap_or_default();
+        let server = json!({
+            "command": relay.program,
+            "args": relay.args,
+            "required": true,
+            "startup_timeout_sec": 70,
+            // A helper's whole task can be one call.
+            "tool_timeout_sec": 86_400,
+            "default_tools_approval_mode": "approve",
+        });
+        table.insert(name, server);
+    }
+    if table.is_empty() {
+        return Ok(details.policy.clone());
+    }
+    let options = [details.policy.clone(), set("mcp_servers", table.into()).into()].concat();
+    if details.is_sealed && !inherited.is_empty() {
+        let is_inherited = |name: &String| inherited.iter().any(|(known, _)| known == name);
+        if let Some((name, _)) = servers(stage, &options).await?.iter().find(|(name, is_on)| *is_on && is_inherited(name)) {
+            return Err(stage.surprise("being sealed", format_args!("its MCP server `{name}` stays on")));
+        }
+    }
+    Ok(options)
+}
+
+/// Each server that Codex would know under `options`, and whether it is on.
+async fn servers(stage: &Stage, options: &[String]) -> Result<Vec<(String, bool)>> {
+    let mut command = stage.command();
+    command.args(options).args(["mcp", "list", "--json"]);
+    let surprise = |what: &dyn std::fmt::Display| stage.surprise("listing its MCP servers", what);
+    let listed = stage.capture(command, "").await?.map_err(|how| surprise(&format_args!("it {how}")))?;
+    let listed: Vec<Value> = serde_json::from_str(&listed).map_err(|cause| surprise(&cause))?;
+    Ok(listed.iter().filter_map(|server| Some((server["name"].as_str()?.to_owned(), server["enabled"] != false))).collect())
+}

@@ -1,0 +1,99 @@
+//! OpenCode's directories.
+//!
+//! Its cache, its snapshots and its temporary files are code that a later run executes, so a
+//! confined launch gets its own of each.
+
+use std::path::{Path, PathBuf};
+
+use serde_json::Value;
+
+use super::OVERLAY_VARIABLE;
+use crate::error::{Error, ErrorKind, Result};
+use crate::model::choice::Gap;
+use crate::model::var;
+use crate::runtime::{Confinement, Invocation, Needs, Wish};
+use crate::sys::files::{read_untrusted, resolve};
+
+const CONFIG_FILES: [&str; 3] = ["config.json", "opencode.json", "opencode.jsonc"];
+const DATABASE: [&str; 2] = ["opencode.db", "opencode.db-wal"];
+
+/// The user's own.
+pub(super) struct Dirs {
+    config: PathBuf,
+    data: PathBuf,
+    cache: PathBuf,
+    pub state: PathBuf,
+}
+
+impl Dirs {
+    pub fn of(wish: &Wish) -> Self {
+        let dir = |variable, default| resolve(&wish.dir(variable, default).join("opencode"));
+        Self {
+            config: dir("XDG_CONFIG_HOME", ".config"),
+            data: dir("XDG_DATA_HOME", ".local/share"),
+            cache: dir("XDG_CACHE_HOME", ".cache"),
+            state: dir("XDG_STATE_HOME", ".local/state"),
+        }
+    }
+
+    pub fn login(&self) -> PathBuf {
+        resolve(&self.data.join("auth.json"))
+    }
+
+    pub fn trusted_files(&self, cwd: &Path) -> Vec<PathBuf> {
+        let in_project = ["opencode.json", "opencode.jsonc", ".opencode"].map(|name| cwd.join(name));
+        [self.config.clone(), self.cache.clone(), self.data.join("snapshot")].into_iter().chain(in_project).collect()
+    }
+
+    /// The configs that this launch would load, apart from Muster's overlay, with the inherited overlay last.
+    pub fn configs(&self, wish: &Wish) -> Result<Vec<Value>> {
+        let named = |variable| var(wish.env, variable).map(PathBuf::from);
+        let of_project = if wish.is_sealed() { Vec::new() } else { wish.project_dirs() };
+        let dirs = [self.config.clone(), wish.user_home().join(".opencode")].into_iter().chain(named("OPENCODE_CONFIG_DIR"));
+        let files = dirs.chain(of_project).flat_map(|dir| CONFIG_FILES.map(|name| dir.join(name))).chain(named("OPENCODE_CONFIG"));
+        // What is wrong in a file, OpenCode itself says best.
+        let configs = files.filter_map(|file| parse(&read_untrusted(&file).ok()?));
+        let inherited = parse(var(wish.env, OVERLAY_VARIABLE).unwrap_or("{}")).ok_or_else(|| {
+            Error::new(ErrorKind::Config, format!("{OVERLAY_VARIABLE} is not a JSON object")).with_cure("Correct it, or unset it.")
+        })?;
+        Ok(configs.chain([inherited]).collect())
+    }
+
+    pub fn grant(&self, wish: &Wish, needs: &mut Needs) {
+        needs.agent_writable = vec![wish.state_dir()];
+        // It saves a refreshed login in place, so the file alone is enough.
+        needs.agent_writable.extend(Some(self.login()).filter(|login| login.is_file()));
+        if cfg!(target_os = "macos") {
+            needs.gaps.extend([Gap::AgentState, Gap::Credentials]);
+        }
+    }
+
+    pub fn arrange(&self, wish: &Wish, confinement: &Confinement, invocation: &mut Invocation) {
+        let own = wish.state_dir();
+        let mut set = |name: &str, path: &Path| invocation.env.insert(name.to_owned(), path.to_string_lossy().into_owned());
+        let scratch = wish.scratch.filter(|_| confinement.spec().is_some());
+        let earlier = wish.earlier_state.map(|state| state.join("db")).filter(|dir| dir.is_dir());
+        if scratch.is_some() || earlier.is_some() {
+            set("OPENCODE_DB", &own.join("db").join(DATABASE[0]));
+            invocation.dirs.push(own.join("db"));
+            let source = earlier.or(wish.request.resume.as_ref().map(|_| self.data.clone()));
+            invocation.copies.extend(source.iter().flat_map(|dir| DATABASE.map(|name| (dir.join(name), own.join("db").join(name)))));
+        }
+        if scratch.is_none() {
+            return;
+        }
+        for (name, dir) in [("XDG_DATA_HOME", "data"), ("XDG_STATE_HOME", "state"), ("XDG_CACHE_HOME", "cache")] {
+            set(name, &own.join(dir));
+        }
+        // It will not start without this, though it need not write there.
+        invocation.dirs.push(self.config.clone());
+        let chosen = ["model.json", "kv.json"].map(|name| (self.state.join(name), own.join("state/opencode").join(name)));
+        invocation.copies.extend(chosen);
+        let shared = [(self.login(), "data/opencode/auth.json"), (self.cache.join("models.json"), "cache/opencode/models.json"), (self.cache.join("bin/rg"), "cache/opencode/bin/rg")];
+        invocation.links.extend(shared.into_iter().filter(|(target, _)| target.exists()).map(|(target, at)| (target, own.join(at))));
+    }
+}
+
+fn parse(text: &str) -> Option<Value> {
+    jsonc_parser::parse_to_serde_value::<Value>(text, &Default::default()).ok().filter(Value::is_object)
+}

@@ -1,0 +1,161 @@
+//! Starting OpenCode's TUI, and talking to the server inside it.
+
+use std::rc::Rc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use serde_json::{Value, json};
+use tokio::sync::watch;
+use tokio::task::spawn_local;
+use tokio::time::{sleep, timeout, timeout_at};
+
+use super::api::{Api, Fault};
+use super::observer::Observer;
+use super::{Details, OVERLAY_VARIABLE, PASSWORD_VARIABLE, unknown_model};
+use crate::error::{Error, ErrorKind, Result};
+use crate::model::record::WaitingFor;
+use crate::runtime::{Conversation, Message, Receipt, Stage, TYPED};
+
+/// How often to try a port that does not listen yet.
+const LOOK_AGAIN: Duration = Duration::from_millis(25);
+/// A request that comes just as the port opens can hang.
+const FIRST_ANSWER_TIME: Duration = Duration::from_secs(1);
+/// How long its TUI gets to come up and show the session.
+const PAINT_TIME: Duration = Duration::from_secs(60);
+
+pub(super) struct Session {
+    stage: Rc<Stage>,
+    api: Rc<Api>,
+    observer: Rc<Observer>,
+    /// What each message names beside its text.
+    addressing: Value,
+    is_shown: watch::Receiver<bool>,
+}
+
+impl Session {
+    pub async fn start(stage: &Rc<Stage>, details: Details) -> Result<Rc<Self>> {
+        let (api, port) = Api::reserve()?;
+        // Another program could take the port first. Only the real server can repeat this.
+        let proof = uuid::Uuid::new_v4().simple().to_string();
+        let mut overlay: Value = serde_json::from_str(&stage.order.env[OVERLAY_VARIABLE]).unwrap_or_default();
+        overlay["server"] = json!({"hostname": "127.0.0.1", "mdns": false, "mdnsDomain": proof});
+        let mut command = stage.planned_command();
+        command.args(["--hostname=127.0.0.1", &format!("--port={port}")]);
+        command.env(PASSWORD_VARIABLE, &api.password).env(OVERLAY_VARIABLE, overlay.to_string());
+        stage.spawn_in_terminal(command)?;
+
+        stage.step("waiting for its server");
+        let health = loop {
+            match api.get_within("/global/health", FIRST_ANSWER_TIME).await {
+                Err(Fault::Silent(_)) => sleep(LOOK_AGAIN).await,
+                health => break health.map_err(|fault| stage.surprise("opening its server", fault))?,
+            }
+        };
+        stage.progress.update(|status| status.version = health["version"].as_str().map(str::to_owned));
+        stage.step("checking its config and its model");
+        let addressing = check(stage, &api, &details, &proof).await?;
+        stage.step("making its session");
+        let surprise = |fault| stage.surprise("making a session", fault);
+        let (api, events) = {
+            let events = api.events().await.map_err(surprise)?;
+            (Rc::new(api), events)
+        };
+        let made = match &details.resume {
+            None => api.post("/session", &details.name.as_ref().map_or(json!({}), |name| json!({"title": name}))).await,
+            Some((id, is_fork)) => match api.get(&format!("/session/{id}")).await {
+                Err(Fault::Refused(..)) => {
+                    return Err(Error::usage(format!("OpenCode has no conversation `{id}`"), "Give the `session_id` that `muster list` shows."));
+                }
+                Ok(_) if *is_fork => api.post(&format!("/session/{id}/fork"), &json!({})).await,
+                found => found,
+            },
+        };
+        let observer = Rc::new(Observer::new(stage, &api, &made.map_err(surprise)?)?);
+        spawn_local(Rc::clone(&observer).run(events));
+        let (shown, is_shown) = watch::channel(false);
+        let session = Rc::new(Self { stage: Rc::clone(stage), api, observer, addressing, is_shown });
+        let background = Rc::clone(&session);
+        spawn_local(async move { shown.send(timeout(PAINT_TIME, background.show()).await.is_ok()) });
+        stage.send_prompt(&*session).await?;
+        Ok(session)
+    }
+
+    /// Turns the TUI to the session. It misses the request until it is up.
+    async fn show(&self) {
+        while !self.stage.console().screen().title().starts_with("OC |") {
+            let _asked_again = self.api.post("/tui/select-session", &json!({"sessionID": self.observer.session()})).await;
+            sleep(LOOK_AGAIN * 10).await;
+        }
+    }
+}
+
+/// Checks that the server is this launch's and is as it was planned. Gives the agent and the model to name.
+async fn check(stage: &Stage, api: &Api, details: &Details, proof: &str) -> Result<Value> {
+    let surprise = |what: &dyn std::fmt::Display| stage.surprise("reading its config", what);
+    let (config, providers, agents) = tokio::join!(api.get("/config"), api.get("/config/providers"), api.get("/agent"));
+    let [config, providers, agents] = [config, providers, agents].map(|reply| reply.map_err(|fault| surprise(&fault)));
+    let (config, providers, agents) = (config?, providers?, agents?);
+    if config["server"]["mdnsDomain"] != proof {
+        return Err(surprise(&"the server on its port does not have this launch's config"));
+    }
+    let on = config["mcp"].as_object().into_iter().flatten().filter(|(_, server)| server["enabled"] != false);
+    if let Some((name, _)) = on.into_iter().find(|(name, _)| details.only_servers.as_ref().is_some_and(|only| !only.contains(name))) {
+        return Err(surprise(&format_args!("its MCP server `{name}` stays on")));
+    }
+    let mut addressing = json!({});
+    if let Some(agent) = &details.agent {
+        let known: Vec<&str> = agents.as_array().into_iter().flatten().filter_map(|known| known["name"].as_str()).collect();
+        if !known.contains(&agent.as_str()) {
+            return Err(Error::usage(format!("OpenCode has no agent `{agent}`"), crate::error::choose_from(agent, &known)));
+        }
+        addressing["agent"] = json!(agent);
+    }
+    details.variant.iter().for_each(|variant| addressing["variant"] = json!(variant));
+    if let Some(name) = config["model"].as_str() {
+        let models = |provider: &Value| {
+            let id = provider["id"].as_str().unwrap_or_default().to_owned();
+            provider["models"].as_object().into_iter().flatten().map(|(model, _)| format!("{id}/{model}")).collect::<Vec<_>>()
+        };
+        let known: Vec<String> = providers["providers"].as_array().into_iter().flatten().flat_map(models).collect();
+        let found = name.split_once('/').filter(|_| known.iter().any(|known| known == name));
+        let (provider, model) = found.ok_or_else(|| unknown_model(name, known.into_iter()))?;
+        addressing["model"] = json!({"providerID": provider, "modelID": model});
+    }
+    Ok(addressing)
+}
+
+#[async_trait(?Send)]
+impl Conversation for Session {
+    async fn send(&self, message: &Message) -> Result<Receipt> {
+        let stage = &self.stage;
+        if message.typed {
+            if !matches!(timeout_at(message.deadline, self.is_shown.clone().wait_for(|is_shown| *is_shown)).await, Ok(Ok(_))) {
+                return Err(Error::new(ErrorKind::NotDelivered, "its terminal is not seen to show the session"));
+            }
+            return stage.confirm(TYPED, stage.type_message(&message.as_keys(), message.deadline).await?, message).await;
+        }
+        let id = self.observer.new_message_id();
+        let mut body = self.addressing.clone();
+        // A person may have chosen another model since; without one named, the last is kept.
+        body.as_object_mut().filter(|_| stage.progress.status().turns > 0).map(|body| body.remove("model"));
+        (body["messageID"], body["parts"]) = (json!(id), json!([{"type": "text", "text": message.text}]));
+        let ticket = stage.progress.expect(&id);
+        self.api.post(&format!("/session/{}/prompt_async", self.observer.session()), &body).await.map_err(|fault| {
+            let kind = if matches!(fault, Fault::Refused(..)) { ErrorKind::NotDelivered } else { ErrorKind::DeliveryUnknown };
+            stage.surprise("taking a message", fault).of_kind(kind)
+        })?;
+        stage.confirm("http", ticket, message).await
+    }
+
+    async fn interrupt(&self) -> Result<()> {
+        self.observer.turn_begun().await;
+        let aborted = self.api.post(&format!("/session/{}/abort", self.observer.session()), &json!({})).await;
+        aborted.map(drop).map_err(|fault| self.stage.surprise("being interrupted", fault))
+    }
+
+    async fn decide(&self, request: &WaitingFor, approve: bool) -> Result<()> {
+        let path = format!("/permission/{}/reply", request.request.as_deref().unwrap_or_default());
+        let replied = self.api.post(&path, &json!({"reply": if approve { "once" } else { "reject" }})).await;
+        replied.map(drop).map_err(|fault| self.stage.surprise("taking a decision", fault))
+    }
+}
