@@ -17,8 +17,7 @@ pub struct Args {
 
 pub fn run(args: Args) -> Result<()> {
     let tools = tools::install()?;
-    let selection: &[&str] =
-        if args.filters.is_empty() { &EVERYTHING } else { &["--package=muster-cli", "--test=cli"] };
+    let selection: &[&str] = if args.filters.is_empty() { &EVERYTHING } else { &["--package=muster-cli", "--tests"] };
     if args.filters.is_empty() {
         lint(&tools)?;
     }

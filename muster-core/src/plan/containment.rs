@@ -50,7 +50,6 @@ pub(super) fn decide(
     // A default of `runtime` cannot mean a runtime that has no fence.
     let default = if own.is_none() && config.by == Fence::Runtime { Fence::Muster } else { config.by };
     let candidates: &[Fence] = match (request.fence.unwrap_or(default), &own) {
-
         (Fence::Auto, Some(own)) if own.is_preferred => &[Fence::Runtime, Fence::Muster],
         (Fence::Auto, Some(_)) => &[Fence::Muster, Fence::Runtime],
         (Fence::Auto | Fence::Muster, _) => &[Fence::Muster],

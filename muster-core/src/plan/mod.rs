@@ -169,7 +169,8 @@ impl Plan {
             provisions: Provisions {
                 copies: invocation.copies,
                 links: invocation.links,
-                dirs: [agent_dirs, if is_confined { needs.tool_writable } else { Vec::new() }, invocation.dirs].concat(),
+                dirs: [agent_dirs, if is_confined { needs.tool_writable } else { Vec::new() }, invocation.dirs]
+                    .concat(),
                 cache: grants.cache,
                 browser,
                 tool_wrapper,

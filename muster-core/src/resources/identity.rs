@@ -94,7 +94,11 @@ impl Identity {
     /// The credential of an agent that saves its login in the file `name`, or what is missing.
     pub fn credential_file(&self, name: &str) -> Result<(String, crate::model::Env), String> {
         let file = self.dir.join(name);
-        if file.is_file() { Ok((file.display().to_string(), Default::default())) } else { Err(format!("there is no {}", file.display())) }
+        if file.is_file() {
+            Ok((file.display().to_string(), Default::default()))
+        } else {
+            Err(format!("there is no {}", file.display()))
+        }
     }
 
     pub fn require_agent(&self, agent: &str) -> Result<()> {

@@ -135,7 +135,11 @@ impl Message {
 
     /// The text as it must be typed, where a leading `!` or `/` would make it a command.
     fn as_keys(&self) -> String {
-        if self.text.trim_start().starts_with(['!', '/']) { format!("\\{}", self.text.trim_start()) } else { self.text.clone() }
+        if self.text.trim_start().starts_with(['!', '/']) {
+            format!("\\{}", self.text.trim_start())
+        } else {
+            self.text.clone()
+        }
     }
 }
 
@@ -162,7 +166,12 @@ pub(crate) trait TaskReader {
 }
 
 pub(crate) fn built_in() -> Vec<(&'static str, Box<dyn Runtime>)> {
-    vec![("claude", Box::new(claude::Claude)), ("codex", Box::new(codex::Codex)), ("opencode", Box::new(opencode::OpenCode)), ("shell", Box::new(typed::Shell))]
+    vec![
+        ("claude", Box::new(claude::Claude)),
+        ("codex", Box::new(codex::Codex)),
+        ("opencode", Box::new(opencode::OpenCode)),
+        ("shell", Box::new(typed::Shell)),
+    ]
 }
 
 /// The runtime called `name`: one that is built in, or else the one that `custom` describes.

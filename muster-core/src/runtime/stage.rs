@@ -208,7 +208,8 @@ impl Stage {
         keyboard.press(" ").await?;
         keyboard.let_settle(Duration::from_millis(150), Duration::from_secs(1)).await;
         if self.progress.activity() != Activity::Idle {
-            let message = format!("{} stopped being idle while the message was typed, so Enter was not pressed", self.title);
+            let message =
+                format!("{} stopped being idle while the message was typed, so Enter was not pressed", self.title);
             return Err(Error::new(ErrorKind::DeliveryUnknown, message));
         }
         let ticket = self.progress.expect(TYPED);

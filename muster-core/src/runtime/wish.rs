@@ -183,13 +183,17 @@ impl Wish<'_> {
 
     /// The directory that agents ask whether to trust.
     pub fn project(&self) -> PathBuf {
-        Repository::containing(self.cwd).map_or_else(|| self.cwd.to_owned(), |repository| repository.main_checkout().to_owned())
+        Repository::containing(self.cwd)
+            .map_or_else(|| self.cwd.to_owned(), |repository| repository.main_checkout().to_owned())
     }
 
     /// Refuses the options that only Claude Code has.
     pub fn refuse_options_of_others(&self, runtime: &str) -> Result<()> {
         let Options { accept_bypass_warning, accept_cross_session, .. } = self.options;
-        self.refuse(runtime, &[(accept_bypass_warning, "`accept-bypass-warning`"), (accept_cross_session, "`accept-cross-session`")])
+        self.refuse(
+            runtime,
+            &[(accept_bypass_warning, "`accept-bypass-warning`"), (accept_cross_session, "`accept-cross-session`")],
+        )
     }
 
     pub fn user_home(&self) -> PathBuf {

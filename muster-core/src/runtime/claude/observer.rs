@@ -22,7 +22,6 @@ use crate::sys::files::read_untrusted;
 use crate::sys::os::{self, FileWatch};
 use crate::sys::process::is_own_descendant;
 
-
 /// `idle` can come before the transcript's last rows. If they have not come by then, the turn
 /// was cut short before any output, which leaves no row.
 const FLUSH_TIME: Duration = Duration::from_millis(1500);
@@ -225,7 +224,8 @@ impl Observer {
     fn is_ahead_of_transcript(&self) -> bool {
         let record = self.shared.record.borrow();
         let age = Timestamp::now().as_millisecond().abs_diff(record.status_updated_at as i64);
-        let lacks_rows = self.turn.as_ref().map_or(self.stage.progress.has_unanswered(), |turn| turn.pending.is_empty());
+        let lacks_rows =
+            self.turn.as_ref().map_or(self.stage.progress.has_unanswered(), |turn| turn.pending.is_empty());
         record.status.as_deref() == Some("waiting") && lacks_rows && Duration::from_millis(age) < FLUSH_TIME / 3
     }
 

@@ -135,7 +135,7 @@ fn sealed(wish: &Wish, config: &ConfigDir, confinement: &Confinement) -> Value {
 fn sandbox(wish: &Wish, confinement: &Confinement) -> Value {
     let Confinement::Runtime { claim } = confinement else { return json!({"enabled": false}) };
     let closed = if wish.sandbox == Sandbox::ReadOnly { vec![wish.cwd.to_owned()] } else { Vec::new() };
-    
+
     let mut sandbox = json!({
         "enabled": true,
         "failIfUnavailable": true,

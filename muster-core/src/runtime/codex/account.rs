@@ -29,8 +29,12 @@ impl Agent for Codex {
     }
 
     fn is_logged_in(&self, env: &Env, said: &Result<String, String>) -> bool {
-        let config = read_untrusted(&CodexHome::locate(env).join("config.toml")).ok().and_then(|text| text.parse::<toml::Table>().ok());
-        said.is_ok() || var(env, "CODEX_API_KEY").is_some() || config.is_some_and(|config| config.contains_key("model_provider"))
+        let config = read_untrusted(&CodexHome::locate(env).join("config.toml"))
+            .ok()
+            .and_then(|text| text.parse::<toml::Table>().ok());
+        said.is_ok()
+            || var(env, "CODEX_API_KEY").is_some()
+            || config.is_some_and(|config| config.contains_key("model_provider"))
     }
 
     fn identity_variables(&self, identity: &Identity) -> Env {

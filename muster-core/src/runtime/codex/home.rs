@@ -14,8 +14,19 @@ use crate::sys::paths::user_home;
 
 const LINKED: [&str; 7] = ["auth.json", "config.toml", ".env", "AGENTS.md", "AGENTS.override.md", "prompts", "rules"];
 /// What a later run loads as code or as orders.
-const TRUSTED: [&str; 11] =
-    ["config.toml", ".env", "AGENTS.md", "hooks.json", "packages", "plugins", "prompts", "rules", "shell_snapshots", "skills", "tmp"];
+const TRUSTED: [&str; 11] = [
+    "config.toml",
+    ".env",
+    "AGENTS.md",
+    "hooks.json",
+    "packages",
+    "plugins",
+    "prompts",
+    "rules",
+    "shell_snapshots",
+    "skills",
+    "tmp",
+];
 
 pub(super) struct CodexHome {
     pub real: PathBuf,

@@ -18,7 +18,9 @@ use serde_json::json;
 
 use self::home::CodexHome;
 use super::args::Args;
-use super::{Agent, Confinement, Conversation, Invocation, McpRelay, Needs, OwnFence, Runtime, Stage, TaskReader, Tools, Wish};
+use super::{
+    Agent, Confinement, Conversation, Invocation, McpRelay, Needs, OwnFence, Runtime, Stage, TaskReader, Tools, Wish,
+};
 use crate::error::{Error, Result};
 use crate::model::Env;
 use crate::model::choice::{Enforcement, Gap, Network};
@@ -37,8 +39,8 @@ struct Details {
     policy: Vec<String>,
     is_sealed: bool,
     mcp: Vec<McpRelay>,
-    /// Each thread is to use Muster's permission profile.
-    has_profile: bool,
+    /// The permission profile that each thread is given, unless the user's own settings apply.
+    profile: Option<String>,
 }
 
 fn args(wish: &Wish) -> Result<Args> {
@@ -59,7 +61,14 @@ impl Runtime for Codex {
     }
 
     fn markers(&self) -> &[&str] {
-        &["CODEX_CI", "CODEX_MANAGED_*", "CODEX_SANDBOX*", "CODEX_SESSION_ID", "CODEX_THREAD_ID", session::TOKEN_VARIABLE]
+        &[
+            "CODEX_CI",
+            "CODEX_MANAGED_*",
+            "CODEX_SANDBOX*",
+            "CODEX_SESSION_ID",
+            "CODEX_THREAD_ID",
+            session::TOKEN_VARIABLE,
+        ]
     }
 
     fn sockets(&self, _: &Env) -> Vec<PathBuf> {
@@ -97,11 +106,16 @@ impl Runtime for Codex {
     fn own_fence(&self, wish: &Wish, needs: &Needs) -> Option<OwnFence> {
         let home = CodexHome::of(wish);
         let rules = list_dir(&home.real.join("rules")).pop().filter(|_| !wish.is_task());
-        let objection = project_settings(wish).or(rules).map(|path| format!("{} could run commands outside it", path.display()));
+        let objection =
+            project_settings(wish).or(rules).map(|path| format!("{} could run commands outside it", path.display()));
         let (program, network) = (needs.program.to_string_lossy().into_owned(), wish.network());
         let probe = move |inside: &std::path::Path| {
             let words = [program.as_str(), "sandbox", "--permission-profile", policy::PROFILE].map(str::to_owned);
-            Ok(words.into_iter().chain(policy::profile(&[inside.to_owned()], network)).chain(["--".to_owned()]).collect())
+            Ok(words
+                .into_iter()
+                .chain(policy::profile(&[inside.to_owned()], network))
+                .chain(["--".to_owned()])
+                .collect())
         };
         Some(OwnFence {
             is_preferred: true,
@@ -117,18 +131,27 @@ impl Runtime for Codex {
         let mut invocation = Invocation::default();
         CodexHome::of(wish).arrange(wish, confinement, &mut invocation);
         let request = wish.request;
-        let resumed = request.resume.iter().flat_map(|id| [if request.fork_session { "fork" } else { "resume" }.to_owned(), id.clone()]);
+        let resumed = request
+            .resume
+            .iter()
+            .flat_map(|id| [if request.fork_session { "fork" } else { "resume" }.to_owned(), id.clone()]);
         let model = args(wish)?.model.map(|model| format!("--model={model}"));
         let options = policy::mode(wish, confinement).into_iter().chain(model);
         invocation.args = match wish.is_task() {
-            true => ["--json", "--skip-git-repo-check"].map(str::to_owned).into_iter().chain(options).chain(resumed).chain(["-".into()]).collect(),
+            true => ["--json", "--skip-git-repo-check"]
+                .map(str::to_owned)
+                .into_iter()
+                .chain(options)
+                .chain(resumed)
+                .chain(["-".into()])
+                .collect(),
             false => resumed.chain(options).chain([format!("--cd={}", wish.cwd.display())]).collect(),
         };
         invocation.details = json!(Details {
             policy: policy::options(wish, confinement),
             is_sealed: wish.is_sealed(),
             mcp: wish.mcp.to_vec(),
-            has_profile: matches!(confinement, Confinement::Runtime { .. }),
+            profile: wish.is_sealed().then(|| policy::profile_name(confinement).to_owned()),
         });
         Ok(invocation)
     }

@@ -9,8 +9,8 @@ use serde_json::{Value, json};
 use tokio::sync::{mpsc, watch};
 use tokio::time::sleep;
 
+use super::ADDRESS;
 use super::rpc::{Fault, Rpc};
-use super::{ADDRESS, policy};
 use crate::control::Turn;
 use crate::model::choice::Outcome;
 use crate::model::entry::{Activity, Conversation};
@@ -23,7 +23,7 @@ const LOOK_AGAIN: Duration = Duration::from_millis(20);
 pub(super) struct Observer {
     stage: Rc<Stage>,
     rpc: Rc<Rpc>,
-    has_profile: bool,
+    profile: Option<String>,
     thread: RefCell<Thread>,
     /// The id of the running turn.
     turn: watch::Sender<Option<String>>,
@@ -57,20 +57,26 @@ fn text(value: &Value) -> String {
 /// Codex counts cached tokens among the input.
 pub(super) fn usage(input: &Value, cached: &Value, output: &Value) -> Usage {
     let [input, cached, output] = [input, cached, output].map(|count| count.as_u64().unwrap_or(0));
-    Usage { input_tokens: input.saturating_sub(cached), cached_input_tokens: cached, output_tokens: output, cost_usd: None }
+    Usage {
+        input_tokens: input.saturating_sub(cached),
+        cached_input_tokens: cached,
+        output_tokens: output,
+        cost_usd: None,
+    }
 }
 
 pub(super) fn failed_turn(error: &Value) -> Turn {
     let mut turn = Turn::failed(error["message"].as_str().unwrap_or("the turn failed"));
     let said = error.to_string().to_lowercase();
-    turn.end.rate_limited = ["429", "rate limit", "ratelimit", "usage limit", "usagelimit"].iter().any(|sign| said.contains(sign));
+    turn.end.rate_limited =
+        ["429", "rate limit", "ratelimit", "usage limit", "usagelimit"].iter().any(|sign| said.contains(sign));
     turn
 }
 
 impl Observer {
-    pub fn new(stage: &Rc<Stage>, rpc: &Rc<Rpc>, has_profile: bool) -> Self {
+    pub fn new(stage: &Rc<Stage>, rpc: &Rc<Rpc>, profile: Option<String>) -> Self {
         let (thread, turn, sent) = Default::default();
-        Self { stage: Rc::clone(stage), rpc: Rc::clone(rpc), has_profile, thread, turn, sent }
+        Self { stage: Rc::clone(stage), rpc: Rc::clone(rpc), profile, thread, turn, sent }
     }
 
     pub fn thread(&self) -> String {
@@ -136,12 +142,15 @@ impl Observer {
 
     /// Moves to `thread`, if it is one that a person talks in.
     async fn follow(&self, thread: &Value) -> Result<(), Fault> {
-        let is_helper = thread["ephemeral"] == true || thread["source"].is_object() || thread["canAcceptDirectInput"] == false;
-        if is_helper || thread["id"] == self.thread() || !thread["id"].is_string() {
+        let is_helper =
+            thread["ephemeral"] == true || thread["source"].is_object() || thread["canAcceptDirectInput"] == false;
+        let is_ready = thread["id"].is_string() && thread["status"]["type"] != "notLoaded";
+        if is_helper || !is_ready || thread["id"] == self.thread() {
             return Ok(());
         }
-        if self.has_profile {
-            self.rpc.call("thread/settings/update", json!({"threadId": thread["id"], "permissions": policy::PROFILE})).await?;
+        if let Some(profile) = &self.profile {
+            let settings = json!({"threadId": thread["id"], "permissions": profile, "approvalPolicy": "never"});
+            self.rpc.call("thread/settings/update", settings).await?;
         }
         let progress = &self.stage.progress;
         if self.turn.send_replace(None).is_some() || progress.has_unanswered() {
@@ -198,7 +207,9 @@ impl Observer {
             _ if !notice["id"].is_null() => self.thread.borrow_mut().requests.extend(request(notice)),
             "serverRequest/resolved" => self.thread.borrow_mut().requests.retain(|(id, _)| *id != params["requestId"]),
             // The person went back to an earlier thread.
-            "thread/status/changed" if !is_ours && params["status"]["type"] == "active" && self.turn.borrow().is_none() => {
+            "thread/status/changed"
+                if !is_ours && params["status"]["type"] == "active" && self.turn.borrow().is_none() =>
+            {
                 self.consider(&params["threadId"]).await?;
             }
             _ if !is_ours => {}
@@ -271,9 +282,17 @@ impl Observer {
             (Some((_, request)), _) => Activity::Waiting(request.clone()),
             (None, "idle" | "systemError") if self.turn.borrow().is_none() => Activity::Idle,
             (None, "idle" | "systemError" | "active") => Activity::Busy,
-            (None, other) => Activity::Unreachable(self.stage.surprise("reporting its state", format_args!("its thread is `{other}`")).to_string()),
+            (None, other) => Activity::Unreachable(
+                self.stage.surprise("reporting its state", format_args!("its thread is `{other}`")).to_string(),
+            ),
         };
-        let names = Conversation { runtime: ADDRESS.into(), id: thread.id.clone(), is_thread: true, name: thread.name.clone(), server_url: None };
+        let names = Conversation {
+            runtime: ADDRESS.into(),
+            id: thread.id.clone(),
+            is_thread: true,
+            name: thread.name.clone(),
+            server_url: None,
+        };
         self.stage.progress.update(|status| (status.activity, status.conversation) = (activity, Some(names)));
     }
 }
@@ -283,7 +302,8 @@ fn request(notice: &Value) -> Option<(Value, WaitingFor)> {
     let (id, params) = (&notice["id"], &notice["params"]);
     let said = [&params["command"], &params["reason"], &params["message"], &params["questions"][0]["question"]];
     let detail = said.into_iter().find_map(Value::as_str).unwrap_or("see its terminal");
-    let permission = |tool| WaitingFor::permission(format!("r{}", id.to_string().trim_matches('"')), Some(tool), detail);
+    let permission =
+        |tool| WaitingFor::permission(format!("r{}", id.to_string().trim_matches('"')), Some(tool), detail);
     let what = match notice["method"].as_str()? {
         "item/commandExecution/requestApproval" => permission("commandExecution"),
         "item/fileChange/requestApproval" => permission("fileChange"),

@@ -27,6 +27,10 @@ pub(super) fn profile(writable: &[PathBuf], network: Network) -> Vec<String> {
     [set("default_permissions", json!(PROFILE)), set(&format!("permissions.{PROFILE}"), profile)].concat()
 }
 
+pub(super) fn profile_name(confinement: &Confinement) -> &'static str {
+    if matches!(confinement, Confinement::Runtime { .. }) { PROFILE } else { ":danger-full-access" }
+}
+
 /// The options of the process that runs the tools: `exec`, or the app-server.
 pub(super) fn options(wish: &Wish, confinement: &Confinement) -> Vec<String> {
     let mut options = Vec::new();
@@ -59,12 +63,13 @@ pub(super) fn mode(wish: &Wish, confinement: &Confinement) -> Vec<String> {
         // Its own sandbox cannot start inside Muster's fence.
         _ => "danger-full-access",
     };
-    let mut mode = vec![format!("--sandbox={sandbox}")];
-    if !wish.is_task() {
-        mode.push("--ask-for-approval=never".into());
-        mode.extend(set("check_for_update_on_startup", json!(false)));
+    let sandbox = format!("--sandbox={sandbox}");
+    if wish.is_task() {
+        return vec![sandbox];
     }
-    mode
+    // The TUI refuses these beside a conversation to resume; the profile alone holds then.
+    let mode = [sandbox, "--ask-for-approval=never".into()].into_iter().filter(|_| wish.request.resume.is_none());
+    mode.chain(set("check_for_update_on_startup", json!(false))).collect()
 }
 
 /// The policy, with the user's own MCP servers off if it is sealed, and the selected ones on.
@@ -96,7 +101,9 @@ pub(super) async fn with_servers(stage: &Stage, details: &Details) -> Result<Vec
     let options = [details.policy.clone(), set("mcp_servers", table.into()).into()].concat();
     if details.is_sealed && !inherited.is_empty() {
         let is_inherited = |name: &String| inherited.iter().any(|(known, _)| known == name);
-        if let Some((name, _)) = servers(stage, &options).await?.iter().find(|(name, is_on)| *is_on && is_inherited(name)) {
+        if let Some((name, _)) =
+            servers(stage, &options).await?.iter().find(|(name, is_on)| *is_on && is_inherited(name))
+        {
             return Err(stage.surprise("being sealed", format_args!("its MCP server `{name}` stays on")));
         }
     }
@@ -110,5 +117,8 @@ async fn servers(stage: &Stage, options: &[String]) -> Result<Vec<(String, bool)
     let surprise = |what: &dyn std::fmt::Display| stage.surprise("listing its MCP servers", what);
     let listed = stage.capture(command, "").await?.map_err(|how| surprise(&format_args!("it {how}")))?;
     let listed: Vec<Value> = serde_json::from_str(&listed).map_err(|cause| surprise(&cause))?;
-    Ok(listed.iter().filter_map(|server| Some((server["name"].as_str()?.to_owned(), server["enabled"] != false))).collect())
+    Ok(listed
+        .iter()
+        .filter_map(|server| Some((server["name"].as_str()?.to_owned(), server["enabled"] != false)))
+        .collect())
 }

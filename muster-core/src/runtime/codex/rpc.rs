@@ -33,10 +33,14 @@ pub(super) enum Fault {
 
 impl Rpc {
     /// Connects. The receiver gets the server's notifications and requests, until it hangs up.
-    pub async fn connect(url: &str, token: &str) -> Result<(Rc<Self>, mpsc::UnboundedReceiver<Value>), tungstenite::Error> {
+    pub async fn connect(
+        url: &str,
+        token: &str,
+    ) -> Result<(Rc<Self>, mpsc::UnboundedReceiver<Value>), tungstenite::Error> {
         let request = ClientRequestBuilder::new(url.parse()?).with_header("Authorization", format!("Bearer {token}"));
         let config = WebSocketConfig::default().read_buffer_size(8 << 10);
-        let (sink, mut stream) = tokio_tungstenite::connect_async_with_config(request, Some(config), true).await?.0.split();
+        let (sink, mut stream) =
+            tokio_tungstenite::connect_async_with_config(request, Some(config), true).await?.0.split();
         let rpc = Rc::new(Self { sink: Mutex::new(sink), calls: RefCell::default(), count: Cell::new(0) });
         let ((notify, notices), reader) = (mpsc::unbounded_channel(), Rc::clone(&rpc));
         tokio::task::spawn_local(async move {
@@ -44,7 +48,8 @@ impl Rpc {
                 let message: Value = serde_json::from_slice(&frame.into_data()).unwrap_or_default();
                 if message["method"].is_string() {
                     let _nobody_listens = notify.send(message);
-                } else if let Some(caller) = message["id"].as_u64().and_then(|id| reader.calls.borrow_mut().remove(&id)) {
+                } else if let Some(caller) = message["id"].as_u64().and_then(|id| reader.calls.borrow_mut().remove(&id))
+                {
                     let _caller_gave_up = caller.send(message);
                 }
             }

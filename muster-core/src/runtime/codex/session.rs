@@ -62,7 +62,7 @@ impl Session {
             tui.args(["--remote", &url, "--remote-auth-token-env", TOKEN_VARIABLE]).env(TOKEN_VARIABLE, token);
             tui
         })?;
-        let observer = Rc::new(Observer::new(stage, &rpc, details.has_profile));
+        let observer = Rc::new(Observer::new(stage, &rpc, details.profile));
         spawn_local(Rc::clone(&observer).run(notices));
         let session = Rc::new(Self { stage: Rc::clone(stage), rpc, observer, server, server_log });
         stage.step("waiting for its thread");
@@ -91,7 +91,8 @@ impl Session {
     }
 
     fn failure(&self, step: &str, fault: Fault) -> Error {
-        let kind = if matches!(fault, Fault::Refused(_)) { ErrorKind::NotDelivered } else { ErrorKind::DeliveryUnknown };
+        let kind =
+            if matches!(fault, Fault::Refused(_)) { ErrorKind::NotDelivered } else { ErrorKind::DeliveryUnknown };
         self.stage.surprise(step, fault).of_kind(kind)
     }
 }
@@ -107,7 +108,9 @@ async fn start_server(stage: &Stage, options: &[String], token: &str) -> Result<
         let mut found = Some(found);
         while let Ok(Some(line)) = lines.next_segment().await {
             let line = String::from_utf8_lossy(&line);
-            let url = line.find("ws://127.0.0.1:").and_then(|at| line[at..].split(|c: char| c.is_whitespace() || c.is_control()).next());
+            let url = line
+                .find("ws://127.0.0.1:")
+                .and_then(|at| line[at..].split(|c: char| c.is_whitespace() || c.is_control()).next());
             if let Some((url, found)) = url.and_then(|url| Some((url, found.take()?))) {
                 let _start_was_abandoned = found.send(url.to_owned());
             }
@@ -128,7 +131,9 @@ impl Conversation for Session {
     async fn send(&self, message: &Message) -> Result<Receipt> {
         let (stage, progress) = (&self.stage, &self.stage.progress);
         if message.typed {
-            return stage.confirm(TYPED, stage.type_message(&message.as_keys(), message.deadline).await?, message).await;
+            return stage
+                .confirm(TYPED, stage.type_message(&message.as_keys(), message.deadline).await?, message)
+                .await;
         }
         let id = uuid::Uuid::new_v4().to_string();
         let params = json!({"threadId": self.observer.thread(), "input": [{"type": "text", "text": message.text}], "clientUserMessageId": id});
@@ -162,7 +167,8 @@ impl Conversation for Session {
 
     async fn lost(&self) -> Error {
         let exit = self.server.exit.wait().await;
-        let message = format!("the app-server of {} {exit}:\n{}", self.stage.agent(), last_words(&self.server_log.borrow()));
+        let message =
+            format!("the app-server of {} {exit}:\n{}", self.stage.agent(), last_words(&self.server_log.borrow()));
         Error::new(ErrorKind::Agent, message)
     }
 }

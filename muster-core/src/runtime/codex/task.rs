@@ -24,7 +24,12 @@ impl TaskReader for Reader {
         let item = &event["item"];
         match (event["type"].as_str()?, item["type"].as_str()) {
             ("thread.started", _) => {
-                let names = Conversation { runtime: ADDRESS.into(), id: event["thread_id"].as_str()?.into(), is_thread: true, ..Default::default() };
+                let names = Conversation {
+                    runtime: ADDRESS.into(),
+                    id: event["thread_id"].as_str()?.into(),
+                    is_thread: true,
+                    ..Default::default()
+                };
                 progress.update(|status| status.conversation = Some(names));
             }
             ("item.completed", Some("agent_message")) => {
@@ -32,11 +37,19 @@ impl TaskReader for Reader {
                 return Some(self.answer.clone());
             }
             ("item.completed", Some(tool)) if item["status"] == "declined" => self.denied.push(tool.to_owned()),
-            ("item.started", Some(tool)) => return Some(format!("[{tool}] {}", item["command"].as_str().or(item["tool"].as_str()).unwrap_or_default())),
+            ("item.started", Some(tool)) => {
+                return Some(format!(
+                    "[{tool}] {}",
+                    item["command"].as_str().or(item["tool"].as_str()).unwrap_or_default()
+                ));
+            }
             ("error", _) => return event["message"].as_str().map(|message| format!("[error] {message}")),
             ("turn.completed", _) => {
                 let used = &event["usage"];
-                progress.update(|status| status.usage = Some(usage(&used["input_tokens"], &used["cached_input_tokens"], &used["output_tokens"])));
+                progress.update(|status| {
+                    status.usage =
+                        Some(usage(&used["input_tokens"], &used["cached_input_tokens"], &used["output_tokens"]))
+                });
                 self.turn = Some(Turn::new(Outcome::Completed, &self.answer));
             }
             ("turn.failed", _) => self.turn = Some(failed_turn(&event["error"])),

@@ -9,8 +9,12 @@ use crate::runtime::{Agent, Login, Wish};
 
 /// Whether anything gives it a model of the user's choosing.
 pub(super) fn has_provider(wish: &Wish, dirs: &Dirs) -> Result<bool, Error> {
-    let has_key = wish.env.keys().any(|name| name.ends_with("_API_KEY") || name == "OPENCODE_AUTH_CONTENT" || name.starts_with("AWS_"));
-    let is_configured = dirs.configs(wish)?.iter().any(|config| !config["model"].is_null() || !config["provider"].is_null());
+    let has_key = wish
+        .env
+        .keys()
+        .any(|name| name.ends_with("_API_KEY") || name == "OPENCODE_AUTH_CONTENT" || name.starts_with("AWS_"));
+    let is_configured =
+        dirs.configs(wish)?.iter().any(|config| !config["model"].is_null() || !config["provider"].is_null());
     let has_chosen = dirs.login().exists() || dirs.state.join("model.json").exists();
     Ok(has_key || is_configured || has_chosen || !wish.config.opencode.provider.is_empty())
 }
@@ -38,7 +42,8 @@ impl Agent for OpenCode {
 
     /// Its hosted free models are listed for anyone.
     fn is_logged_in(&self, _: &Env, said: &Result<String, String>) -> bool {
-        let is_own = |line: &str| line.contains('/') && (!line.starts_with("opencode/") || line.starts_with("opencode/claude"));
+        let is_own =
+            |line: &str| line.contains('/') && (!line.starts_with("opencode/") || line.starts_with("opencode/claude"));
         said.as_ref().is_ok_and(|models| models.lines().any(is_own))
     }
 

@@ -9,7 +9,7 @@ use serde_json::Value;
 
 use super::OVERLAY_VARIABLE;
 use crate::error::{Error, ErrorKind, Result};
-use crate::model::choice::Gap;
+use crate::model::choice::{Gap, Permissions};
 use crate::model::var;
 use crate::runtime::{Confinement, Invocation, Needs, Wish};
 use crate::sys::files::{read_untrusted, resolve};
@@ -49,12 +49,17 @@ impl Dirs {
     pub fn configs(&self, wish: &Wish) -> Result<Vec<Value>> {
         let named = |variable| var(wish.env, variable).map(PathBuf::from);
         let of_project = if wish.is_sealed() { Vec::new() } else { wish.project_dirs() };
-        let dirs = [self.config.clone(), wish.user_home().join(".opencode")].into_iter().chain(named("OPENCODE_CONFIG_DIR"));
-        let files = dirs.chain(of_project).flat_map(|dir| CONFIG_FILES.map(|name| dir.join(name))).chain(named("OPENCODE_CONFIG"));
+        let dirs =
+            [self.config.clone(), wish.user_home().join(".opencode")].into_iter().chain(named("OPENCODE_CONFIG_DIR"));
+        let files = dirs
+            .chain(of_project)
+            .flat_map(|dir| CONFIG_FILES.map(|name| dir.join(name)))
+            .chain(named("OPENCODE_CONFIG"));
         // What is wrong in a file, OpenCode itself says best.
         let configs = files.filter_map(|file| parse(&read_untrusted(&file).ok()?));
         let inherited = parse(var(wish.env, OVERLAY_VARIABLE).unwrap_or("{}")).ok_or_else(|| {
-            Error::new(ErrorKind::Config, format!("{OVERLAY_VARIABLE} is not a JSON object")).with_cure("Correct it, or unset it.")
+            Error::new(ErrorKind::Config, format!("{OVERLAY_VARIABLE} is not a JSON object"))
+                .with_cure("Correct it, or unset it.")
         })?;
         Ok(configs.chain([inherited]).collect())
     }
@@ -63,21 +68,25 @@ impl Dirs {
         needs.agent_writable = vec![wish.state_dir()];
         // It saves a refreshed login in place, so the file alone is enough.
         needs.agent_writable.extend(Some(self.login()).filter(|login| login.is_file()));
-        if cfg!(target_os = "macos") {
-            needs.gaps.extend([Gap::AgentState, Gap::Credentials]);
+        // Its file tools run in its own process; on macOS its commands share that fence too.
+        if wish.permissions != Permissions::Deny || cfg!(target_os = "macos") {
+            needs.gaps.extend([Gap::AgentState].into_iter().chain(self.login().is_file().then_some(Gap::Credentials)));
         }
     }
 
     pub fn arrange(&self, wish: &Wish, confinement: &Confinement, invocation: &mut Invocation) {
         let own = wish.state_dir();
-        let mut set = |name: &str, path: &Path| invocation.env.insert(name.to_owned(), path.to_string_lossy().into_owned());
+        let mut set =
+            |name: &str, path: &Path| invocation.env.insert(name.to_owned(), path.to_string_lossy().into_owned());
         let scratch = wish.scratch.filter(|_| confinement.spec().is_some());
         let earlier = wish.earlier_state.map(|state| state.join("db")).filter(|dir| dir.is_dir());
         if scratch.is_some() || earlier.is_some() {
             set("OPENCODE_DB", &own.join("db").join(DATABASE[0]));
             invocation.dirs.push(own.join("db"));
             let source = earlier.or(wish.request.resume.as_ref().map(|_| self.data.clone()));
-            invocation.copies.extend(source.iter().flat_map(|dir| DATABASE.map(|name| (dir.join(name), own.join("db").join(name)))));
+            invocation
+                .copies
+                .extend(source.iter().flat_map(|dir| DATABASE.map(|name| (dir.join(name), own.join("db").join(name)))));
         }
         if scratch.is_none() {
             return;
@@ -87,10 +96,17 @@ impl Dirs {
         }
         // It will not start without this, though it need not write there.
         invocation.dirs.push(self.config.clone());
-        let chosen = ["model.json", "kv.json"].map(|name| (self.state.join(name), own.join("state/opencode").join(name)));
+        let chosen =
+            ["model.json", "kv.json"].map(|name| (self.state.join(name), own.join("state/opencode").join(name)));
         invocation.copies.extend(chosen);
-        let shared = [(self.login(), "data/opencode/auth.json"), (self.cache.join("models.json"), "cache/opencode/models.json"), (self.cache.join("bin/rg"), "cache/opencode/bin/rg")];
-        invocation.links.extend(shared.into_iter().filter(|(target, _)| target.exists()).map(|(target, at)| (target, own.join(at))));
+        let shared = [
+            (self.login(), "data/opencode/auth.json"),
+            (self.cache.join("models.json"), "cache/opencode/models.json"),
+            (self.cache.join("bin/rg"), "cache/opencode/bin/rg"),
+        ];
+        invocation.links.extend(
+            shared.into_iter().filter(|(target, _)| target.exists()).map(|(target, at)| (target, own.join(at))),
+        );
     }
 }
 

@@ -50,11 +50,21 @@ fn args(wish: &Wish) -> Result<Args> {
 fn model(wish: &Wish) -> Result<Option<Model>> {
     let model = args(wish)?.model.map(Model::Request).or(wish.config.opencode.model.clone().map(Model::Config));
     let Some(name) = model.as_ref().map(Model::name) else { return Ok(None) };
-    let Some((provider, id)) = name.split_once('/').filter(|(provider, id)| !provider.is_empty() && !id.is_empty()) else {
+    let Some((provider, id)) = name.split_once('/').filter(|(provider, id)| !provider.is_empty() && !id.is_empty())
+    else {
         return Err(Error::usage(format!("the model `{name}` names no provider"), "OpenCode takes `provider/model`."));
     };
-    match wish.config.opencode.provider.get(provider).and_then(|declared| declared.models.as_ref()).map(|models| models.table()) {
-        Some(listed) if !listed.contains_key(id) => Err(unknown_model(name, listed.keys().map(|id| format!("{provider}/{id}")))),
+    match wish
+        .config
+        .opencode
+        .provider
+        .get(provider)
+        .and_then(|declared| declared.models.as_ref())
+        .map(|models| models.table())
+    {
+        Some(listed) if !listed.contains_key(id) => {
+            Err(unknown_model(name, listed.keys().map(|id| format!("{provider}/{id}"))))
+        }
         _ => Ok(model),
     }
 }
@@ -62,12 +72,18 @@ fn model(wish: &Wish) -> Result<Option<Model>> {
 fn unknown_model(name: &str, known: impl Iterator<Item = String>) -> Error {
     let known: Vec<String> = known.collect();
     let nearest = crate::error::suggestion(name, known.iter().map(String::as_str)).map(|nearest| nearest + " ");
-    Error::usage(format!("OpenCode has no model `{name}`"), format!("{}`opencode models` lists them.", nearest.unwrap_or_default()))
+    Error::usage(
+        format!("OpenCode has no model `{name}`"),
+        format!("{}`opencode models` lists them.", nearest.unwrap_or_default()),
+    )
 }
 
 /// It loads the project's plugin files even when told to ignore the project.
 fn project_plugin(wish: &Wish) -> Option<PathBuf> {
-    let dirs = wish.project_dirs().into_iter().flat_map(|dir| ["plugin", "plugins"].map(|name| dir.join(".opencode").join(name)));
+    let dirs = wish
+        .project_dirs()
+        .into_iter()
+        .flat_map(|dir| ["plugin", "plugins"].map(|name| dir.join(".opencode").join(name)));
     dirs.flat_map(|dir| list_dir(&dir)).next()
 }
 
@@ -134,7 +150,9 @@ impl Runtime for OpenCode {
             invocation.env.extend(flags.map(|name| (name.to_owned(), "1".to_owned())));
         }
         if let Some(scratch) = wish.scratch.filter(|_| confinement.wraps_tools()) {
-            invocation.env.insert("SHELL".into(), crate::fence::tool::path(&scratch.tool()).to_string_lossy().into_owned());
+            invocation
+                .env
+                .insert("SHELL".into(), crate::fence::tool::path(&scratch.tool()).to_string_lossy().into_owned());
         }
         invocation.private_env = invocation.env.keys().cloned().chain([PASSWORD_VARIABLE.to_owned()]).collect();
 
@@ -143,7 +161,9 @@ impl Runtime for OpenCode {
             args.extend(["run", "--format=json", "--print-logs", "--log-level=ERROR"].map(str::to_owned));
             let title = request.name.as_ref().filter(|_| request.resume.is_none());
             let valued = [("model", model.as_ref().map(Model::name)), ("variant", passed.get("--variant"))];
-            let valued = valued.into_iter().chain([("title", title.map(String::as_str)), ("session", request.resume.as_deref())]);
+            let valued = valued
+                .into_iter()
+                .chain([("title", title.map(String::as_str)), ("session", request.resume.as_deref())]);
             args.extend(valued.filter_map(|(flag, value)| Some(format!("--{flag}={}", value?))));
             args.extend(request.fork_session.then(|| "--fork".to_owned()));
         }

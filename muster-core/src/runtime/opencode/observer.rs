@@ -79,7 +79,8 @@ impl Observer {
             return Err(stage.surprise("making a session", "it has no id"));
         }
         let state = RefCell::new(State::of(session));
-        let observer = Self { stage: Rc::clone(stage), api: Rc::clone(api), state, is_working: watch::Sender::default() };
+        let observer =
+            Self { stage: Rc::clone(stage), api: Rc::clone(api), state, is_working: watch::Sender::default() };
         observer.report();
         Ok(observer)
     }
@@ -108,7 +109,9 @@ impl Observer {
     pub async fn run(self: Rc<Self>, mut events: impl Stream<Item = Value> + Unpin) {
         let why = loop {
             let idle_since = self.state.borrow().turn.as_ref().and_then(|turn| turn.idle_since);
-            match timeout_at(idle_since.map_or(Instant::now() + SILENCE, |since| since + FINISH_TIME), events.next()).await {
+            match timeout_at(idle_since.map_or(Instant::now() + SILENCE, |since| since + FINISH_TIME), events.next())
+                .await
+            {
                 Ok(Some(event)) => {
                     if let Err(unknown) = self.take(event["type"].as_str().unwrap_or_default(), &event["properties"]) {
                         break unknown;
@@ -122,7 +125,9 @@ impl Observer {
                 }
                 Err(_) => {}
             }
-            let is_over = |turn: &mut OpenTurn| turn.idle_since.is_some_and(|since| turn.is_reply_final || since.elapsed() >= FINISH_TIME);
+            let is_over = |turn: &mut OpenTurn| {
+                turn.idle_since.is_some_and(|since| turn.is_reply_final || since.elapsed() >= FINISH_TIME)
+            };
             let ended = self.state.borrow_mut().turn.take_if(is_over);
             if let Some(turn) = ended {
                 self.end_turn(turn).await;
@@ -144,15 +149,23 @@ impl Observer {
                 *state = State::of(info);
             }
             "permission.asked" => {
-                let detail = event["metadata"]["command"].as_str().or(event["patterns"][0].as_str()).unwrap_or_default();
+                let detail =
+                    event["metadata"]["command"].as_str().or(event["patterns"][0].as_str()).unwrap_or_default();
                 let what = WaitingFor::permission(text(&event["id"]), event["permission"].as_str(), detail);
                 state.requests.push((text(&event["id"]), what));
             }
             "question.asked" => {
-                state.requests.push((text(&event["id"]), WaitingFor::other("question", &text(&event["questions"][0]["question"]))));
+                state.requests.push((
+                    text(&event["id"]),
+                    WaitingFor::other("question", &text(&event["questions"][0]["question"])),
+                ));
             }
-            "permission.replied" | "question.replied" | "question.rejected" => state.requests.retain(|(id, _)| event["requestID"] != *id),
-            "message.part.updated" if event["part"]["type"] == "step-finish" => self.stage.progress.add_usage(usage(&event["part"])),
+            "permission.replied" | "question.replied" | "question.rejected" => {
+                state.requests.retain(|(id, _)| event["requestID"] != *id)
+            }
+            "message.part.updated" if event["part"]["type"] == "step-finish" => {
+                self.stage.progress.add_usage(usage(&event["part"]))
+            }
             _ if !is_ours => {}
             "session.updated" => state.name = name_of(info),
             "session.status" => match event["status"]["type"].as_str().unwrap_or_default() {
@@ -164,7 +177,11 @@ impl Observer {
                 Some(turn) => turn.error = Some(event["error"].clone()),
                 // It failed before a turn began.
                 None if !state.unanswered.is_empty() || !state.sent.is_empty() => {
-                    let turn = OpenTurn { error: Some(event["error"].clone()), idle_since: Some(Instant::now()), ..OpenTurn::default() };
+                    let turn = OpenTurn {
+                        error: Some(event["error"].clone()),
+                        idle_since: Some(Instant::now()),
+                        ..OpenTurn::default()
+                    };
                     state.turn = Some(turn);
                 }
                 None => {}
@@ -225,7 +242,11 @@ impl Observer {
         }
         // An abort leaves its request on the screen.
         for (id, what) in stale {
-            let path = if what.request.is_some() { format!("/permission/{id}/reply") } else { format!("/question/{id}/reject") };
+            let path = if what.request.is_some() {
+                format!("/permission/{id}/reply")
+            } else {
+                format!("/question/{id}/reject")
+            };
             let _gone_already = self.api.post(&path, &json!({"reply": "reject"})).await;
         }
     }
@@ -258,7 +279,9 @@ impl OpenTurn {
         let answer = self.texts.into_iter().map(|(_, text)| text).collect::<Vec<_>>().join("\n");
         let mut turn = match &self.error {
             Some(error) if error["name"] != "MessageAbortedError" => failed_turn(error),
-            None if self.has_answered || !self.denied.is_empty() || !answer.is_empty() => Turn::new(Outcome::Completed, &answer),
+            None if self.has_answered || !self.denied.is_empty() || !answer.is_empty() => {
+                Turn::new(Outcome::Completed, &answer)
+            }
             _ => Turn::new(Outcome::Interrupted, &answer),
         };
         turn.end.denied_tools = self.denied;

@@ -21,7 +21,13 @@ pub(super) struct Overlay {
     pub has_plugins: bool,
 }
 
-pub(super) fn make(wish: &Wish, confinement: &Confinement, dirs: &Dirs, model: Option<&str>, agent: Option<&str>) -> Result<Overlay> {
+pub(super) fn make(
+    wish: &Wish,
+    confinement: &Confinement,
+    dirs: &Dirs,
+    model: Option<&str>,
+    agent: Option<&str>,
+) -> Result<Overlay> {
     let configs = dirs.configs(wish)?;
     let mut config = configs.last().cloned().unwrap_or(json!({}));
     if let Some(model) = model {
@@ -34,20 +40,26 @@ pub(super) fn make(wish: &Wish, confinement: &Confinement, dirs: &Dirs, model: O
     if !plugins.is_empty() {
         config["plugin"] = json!(plugins);
     }
-    let inherited: Vec<&String> = configs.iter().filter_map(|config| config["mcp"].as_object()).flat_map(Map::keys).collect();
+    let inherited: Vec<&String> =
+        configs.iter().filter_map(|config| config["mcp"].as_object()).flat_map(Map::keys).collect();
     let mut servers = Vec::new();
     for relay in wish.mcp {
         let mut names = [relay.name.clone()].into_iter().chain((1..).map(|n| format!("muster_{}_{n}", relay.name)));
         let name = names.find(|name| !inherited.contains(&name)).unwrap_or_default();
         let command = [vec![relay.program.to_string_lossy().into_owned()], relay.args.clone()].concat();
         // A helper's whole task can be one call.
-        merge(&mut config, json!({"mcp": {&name: {"type": "local", "command": command, "enabled": true, "timeout": 86_400_000}}}));
+        merge(
+            &mut config,
+            json!({"mcp": {&name: {"type": "local", "command": command, "enabled": true, "timeout": 86_400_000}}}),
+        );
         servers.push(name);
     }
     if wish.is_sealed() {
         inherited.iter().for_each(|name| merge(&mut config, json!({"mcp": {*name: {"enabled": false}}})));
         // The nearest kind that exists wins, as in its own search, which sealing turns off.
-        let found = |name| wish.project_dirs().into_iter().map(|dir| dir.join(name)).filter(|file| file.exists()).collect::<Vec<_>>();
+        let found = |name| {
+            wish.project_dirs().into_iter().map(|dir| dir.join(name)).filter(|file| file.exists()).collect::<Vec<_>>()
+        };
         let instructions = INSTRUCTIONS.into_iter().map(found).find(|files| !files.is_empty()).unwrap_or_default();
         let rules = rules(wish, confinement, &servers);
         // An agent's rules come after the general ones, into which the user's own are merged.
@@ -63,7 +75,9 @@ pub(super) fn make(wish: &Wish, confinement: &Confinement, dirs: &Dirs, model: O
 
 fn merge(base: &mut Value, more: Value) {
     match (base, more) {
-        (Value::Object(base), Value::Object(more)) => more.into_iter().for_each(|(key, value)| merge(base.entry(key).or_insert(Value::Null), value)),
+        (Value::Object(base), Value::Object(more)) => {
+            more.into_iter().for_each(|(key, value)| merge(base.entry(key).or_insert(Value::Null), value))
+        }
         (base, more) => *base = more,
     }
 }
@@ -72,7 +86,7 @@ fn merge(base: &mut Value, more: Value) {
 fn rules(wish: &Wish, confinement: &Confinement, servers: &[String]) -> Value {
     let mut rules = json!({"*": if wish.permissions == Permissions::Deny { "deny" } else { "allow" }});
     if wish.permissions == Permissions::Deny {
-        READING.into_iter().for_each(|tool| rules[tool] = "allow".into());
+        READING.into_iter().chain(["external_directory"]).for_each(|tool| rules[tool] = "allow".into());
         servers.iter().for_each(|name| rules[format!("{name}_*")] = "allow".into());
         if confinement.wraps_tools() && confinement.is_offline() {
             rules["bash"] = "allow".into();
@@ -82,7 +96,8 @@ fn rules(wish: &Wish, confinement: &Confinement, servers: &[String]) -> Value {
         // These run in its own process, which needs the network.
         ["webfetch", "websearch"].into_iter().for_each(|tool| rules[tool] = "deny".into());
     }
-    if let Some(claim) = confinement.claim() {
+    // Inside Muster's fence it may name any path, and the kernel judges what it does there.
+    if let Confinement::Runtime { claim } = confinement {
         let granted = claim.fence.writable.iter().cloned().chain(wish.scratch.map(|scratch| scratch.link.clone()));
         rules["external_directory"] = json!({"*": "deny"});
         granted.for_each(|dir| rules["external_directory"][format!("{}/*", dir.display())] = "allow".into());
@@ -93,7 +108,8 @@ fn rules(wish: &Wish, confinement: &Confinement, servers: &[String]) -> Value {
 fn describe(wish: &Wish, name: &str, provider: &Provider) -> Result<Value> {
     let from_variable = provider.api_key_env_var.as_ref().map(|variable| {
         let unset = format!("the provider `{name}` takes its key from {variable}, which is not set");
-        var(wish.env, variable).ok_or_else(|| Error::unavailable(unset, "Set it, or change [opencode.provider] in config.toml."))
+        var(wish.env, variable)
+            .ok_or_else(|| Error::unavailable(unset, "Set it, or change [opencode.provider] in config.toml."))
     });
     let key = from_variable.transpose()?.or(provider.api_key.as_deref());
     let present = |mut table: Value| {

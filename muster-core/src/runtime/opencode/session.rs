@@ -64,7 +64,10 @@ impl Session {
             None => api.post("/session", &details.name.as_ref().map_or(json!({}), |name| json!({"title": name}))).await,
             Some((id, is_fork)) => match api.get(&format!("/session/{id}")).await {
                 Err(Fault::Refused(..)) => {
-                    return Err(Error::usage(format!("OpenCode has no conversation `{id}`"), "Give the `session_id` that `muster list` shows."));
+                    return Err(Error::usage(
+                        format!("OpenCode has no conversation `{id}`"),
+                        "Give the `session_id` that `muster list` shows.",
+                    ));
                 }
                 Ok(_) if *is_fork => api.post(&format!("/session/{id}/fork"), &json!({})).await,
                 found => found,
@@ -83,7 +86,8 @@ impl Session {
     /// Turns the TUI to the session. It misses the request until it is up.
     async fn show(&self) {
         while !self.stage.console().screen().title().starts_with("OC |") {
-            let _asked_again = self.api.post("/tui/select-session", &json!({"sessionID": self.observer.session()})).await;
+            let _asked_again =
+                self.api.post("/tui/select-session", &json!({"sessionID": self.observer.session()})).await;
             sleep(LOOK_AGAIN * 10).await;
         }
     }
@@ -99,14 +103,20 @@ async fn check(stage: &Stage, api: &Api, details: &Details, proof: &str) -> Resu
         return Err(surprise(&"the server on its port does not have this launch's config"));
     }
     let on = config["mcp"].as_object().into_iter().flatten().filter(|(_, server)| server["enabled"] != false);
-    if let Some((name, _)) = on.into_iter().find(|(name, _)| details.only_servers.as_ref().is_some_and(|only| !only.contains(name))) {
+    if let Some((name, _)) =
+        on.into_iter().find(|(name, _)| details.only_servers.as_ref().is_some_and(|only| !only.contains(name)))
+    {
         return Err(surprise(&format_args!("its MCP server `{name}` stays on")));
     }
     let mut addressing = json!({});
     if let Some(agent) = &details.agent {
-        let known: Vec<&str> = agents.as_array().into_iter().flatten().filter_map(|known| known["name"].as_str()).collect();
+        let known: Vec<&str> =
+            agents.as_array().into_iter().flatten().filter_map(|known| known["name"].as_str()).collect();
         if !known.contains(&agent.as_str()) {
-            return Err(Error::usage(format!("OpenCode has no agent `{agent}`"), crate::error::choose_from(agent, &known)));
+            return Err(Error::usage(
+                format!("OpenCode has no agent `{agent}`"),
+                crate::error::choose_from(agent, &known),
+            ));
         }
         addressing["agent"] = json!(agent);
     }
@@ -114,7 +124,12 @@ async fn check(stage: &Stage, api: &Api, details: &Details, proof: &str) -> Resu
     if let Some(name) = config["model"].as_str() {
         let models = |provider: &Value| {
             let id = provider["id"].as_str().unwrap_or_default().to_owned();
-            provider["models"].as_object().into_iter().flatten().map(|(model, _)| format!("{id}/{model}")).collect::<Vec<_>>()
+            provider["models"]
+                .as_object()
+                .into_iter()
+                .flatten()
+                .map(|(model, _)| format!("{id}/{model}"))
+                .collect::<Vec<_>>()
         };
         let known: Vec<String> = providers["providers"].as_array().into_iter().flatten().flat_map(models).collect();
         let found = name.split_once('/').filter(|_| known.iter().any(|known| known == name));
@@ -129,10 +144,15 @@ impl Conversation for Session {
     async fn send(&self, message: &Message) -> Result<Receipt> {
         let stage = &self.stage;
         if message.typed {
-            if !matches!(timeout_at(message.deadline, self.is_shown.clone().wait_for(|is_shown| *is_shown)).await, Ok(Ok(_))) {
+            if !matches!(
+                timeout_at(message.deadline, self.is_shown.clone().wait_for(|is_shown| *is_shown)).await,
+                Ok(Ok(_))
+            ) {
                 return Err(Error::new(ErrorKind::NotDelivered, "its terminal is not seen to show the session"));
             }
-            return stage.confirm(TYPED, stage.type_message(&message.as_keys(), message.deadline).await?, message).await;
+            return stage
+                .confirm(TYPED, stage.type_message(&message.as_keys(), message.deadline).await?, message)
+                .await;
         }
         let id = self.observer.new_message_id();
         let mut body = self.addressing.clone();
@@ -141,7 +161,8 @@ impl Conversation for Session {
         (body["messageID"], body["parts"]) = (json!(id), json!([{"type": "text", "text": message.text}]));
         let ticket = stage.progress.expect(&id);
         self.api.post(&format!("/session/{}/prompt_async", self.observer.session()), &body).await.map_err(|fault| {
-            let kind = if matches!(fault, Fault::Refused(..)) { ErrorKind::NotDelivered } else { ErrorKind::DeliveryUnknown };
+            let kind =
+                if matches!(fault, Fault::Refused(..)) { ErrorKind::NotDelivered } else { ErrorKind::DeliveryUnknown };
             stage.surprise("taking a message", fault).of_kind(kind)
         })?;
         stage.confirm("http", ticket, message).await

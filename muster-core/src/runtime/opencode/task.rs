@@ -26,7 +26,8 @@ pub(super) fn is_denial(part: &Value) -> bool {
 }
 
 pub(super) fn failed_turn(error: &Value) -> Turn {
-    let mut turn = Turn::failed(error["data"]["message"].as_str().or(error["name"].as_str()).unwrap_or("the turn failed"));
+    let mut turn =
+        Turn::failed(error["data"]["message"].as_str().or(error["name"].as_str()).unwrap_or("the turn failed"));
     turn.end.rate_limited = error["data"]["statusCode"] == 429;
     turn
 }
@@ -44,7 +45,8 @@ pub(super) struct Reader {
 impl TaskReader for Reader {
     fn read(&mut self, event: &Value, progress: &Progress) -> Option<String> {
         let part = &event["part"];
-        let names = Conversation { runtime: ADDRESS.into(), id: event["sessionID"].as_str()?.into(), ..Default::default() };
+        let names =
+            Conversation { runtime: ADDRESS.into(), id: event["sessionID"].as_str()?.into(), ..Default::default() };
         progress.update(|status| _ = status.conversation.get_or_insert(names));
         match event["type"].as_str()? {
             "step_start" => (self.texts, self.has_finished, self.failure) = Default::default(),
@@ -59,7 +61,10 @@ impl TaskReader for Reader {
             "tool_use" => {
                 let (tool, input) = (part["tool"].as_str()?, &part["state"]["input"]);
                 self.denied.extend(is_denial(part).then(|| tool.to_owned()));
-                return Some(format!("[{tool}] {}", input["command"].as_str().or(input["filePath"].as_str()).unwrap_or_default()));
+                return Some(format!(
+                    "[{tool}] {}",
+                    input["command"].as_str().or(input["filePath"].as_str()).unwrap_or_default()
+                ));
             }
             "error" => self.failure = Some(failed_turn(&event["error"])),
             _ => {}
@@ -76,7 +81,8 @@ impl TaskReader for Reader {
 
     fn finish(&mut self, _: &Exit) -> Option<Turn> {
         let failure = self.failure.take().map(|turn| self.unknown_model.as_deref().map_or(turn, Turn::failed));
-        let mut turn = failure.or_else(|| self.has_finished.then(|| Turn::new(Outcome::Completed, &self.texts.join("\n"))))?;
+        let mut turn =
+            failure.or_else(|| self.has_finished.then(|| Turn::new(Outcome::Completed, &self.texts.join("\n"))))?;
         turn.end.denied_tools = std::mem::take(&mut self.denied);
         Some(turn)
     }

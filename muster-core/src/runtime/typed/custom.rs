@@ -17,7 +17,9 @@ use crate::model::entry::Activity;
 use crate::model::record::WaitingFor;
 use crate::model::text::digest;
 use crate::resources::litter;
-use crate::runtime::{TYPED, Confinement, Conversation, Invocation, Message, Needs, Receipt, Runtime, Stage, Tools, Wish};
+use crate::runtime::{
+    Confinement, Conversation, Invocation, Message, Needs, Receipt, Runtime, Stage, TYPED, Tools, Wish,
+};
 
 /// A ready screen must stand this long: programs draw in pieces.
 const STEADY: Duration = Duration::from_millis(25);

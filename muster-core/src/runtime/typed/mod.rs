@@ -10,8 +10,6 @@ use super::{Conversation, Options, Stage, Wish};
 use crate::error::Result;
 use crate::model::entry;
 
-
-
 /// Refuses what only an agent that Muster knows well can do.
 fn refuse_agent_features(wish: &Wish) -> Result<()> {
     let request = wish.request;

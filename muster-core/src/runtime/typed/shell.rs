@@ -7,13 +7,12 @@ use std::time::Duration;
 use async_trait::async_trait;
 use tokio::time::{Instant, timeout};
 
-
 use crate::control::Turn;
 use crate::error::{Error, ErrorKind, Result};
 use crate::model::choice::Outcome;
 use crate::model::entry::Activity;
 use crate::model::record::WaitingFor;
-use crate::runtime::{TYPED, Confinement, Conversation, Invocation, Message, Needs, Receipt, Runtime, Stage, Wish};
+use crate::runtime::{Confinement, Conversation, Invocation, Message, Needs, Receipt, Runtime, Stage, TYPED, Wish};
 use crate::screen::Prompt;
 use crate::sys::files::replace;
 
