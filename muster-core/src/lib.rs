@@ -1,3 +1,5 @@
 //! Muster's core.
 
+#[cfg(feature = "conformance")]
+pub mod conformance;
 pub mod host;

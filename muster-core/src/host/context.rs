@@ -14,8 +14,19 @@ use super::{Description, HostError, ROLE};
 
 /// Variables that every host may see. None of them holds a secret.
 const USUAL_VARIABLES: &[&str] = &[
-    "DISPLAY", "HOME", "LANG", "LC_ALL", "LC_CTYPE", "LOGNAME", "PATH", "SHELL", "TMPDIR", "USER",
-    "WAYLAND_DISPLAY", "XAUTHORITY", "XDG_RUNTIME_DIR",
+    "DISPLAY",
+    "HOME",
+    "LANG",
+    "LC_ALL",
+    "LC_CTYPE",
+    "LOGNAME",
+    "PATH",
+    "SHELL",
+    "TMPDIR",
+    "USER",
+    "WAYLAND_DISPLAY",
+    "XAUTHORITY",
+    "XDG_RUNTIME_DIR",
 ];
 
 /// A host's settings and its share of the caller's environment.
@@ -83,4 +94,9 @@ impl Context {
         command.args([ROLE, name]);
         command
     }
+}
+
+/// This process's environment, without the variables that are not Unicode.
+pub(crate) fn process_env() -> BTreeMap<String, String> {
+    std::env::vars_os().filter_map(|(name, value)| name.into_string().ok().zip(value.into_string().ok())).collect()
 }

@@ -53,3 +53,9 @@ impl Capabilities {
     /// Watchable, attachable and durable.
     pub const DURABLE: Self = Self { watchable: true, attachable: true, survives_parent_exit: true };
 }
+
+/// Whether a host may be called `name`.
+#[cfg(any(feature = "launcher", feature = "conformance"))]
+pub(crate) fn is_name(name: &str) -> bool {
+    !name.is_empty() && name.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-' | b'_'))
+}

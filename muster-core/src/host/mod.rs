@@ -3,11 +3,18 @@
 //! A host does one thing. It runs a short command, Muster's supervisor, in a terminal that
 //! outlives the caller. Reading the screen, typing, confinement and stopping are the
 //! supervisor's work, so every host gets them.
+//!
+//! A host is either linked into a program, through [`Hosts`], or installed as an executable of
+//! its own, through [`serve`].
 
-mod context;
-mod description;
+pub(crate) mod context;
+pub(crate) mod description;
 mod error;
+#[cfg(any(feature = "launcher", feature = "conformance"))]
+pub(crate) mod installed;
+pub(crate) mod protocol;
 mod registry;
+mod serve;
 mod viewer;
 
 use std::collections::BTreeMap;
@@ -21,6 +28,7 @@ pub use self::context::Context;
 pub use self::description::{Capabilities, Description};
 pub use self::error::HostError;
 pub use self::registry::Hosts;
+pub use self::serve::serve;
 pub use self::viewer::Viewer;
 
 /// The first argument of [`Context::role_command`].

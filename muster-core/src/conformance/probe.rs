@@ -1,0 +1,65 @@
+//! The command that the suite runs in a terminal. It reports what it finds there, and obeys.
+
+use std::fs::File;
+use std::io::{self, BufRead, BufReader, IsTerminal, Write};
+use std::os::unix::net::UnixStream;
+use std::process::ExitCode;
+
+use serde::{Deserialize, Serialize};
+
+pub(super) const ROLE: &str = "conformance-probe";
+/// A variable that stands for the caller's secrets.
+pub(super) const SECRET: &str = "MUSTER_CONFORMANCE_SECRET";
+
+/// The probe's first line.
+#[derive(Debug, Serialize, Deserialize)]
+pub(super) struct Findings {
+    pub args: Vec<String>,
+    pub streams_are_terminals: bool,
+    pub is_in_foreground: bool,
+    pub sees_secret: bool,
+}
+
+/// Each order but `Exit` is answered with one line.
+#[derive(Debug, Serialize, Deserialize)]
+pub(super) enum Order {
+    Print { line: String, times: usize },
+    ReadLine,
+    Ping,
+    Exit,
+}
+
+/// It ends at a hang-up, and also when the suite goes away, so a faulty host leaks no probe.
+pub(super) fn main(socket: &str, args: &[String]) -> ExitCode {
+    obey(socket, args).map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS)
+}
+
+fn obey(socket: &str, args: &[String]) -> io::Result<()> {
+    let suite = UnixStream::connect(socket)?;
+    let foreground = File::open("/dev/tty").ok().and_then(|terminal| nix::unistd::tcgetpgrp(terminal).ok());
+    let findings = Findings {
+        args: args.to_vec(),
+        streams_are_terminals: io::stdin().is_terminal() && io::stdout().is_terminal() && io::stderr().is_terminal(),
+        is_in_foreground: foreground == Some(nix::unistd::getpgrp()),
+        sees_secret: std::env::var_os(SECRET).is_some(),
+    };
+    writeln!(&suite, "{}", serde_json::to_string(&findings)?)?;
+    for order in BufReader::new(&suite).lines() {
+        let (order, mut suite) = (serde_json::from_str(&order?)?, suite.try_clone()?);
+        // The terminal may block, and the end of the socket must still be seen.
+        match order {
+            Order::Exit => break,
+            order => std::thread::spawn(move || writeln!(suite, "{}", carry_out(order)?)),
+        };
+    }
+    Ok(())
+}
+
+fn carry_out(order: Order) -> io::Result<String> {
+    match order {
+        Order::Print { line, times } => io::stdout().write_all(format!("{line}\n").repeat(times).as_bytes())?,
+        Order::ReadLine => return io::stdin().lines().next().unwrap_or(Err(io::ErrorKind::UnexpectedEof.into())),
+        Order::Ping | Order::Exit => {}
+    }
+    Ok(String::new())
+}
