@@ -63,9 +63,9 @@ fn creation(session: &str, argv: &[String], status: &str) -> Vec<TmuxCommand<'st
     let option = |(name, value)| SetOption::new().global().quiet().option(name).value(value).build();
     let mut new_session = NewSession::new().detached().session_name(session.to_owned()).width(120).height(35).build();
     new_session.push_param("--");
-    // tmux hands a lone argument to a shell.
-    let through_env = (argv.len() == 1).then(|| "/usr/bin/env".to_owned());
-    for word in through_env.iter().chain(argv) {
+    // tmux would have a shell split a lone argument.
+    let prefix: &[&str] = if argv.len() == 1 { &["/bin/sh", "-c", r#"exec "$0""#] } else { &[] };
+    for word in prefix.iter().copied().chain(argv.iter().map(String::as_str)) {
         new_session.push_param(literal(word));
     }
     let status = SetOption::new().target_pane(exactly(session)).option("status").value(status.to_owned());

@@ -1,7 +1,9 @@
 //! A person at a terminal, who runs a host's attach command.
 
 use std::io::{Read, Write};
+use std::time::Duration;
 
+use libtest_mimic::Failed;
 use portable_pty::{Child, CommandBuilder, MasterPty, PtySize, native_pty_system};
 use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
 
@@ -49,8 +51,14 @@ impl Person {
         Ok(())
     }
 
-    pub fn enter(&mut self, line: &str) -> Verdict {
-        Ok(self.keyboard.write_all(format!("{line}\r").as_bytes())?)
+    /// A client may take the first keys for its terminal's answer to a query, so once is not enough.
+    pub async fn keep_entering(&mut self, line: &str) -> Failed {
+        loop {
+            if let Err(cause) = self.keyboard.write_all(format!("{line}\r").as_bytes()) {
+                return format!("the attach command takes no input: {cause}").into();
+            }
+            tokio::time::sleep(Duration::from_millis(500)).await;
+        }
     }
 }
 

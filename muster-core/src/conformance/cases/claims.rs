@@ -57,8 +57,10 @@ pub async fn attaches_if_it_says_so(bench: &Bench) -> Verdict {
     session.order(Order::Print { line: "greetings".into(), times: 1 }).await?;
     let mut person = Person::attach(&argv, &bench.setup)?;
     person.see("greetings").await?;
-    person.enter("likewise")?;
-    let read = session.order(Order::ReadLine).await?;
+    let read = tokio::select! {
+        read = session.order(Order::ReadLine) => read?,
+        failure = person.keep_entering("likewise") => return Err(failure),
+    };
     require(
         read.as_deref() == Some("likewise"),
         format!("a person typed \"likewise\", and the command read {read:?}"),

@@ -27,7 +27,7 @@ pub async fn gives_a_terminal(bench: &Bench) -> Verdict {
 
 pub async fn passes_awkward_paths(bench: &Bench) -> Verdict {
     let (mut launch, listener) = bench.launch("1", AWKWARD)?;
-    let program = bench.setup.dir().join("Jo's café (2)");
+    let program = bench.setup.dir().join("Jo's café (v=2)");
     std::os::unix::fs::symlink(&launch.argv[0], &program)?;
     launch.argv[0] = program.to_string_lossy().into_owned();
     unchanged(AWKWARD, &bench.start_launch(&launch, &listener).await?.findings.args)

@@ -1,0 +1,88 @@
+//! Running `osascript` and `open`.
+//!
+//! Each app has one constant script, whose first argument is a verb. All else reaches it as
+//! further arguments, and never as AppleScript.
+
+use std::time::Duration;
+
+use muster_core::host::{Context, HostError};
+
+use crate::app::App;
+
+/// Long enough for a person to answer the consent dialog, and within a launch's default limit.
+pub(crate) const PATIENCE: Duration = Duration::from_secs(25);
+
+const CONSENT: &str = "System Settings > Privacy & Security > Automation";
+/// The Apple Event errors for consent that was refused, and that could not be asked for.
+const NO_CONSENT: [&str; 2] = ["(-1743)", "(-1744)"];
+/// AppleScript's errors for words that an app's dictionary lacks.
+const NO_DICTIONARY: [&str; 2] = ["(-2740)", "(-2741)"];
+
+pub(crate) struct Automation<'a> {
+    pub app: App,
+    pub context: &'a Context,
+    pub patience: Duration,
+}
+
+impl Automation<'_> {
+    /// Opens a window that runs `argv`, and gives the app's handle for it.
+    pub async fn open(&self, argv: &[String]) -> Result<String, HostError> {
+        let handle = self.script("open", [self.app.command_line(argv)?.as_str()]).await?;
+        if handle.is_empty() { Err(self.failed("it did not say which window it opened")) } else { Ok(handle) }
+    }
+
+    pub async fn exists(&self, handle: &str) -> Result<bool, HostError> {
+        let said = self.script("exists", handle.split(' ')).await?;
+        said.parse().map_err(|_| self.failed(&format!("asked whether a window exists, it said {said:?}")))
+    }
+
+    pub async fn close(&self, handle: &str) -> Result<(), HostError> {
+        match self.script("close", handle.split(' ')).await?.as_str() {
+            "asking" => Err(self.failed("it asks before it closes a window that is in use; answer it there")),
+            _ => Ok(()),
+        }
+    }
+
+    /// Starts another Ghostty that runs `argv`. This works with every version, and needs no consent.
+    pub async fn open_instance(&self, argv: &[String]) -> Result<(), HostError> {
+        // A word that is a path would also be opened as a document.
+        let line = format!("exec {}", self.app.command_line(argv)?);
+        let options = ["--quit-after-last-window-closed=true", "--window-save-state=never"];
+        let args = ["-na", "Ghostty", "--args"].into_iter().chain(options).chain(["-e", "sh", "-c", &line]);
+        self.run("open", args).await.map(drop)
+    }
+
+    async fn script(&self, verb: &str, args: impl IntoIterator<Item = &str>) -> Result<String, HostError> {
+        let args: Vec<&str> = args.into_iter().collect();
+        self.run("osascript", ["-e", self.app.script(), verb].into_iter().chain(args)).await
+    }
+
+    async fn run(&self, tool: &str, args: impl IntoIterator<Item = &str>) -> Result<String, HostError> {
+        let mut command = self.context.command(self.app.tool(self.context, tool)?);
+        // Outside the caller's group, it is spared when it closes the caller's own window.
+        command.args(args).process_group(0).kill_on_drop(true);
+        let Ok(output) = tokio::time::timeout(self.patience, command.output()).await else {
+            let waited = self.patience;
+            return Err(self.failed(&format!("no answer in {waited:?}; if macOS asks for consent, give it and retry")));
+        };
+        let output = output.map_err(|cause| HostError::failed(&format!("run {tool}"), cause))?;
+        let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).trim().to_owned();
+        let (said, title) = (text(&output.stderr), self.app.title());
+        let is_one_of = |codes: [&str; 2]| codes.iter().any(|code| said.ends_with(code));
+        if output.status.success() {
+            Ok(text(&output.stdout))
+        } else if is_one_of(NO_CONSENT) {
+            Err(HostError::Unavailable(format!(
+                "macOS refused consent to control {title}; allow it for the app that runs Muster, in {CONSENT}"
+            )))
+        } else if self.app == App::Ghostty && is_one_of(NO_DICTIONARY) {
+            Err(HostError::Unavailable("this Ghostty cannot be scripted; install Ghostty 1.3 or newer".into()))
+        } else {
+            Err(self.failed(&format!("{tool} failed ({}): {said}", output.status)))
+        }
+    }
+
+    fn failed(&self, cause: &str) -> HostError {
+        HostError::failed(&format!("control {}", self.app.title()), cause)
+    }
+}

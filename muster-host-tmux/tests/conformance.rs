@@ -1,0 +1,13 @@
+//! The conformance suite, with a tmux server for each case.
+
+use std::process::ExitCode;
+
+use muster_core::conformance::{Setup, Suite};
+use muster_host_tmux::TmuxHost;
+
+fn main() -> ExitCode {
+    let prepare = |setup: &mut Setup| {
+        setup.var("TMUX_TMPDIR", setup.dir().to_owned());
+    };
+    Suite::new(TmuxHost::new()).prepare(prepare).main()
+}
