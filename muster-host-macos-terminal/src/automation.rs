@@ -3,9 +3,11 @@
 //! Each app has one constant script, whose first argument is a verb. All else reaches it as
 //! further arguments, and never as AppleScript.
 
+use std::process::Stdio;
 use std::time::Duration;
 
 use muster_core::host::{Context, HostError};
+use tokio::process::Command;
 
 use crate::app::App;
 
@@ -37,6 +39,13 @@ impl Automation<'_> {
     }
 
     pub async fn close(&self, handle: &str) -> Result<(), HostError> {
+        let own_terminal = nix::unistd::ttyname(std::io::stdin()).ok();
+        if own_terminal.is_some_and(|own| handle.split(' ').any(|word| own.as_os_str() == word)) {
+            // Terminal's script waits for the window's processes to exit, and this is one of them.
+            let mut command = self.command("osascript", self.script_args("close", handle.split(' ')))?;
+            let spawned = command.stdout(Stdio::null()).stderr(Stdio::null()).spawn();
+            return spawned.map(drop).map_err(|cause| HostError::failed("run osascript", cause));
+        }
         match self.script("close", handle.split(' ')).await?.as_str() {
             "asking" => Err(self.failed("it asks before it closes a window that is in use; answer it there")),
             _ => Ok(()),
@@ -49,18 +58,29 @@ impl Automation<'_> {
         let line = format!("exec {}", self.app.command_line(argv)?);
         let options = ["--quit-after-last-window-closed=true", "--window-save-state=never"];
         let args = ["-na", "Ghostty", "--args"].into_iter().chain(options).chain(["-e", "sh", "-c", &line]);
-        self.run("open", args).await.map(drop)
+        self.run("open", args.map(Into::into).collect()).await.map(drop)
     }
 
     async fn script(&self, verb: &str, args: impl IntoIterator<Item = &str>) -> Result<String, HostError> {
-        let args: Vec<&str> = args.into_iter().collect();
-        self.run("osascript", ["-e", self.app.script(), verb].into_iter().chain(args)).await
+        self.run("osascript", self.script_args(verb, args)).await
     }
 
-    async fn run(&self, tool: &str, args: impl IntoIterator<Item = &str>) -> Result<String, HostError> {
+    fn script_args<'w>(&self, verb: &str, args: impl IntoIterator<Item = &'w str>) -> Vec<String> {
+        ["-e", self.app.script(), verb].map(str::to_owned).into_iter().chain(args.into_iter().map(Into::into)).collect()
+    }
+
+    fn command(&self, tool: &str, args: Vec<String>) -> Result<Command, HostError> {
         let mut command = self.context.command(self.app.tool(self.context, tool)?);
-        // Outside the caller's group, it is spared when it closes the caller's own window.
-        command.args(args).process_group(0).kill_on_drop(true);
+        command.args(args);
+        // It must outlive the caller's window, and not count as running in it.
+        // SAFETY: `setsid` is async-signal-safe.
+        unsafe { command.pre_exec(|| Ok(nix::unistd::setsid().map(drop)?)) };
+        Ok(command)
+    }
+
+    async fn run(&self, tool: &str, args: Vec<String>) -> Result<String, HostError> {
+        let mut command = self.command(tool, args)?;
+        command.kill_on_drop(true);
         let Ok(output) = tokio::time::timeout(self.patience, command.output()).await else {
             let waited = self.patience;
             return Err(self.failed(&format!("no answer in {waited:?}; if macOS asks for consent, give it and retry")));

@@ -9,7 +9,7 @@ use muster_host_macos_terminal::MacosTerminalHost;
 
 fn main() -> ExitCode {
     let prepare = |setup: &mut Setup| {
-        setup.var("PATH", common::furnish(setup.dir())).setting("terminal", "ghostty");
+        setup.var("PATH", common::furnish(&setup.dir())).setting("terminal", "ghostty");
     };
     Suite::new(MacosTerminalHost::new()).prepare(prepare).main()
 }

@@ -7,7 +7,7 @@ use muster_host_tmux::TmuxHost;
 
 fn main() -> ExitCode {
     let prepare = |setup: &mut Setup| {
-        setup.var("TMUX_TMPDIR", setup.dir().to_owned());
+        setup.var("TMUX_TMPDIR", setup.dir());
     };
     Suite::new(TmuxHost::new()).prepare(prepare).main()
 }

@@ -117,7 +117,7 @@ fn main() -> ExitCode {
     // These two never close, so there is no point in waiting for it.
     let never_closes = ["leaks_a_session", "lies_about_closing"].contains(&fault.as_str());
     let suite = Suite::new(Faulty(fault)).prepare(|setup: &mut Setup| {
-        setup.var("TMUX_TMPDIR", setup.dir().to_owned());
+        setup.var("TMUX_TMPDIR", setup.dir());
     });
     if never_closes { suite.closing_time(Duration::from_millis(200)).main() } else { suite.main() }
 }

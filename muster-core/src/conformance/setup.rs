@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::io;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use serde_json::{Map, Value};
 use tempfile::TempDir;
@@ -34,8 +34,8 @@ impl Setup {
 
     /// A short directory that is removed after the case. `HOME`, `TMPDIR` and `XDG_RUNTIME_DIR`
     /// name it.
-    pub fn dir(&self) -> &Path {
-        self.dir.path()
+    pub fn dir(&self) -> PathBuf {
+        self.dir.path().to_owned()
     }
 
     /// Sets a variable of the caller. As in a launch, the host sees it only if it is a usual one

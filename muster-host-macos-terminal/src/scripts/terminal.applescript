@@ -17,16 +17,13 @@ on run argv
 	set windowNumber to (item 2 of argv) as integer
 	set devicePath to item 3 of argv
 	if verb is "exists" then return isThere(windowNumber, devicePath)
+	-- Terminal asks before it closes a window in which something runs.
+	if not becomesIdle(windowNumber, devicePath) then
+		do shell script "/usr/bin/pkill -HUP -t " & (quoted form of (text 6 thru -1 of devicePath)) & " || true"
+		becomesIdle(windowNumber, devicePath)
+	end if
 	if not isThere(windowNumber, devicePath) then return "closed"
-	tell application "Terminal"
-		-- Terminal asks before it closes a busy window, so let an exit under way finish.
-		repeat 20 times
-			if not (busy of selected tab of window id windowNumber) then exit repeat
-			delay 0.1
-			if not my isThere(windowNumber, devicePath) then return "closed"
-		end repeat
-		close window id windowNumber
-	end tell
+	tell application "Terminal" to close window id windowNumber
 	repeat 20 times
 		if not isThere(windowNumber, devicePath) then return "closed"
 		delay 0.1
@@ -41,3 +38,14 @@ on isThere(windowNumber, devicePath)
 		return (tty of every tab of window id windowNumber) contains {devicePath}
 	end tell
 end isThere
+
+on becomesIdle(windowNumber, devicePath)
+	repeat 20 times
+		if not isThere(windowNumber, devicePath) then return true
+		tell application "Terminal"
+			if (processes of (first tab of window id windowNumber whose tty is devicePath)) is {} then return true
+		end tell
+		delay 0.1
+	end repeat
+	return false
+end becomesIdle
