@@ -28,7 +28,6 @@ const DOCUMENTS: [(&str, &str); 3] = [
     ("README.md", "share/doc/muster/README.md"),
 ];
 
-/// Build an archive with the binary, completions, man page and checksums
 #[derive(clap::Args)]
 pub struct Args {
     /// Where to put it [default: target/dist]

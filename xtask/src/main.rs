@@ -1,7 +1,9 @@
 //! The project's chores.
 
+mod dist;
 mod isolate;
 mod playground;
+mod release;
 mod test;
 mod tools;
 
@@ -21,6 +23,10 @@ enum Task {
     Codegen,
     /// Open a shell in a throw-away home, with the real agents talking to the scripted model
     Playground(playground::Args),
+    /// Release one crate: check, bump, close its changelog section, commit and tag
+    Release(release::Args),
+    /// Build an archive with the binary, completions, man page and checksums
+    Dist(dist::Args),
 }
 
 fn main() -> Result<()> {
@@ -30,6 +36,8 @@ fn main() -> Result<()> {
             run(cargo().args(["test", "--package=muster-cli", "--test=generated"]).env("MUSTER_CODEGEN", "write"))
         }
         Task::Playground(args) => playground::run(args),
+        Task::Release(args) => release::run(args),
+        Task::Dist(args) => dist::run(args),
     }
 }
 

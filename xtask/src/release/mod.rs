@@ -11,7 +11,6 @@ use anyhow::{Context, Result, bail};
 use self::plan::Plan;
 use self::repo::Repo;
 
-/// Release one crate: check, bump, close its changelog section, commit and tag
 #[derive(clap::Args)]
 pub struct Args {
     /// The crate, such as muster-core
