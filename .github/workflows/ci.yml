@@ -28,17 +28,9 @@ jobs:
           rustup toolchain install 1.95 --profile minimal --component clippy,rustfmt
           rustup default 1.95
 
-      - name: Install system packages (Linux)
+      - name: Allow the user namespaces with which the fence hides sockets
         if: runner.os == 'Linux'
-        run: |
-          sudo apt-get update
-          sudo apt-get install --yes jq shellcheck tmux xterm xvfb
-          # Ubuntu withholds the user namespaces with which the fence hides sockets.
-          sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0
-
-      - name: Install system packages (macOS)
-        if: runner.os == 'macOS'
-        run: brew install jq shellcheck tmux
+        run: sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0
 
       # `cargo xtask test` installs its pinned tools with micromamba, npm and cargo.
       - uses: mamba-org/setup-micromamba@v2

@@ -3,17 +3,22 @@
 use std::sync::Arc;
 
 use crate::error::{Error, ErrorKind, Result, choose_from};
-use crate::host::{Host, HostError, Hosts};
+use crate::host::{Host, HostError, Hosts, installed};
 use crate::model::Env;
 use crate::model::entry::Placement;
 
 /// The names of every host that [`find`] would find.
-pub(crate) fn names(hosts: &Hosts, _env: &Env) -> Vec<String> {
-    hosts.iter().map(|host| host.describe().name).collect()
+pub(crate) fn names(hosts: &Hosts, env: &Env) -> Vec<String> {
+    let installed = installed::names(env).into_iter().filter(|name| hosts.get(name).is_none());
+    hosts.iter().map(|host| host.describe().name).chain(installed).collect()
 }
 
+/// A registered host, or else an installed one.
 pub(crate) async fn find(hosts: &Hosts, name: &str, env: &Env) -> Result<Arc<dyn Host>> {
-    hosts.get(name).cloned().ok_or_else(|| {
+    if let Some(host) = hosts.get(name) {
+        return Ok(Arc::clone(host));
+    }
+    installed::find(name, env).await.map_err(|error| explain(&format!("the host {name}"), error))?.ok_or_else(|| {
         let known = [vec!["auto".to_owned()], names(hosts, env)].concat();
         let cure = format!("{} Or put a program `muster-host-{name}` on PATH.", choose_from(name, &known));
         Error::usage(format!("there is no host called `{name}`"), cure)

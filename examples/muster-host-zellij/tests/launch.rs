@@ -1,0 +1,48 @@
+//! A session in real zellij, through each of the two ways.
+
+use std::path::Path;
+
+use muster_testbed::{Bed, program, skip};
+
+fn bed(muster: &Path) -> Option<Bed> {
+    program("zellij")?;
+    let mut bed = Bed::new(muster);
+    bed.set("ZELLIJ_SOCKET_DIR", bed.path("z"));
+    bed.set("TMPDIR", bed.path(""));
+    Some(bed)
+}
+
+fn runs_a_session(bed: &Bed, line: &str) {
+    let record = bed.ok(line);
+    assert_eq!(record["host"], "zellij");
+    let id = record["launch_id"].as_str().unwrap();
+    let sent = bed.ok_with("send --wait", &[id, "echo in $ZELLIJ_SESSION_NAME"]);
+    assert_eq!(sent["answer"].as_str().unwrap().trim(), format!("in muster-{id}"));
+    if record["fence"]["gaps"].as_array().is_some_and(|gaps| !gaps.contains(&"unix-sockets".into())) {
+        let sent =
+            bed.ok_with("send --wait", &[id, "zellij list-sessions --short 2>/dev/null | grep -c muster-; true"]);
+        assert_eq!(sent["answer"].as_str().unwrap().trim(), "0", "the confined shell can reach zellij");
+    }
+    bed.ok_with("stop", &[id]);
+    assert_eq!(bed.ok_with("show", &[id])["state"], "stopped");
+    bed.assert_nothing_left();
+}
+
+#[test]
+fn installed() {
+    let host = Path::new(env!("CARGO_BIN_EXE_muster-host-zellij"));
+    let stock = Some(host.with_file_name("muster")).filter(|muster| muster.exists());
+    let stock = stock.or_else(|| skip("the stock `muster` is not built; run `cargo build`"));
+    let Some(bed) = stock.and_then(|muster| bed(&muster)) else { return };
+    bed.run("run shell --host zellij").fails_with(&["no host called `zellij`"]);
+    std::os::unix::fs::symlink(host, bed.path("bin/muster-host-zellij")).unwrap();
+    runs_a_session(&bed, "run shell --host zellij");
+}
+
+#[cfg(feature = "linked")]
+#[test]
+fn linked_in() {
+    let Some(bed) = bed(env!("CARGO_BIN_EXE_muster-with-zellij").as_ref()) else { return };
+    bed.config("host = 'zellij'\n[hosts.zellij]\nbar = true\n");
+    runs_a_session(&bed, "run shell");
+}
