@@ -104,7 +104,10 @@ fn is_caught(fault: &str, case: &str, expected: &str) -> Result<Completion, Fail
         return Ok(Completion::ignored_with("tmux is unavailable"));
     }
     assert!(!output.status.success() && said.contains(expected), "{said}");
-    let output = Command::new(std::env::current_exe()?).env(FAULT, fault).arg("gives_a_terminal").output()?;
+    // Every case that opens a terminal also needs it closed.
+    let untouched =
+        if case.starts_with("stop_") && fault != "stops_by_prefix" { "describes_itself" } else { "gives_a_terminal" };
+    let output = Command::new(std::env::current_exe()?).env(FAULT, fault).arg(untouched).output()?;
     assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stdout));
     Ok(Completion::Completed)
 }

@@ -1,6 +1,6 @@
 //! The layout file, which is the one way to give a new zellij session its command.
 
-/// A layout whose only terminal runs `argv`. The session ends when that exits.
+/// A layout whose only terminal runs `argv`.
 pub fn one_pane(argv: &[String], bar: bool) -> String {
     // zellij expands `$` and `~` in a command, though not in its arguments.
     let words = ["-c", r#"exec "$0" "$@""#].into_iter().chain(argv.iter().map(String::as_str));

@@ -30,7 +30,7 @@ impl Host for ZellijHost {
         description.capabilities = Capabilities::DURABLE;
         description.variables = vec![zellij::SOCKET_DIR.into()];
         description.terminal_variables = ["ZELLIJ", "ZELLIJ_PANE_ID", "ZELLIJ_SESSION_NAME"].map(Into::into).into();
-        description.closes_itself = true;
+        // `closes_itself` stays false: a session outlasts its command while a plugin is loading.
         description
     }
 

@@ -1,7 +1,7 @@
 //! Running the `zellij` command.
 
 use std::path::{Path, PathBuf};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use muster_core::host::{Context, HostError};
 
@@ -70,11 +70,18 @@ impl<'a> Zellij<'a> {
         versions.any(|version| std::os::unix::net::UnixStream::connect(version.path().join(session)).is_ok())
     }
 
+    /// `kill-session` does not wait, and now and then the server misses it.
     pub async fn kill(&self, session: &str) -> Result<(), HostError> {
-        match self.run(&["kill-session", session]).await {
-            Err(_) if !self.has(session) => Ok(()),
-            outcome => outcome,
+        let deadline = Instant::now() + PATIENCE;
+        while self.has(session) {
+            let asked = self.run(&["kill-session", session]).await;
+            if Instant::now() > deadline {
+                return asked
+                    .and(Err(HostError::failed("end the zellij session", "its server ignores `kill-session`")));
+            }
+            tokio::time::sleep(Duration::from_millis(100)).await;
         }
+        Ok(())
     }
 
     /// Works from any shell, whatever socket directory that would pick.

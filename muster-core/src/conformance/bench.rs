@@ -90,11 +90,13 @@ impl Bench {
     }
 
     /// Closes what the case left open, before its directory goes.
-    pub async fn clear(self) {
+    pub async fn clear(self) -> Verdict {
+        let mut verdict = Ok(());
         for terminal in self.opened.take() {
-            if self.stop(&terminal).await.is_ok() {
-                let _judged_by_other_cases = self.outwait(async || self.is_open(&terminal).await, "").await;
-            }
+            let stopped = self.stop(&terminal).await;
+            let closed = self.outwait(async || self.is_open(&terminal).await, "a terminal is open after `stop`").await;
+            verdict = verdict.and(stopped).and(closed);
         }
+        verdict
     }
 }

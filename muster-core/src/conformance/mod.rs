@@ -125,8 +125,7 @@ impl Suite {
             checked => checked.map_err(|error| format!("`check` failed: {error}"))?,
         }
         let verdict = (case.run)(&bench).await;
-        bench.clear().await;
-        verdict.map(|()| Completion::Completed)
+        verdict.and(bench.clear().await).map(|()| Completion::Completed)
     }
 }
 
