@@ -4,6 +4,8 @@
 //! place for sessions to run. The feature `launcher` adds everything that launches.
 #![cfg_attr(feature = "launcher", doc = include_str!("embedding.md"))]
 
+#[cfg(feature = "conformance")]
+pub mod conformance;
 pub mod host;
 
 /// Keeps the launcher's items out of a host crate's build.

@@ -95,3 +95,8 @@ impl Context {
         command
     }
 }
+
+/// This process's environment, without the variables that are not Unicode.
+pub(crate) fn process_env() -> BTreeMap<String, String> {
+    std::env::vars_os().filter_map(|(name, value)| name.into_string().ok().zip(value.into_string().ok())).collect()
+}
