@@ -16,10 +16,11 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Result<()> {
-    let tools = tools::install()?;
+    let mut tools = tools::install()?;
     let selection: &[&str] = if args.filters.is_empty() { &EVERYTHING } else { &["--package=muster-cli", "--tests"] };
     if args.filters.is_empty() {
         lint(&tools)?;
+        tools.add_semver_checks()?;
     }
     execute(cargo().arg("fetch"))?;
     execute(cargo().args(["test", "--no-run"]).args(selection))?;
@@ -42,7 +43,11 @@ fn lint(tools: &Tools) -> Result<()> {
         check.env("CARGO_TARGET_DIR", crate::target_dir().join("macos"));
         execute(check.arg("check").args(EVERYTHING).args(["--all-targets", "--target", tools::MACOS_TARGET]))?;
     }
-    let listed = Command::new("git").current_dir(root()).args(["ls-files", "*.sh", ".ci/run"]).output()?;
+    let shell_script = r"^#!/bin/(ba)?sh$|^# shellcheck shell=";
+    let listed = Command::new("git")
+        .current_dir(root())
+        .args(["grep", "-lE", shell_script, "--", ":!*.rs", ":!*.md"])
+        .output()?;
     execute(Command::new("shellcheck").current_dir(root()).args(String::from_utf8(listed.stdout)?.lines()))?;
     let mut actionlint = Command::new("actionlint");
     tools.lend_to(&mut actionlint)?;

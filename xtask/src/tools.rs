@@ -21,13 +21,16 @@ const NODE_LIBRARIES: [&str; 2] = ["@modelcontextprotocol/sdk@1.32.3", "playwrig
 const CONDA: [(&str, &str); 3] = [("actionlint", "1.7.12"), ("uv", "0.12.21"), ("zellij", "0.43.1")];
 /// The compiler for the macOS check where rustup cannot add the target. Its library must match it.
 const CONDA_RUST: &str = "1.96.0";
+/// Its version must know the compiler's format for documentation.
+const SEMVER_CHECKS: &str = "0.51.0";
 /// Programs, and the Debian package of each.
-const DEBIAN: [(&str, &str); 14] = [
+const DEBIAN: [(&str, &str); 15] = [
     ("bwrap", "bubblewrap"),
     ("chromium", "chromium"),
     ("curl", "curl"),
     ("git", "git"),
     ("ip", "iproute2"),
+    ("jq", "jq"),
     ("npm", "npm"),
     ("pip3", "python3-pip"),
     ("ps", "procps"),
@@ -38,8 +41,9 @@ const DEBIAN: [(&str, &str); 14] = [
     ("xterm", "xterm"),
     ("Xvfb", "xvfb"),
 ];
-const HOMEBREW: [(&str, &str); 5] = [
+const HOMEBREW: [(&str, &str); 6] = [
     ("actionlint", "actionlint"),
+    ("jq", "jq"),
     ("npm", "node"),
     ("shellcheck", "shellcheck"),
     ("tmux", "tmux"),
@@ -53,6 +57,20 @@ pub struct Tools {
 }
 
 impl Tools {
+    /// Adds cargo-semver-checks, which only the tests of `release` need, and which takes minutes to build.
+    pub fn add_semver_checks(&mut self) -> Result<()> {
+        let install = |dir: &Path| {
+            let package = format!("cargo-semver-checks@{SEMVER_CHECKS}");
+            run(Command::new("cargo")
+                .args(["install", "--locked", "--debug", &package, "--root"])
+                .arg(dir)
+                .env("CARGO_PROFILE_DEV_DEBUG", "false"))
+        };
+        if !is_present("cargo-semver-checks") {
+            self.bins.push(cached(&format!("cargo-semver-checks-{SEMVER_CHECKS}"), install)?.join("bin"));
+        }
+        Ok(())
+    }
     /// Lets `command` find the tools.
     pub fn lend_to(&self, command: &mut Command) -> Result<()> {
         command.env("PATH", std::env::join_paths(self.bins.iter().cloned().chain(search_path()))?);

@@ -71,8 +71,9 @@ impl Attendant {
             return refuse(format!("this launch was not given `{name}`"));
         };
         match Upstream::start(server, &origin.env, self.muster.home_dir()).await {
-            Ok(upstream) => Ok(upstream.serve_to(stream.into_split()).await),
-            Err(why) => refuse(format!("{name}: {why}")),
+            Ok(upstream) => upstream.serve_to(stream.into_split()).await,
+            Err(why) => return refuse(format!("{name}: {why}")),
         }
+        Ok(())
     }
 }

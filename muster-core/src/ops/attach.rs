@@ -2,9 +2,8 @@
 
 use std::io::IsTerminal;
 use std::path::Path;
-use std::process::Command;
-
 use tokio::io::AsyncReadExt;
+use tokio::process::Command;
 use tokio::signal::unix::{SignalKind, signal};
 
 use super::Muster;
@@ -38,7 +37,7 @@ impl Muster {
         else {
             return view(&entry.control_socket()).await;
         };
-        let status = tokio::process::Command::from(self.attach_command(argv, &entry)).status().await;
+        let status = self.attach_command(argv, &entry).await.status().await;
         match status.doing(format_args!("run {}", argv[0]))? {
             status if status.success() || self.store()?.current(entry.id)?.ending().is_some() => Ok(()),
             status => Err(Error::new(ErrorKind::System, format!("{} failed ({status})", argv[0]))),
@@ -46,14 +45,11 @@ impl Muster {
     }
 
     /// Without the marks of an enclosing terminal, inside which a host may refuse to attach.
-    pub(super) fn attach_command(&self, argv: &[String], entry: &Entry) -> Command {
+    pub(super) async fn attach_command(&self, argv: &[String], entry: &Entry) -> Command {
         let mut command = Command::new(&argv[0]);
         command.args(&argv[1..]);
-        let Some((host, placement)) =
-            entry.placement.as_ref().and_then(|placement| Some((self.hosts.get(&placement.host)?, placement)))
-        else {
-            return command;
-        };
+        let Some(placement) = &entry.placement else { return command };
+        let Ok(host) = placement.find_host(&self.hosts).await else { return command };
         let description = host.describe();
         description.terminal_variables.iter().for_each(|name| _ = command.env_remove(name));
         command.envs(description.variables.iter().filter_map(|name| Some((name, placement.context.var(name)?))));

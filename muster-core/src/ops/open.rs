@@ -106,7 +106,7 @@ impl Muster {
                 format!("Try `{}` by hand.", shlex::try_join(argv.iter().map(String::as_str)).unwrap_or_default());
             Error::unavailable(format!("the terminal app {name} failed: {how}"), cure)
         };
-        let mut command = tokio::process::Command::from(self.attach_command(&argv, entry));
+        let mut command = self.attach_command(&argv, entry).await;
         command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null()).process_group(0);
         let was_watched = ask(entry, Call::Watched).await == Ok(true);
         let mut app = command.spawn().map_err(|cause| failed(&cause))?;

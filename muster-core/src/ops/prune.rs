@@ -113,7 +113,10 @@ impl Muster {
             let is_its =
                 |entry: &Entry| entry.ending().is_some() && self.origin.run_dir.paths_of(entry.id).contains(&path);
             if store.with_id_prefix(&short)?.iter().any(is_its) {
-                report.remove(&path, || Ok(drop(std::fs::remove_file(&path))));
+                report.remove(&path, || {
+                    let _gone_meanwhile = std::fs::remove_file(&path);
+                    Ok(())
+                });
             }
         }
         Ok(())
