@@ -24,7 +24,7 @@ const CONDA_RUST: &str = "1.96.0";
 /// Its version must know the compiler's format for documentation.
 const SEMVER_CHECKS: &str = "0.51.0";
 /// Programs, and the Debian package of each.
-const DEBIAN: [(&str, &str); 15] = [
+const DEBIAN: [(&str, &str); 16] = [
     ("bwrap", "bubblewrap"),
     ("chromium", "chromium"),
     ("curl", "curl"),
@@ -36,6 +36,7 @@ const DEBIAN: [(&str, &str); 15] = [
     ("ps", "procps"),
     ("shellcheck", "shellcheck"),
     ("socat", "socat"),
+    ("sqlite3", "sqlite3"),
     ("sshd", "openssh-server"),
     ("tmux", "tmux"),
     ("xterm", "xterm"),

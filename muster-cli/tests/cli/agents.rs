@@ -1,0 +1,268 @@
+//! One suite, run against each real agent.
+
+use muster_testbed::{Bed, Model, Ran, Terminal};
+use serde_json::{Value, json};
+
+use crate::{ask, bed, text};
+
+macro_rules! for_each_agent {
+    ($($case:ident),* $(,)?) => {
+        for_each_agent!(@agent claude: $($case),*);
+        for_each_agent!(@agent codex: $($case),*);
+        for_each_agent!(@agent opencode: $($case),*);
+    };
+    (@agent $agent:ident: $($case:ident),*) => {
+        mod $agent {
+            $(#[test]
+            fn $case() {
+                let mut bed = super::bed();
+                if let Some(model) = bed.with_agents() {
+                    super::$case(stringify!($agent), &bed, &model);
+                }
+            })*
+        }
+    };
+}
+
+for_each_agent!(
+    a_whole_conversation,
+    a_confined_session_on_each_host,
+    a_task_at_each_level,
+    awkward_text_reaches_the_model_once,
+    messages_to_a_busy_agent_are_each_answered,
+    a_person_shares_the_session,
+    a_failed_turn_is_told,
+    another_program_under_its_name_is_named,
+);
+
+/// Makes the user's own agent ask before it runs a command.
+fn make_it_ask(agent: &str, bed: &Bed) {
+    if agent == "opencode" {
+        let path = bed.home().join(".config/opencode/opencode.json");
+        let mut config: Value = serde_json::from_str(&bed.read(&path)).unwrap();
+        config["permission"] = json!({"bash": {"*": "allow", "touch *": "ask"}});
+        bed.write(path, config.to_string());
+    }
+}
+
+fn a_whole_conversation(agent: &str, bed: &Bed, model: &Model) {
+    make_it_ask(agent, bed);
+    let first = bed.ok_with("run --name a --level normal --wait --prompt 'remember zebra %%say one%%'", &[agent]);
+    assert_eq!([&first["answer"], &first["enforcement"]], ["one", "none"]);
+    assert!(text(&first["executable"]["version"]).starts_with(|c: char| c.is_ascii_digit()));
+    assert_eq!(ask(bed, "a", "%%say two%%"), "two");
+    assert!(ask(bed, "a", "%%run echo three%%").contains("three"));
+
+    for (verb, is_made) in [("approve", true), ("deny", false)] {
+        bed.ok_with("send a", &[&format!("%%ask touch {verb}%%")]);
+        let waiting = bed.ok("wait a --until idle");
+        assert_eq!(waiting["state"], "waiting", "{waiting}");
+        assert!(text(&waiting["waiting_for"]["detail"]).contains(&format!("touch {verb}")), "{waiting}");
+        bed.run("send a yes").fails_with(&["not delivered", "waits for a person"]);
+        assert!(!bed.work.join(verb).exists());
+        bed.ok_with(verb, &["a", text(&waiting["waiting_for"]["request"])]);
+        let record = bed.until("a", |record| record["state"] == "idle");
+        assert_eq!(bed.work.join(verb).exists(), is_made);
+        assert_eq!(record["last_turn"]["denied_tools"].is_null(), is_made, "{record}");
+    }
+
+    bed.ok("send a '%%hold never%%'");
+    model.heard("%%hold never%%");
+    assert_eq!(bed.ok("show a")["state"], "busy");
+    assert_eq!(bed.ok("interrupt a")["interrupted"], true);
+    let record = bed.ok("wait a --until idle");
+    assert_eq!([&record["state"], &record["last_turn"]["outcome"]], ["idle", "interrupted"]);
+    assert!(record["usage"]["output_tokens"].as_u64().unwrap() >= 40, "{record}");
+
+    bed.ok("stop a");
+    bed.assert_nothing_left();
+    assert_eq!(bed.ok("resume a")["id"], first["id"]);
+    assert_eq!(ask(bed, "a", "%%say resumed%%"), "resumed");
+    assert!(model.heard("%%say resumed%%").body.to_string().contains("remember zebra"));
+}
+
+fn a_confined_session_on_each_host(agent: &str, bed: &Bed, model: &Model) {
+    let record = bed.ok_with("run --name a --host tmux --prompt 'remember zebra %%say one%%'", &[agent]);
+    assert_eq!([&record["enforcement"], &record["level"]], ["kernel", "read"]);
+    model.heard("remember zebra");
+    bed.ok_with("wait --until idle", &[text(&record["canonical_id"])]);
+    assert_eq!(bed.run("answer a").out, "one\n");
+    bed.until_output("a", "one");
+    bed.run_with("run --resume", &[text(&record["id"]), agent]).fails_with(&["in use", "--fork-session"]);
+    bed.ok("stop a");
+    bed.assert_nothing_left();
+
+    let line = "run --host pty --level work --once --wait --prompt '%%say forked%%' --fork-session --resume";
+    let fork = bed.ok_with(line, &[text(&record["id"]), agent]);
+    assert_eq!([&fork["answer"], &fork["end_reason"], &fork["enforcement"]], ["forked", "once", "kernel"]);
+    assert_ne!(fork["id"], record["id"]);
+    assert!(model.heard("%%say forked%%").body.to_string().contains("remember zebra"));
+}
+
+fn a_task_at_each_level(agent: &str, bed: &Bed, model: &Model) {
+    bed.config("allow_dangerous_flags = true");
+    for (level, enforcement) in
+        [("read", "kernel"), ("work", "kernel"), ("unattended", "kernel"), ("normal", "none"), ("open", "none")]
+    {
+        let prompt = format!("%%run echo {level}%%");
+        let mut task = bed.muster("run --kind task --wait --level", &[level, "--prompt", &prompt, agent]);
+        // Claude Code bypasses its permissions as root only if it is told this.
+        let record = Ran::of(task.env("IS_SANDBOX", "1")).exits(0).json();
+        assert!(text(&record["answer"]).contains(level), "{record}");
+        assert_eq!(record["enforcement"], enforcement);
+        assert_eq!(record["usage"]["output_tokens"], 20, "{record}");
+    }
+    assert_eq!(model.exchanges().len(), 10);
+}
+
+fn awkward_text_reaches_the_model_once(agent: &str, bed: &Bed, model: &Model) {
+    let long = |size: usize| format!("{size} {} end", "word ".repeat(size / 5));
+    let prompts = [
+        &long(200_000),
+        &long(17_000),
+        "--help me",
+        "!touch x",
+        "/clear all",
+        "a; b;",
+        "a b\\",
+        "#(touch x) y",
+        "\x1b[2J z",
+        "doctor",
+    ];
+    let heard_once = |prompt: &str| {
+        let exchanges = model.exchanges();
+        let last = &exchanges.last().unwrap().prompts;
+        // The escape character itself may be made visible.
+        let copies = last.iter().map(|said| said.matches(prompt.trim_start_matches('\x1b')).count());
+        assert_eq!(copies.sum::<usize>(), 1, "{prompt:.40?} in {:.2000}", format!("{last:?}"));
+    };
+    for (index, prompt) in prompts.into_iter().enumerate() {
+        let file = bed.write("prompt", prompt);
+        let file = file.to_str().unwrap();
+        // Only Claude Code takes its first prompt by another way than later ones.
+        if index == 0 || agent == "claude" {
+            bed.ok("stop --all");
+            assert_eq!(bed.ok_with("run --name a --wait --prompt-file", &[file, agent])["answer"], "done");
+            heard_once(prompt);
+        }
+        assert_eq!(bed.ok_with("send a --wait --prompt-file", &[file])["answer"], "done");
+        heard_once(prompt);
+    }
+    for prompt in [prompts[0], prompts[4]] {
+        bed.ok_with("run --kind task --wait --prompt-file", &[bed.write("prompt", prompt).to_str().unwrap(), agent]);
+        heard_once(prompt);
+    }
+    assert!(!bed.work.join("x").exists());
+}
+
+fn messages_to_a_busy_agent_are_each_answered(agent: &str, bed: &Bed, model: &Model) {
+    bed.ok_with("run --name a --prompt '%%hold gate%% %%say first%%'", &[agent]);
+    model.heard("%%hold gate%%");
+    let late = bed.run("send a --wait --timeout 3 '%%say second%%'").exits(124);
+    assert!(late.err.contains("Do not send it again"), "{late:?}");
+    model.open("gate");
+    model.heard("%%say second%%");
+    bed.ok("wait a --until idle");
+    assert_eq!(bed.run("answer a").out, "second\n");
+    for _ in 0..2 {
+        assert_eq!(ask(bed, "a", "%%say same%%"), "same");
+    }
+
+    let messages: Vec<String> = (0..45).map(|n| format!("burst-{n}-end")).collect();
+    let senders: Vec<_> = messages.iter().map(|message| bed.spawn("send a", &[message])).collect();
+    let results: Vec<Ran> = senders.into_iter().map(Ran::after).collect();
+    bed.ok("wait a --until idle");
+    let history = model.exchanges().last().unwrap().body.to_string();
+    for (message, ran) in messages.iter().zip(&results) {
+        assert!(ran.code == 0 || ran.err.contains("not delivered"), "{ran:?}");
+        assert_eq!(history.matches(message).count(), usize::from(ran.code == 0), "{message}: {ran:?}");
+    }
+    assert!(results.iter().any(|ran| ran.code == 0));
+}
+
+fn a_person_shares_the_session(agent: &str, bed: &Bed, model: &Model) {
+    let first = bed.ok_with("run --name a --host pty --wait --prompt '%%say hello%%'", &[agent]);
+    let terminal = Terminal::open(bed, "muster attach a");
+    assert_eq!(bed.ok("send a --type --wait '/typed %%say typed%%'")["answer"], "typed");
+    terminal.until("typed");
+    terminal.write("my draft");
+    terminal.until("my draft");
+    bed.run("send a --type --timeout 0.3 x").fails_with(&["unsent text"]);
+    assert_eq!(ask(bed, "a", "%%say beside%%"), "beside");
+    assert!(!model.heard("%%say beside%%").body.to_string().contains("my draft"));
+
+    terminal.write(" %%hold never%%");
+    terminal.until("never%%");
+    terminal.press("Enter");
+    assert!(model.heard("my draft").prompts.contains(&"my draft %%hold never%%".to_owned()));
+    bed.until("a", |record| record["state"] == "busy");
+    // OpenCode asks to be told twice.
+    terminal.press("Escape");
+    if agent == "opencode" {
+        terminal.until("again");
+        terminal.press("Escape");
+    }
+    assert_eq!(bed.until("a", |record| record["state"] == "idle")["last_turn"]["outcome"], "interrupted");
+
+    let afresh = if agent == "claude" { "/clear" } else { "/new" };
+    terminal.press("C-u");
+    terminal.write(afresh);
+    terminal.until(afresh);
+    terminal.press("Enter");
+    if agent == "opencode" {
+        // It makes its new session with the first message.
+        terminal.until("Ask anything");
+        terminal.write("hello again");
+        terminal.until("hello again");
+        terminal.press("Enter");
+    }
+    bed.until("a", |record| record["id"] != first["id"] && record["state"] == "idle");
+    assert_eq!(ask(bed, "a", "%%say afresh%%"), "afresh");
+    assert!(!model.heard("%%say afresh%%").body.to_string().contains("%%say hello%%"));
+}
+
+fn a_failed_turn_is_told(agent: &str, bed: &Bed, _: &Model) {
+    for kind in ["task", "session"] {
+        let ran = bed.run_with("run --name a --wait --prompt '%%fail 400%%' --kind", &[kind, agent]);
+        assert_eq!(ran.fails_with(&["scripted failure 400"]).json()["last_turn"]["outcome"], "failed");
+    }
+    assert_eq!(ask(bed, "a", "%%say better%%"), "better");
+}
+
+fn another_program_under_its_name_is_named(agent: &str, bed: &Bed, _: &Model) {
+    let version = Ran::of(bed.command(agent).arg("--version")).out;
+    let newer = version.trim().replacen('.', "99.", 1);
+    let program = bed
+        .install("newer", &format!("#!/bin/sh\n[ \"$1\" = --version ] && echo '{newer}' && exit\nexec sleep 1000\n"));
+    bed.config("launch_timeout_sec = 1\nlevel = 'normal'");
+    let ran = bed.run_with("run --executable", &[program.to_str().unwrap(), agent]).fails_with(&["99.", "while "]);
+    assert!(ran.err.to_lowercase().contains(agent), "{ran:?}");
+    assert_eq!(bed.ok("list")[0]["state"], "failed");
+}
+
+#[test]
+fn opencode_refuses_an_unknown_model() {
+    let mut bed = bed();
+    let Some(model) = bed.with_agents() else { return };
+    for kind in ["task", "session"] {
+        bed.run_with("run opencode --wait --prompt hi --model script/twoo --kind", &[kind])
+            .fails_with(&["no model `script/twoo`"]);
+    }
+    assert!(model.exchanges().is_empty());
+    let record = bed.ok("run opencode --wait --prompt hi --model script/two");
+    assert_eq!(model.heard("hi").body["model"], "two");
+    let status = bed.sh(&format!("curl -s -o /dev/null -w '%{{http_code}}' {}/session", text(&record["server_url"])));
+    assert_eq!(status.out, "401");
+}
+
+#[test]
+fn codex_names_its_dialogs() {
+    let mut bed = bed();
+    let Some(model) = bed.with_agents() else { return };
+    bed.sh("git init -q ../other").exits(0);
+    bed.run("run codex --cwd ../other --level normal --prompt hi").fails_with(&["trust dialog", "--trust"]);
+    assert!(model.exchanges().is_empty());
+    assert_eq!(bed.ok("run codex --cwd ../other --trust --wait --prompt hi")["answer"], "done");
+    bed.write(bed.home().join(".codex/config.toml"), "");
+    bed.run("run codex --prompt hi").fails_with(&["login dialog", "codex login"]);
+}

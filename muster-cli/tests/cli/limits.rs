@@ -1,0 +1,66 @@
+//! What ends a launch by the clock, and what runs afterwards.
+
+use muster_testbed::{Ran, Terminal, signal};
+use nix::sys::signal::Signal::{SIGKILL, SIGTERM};
+
+use crate::{HOSTS, bed, pid};
+
+#[test]
+fn a_broken_config_stops_neither_the_ttl_nor_a_stop() {
+    let bed = bed();
+    bed.ok("run shell --name timed --ttl 1s");
+    bed.ok("run shell --name other");
+    bed.config("this is = not [toml");
+    assert_eq!(bed.ok("wait timed")["end_reason"], "ttl");
+    assert_eq!(bed.ok("stop other")["stopped"], true);
+}
+
+#[test]
+fn a_session_is_not_idle_while_it_works_or_is_watched() {
+    let bed = bed();
+    for host in HOSTS {
+        bed.ok_with("run shell --name busy --idle-timeout 1s --prompt 'sleep 1000' --host", &[host]);
+        bed.ok_with("run shell --name watched --idle-timeout 1s --prompt 'echo seen; sleep 1000' --host", &[host]);
+        let terminal = Terminal::open(&bed, "muster attach watched");
+        terminal.until("seen");
+        bed.ok("interrupt watched");
+        // Its end is the clock: it was left alone later, and for longer.
+        bed.ok_with("run shell --name alone --idle-timeout 2s --host", &[host]);
+        assert_eq!(bed.ok("wait alone")["end_reason"], "idle-timeout");
+        assert_eq!(crate::column(&bed.ok("list --live"), "name"), ["busy", "watched"]);
+        drop(terminal);
+        assert_eq!(bed.ok("wait watched")["end_reason"], "idle-timeout");
+        bed.ok("stop busy");
+    }
+}
+
+#[test]
+fn a_caller_that_gives_up_stops_its_task() {
+    let bed = bed();
+    let ran = bed.run("run shell --kind task --wait --timeout 0.2 --prompt 'sleep 1000'").exits(124);
+    assert_eq!(ran.json()["end_reason"], "timeout");
+    let launcher = bed.spawn("run shell --kind task --name a --wait --prompt 'echo begun; sleep 1000'", &[]);
+    bed.until_output("a", "begun");
+    signal(launcher.id() as i32, SIGTERM);
+    Ran::after(launcher).exits(143);
+    assert_eq!(bed.ok("show a")["state"], "stopped");
+}
+
+#[test]
+fn on_exit_runs_once_on_every_kind_of_end() {
+    let bed = bed();
+    bed.config("[runtimes.broken]\ncommand = ['false']\nready = '^>'");
+    let hook = ["--on-exit", "echo $MUSTER_NAME $MUSTER_STATE $MUSTER_EXIT_CODE >>ends"];
+    bed.ok_with("run shell --name a --kind task --prompt 'exit 3'", &hook);
+    bed.ok_with("run shell --name b", &hook);
+    bed.ok("stop b");
+    bed.run_with("run broken --name c", &hook).exits(1);
+    signal(pid(&bed.ok_with("run shell --name d", &hook)["supervisor_pid"]), SIGKILL);
+    for name in ["a", "b", "c", "d"] {
+        bed.until(name, |record| record["on_exit"]["result"] == "exit status: 0");
+    }
+    let ends = bed.read("work/ends");
+    let mut ends: Vec<&str> = ends.lines().collect();
+    ends.sort_unstable();
+    assert_eq!(ends, ["a exited 3", "b stopped", "c failed 1", "d exited"]);
+}

@@ -1,0 +1,52 @@
+//! The `muster` command, used as a person or a script uses it.
+
+mod agents;
+mod attaching;
+mod claude;
+mod custom;
+mod ending;
+mod limits;
+mod naming;
+mod shell;
+mod starting;
+
+use muster_testbed::Bed;
+use serde_json::Value;
+
+const HOSTS: [&str; 2] = ["tmux", "pty"];
+
+fn bed() -> Bed {
+    Bed::new(env!("CARGO_BIN_EXE_muster"))
+}
+
+#[track_caller]
+fn text(value: &Value) -> &str {
+    value.as_str().unwrap_or_else(|| panic!("{value} is not text"))
+}
+
+#[track_caller]
+fn pid(value: &Value) -> i32 {
+    value.as_i64().unwrap_or_else(|| panic!("{value} is not a pid")) as i32
+}
+
+/// The launches in a list, each as one of its fields.
+#[track_caller]
+fn column(list: &Value, field: &str) -> Vec<String> {
+    list.as_array().unwrap().iter().map(|record| text(&record[field]).to_owned()).collect()
+}
+
+/// Sends a message, and gives the answer of its turn.
+#[track_caller]
+fn ask(bed: &Bed, id: &str, message: &str) -> String {
+    text(&bed.ok_with("send --wait --timeout 100", &[id, "--", message])["answer"]).to_owned()
+}
+
+/// A script that runs until the test calls [`release`] with the same `gate`.
+fn held(bed: &Bed, gate: &str) -> String {
+    nix::unistd::mkfifo(&bed.path(gate), nix::sys::stat::Mode::S_IRWXU).unwrap();
+    format!("cat {}", bed.path(gate).display())
+}
+
+fn release(bed: &Bed, gate: &str) {
+    std::fs::write(bed.path(gate), "").unwrap();
+}
