@@ -169,7 +169,7 @@ fn messages_to_a_busy_agent_are_each_answered(agent: &str, bed: &Bed, model: &Mo
     }
 
     let messages: Vec<String> = (0..45).map(|n| format!("burst-{n}-end")).collect();
-    let senders: Vec<_> = messages.iter().map(|message| bed.spawn("send a", &[message])).collect();
+    let senders: Vec<_> = messages.iter().map(|message| bed.spawn("send a --timeout 20", &[message])).collect();
     let results: Vec<Ran> = senders.into_iter().map(Ran::after).collect();
     bed.ok("wait a --until idle");
     let history = model.exchanges().last().unwrap().body.to_string();

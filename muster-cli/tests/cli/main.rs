@@ -5,10 +5,17 @@ mod attaching;
 mod claude;
 mod custom;
 mod ending;
+mod events;
+mod fan_out;
+#[cfg(target_os = "linux")]
+mod formats;
 mod limits;
 mod naming;
+mod queue;
 mod shell;
 mod starting;
+mod top;
+mod worktrees;
 
 use muster_testbed::Bed;
 use serde_json::Value;

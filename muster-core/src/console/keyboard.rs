@@ -46,6 +46,19 @@ impl<'a> Keyboard<'a> {
         }
     }
 
+    /// Returns once the agent has read all that was typed and has drawn something, or after `most`.
+    pub async fn let_read(&self, most: Duration) {
+        let mut changes = self.console.changes();
+        let read = async {
+            while changes.changed().await.is_ok() && self.console.pty.has_unread_input() {
+                // It need not draw again after its last read.
+                tokio::time::sleep(Duration::from_millis(5)).await;
+                changes.mark_changed();
+            }
+        };
+        let _judged_by_what_follows = timeout(most, read).await;
+    }
+
     /// Returns once nothing has been printed for `quiet`, or after `most`.
     pub async fn let_settle(&self, quiet: Duration, most: Duration) {
         let (mut changes, deadline) = (self.console.changes(), Instant::now() + most);

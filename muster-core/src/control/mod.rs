@@ -3,6 +3,8 @@
 //! A session outlives the binary that started it, so each side may be the newer one. Add fields
 //! with a default and add calls freely; anything else needs a new [`VERSION`].
 
+#[cfg(test)]
+mod tests;
 mod wire;
 
 use std::time::Duration;

@@ -206,6 +206,8 @@ impl Stage {
         keyboard.paste(text).await?;
         // After a backslash Enter would add a line, and after `@name` it would pick a completion.
         keyboard.press(" ").await?;
+        // An agent that reads Enter along with the text takes it for part of the paste.
+        keyboard.let_read(Duration::from_secs(5)).await;
         keyboard.let_settle(Duration::from_millis(150), Duration::from_secs(1)).await;
         if self.progress.activity() != Activity::Idle {
             let message =

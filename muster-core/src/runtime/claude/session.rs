@@ -1,13 +1,13 @@
 //! Starting Claude Code's TUI, and talking to it.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 use std::time::Duration;
 
 use async_trait::async_trait;
 use jiff::Timestamp;
 use serde_json::json;
-use tokio::time::timeout;
+use tokio::time::{Instant, sleep_until, timeout};
 
 use super::as_text;
 use super::config_dir::ConfigDir;
@@ -23,6 +23,10 @@ use crate::sys::process::is_own_descendant;
 /// Linux refuses a single argument of 128 KiB.
 const ARGV_BYTES: usize = 100 << 10;
 
+/// Its socket takes 30 messages at once and then one every two seconds. It drops the rest, and
+/// does not tell of each, so Muster stays a little below that.
+const BURST: u32 = 27;
+const PACE: Duration = Duration::from_millis(2100);
 const BY_HAND: &str = "Start `claude` by hand in that directory, and answer it once.";
 
 /// What can stand between its start and its prompt: the text, its name, and the cure.
@@ -43,6 +47,8 @@ pub(super) struct Session {
     shared: Rc<Shared>,
     /// What was last written to the socket.
     last_sent: RefCell<String>,
+    /// When its socket will take a whole burst again.
+    rested_at: Cell<Instant>,
 }
 
 impl Session {
@@ -56,7 +62,12 @@ impl Session {
         private_dir(&config.sessions())?;
         let since = Timestamp::now();
         let pid = stage.spawn_in_terminal(command)?.process.pid;
-        let session = Rc::new(Self { stage: Rc::clone(stage), shared: Rc::default(), last_sent: RefCell::default() });
+        let session = Rc::new(Self {
+            stage: Rc::clone(stage),
+            shared: Rc::default(),
+            last_sent: RefCell::default(),
+            rested_at: Cell::new(Instant::now()),
+        });
         tokio::task::spawn_local(Observer::new(stage, &session.shared, config, pid, since).run());
 
         stage.step("waiting for its session record");
@@ -138,10 +149,28 @@ impl Session {
         Ok(wire)
     }
 
-    async fn by_socket(&self, text: &str) -> Result<Ticket> {
+    async fn keep_pace(&self, deadline: Instant) -> Result<()> {
+        let now = Instant::now();
+        let wait = self.rested_at.get().duration_since(now).saturating_sub(PACE * BURST);
+        if !wait.is_zero() {
+            if now + wait > deadline {
+                let error = Error::new(
+                    ErrorKind::NotDelivered,
+                    "Claude Code takes only a message every two seconds after a burst",
+                );
+                return Err(error.with_cure("Give a longer `--timeout`."));
+            }
+            sleep_until(now + wait).await;
+        }
+        self.rested_at.set(self.rested_at.get().max(now) + PACE);
+        Ok(())
+    }
+
+    async fn by_socket(&self, Message { text, deadline, .. }: &Message) -> Result<Ticket> {
+        self.keep_pace(*deadline).await?;
         let mut wire = self.connect().await.map_err(|error| error.of_kind(ErrorKind::NotDelivered))?;
         // It drops a repeat of the previous message.
-        let text = if *self.last_sent.borrow() == text { format!("{text}\n") } else { text.to_owned() };
+        let text = if *self.last_sent.borrow() == *text { format!("{text}\n") } else { text.to_owned() };
         let id = uuid::Uuid::new_v4().to_string();
         let line =
             json!({"type": "user", "message": {"role": "user", "content": text}, "priority": "next", "msg_id": id});
@@ -165,7 +194,7 @@ impl Conversation for Session {
     async fn send(&self, message: &Message) -> Result<Receipt> {
         let (channel, mut ticket) = match message.typed {
             true => (TYPED, self.by_typing(message).await?),
-            false => ("socket", self.by_socket(&message.text).await?),
+            false => ("socket", self.by_socket(message).await?),
         };
         self.shared.nudge.notify_one();
         let taken = ticket.accepted(message.evidence_deadline()).await;

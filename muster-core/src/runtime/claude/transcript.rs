@@ -109,7 +109,7 @@ impl Row {
             },
             "system" if row["subtype"] == "turn_duration" => Self::TurnEnd,
             "system" if content.contains("Dropped a peer message") || content.contains("Held peer message") => {
-                Self::Bounced(content.to_owned())
+                Self::Bounced(content.trim_end_matches('.').to_owned())
             }
             _ => return None,
         })

@@ -1,0 +1,126 @@
+//! What later releases must keep: the JSON that this one prints, and the home that it writes.
+
+use std::path::Path;
+
+use muster_testbed::{Bed, Ran};
+use serde_json::{Value, json};
+
+use crate::{bed, text};
+
+/// Blanks out what differs from run to run.
+fn steady(value: &mut Value) {
+    const VARYING: [&str; 14] = [
+        "id",
+        "launch_id",
+        "session_id",
+        "canonical_id",
+        "pid",
+        "supervisor_pid",
+        "created_at",
+        "ended_at",
+        "at",
+        "cwd",
+        "path",
+        "scratch",
+        "attach_hint",
+        "writable",
+    ];
+    match value {
+        Value::Array(items) => items.iter_mut().for_each(steady),
+        Value::Object(fields) => {
+            for (name, field) in fields {
+                match field {
+                    _ if !VARYING.contains(&name.as_str()) => steady(field),
+                    Value::String(_) => *field = json!("…"),
+                    Value::Number(_) => *field = json!(0),
+                    Value::Array(_) => *field = json!(["…"]),
+                    _ => {}
+                }
+            }
+        }
+        _ => {}
+    }
+}
+
+/// A field may be added to this snapshot. None may go, or change its meaning.
+#[test]
+fn the_json_of_each_command() {
+    let bed = bed();
+    bed.config("[fence]\nlandlock_abi = 3\nnamespace = false");
+    let lines = [
+        "run shell --kind task --name job --wait --prompt 'echo done' --options 'metadata={\"k\":\"v\"}'",
+        "run shell --name talk --title Talk --ttl 1h",
+        "send talk 'echo one' --wait",
+        "title talk Other",
+        "interrupt talk",
+        "stop talk",
+        "wait talk",
+        "prune --dry-run",
+        "events --after 7",
+    ];
+    let printed = lines.map(|line| {
+        let mut value = bed.ok(line);
+        steady(&mut value);
+        format!("$ muster {line}\n{value:#}\n")
+    });
+    insta::assert_snapshot!(printed.join("\n"));
+}
+
+/// Whether `now` has all that `then` had.
+fn covers(now: &Value, then: &Value) -> bool {
+    match (now, then) {
+        (Value::Object(now), Value::Object(then)) => {
+            then.iter().all(|(name, then)| now.get(name).is_some_and(|now| covers(now, then)))
+        }
+        (Value::Array(now), Value::Array(then)) => {
+            now.len() == then.len() && now.iter().zip(then).all(|(now, then)| covers(now, then))
+        }
+        _ => now == then,
+    }
+}
+
+/// Where `tests/homes/write.sh` works.
+const WRITTEN_AT: &str = "/tmp/muster-fixture";
+
+/// Moves a release's home into the bed, with the checkout that its worktree was made from.
+fn unpack(release: &Path, bed: &Bed) {
+    let root = bed.path("").to_str().unwrap().trim_end_matches('/').to_owned();
+    Ran::of(bed.command("cp").arg("-R").arg(release.join("home")).arg(bed.muster_home())).exits(0);
+    let registry = rusqlite::Connection::open(bed.muster_home().join("registry.db")).unwrap();
+    registry.execute("UPDATE launches SET entry = replace(entry, ?, ?)", [WRITTEN_AT, &root]).unwrap();
+    bed.sh(&format!(
+        r#"git clone -q -b main '{}' .
+        for manifest in ~/.muster/worktrees/*/*.json; do
+            sed -i 's|{WRITTEN_AT}|{root}|g' "$manifest"
+            git worktree add -q "${{manifest%.json}}" muster/edit
+        done"#,
+        release.join("checkout.bundle").display()
+    ))
+    .exits(0);
+}
+
+#[test]
+fn the_home_of_each_release_opens_whole() {
+    let homes = std::fs::read_dir(Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/homes")).unwrap();
+    let releases: Vec<_> = homes.map(|entry| entry.unwrap().path()).filter(|path| path.is_dir()).collect();
+    assert!(!releases.is_empty());
+    for release in releases {
+        let bed = bed();
+        unpack(&release, &bed);
+        let root = bed.path("");
+        let then =
+            |name: &str| bed.read(release.join(name)).replace(WRITTEN_AT, root.to_str().unwrap().trim_end_matches('/'));
+        let values = |json: &str| {
+            Value::from_iter(serde_json::Deserializer::from_str(json).into_iter::<Value>().map(Result::unwrap))
+        };
+        for command in ["list", "events", "identities"] {
+            let now = bed.run(command).exits(0).out;
+            assert!(covers(&values(&now), &values(&then(&format!("{command}.json")))), "{command}: {now}");
+        }
+        assert_eq!(bed.run("answer task").out, "to err\n");
+        assert!(bed.run("output session").out.contains("\n1\n2\n"));
+        assert!(bed.run("diff edit").exits(0).out.contains("+two"));
+        bed.run("run shell --request-key once").fails_with(&["request key `once`"]);
+        assert_eq!(text(&bed.ok("resume --lost")[0]["name"]), "lost");
+    }
+}

@@ -1,0 +1,77 @@
+//! The dashboard, in a real terminal of 80 by 24.
+
+use muster_testbed::Terminal;
+
+use crate::bed;
+
+#[test]
+fn every_key_acts_on_the_selected_launch() {
+    let bed = bed();
+    bed.init_git();
+    let agent =
+        r#"while printf '> '; read m; do printf 'Allow this? '; read a; printf '\033[2J\033[Hgot %s\n' "$a"; done"#;
+    bed.config(&format!(
+        "level = 'work'\n[runtimes.asker]\ncommand = ['sh', {}]\nready = '^> $'\nwaiting = 'Allow'\n\
+         approve = \"yes\\n\"\ndeny = \"no\\n\"",
+        serde_json::json!(bed.write("asker", agent)),
+    ));
+    bed.ok("run shell --name editor --host pty --worktree edits --wait --prompt 'echo added | tee -a file'");
+    bed.ok("run asker --name asker --prompt go");
+    bed.until("asker", |record| record["state"] == "waiting");
+
+    let terminal = Terminal::open(&bed, "NO_COLOR=1 muster top");
+    let screen = terminal.until("muster/edits");
+    assert!(screen.lines().nth(2).unwrap().starts_with("> asker  waiting"), "{screen}");
+    assert!(screen.contains("q quit"));
+    let painted = terminal.tmux(&["capture-pane", "-pe"]).out;
+    assert!(!["[38;", "[31m", "[32m", "[33m"].iter().any(|colour| painted.contains(colour)));
+
+    terminal.write("y");
+    terminal.until("got yes");
+    bed.until("asker", |record| record["state"] == "idle");
+    terminal.write("sagain\r");
+    terminal.until("1 waiting");
+    terminal.write("n");
+    terminal.until("got no");
+
+    terminal.write("/edit\r");
+    terminal.until_that("only the editor", |screen| screen.contains("> editor") && !screen.contains("asker"));
+    terminal.write("d");
+    terminal.until("+added");
+    terminal.write("q\r");
+    terminal.until_that("the session", |screen| screen.contains("tee -a") && !screen.contains("NAME"));
+    terminal.press("C-\\");
+    terminal.until("NAME");
+    terminal.write("xy");
+    terminal.until("1 ended");
+    terminal.write("q");
+    terminal.until("[exit 0]");
+    assert_eq!(crate::column(&bed.ok("list --live"), "name"), ["asker"]);
+}
+
+#[test]
+fn it_survives_any_size_and_needs_a_terminal() {
+    let bed = bed();
+    bed.run("top").fails_with(&["needs a terminal"]);
+    bed.ok("run shell --name a --wait --prompt 'echo 界界界'");
+    let terminal = Terminal::open(&bed, "muster top");
+    for (cols, rows) in [(1, 1), (9, 3), (200, 60)] {
+        terminal.until_that("a frame", |screen| !screen.is_empty());
+        terminal.resize(cols, rows);
+    }
+    terminal.until("LAST LINE");
+    terminal.write("q");
+    terminal.until("[exit 0]");
+}
+
+#[test]
+fn bash_completes_live_names() {
+    let bed = bed();
+    bed.ok("run shell --name lighthouse");
+    let terminal = Terminal::open(&bed, "PS1=ready: bash --norc");
+    terminal.until("ready:");
+    terminal.write("eval \"$(muster completions bash)\"; echo lo$()aded\r");
+    terminal.until("loaded");
+    terminal.write("muster sto\tligh\t");
+    terminal.until("muster stop lighthouse");
+}
