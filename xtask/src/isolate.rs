@@ -6,7 +6,7 @@ use anyhow::Result;
 
 use crate::tools;
 
-const INSIDE: &str = "MUSTER_XTASK_ISOLATED";
+pub const INSIDE: &str = "MUSTER_XTASK_ISOLATED";
 
 /// Whether this is a task that [`restart`] started.
 pub fn is_inside() -> bool {

@@ -1,9 +1,12 @@
 //! The project's chores.
 
+mod bench;
 mod dist;
 mod isolate;
 mod playground;
+mod proc;
 mod release;
+mod stress;
 mod test;
 mod tools;
 
@@ -19,6 +22,10 @@ use clap::Parser;
 enum Task {
     /// Install what is missing, then check formatting, lints and the macOS build, and run every test
     Test(test::Args),
+    /// Measure a release build beside bare tmux and the bare agents
+    Bench(bench::Args),
+    /// Provoke faults, and check the invariants after each
+    Stress(stress::Args),
     /// Write the CLI reference, the man page and the config schema
     Codegen,
     /// Open a shell in a throw-away home, with the real agents talking to the scripted model
@@ -39,6 +46,8 @@ fn main() -> Result<()> {
     }
     match Task::parse() {
         Task::Test(args) => test::run(args),
+        Task::Bench(args) => bench::run(args),
+        Task::Stress(args) => stress::run(args),
         Task::Codegen => {
             run(cargo().args(["test", "--package=muster-cli", "--test=generated"]).env("MUSTER_CODEGEN", "write"))
         }

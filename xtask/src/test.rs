@@ -27,7 +27,11 @@ pub fn run(args: Args) -> Result<()> {
     let mut tests = isolate::command("cargo");
     tools.lend_to(&mut tests)?;
     tests.current_dir(root()).env("CARGO_NET_OFFLINE", "true").args(["test", "--no-fail-fast"]).args(selection);
-    execute(tests.arg("--").args(args.filters))
+    execute(tests.arg("--").args(&args.filters))?;
+    if args.filters.is_empty() && cfg!(target_os = "linux") {
+        execute(cargo().args(["xtask", "stress", "--quick"]))?;
+    }
+    Ok(())
 }
 
 fn lint(tools: &Tools) -> Result<()> {

@@ -183,7 +183,9 @@ fn messages_to_a_busy_agent_are_each_answered(agent: &str, bed: &Bed, model: &Mo
 fn a_person_shares_the_session(agent: &str, bed: &Bed, model: &Model) {
     let first = bed.ok_with("run --name a --host pty --wait --prompt '%%say hello%%'", &[agent]);
     let terminal = Terminal::open(bed, "muster attach a");
-    assert_eq!(bed.ok("send a --type --wait '/typed %%say typed%%'")["answer"], "typed");
+    let typed = bed.run("send a --type --wait --timeout 10 '/typed %%say typed%%'");
+    assert_eq!(typed.code, 0, "{typed:?}\n{}", terminal.screen());
+    assert_eq!(typed.json()["answer"], "typed");
     terminal.until("typed");
     terminal.write("my draft");
     terminal.until("my draft");
@@ -191,10 +193,11 @@ fn a_person_shares_the_session(agent: &str, bed: &Bed, model: &Model) {
     assert_eq!(ask(bed, "a", "%%say beside%%"), "beside");
     assert!(!model.heard("%%say beside%%").body.to_string().contains("my draft"));
 
-    terminal.write(" %%hold never%%");
+    // Pasted, since Codex takes an Enter just after a rush of keys for a line break.
+    terminal.write("\x1b[200~ %%hold never%%\x1b[201~");
     terminal.until("never%%");
     terminal.press("Enter");
-    assert!(model.heard("my draft").prompts.contains(&"my draft %%hold never%%".to_owned()));
+    assert!(model.heard("my draft").prompts.iter().any(|prompt| prompt.trim() == "my draft %%hold never%%"));
     bed.until("a", |record| record["state"] == "busy");
     // OpenCode asks to be told twice.
     terminal.press("Escape");
@@ -265,4 +268,16 @@ fn codex_names_its_dialogs() {
     assert_eq!(bed.ok("run codex --cwd ../other --trust --wait --prompt hi")["answer"], "done");
     bed.write(bed.home().join(".codex/config.toml"), "");
     bed.run("run codex --prompt hi").fails_with(&["login dialog", "codex login"]);
+}
+
+#[test]
+fn codex_launches_that_share_directories_do_not_fail_each_others_commands() {
+    let mut bed = bed();
+    let Some(_model) = bed.with_agents() else { return };
+    bed.init_git();
+    let prompt = "%%run echo fine%% ".repeat(20);
+    for task in [(); 4].map(|()| bed.spawn("run codex --kind task --level work --wait --prompt", &[&prompt])) {
+        let record = Ran::after(task).exits(0).json();
+        assert_eq!(text(&record["answer"]).matches("fine").count(), 20, "{record}");
+    }
 }

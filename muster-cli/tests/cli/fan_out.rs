@@ -36,7 +36,12 @@ fn twenty_jobs_go_through_four_slots_and_no_work_is_lost() {
     for n in (1..=20).filter(|n| ![5, 7].contains(n)) {
         assert!(
             report.contains(&format!("\nanswer-{n}\n")) && report.contains(&format!("\n+work-{n}\n")),
-            "{n}: {report}"
+            "{n}: {:?}",
+            model
+                .exchanges()
+                .iter()
+                .rfind(|seen| seen.prompts.concat().contains(&format!("work-{n} ")))
+                .map(|seen| &seen.results)
         );
         assert_eq!(bed.sh(&format!("git show muster/job-{n:02}:result")).out, format!("work-{n}\n"));
     }

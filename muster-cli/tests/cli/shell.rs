@@ -67,8 +67,13 @@ fn following_prints_each_line_once_as_it_comes() {
         let mut follower = bed.spawn("output a --follow", &[]);
         let lines = BufReader::new(follower.stdout.take().unwrap()).lines();
         let numbers = lines.filter_map(|line| line.unwrap().parse::<u32>().ok());
-        let numbers: Vec<u32> =
-            numbers.inspect(|&number| (number == 100).then(|| release(&bed, kind)).unwrap_or_default()).collect();
+        let numbers: Vec<u32> = numbers
+            .inspect(|&number| {
+                if number == 100 {
+                    release(&bed, kind);
+                }
+            })
+            .collect();
         assert_eq!(numbers, (1..=200).collect::<Vec<_>>());
         Ran::after(follower).exits(0);
     }

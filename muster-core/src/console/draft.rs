@@ -38,6 +38,12 @@ impl Draft {
     }
 }
 
+/// Whether `bytes` are only a terminal's replies to queries, and its reports of focus.
+pub(super) fn is_reply(bytes: &[u8]) -> bool {
+    const REPLIES: &str = r"^(\x1b\[([0-9;]+[Rnt]|[?>][0-9;]*(c|u|\$y)|[IO])|\x1b[\]P][^\x07\x1b]*(\x07|\x1b\\))+$";
+    regex_lite::Regex::new(REPLIES).is_ok_and(|replies| replies.is_match(&String::from_utf8_lossy(bytes)))
+}
+
 impl Perform for Input {
     fn print(&mut self, key: char) {
         if key == '\x7f' {
@@ -90,6 +96,14 @@ impl Input {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn replies_are_told_from_keys() {
+        assert!(is_reply(b"\x1b[I\x1b[12;1R\x1b[?62;22c\x1b[?1u\x1b]11;rgb:0/0/0\x07\x1bP>|tmux 3.3a\x1b\\"));
+        for keys in ["a", "\x1b", "\x1b[A", "\x1b[13;2u", "\x1b[1;1R\r"] {
+            assert!(!is_reply(keys.as_bytes()), "{keys:?}");
+        }
+    }
 
     #[test]
     fn keys_that_leave_a_draft_and_keys_that_do_not() {

@@ -25,7 +25,7 @@ impl<'a> Keyboard<'a> {
     }
 
     pub async fn press(&self, keys: &str) -> Result<()> {
-        match timeout(WRITE_TIME, self.console.pty.master.write_all(keys.as_bytes())).await {
+        match timeout(WRITE_TIME, self.console.write(keys.as_bytes())).await {
             Ok(written) => written.doing("type into the session"),
             Err(_) => Err(Error::new(ErrorKind::Agent, "the agent does not read its terminal")),
         }

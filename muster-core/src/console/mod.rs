@@ -30,6 +30,8 @@ pub(crate) struct Console {
     title: RefCell<Title>,
     /// Held by whoever is typing, so that two never interleave.
     keys: Mutex<()>,
+    /// Held for one write, so that nothing lands inside a paste.
+    writing: Mutex<()>,
     draft: RefCell<Draft>,
     /// The latest prompt that a shell marked, and how many it has marked.
     prompt: Cell<(u64, Option<Prompt>)>,
@@ -69,6 +71,7 @@ impl Console {
             viewers: Cell::new(0),
             title: RefCell::default(),
             keys: Mutex::default(),
+            writing: Mutex::default(),
             draft: RefCell::default(),
             prompt: Cell::default(),
             active: watch::Sender::new(Instant::now()),
@@ -210,9 +213,16 @@ impl Console {
 
     /// Passes on what a person typed, once Muster is not in the middle of typing.
     pub async fn forward_input(&self, bytes: &[u8]) -> io::Result<()> {
-        let _turn = self.keys.lock().await;
+        // An agent may read nothing else until its terminal has replied, so a reply does not wait.
+        let is_reply = self.keys.try_lock().is_err() && draft::is_reply(bytes);
+        let _turn = if is_reply { None } else { Some(self.keys.lock().await) };
         self.draft.borrow_mut().note(bytes);
         self.touch();
+        self.write(bytes).await
+    }
+
+    async fn write(&self, bytes: &[u8]) -> io::Result<()> {
+        let _whole = self.writing.lock().await;
         self.pty.master.write_all(bytes).await
     }
 

@@ -3,7 +3,7 @@
 use rusqlite::Connection;
 
 use super::{Fault, Store, update};
-use crate::error::Result;
+use crate::error::{ErrorKind, Result};
 use crate::model::choice::EndReason;
 use crate::model::entry::{Activity, Ending, Entry, Phase};
 use crate::model::id::{LaunchId, Process};
@@ -80,7 +80,11 @@ impl Store {
     /// The entry as it truly is.
     pub fn settle(&self, mut entry: Entry) -> Result<Entry> {
         while let Some(phase) = correction(&entry) {
-            entry = self.write(|db| correct(db, &entry, phase))?;
+            match self.write(|db| correct(db, &entry, phase.clone())) {
+                // A full disk must not keep anyone from seeing the truth, or from stopping the rest.
+                Err(error) if error.kind() == ErrorKind::Registry => return Ok(Entry { phase, ..entry }),
+                corrected => entry = corrected?,
+            }
         }
         Ok(entry)
     }

@@ -8,9 +8,14 @@ use super::Details;
 use crate::error::Result;
 use crate::model::choice::{Network, Permissions, Sandbox};
 use crate::runtime::{Confinement, Stage, Wish};
+use crate::sys::files::list_dir;
 
 /// The name of Muster's permission profile.
 pub(super) const PROFILE: &str = "muster";
+/// What Codex keeps read-only in each writable directory. For one that is absent it makes a stand-in
+/// around each command, and launches that share the directory then remove each other's, which fails
+/// their commands. So the absent ones are granted.
+const GUARDED: [&str; 4] = [".agents", ".aws", ".codex", ".git"];
 const SEALED_OFF: [&str; 5] = ["hooks", "plugins", "remote_plugin", "apps", "skill_mcp_dependency_install"];
 
 /// `-c KEY=VALUE`, with the value in TOML.
@@ -21,7 +26,10 @@ fn set(key: &str, value: Value) -> [String; 2] {
 
 /// Defines a profile in which only `writable` can be written.
 pub(super) fn profile(writable: &[PathBuf], network: Network) -> Vec<String> {
-    let granted = writable.iter().map(|dir| (dir.to_string_lossy().into_owned(), json!("write")));
+    let guarded = writable.iter().flat_map(|dir| GUARDED.map(|name| dir.join(name)));
+    let absent = guarded.filter(|path| !path.is_file() && !path.is_symlink() && list_dir(path).is_empty());
+    let granted =
+        writable.iter().cloned().chain(absent).map(|dir| (dir.to_string_lossy().into_owned(), json!("write")));
     let filesystem: serde_json::Map<_, _> = [(":root".to_owned(), json!("read"))].into_iter().chain(granted).collect();
     let profile = json!({"filesystem": filesystem, "network": {"enabled": network == Network::On}});
     [set("default_permissions", json!(PROFILE)), set(&format!("permissions.{PROFILE}"), profile)].concat()

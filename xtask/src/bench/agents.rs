@@ -1,0 +1,105 @@
+//! The real agents, with the scripted model.
+
+use std::cell::Cell;
+use std::path::Path;
+use std::time::{Duration, Instant};
+
+use jiff::Timestamp;
+use muster_testbed::{Bed, Model, eventually};
+
+use super::measure::{Warm, bare_tmux, compare, median, report, since, time};
+
+struct Agent {
+    name: &'static str,
+    /// How it is started by hand, up to its prompt.
+    bare: &'static [&'static str],
+    /// Prints when its last turn ended, in milliseconds, from its own files.
+    own_end: &'static str,
+}
+
+const AGENTS: [Agent; 3] = [
+    Agent {
+        name: "claude",
+        bare: &["claude"],
+        own_end: r#"date +%s%3N -d "$(jq -r 'select(.subtype == "turn_duration").timestamp' ~/.claude/projects/*/*.jsonl | sort | tail -1)""#,
+    },
+    Agent {
+        name: "codex",
+        bare: &["codex", "--no-daemon"],
+        own_end: r#"date +%s%3N -d "$(jq -r 'select(.payload.type == "task_complete").timestamp' ~/.codex/sessions/*/*/*/*.jsonl | sort | tail -1)""#,
+    },
+    Agent {
+        name: "opencode",
+        bare: &["opencode", "--prompt"],
+        own_end: r#"sqlite3 ~/.muster/state/*/agent/db/opencode.db "SELECT max(data ->> '$.time.completed') FROM message""#,
+    },
+];
+
+pub fn all(muster: &Path) {
+    for agent in &AGENTS {
+        for measure in [start, turns] {
+            let mut bed = Bed::new(muster);
+            let model = bed.with_agents().expect("the agents are isolated");
+            measure(agent, &bed, &model);
+        }
+    }
+}
+
+/// Both sides run until the model has their prompt; Muster's also until `run` has returned.
+fn start(agent: &Agent, bed: &Bed, model: &Model) {
+    let (_warm, serial) = (Warm::new(bed), Cell::new(0));
+    bed.ok("run shell");
+    let at_rest = bed.processes().len();
+    let until_heard = |start: &dyn Fn(&str), stop: &dyn Fn()| {
+        let prompt = format!("prompt {} here", serial.replace(serial.get() + 1));
+        let began = Instant::now();
+        start(&prompt);
+        model.heard(&prompt);
+        let taken = since(began);
+        stop();
+        eventually("the agent to exit", || (bed.processes().len() <= at_rest).then_some(()));
+        taken
+    };
+    let launch = |prompt: &str| drop(bed.ok_with("run --name a --prompt", &[prompt, agent.name]));
+    let by_hand = |prompt: &str| {
+        let args = [&["new-session", "-d", "-s", "a", "-x", "120", "-y", "35"], agent.bare, &[prompt]].concat();
+        muster_testbed::Ran::of(&mut bare_tmux(bed, &args)).exits(0);
+    };
+    compare(
+        [&format!("`{}` ready, confined", agent.name), "started bare"],
+        1.1,
+        11,
+        || until_heard(&launch, &|| drop(bed.ok("stop a"))),
+        || until_heard(&by_hand, &|| _ = time(bare_tmux(bed, &["kill-session", "-t", "=a"]))),
+    );
+}
+
+fn turns(agent: &Agent, bed: &Bed, _: &Model) {
+    let record = bed.ok_with("run --name a --wait --prompt hello", &[agent.name]);
+    let lag = |turn: &dyn Fn(&str)| {
+        median((0..11).map(|n| {
+            // Claude Code takes messages no faster.
+            std::thread::sleep(Duration::from_secs(1));
+            turn(&format!("turn {n}"));
+            let seen = Timestamp::now().as_millisecond();
+            std::thread::sleep(Duration::from_millis(300));
+            (seen - bed.sh(agent.own_end).exits(0).out.trim().parse::<i64>().expect("it prints a time")) as f64
+        }))
+    };
+    let waited = lag(&|text| drop(bed.ok_with("send a --wait", &[text])));
+    report(&format!("`send --wait` returns after the turn of `{}`", agent.name), waited, 50.0, "ms");
+    let listed = lag(&|text| {
+        bed.ok_with("send a", &[text]);
+        while bed.ok("list --live")[0]["state"] != "idle" {
+            std::thread::sleep(Duration::from_millis(5));
+        }
+    });
+    report(&format!("`list` shows `idle` after the turn of `{}`", agent.name), listed, 100.0, "ms");
+
+    let supervisor = record["supervisor_pid"].as_i64().expect("it is a number") as i32;
+    std::thread::sleep(Duration::from_secs(3));
+    let (began, before) = (Instant::now(), crate::proc::cpu_time(supervisor));
+    std::thread::sleep(Duration::from_secs(20));
+    let share = (crate::proc::cpu_time(supervisor) - before).div_duration_f64(began.elapsed());
+    report(&format!("Idle supervisor of `{}`", agent.name), share * 100.0, 0.1, "% of a core");
+}

@@ -1,0 +1,87 @@
+//! Timing, and the rows of the table.
+
+use std::process::{Command, Stdio};
+use std::time::{Duration, Instant};
+
+use muster_testbed::{Bed, Ran};
+
+/// Lets the work that follows a command, such as a process exiting, stay out of the next measurement.
+const REST: Duration = Duration::from_millis(30);
+
+/// Milliseconds from a command's start to its exit, with its output read.
+pub fn time(mut command: Command) -> f64 {
+    std::thread::sleep(REST);
+    let began = Instant::now();
+    let output = command.stderr(Stdio::inherit()).output().expect("the command starts");
+    let taken = since(began);
+    Ran::from(output).exits(0);
+    taken
+}
+
+pub fn since(began: Instant) -> f64 {
+    began.elapsed().as_secs_f64() * 1e3
+}
+
+pub fn median(samples: impl IntoIterator<Item = f64>) -> f64 {
+    let mut samples: Vec<f64> = samples.into_iter().collect();
+    samples.sort_by(f64::total_cmp);
+    samples[samples.len() / 2]
+}
+
+/// tmux, with a server of its own and no config.
+pub fn bare_tmux(bed: &Bed, args: &[&str]) -> Command {
+    let mut tmux = bed.command(which::which("tmux").expect("tmux is installed"));
+    tmux.args(["-u", "-L", "bare", "-f", "/dev/null"]).args(args);
+    tmux
+}
+
+/// Keeps the bare server warm, until this is dropped.
+pub struct Warm<'a>(&'a Bed);
+
+impl<'a> Warm<'a> {
+    pub fn new(bed: &'a Bed) -> Self {
+        time(bare_tmux(bed, &["new-session", "-d", "cat"]));
+        Self(bed)
+    }
+}
+
+impl Drop for Warm<'_> {
+    fn drop(&mut self) {
+        Ran::of(&mut bare_tmux(self.0, &["kill-server"]));
+    }
+}
+
+/// Measures `count` pairs, taking turns to go first, after one that is thrown away. Prints the median
+/// of each side, and the median of the pairs' ratios.
+pub fn compare(
+    [work, against]: [&str; 2],
+    target: f64,
+    count: usize,
+    mut ours: impl FnMut() -> f64,
+    mut theirs: impl FnMut() -> f64,
+) {
+    let pair = |index: usize| match index % 2 {
+        0 => (ours(), theirs()),
+        _ => {
+            let theirs = theirs();
+            (ours(), theirs)
+        }
+    };
+    let pairs: Vec<(f64, f64)> = (0..=count).map(pair).collect();
+    let [ours, theirs, ratio] = [|(ours, _)| ours, |(_, theirs)| theirs, |(ours, theirs)| ours / theirs]
+        .map(|of: fn((f64, f64)) -> f64| median(pairs[1..].iter().copied().map(of)));
+    println!(
+        "| {work} | {ours:.1} ms | {against}: {theirs:.1} ms | {ratio:.2}× | ≤ {target}× | {} |",
+        verdict(ratio, target)
+    );
+}
+
+/// Prints a figure that has a target of its own.
+pub fn report(work: &str, figure: f64, target: f64, unit: &str) {
+    let digits = if target < 10.0 { 2 } else { 0 };
+    println!("| {work} | | | {figure:.digits$} {unit} | ≤ {target} {unit} | {} |", verdict(figure, target));
+}
+
+fn verdict(figure: f64, target: f64) -> &'static str {
+    if figure <= target { "yes" } else { "**no**" }
+}

@@ -1,0 +1,50 @@
+//! `cargo xtask bench`. docs/performance.md says what each row measures.
+
+mod agents;
+mod crowd;
+mod lifecycle;
+mod measure;
+
+use std::path::Path;
+
+use anyhow::{Result, ensure};
+use muster_testbed::Bed;
+
+/// Each prints its rows of the table.
+const GROUPS: [(&str, fn(&Path)); 8] = [
+    ("start", lifecycle::start_and_stop),
+    ("sandbox", lifecycle::sandbox),
+    ("queue", lifecycle::queue),
+    ("relay", lifecycle::relay),
+    ("list", crowd::list_and_top),
+    ("memory", crowd::memory),
+    ("records", crowd::records),
+    ("agents", agents::all),
+];
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The groups to run [default: all]
+    #[arg(value_parser = GROUPS.map(|(name, _)| name))]
+    groups: Vec<String>,
+}
+
+pub fn run(args: Args) -> Result<()> {
+    ensure!(cfg!(target_os = "linux"), "the benchmark reads /proc, so it runs only on Linux");
+    let muster = crate::build_muster("release")?;
+    crate::isolate::restart()?;
+    println!("| Work | Muster | Against | Result | Target | Met |\n|---|---|---|---|---|---|");
+    for (name, group) in GROUPS {
+        if args.groups.is_empty() || args.groups.iter().any(|asked| asked == name) {
+            group(&muster);
+        }
+    }
+    Ok(())
+}
+
+/// A bed with room for any number of launches.
+fn roomy_bed(muster: &Path) -> Bed {
+    let bed = Bed::new(muster);
+    bed.config("max_concurrent = 1000");
+    bed
+}

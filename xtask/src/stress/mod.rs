@@ -1,0 +1,83 @@
+//! `cargo xtask stress`: faults, with the invariants checked after each. A broken one is a panic.
+
+mod kills;
+mod load;
+mod machine;
+
+use std::path::PathBuf;
+use std::time::Instant;
+
+use anyhow::{Result, ensure};
+use muster_testbed::Bed;
+
+/// Each says what it did.
+type Scenario = fn(&mut Run) -> String;
+
+const SCENARIOS: [(&str, Scenario); 9] = [
+    ("kills", kills::run),
+    ("launchers", load::launchers),
+    ("sessions", load::sessions),
+    ("output", load::output),
+    ("viewer", load::stalled_viewer),
+    ("full-disk", machine::full_disk),
+    ("reboot", machine::reboot),
+    ("upgrade", machine::upgrade),
+    ("damage", machine::damaged_registry),
+];
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The scenarios to run [default: all]
+    #[arg(value_parser = SCENARIOS.map(|(name, _)| name))]
+    scenarios: Vec<String>,
+    /// Chooses the faults and their moments
+    #[arg(long, default_value_t = 1)]
+    seed: u64,
+    /// A tenth of each number
+    #[arg(long)]
+    quick: bool,
+}
+
+struct Run {
+    muster: PathBuf,
+    random: fastrand::Rng,
+    is_quick: bool,
+}
+
+pub fn run(args: Args) -> Result<()> {
+    ensure!(cfg!(target_os = "linux"), "the stress run reads /proc, so it runs only on Linux");
+    // Only this profile has the named steps.
+    let muster = crate::build_muster("dev")?;
+    for (name, scenario) in SCENARIOS {
+        if args.scenarios.is_empty() || args.scenarios.iter().any(|asked| asked == name) {
+            let mut run =
+                Run { muster: muster.clone(), random: fastrand::Rng::with_seed(args.seed), is_quick: args.quick };
+            let (began, summary) = (Instant::now(), scenario(&mut run));
+            println!("{name}: ok in {:.0?}; {summary}", began.elapsed());
+        }
+    }
+    Ok(())
+}
+
+impl Run {
+    /// Dropping it runs `stop --all` and `prune`, and checks that nothing is left.
+    fn bed(&self) -> Bed {
+        let bed = Bed::new(&self.muster);
+        bed.config(CONFIG);
+        bed
+    }
+
+    fn scaled(&self, count: usize) -> usize {
+        if self.is_quick { count / 10 } else { count }
+    }
+}
+
+const CONFIG: &str = "max_concurrent = 1000\nlevel = 'work'\n";
+
+/// The ways to start a launch.
+const KINDS: [&str; 3] = ["--host tmux", "--host pty", "--kind task"];
+
+#[track_caller]
+fn count(list: &serde_json::Value) -> usize {
+    list.as_array().expect("it is a list").len()
+}
