@@ -23,8 +23,8 @@ fn version_1() {
     ];
     let snapshot = Snapshot { scrollback: Position::default(), text: "a\nb\n".into(), settled: "a\n".into() };
     let others = serde_json::json!([
-        crate::Result::Ok(snapshot),
-        crate::Result::Ok(Turn::new(Outcome::Completed, "answer")),
+        crate::Result::<_>::Ok(snapshot),
+        crate::Result::<_>::Ok(Turn::new(Outcome::Completed, "answer")),
         crate::Result::<()>::Err(crate::Error::refused("cause", "Cure.")),
         ViewerInput::Keys(b"a".into()),
         ViewerInput::Resize(size),
