@@ -9,31 +9,38 @@ use crate::model::choice::Network;
 const PREAMBLE: &str = r#"(version 1)
 (allow default)
 (deny file-write*)
-(allow file-write* (literal "/dev/null" "/dev/zero" "/dev/tty" "/dev/ptmx" "/dev/dtracehelper"))
+(allow file-write* (literal "/dev/null") (literal "/dev/zero") (literal "/dev/dtracehelper"))
+(allow file-write* (literal "/dev/tty") (literal "/dev/ptmx"))
 (allow file-write* (regex #"^/dev/ttys[0-9]+$") (subpath "/dev/fd"))
 (deny signal)
 (allow signal (target same-sandbox))
 (deny appleevent-send)
 (deny lsopen)
 (deny job-creation)
-(deny mach-lookup (global-name "com.apple.coreservices.appleevents" "com.apple.coreservices.launchservicesd"))
+(deny mach-lookup (global-name "com.apple.coreservices.appleevents"))
+(deny mach-lookup (global-name "com.apple.coreservices.launchservicesd"))
 (deny network-outbound (remote unix-socket))
 "#;
 
 pub(super) fn profile(spec: &Spec) -> String {
     let mut text = PREAMBLE.to_owned();
-    let mut rule = |verdict: &str, paths: &mut dyn Iterator<Item = &PathBuf>| {
-        paths.for_each(|path| _ = writeln!(text, "({verdict} (subpath {}))", quote(path)));
-    };
     let writable = &spec.outer.writable;
-    let in_hidden = |path: &&PathBuf| spec.hidden.iter().any(|hidden| path.starts_with(hidden));
-    rule("allow file-write*", &mut writable.iter().filter(|path| !in_hidden(path)));
-    rule("deny file-read-data file-write*", &mut spec.hidden.iter());
-    rule("allow file-read-data", &mut spec.visible.iter());
-    rule("allow file-read-data file-write*", &mut writable.iter().filter(in_hidden));
-    rule("deny file-write*", &mut spec.read_only.iter());
+    let kinds = [
+        (writable, "allow file-read-data file-write*"),
+        (&spec.visible, "allow file-read-data"),
+        (&spec.hidden, "deny file-read-data file-write*"),
+    ];
+    let mut rules: Vec<(&PathBuf, &str)> =
+        kinds.into_iter().flat_map(|(paths, verdict)| paths.iter().map(move |path| (path, verdict))).collect();
+    // From the outside in, since what is hidden and what is kept can each lie in the other.
+    rules.sort_by_key(|(path, _)| *path);
+    rules.extend(spec.read_only.iter().map(|path| (path, "deny file-write*")));
     // Only this launch can have made a socket in its own directories.
-    rule("allow network-outbound", &mut writable.iter().filter(in_hidden).chain(&spec.sockets));
+    let own = writable.iter().filter(|path| spec.hidden.iter().any(|hidden| path.starts_with(hidden)));
+    rules.extend(own.chain(&spec.sockets).map(|path| (path, "allow network-outbound")));
+    for (path, verdict) in rules {
+        _ = writeln!(text, "({verdict} (subpath {}))", quote(path));
+    }
     for dir in spec.hidden.iter().flat_map(|path| path.ancestors().skip(1)) {
         if dir.parent().is_some_and(|parent| writable.iter().any(|root| parent.starts_with(root))) {
             _ = writeln!(text, "(deny file-write-unlink (literal {}))", quote(dir));
@@ -68,7 +75,7 @@ mod tests {
             },
             tools: None,
             sockets: paths(&["/private/tmp/agent.sock"]),
-            hidden: paths(&["/Users/a \"b\"/x/.muster"]),
+            hidden: paths(&["/Users/a \"b\"/x/.muster", "/Users/a \"b\"/x/.muster/scratch/w/.env"]),
             visible: paths(&["/Users/a \"b\"/x/.muster/scratch"]),
             read_only: paths(&["/Users/a \"b\"/.git/hooks"]),
             canary: "/private/tmp/muster-501".into(),

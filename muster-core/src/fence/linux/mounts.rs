@@ -71,8 +71,7 @@ pub(super) fn enter(how: Namespace, spec: &Spec) -> Result<()> {
     let hidden: Vec<&PathBuf> = spec.hidden.iter().filter(|path| path.exists()).collect();
 
     // A mount point cannot be renamed, but a directory above it could be, and another put there.
-    let mut pinned: Vec<&Path> =
-        hidden.iter().filter(|path| path.is_dir()).flat_map(|path| path.ancestors().skip(1)).collect();
+    let mut pinned: Vec<&Path> = hidden.iter().flat_map(|path| path.ancestors().skip(1)).collect();
     pinned.retain(|dir| dir.parent().is_some_and(is_writable));
     pinned.sort_unstable();
     pinned.dedup();
@@ -80,14 +79,21 @@ pub(super) fn enter(how: Namespace, spec: &Spec) -> Result<()> {
         Subtree::of(dir).and_then(|tree| tree.put_at(dir)).doing(format_args!("pin {}", dir.display()))?;
     }
 
-    let kept = take_kept(spec, &hidden)?;
-    for path in &hidden {
-        hide(path).doing(format_args!("hide {}", path.display()))?;
+    // From the outside in, since what is hidden and what is kept can each lie in the other.
+    let kept = take_kept(spec, &hidden)?.into_iter().map(|(path, kept)| (path, Some(kept)));
+    let mut steps: Vec<_> = kept.chain(hidden.into_iter().map(|path| (path, None))).collect();
+    steps.sort_by_key(|(path, _)| *path);
+    let mut covers = Vec::new();
+    for (path, kept) in steps {
+        match kept {
+            Some(kept) => kept.restore(path).doing(format_args!("keep {} visible", path.display()))?,
+            None => {
+                covers.extend(path.is_dir().then_some(path));
+                hide(path).doing(format_args!("hide {}", path.display()))?;
+            }
+        }
     }
-    for (path, kept) in kept {
-        kept.restore(path).doing(format_args!("keep {} visible", path.display()))?;
-    }
-    for dir in hidden.iter().filter(|path| path.is_dir()) {
+    for dir in covers {
         seal(dir).doing(format_args!("seal {}", dir.display()))?;
     }
     for path in spec.read_only.iter().filter(|path| path.exists() && is_writable(path)) {
@@ -108,7 +114,6 @@ enum Kept {
     Mount { tree: Subtree, is_dir: bool, is_writable: bool },
 }
 
-/// Outer paths come first, so that a writable directory can lie in a read-only one.
 fn take_kept<'a>(spec: &'a Spec, hidden: &[&PathBuf]) -> Result<Vec<(&'a PathBuf, Kept)>> {
     let mut paths: Vec<&PathBuf> = spec.outer.writable.iter().chain(&spec.visible).chain(&spec.sockets).collect();
     paths.retain(|path| {
