@@ -31,7 +31,7 @@ pub(crate) struct FenceConfig {
     pub network: Option<Network>,
     /// More directories that tool commands may write at `work`.
     pub writable: Vec<ConfigPath>,
-    /// Paths to hide, where a mount namespace is to be had.
+    /// Paths to hide. A fence that cannot hide them is refused.
     pub hide: Vec<ConfigPath>,
     /// Unix sockets of outside programs that stay reachable, such as an ssh agent's.
     pub sockets: Vec<ConfigPath>,

@@ -37,7 +37,9 @@ impl Muster {
     /// Says whether a tool command could write `path`, and why.
     pub fn explain(&self, request: &SandboxRequest, path: &Path) -> Result<Explanation> {
         let (plan, level) = self.plan_command(request)?;
-        Ok(plan::explain(&plan, &self.origin.home, level, &expand_tilde(path, user_home(&self.origin.env).as_deref())))
+        let at_work = self.plan_command(&SandboxRequest { level: Some(Level::Work), ..request.clone() }).ok();
+        let path = expand_tilde(path, user_home(&self.origin.env).as_deref());
+        Ok(plan::explain(&plan, at_work.as_ref().map(|(plan, _)| plan), &self.origin.home, level, &path))
     }
 
     /// Runs `argv` on this process's standard streams, ends whatever it leaves running, and gives

@@ -45,7 +45,6 @@ pub(super) fn decide(
         ];
         return wish.refuse("an unconfined launch", &asked).map(|()| Confinement::None);
     }
-    let network = wish.network();
     let own = runtime.own_fence(wish, needs);
     // A default of `runtime` cannot mean a runtime that has no fence.
     let default = if own.is_none() && config.by == Fence::Runtime { Fence::Muster } else { config.by };
@@ -59,9 +58,9 @@ pub(super) fn decide(
     for by in candidates {
         let (whose, attempt) = match by {
             Fence::Runtime => {
-                (format!("the sandbox of {}", runtime.title()), by_runtime(site, wish, own.as_ref(), grants, network))
+                (format!("the sandbox of {}", runtime.title()), by_runtime(site, wish, own.as_ref(), needs, grants))
             }
-            _ => ("Muster's fence".to_owned(), by_muster(site, wish, needs, grants, network)),
+            _ => ("Muster's fence".to_owned(), by_muster(site, wish, needs, grants)),
         };
         match attempt {
             Ok(confinement) => return Ok(confinement),
@@ -94,23 +93,28 @@ fn by_runtime(
     site: &Site,
     wish: &Wish,
     own: Option<&OwnFence>,
+    needs: &Needs,
     grants: &Grants,
-    network: Network,
 ) -> Result<Confinement, String> {
     let own = own.ok_or("there is none")?;
     own.objection.clone().map_or(Ok(()), Err)?;
     if wish.permissions == Permissions::Bypass {
         return Err("the level `unattended` runs only inside Muster's fence".into());
     }
-    if let Some(root) = containing(&grants.writable, wish.home.path()) {
-        return Err(format!("{} holds Muster's home, which it cannot protect", root.display()));
+    for (dir, what) in musters_own(site.setting) {
+        if let Some(root) = containing(&grants.writable, dir) {
+            return Err(format!("{} holds {what}, which it cannot protect", root.display()));
+        }
     }
-    let gaps = own.gaps.clone();
+    if let Some(path) = to_hide(wish) {
+        return Err(format!("it cannot hide {}, which `[fence] hide` names", path.display()));
+    }
+    let gaps = [own.gaps.clone(), opened_by_grants(wish, needs, grants)].concat();
     let fence = FenceReport {
         by: Fence::Runtime,
-        writable: grants.writable.clone(),
+        writable: grants.writable.iter().filter(|dir| containing(&own.withheld, dir).is_none()).cloned().collect(),
         agent_writable: Vec::new(),
-        network,
+        network: wish.network(),
         gaps,
     };
     let claim = vet(site, wish, own.enforcement, fence)?;
@@ -118,32 +122,22 @@ fn by_runtime(
     Ok(Confinement::Runtime { claim })
 }
 
-fn by_muster(
-    site: &Site,
-    wish: &Wish,
-    needs: &Needs,
-    grants: &Grants,
-    network: Network,
-) -> Result<Confinement, String> {
-    let setting = site.setting;
+fn by_muster(site: &Site, wish: &Wish, needs: &Needs, grants: &Grants) -> Result<Confinement, String> {
+    let (setting, network) = (site.setting, wish.network());
     let kernel = fence::kernel(&wish.config.fence)?;
     let everything = [grants.writable.clone(), needs.agent_writable.clone()].concat();
-    for (dir, what) in [(wish.home.path(), "Muster's home"), (&setting.run_dir.0, "Muster's sockets")] {
+    for (dir, what) in musters_own(setting) {
         if let Some(root) = containing(&everything, dir).filter(|root| !kernel.makes_exceptions() || *root == dir) {
             return Err(format!("{} holds {what}, which takes a mount namespace to protect", root.display()));
         }
     }
+    if let Some(path) = to_hide(wish).filter(|_| !kernel.makes_exceptions()) {
+        return Err(format!("`[fence] hide` names {}, which takes a mount namespace to hide", path.display()));
+    }
     let is_layered = needs.tools == Tools::Wrapped && kernel.nests();
-    let mut gaps = [kernel.gaps(), needs.gaps.clone()].concat();
+    let mut gaps = [kernel.gaps(), needs.gaps.clone(), opened_by_grants(wish, needs, grants)].concat();
     if network == Network::Off && needs.tools != Tools::Only && !is_layered {
         gaps.push(Gap::Network);
-    }
-    if needs
-        .agent_writable
-        .iter()
-        .any(|dir| !dir.starts_with(wish.home.path()) && containing(&grants.writable, dir).is_some())
-    {
-        gaps.extend([Gap::Credentials, Gap::AgentState]);
     }
     let (writable, agent_writable) = match is_layered {
         true => (grants.writable.clone(), needs.agent_writable.clone()),
@@ -172,6 +166,25 @@ fn by_muster(
         return Err(format!("{} is hidden by the fence", wish.cwd.display()));
     }
     Ok(Confinement::Muster { spec: Box::new(spec), claim })
+}
+
+/// What no launch may write.
+fn musters_own(setting: Setting<'_>) -> [(&Path, &'static str); 2] {
+    [(setting.home.path(), "Muster's home"), (&setting.run_dir.0, "Muster's sockets")]
+}
+
+/// The first path under `[fence] hide` that exists. No gap stands for leaving one in sight.
+fn to_hide(wish: &Wish) -> Option<PathBuf> {
+    wish.config.fence.hide.iter().map(|path| path.expanded(Some(&wish.user_home()))).find(|path| path.exists())
+}
+
+/// The gaps of a grant, such as the user's home, that holds the agent's own files.
+fn opened_by_grants(wish: &Wish, needs: &Needs, grants: &Grants) -> Vec<Gap> {
+    let mut agents = needs.agent_writable.iter().chain(&needs.login_dir);
+    match agents.any(|dir| !dir.starts_with(wish.home.path()) && containing(&grants.writable, dir).is_some()) {
+        true => vec![Gap::Credentials, Gap::AgentState],
+        false => Vec::new(),
+    }
 }
 
 /// A fence that grants nothing, for Muster's own use of git.

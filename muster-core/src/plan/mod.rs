@@ -6,6 +6,7 @@ mod bounds;
 mod containment;
 mod directory;
 mod environment;
+mod explain;
 mod grants;
 mod level;
 mod options;
@@ -21,8 +22,8 @@ use serde::{Deserialize, Serialize};
 pub(crate) use self::bounds::Bounds;
 pub(crate) use self::containment::bare_fence;
 pub(crate) use self::directory::existing as existing_dir;
-pub use self::grants::Explanation;
-pub(crate) use self::grants::explain;
+pub use self::explain::Explanation;
+pub(crate) use self::explain::explain;
 pub use self::preview::Preview;
 pub(crate) use self::settle::Settled;
 use crate::config::{Config, CustomRuntime, OWN_SERVER};
@@ -162,6 +163,7 @@ impl Plan {
         let tool_wrapper = environment::tool_wrapper(&confinement, &env, &invocation);
         env.extend(invocation.env);
         let agent_dirs = if confinement.spec().is_some() { needs.agent_writable } else { Vec::new() };
+        let tool_dirs = if is_confined { [needs.tool_writable, grants.configured].concat() } else { Vec::new() };
         let mut plan = Self {
             kind: request.kind,
             model: needs.model,
@@ -169,8 +171,7 @@ impl Plan {
             provisions: Provisions {
                 copies: invocation.copies,
                 links: invocation.links,
-                dirs: [agent_dirs, if is_confined { needs.tool_writable } else { Vec::new() }, invocation.dirs]
-                    .concat(),
+                dirs: [agent_dirs, tool_dirs, invocation.dirs].concat(),
                 cache: grants.cache,
                 browser,
                 tool_wrapper,
@@ -215,6 +216,7 @@ impl Plan {
         config.fence.refuse_gaps.clear();
         let facts = Facts { scratch: self.order.scratch.clone(), ..Facts::default() };
         let mut setup = Self::make(Setting { config: &config, ..setting }, &task, &facts)?;
+        self.provisions.dirs.append(&mut setup.provisions.dirs);
         self.provisions.cache = setup.provisions.cache.take();
         self.provisions.browser = self.provisions.browser.take().or(setup.provisions.browser);
         self.order.scratch = setup.order.scratch.clone();

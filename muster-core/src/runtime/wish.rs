@@ -75,7 +75,8 @@ pub(crate) struct Needs {
     pub agent_writable: Vec<PathBuf>,
     /// Directories that its tools write too. They are made if they are missing.
     pub tool_writable: Vec<PathBuf>,
-
+    /// Where the user's own agent keeps its login and its conversations.
+    pub login_dir: Option<PathBuf>,
     /// Paths that it must see even if they lie in something hidden.
     pub readable: Vec<PathBuf>,
     /// What these grants leave open.
@@ -90,6 +91,8 @@ pub(crate) struct OwnFence {
     pub is_preferred: bool,
     pub enforcement: Enforcement,
     pub gaps: Vec<Gap>,
+    /// Directories that it keeps read-only, whatever it is told.
+    pub withheld: Vec<PathBuf>,
     /// Why it will not hold for this launch.
     pub objection: Option<String>,
     /// Given a directory, the start of a command line that runs the rest in this sandbox, with

@@ -78,6 +78,7 @@ impl ConfigDir {
     }
 
     pub fn grant(&self, wish: &Wish, needs: &mut Needs) {
+        needs.login_dir = Some(self.dir.clone());
         needs.gaps.push(Gap::AgentState);
         needs.agent_writable = STATE.iter().map(|name| self.dir.join(name)).collect();
         if self.has_login_file() {

@@ -154,6 +154,7 @@ impl Runtime for Claude {
             is_preferred: cfg!(target_os = "macos"),
             enforcement: Enforcement::Kernel,
             gaps: vec![Gap::UnixSockets, Gap::AgentProcess],
+            withheld: vec![ConfigDir::of(wish).dir.join("projects")],
             objection: None,
             probe: Some(Box::new(probe)),
         })

@@ -10,7 +10,7 @@ use crate::error::{Error, Result};
 use crate::model::choice::{Network, Permissions, Sandbox};
 
 use crate::runtime::{Confinement, Wish};
-use crate::sys::files::read_untrusted;
+use crate::sys::files::{list_dir, read_untrusted};
 use crate::sys::os::MANAGED_SETTINGS_DIR;
 
 /// All that a sealed launch keeps of the user's settings.
@@ -102,8 +102,11 @@ fn sealed(wish: &Wish, config: &ConfigDir, confinement: &Confinement) -> Value {
                 [config.dir.join("*.json"), config.dir.join(".*.json"), config.state_file.clone()]
                     .map(|file| edits_of(&file, "")),
             );
-            if matches!(confinement, Confinement::Runtime { .. }) && !wish.cwd.starts_with(wish.home.path()) {
-                deny.push(edits_of(wish.home.path(), "/**"));
+            if let Confinement::Runtime { claim } = confinement {
+                // Its sandbox closes to commands what these rules name, even over a grant inside.
+                let parts = list_dir(wish.home.path()).into_iter().chain([wish.home.config()]);
+                let closed = parts.filter(|part| !claim.fence.writable.iter().any(|dir| dir.starts_with(part)));
+                deny.extend(closed.map(|part| edits_of(&part, if part.is_dir() { "/**" } else { "" })));
             }
         }
         Sandbox::Normal | Sandbox::FullAccess => {}

@@ -55,6 +55,7 @@ impl CodexHome {
     }
 
     pub fn grant(&self, wish: &Wish, needs: &mut Needs) {
+        needs.login_dir = Some(self.real.clone());
         needs.agent_writable = vec![wish.state_dir()];
         needs.gaps = vec![Gap::AgentState];
         needs.readable = LINKED.iter().map(|name| resolve(&self.real.join(name))).collect();

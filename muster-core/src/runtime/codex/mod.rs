@@ -122,6 +122,7 @@ impl Runtime for Codex {
             enforcement: Enforcement::Kernel,
             // Its filter closes sockets along with the network.
             gaps: [Gap::AgentProcess].into_iter().chain((network == Network::On).then_some(Gap::UnixSockets)).collect(),
+            withheld: Vec::new(),
             objection,
             probe: Some(Box::new(probe)),
         })

@@ -38,6 +38,10 @@ pub(super) fn options(wish: &Wish, confinement: &Confinement) -> Vec<String> {
         options.extend(SEALED_OFF.iter().map(|feature| format!("--disable={feature}")));
         options.extend([set("notify", json!([])), set("approval_policy", json!("never"))].concat());
     }
+    if confinement.claim().is_some() {
+        // A login shell sets `PATH` anew, and so loses the browser launcher.
+        options.extend(set("allow_login_shell", json!(false)));
+    }
     if wish.options.trust {
         options.extend(set("projects", json!({wish.project().to_string_lossy(): {"trust_level": "trusted"}})));
     }

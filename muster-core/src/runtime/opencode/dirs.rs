@@ -65,6 +65,7 @@ impl Dirs {
     }
 
     pub fn grant(&self, wish: &Wish, needs: &mut Needs) {
+        needs.login_dir = Some(self.data.clone());
         needs.agent_writable = vec![wish.state_dir()];
         // It saves a refreshed login in place, so the file alone is enough.
         needs.agent_writable.extend(Some(self.login()).filter(|login| login.is_file()));

@@ -133,6 +133,7 @@ impl Runtime for OpenCode {
             is_preferred: false,
             enforcement: Enforcement::ToolPolicy,
             gaps: vec![AgentProcess, AgentState, Credentials, FileMetadata, Network, Signals, Terminals, UnixSockets],
+            withheld: Vec::new(),
             objection: project_plugin(wish).map(|plugin| format!("{} would run outside it", plugin.display())),
             probe: None,
         })

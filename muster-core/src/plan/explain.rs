@@ -1,0 +1,102 @@
+//! Why a path can or cannot be written inside the fence.
+
+use std::path::{Path, PathBuf};
+
+use serde::Serialize;
+
+use super::Plan;
+use crate::fence::HARMLESS_DEVICES;
+use crate::model::choice::Level;
+use crate::sys::files::resolve;
+use crate::sys::paths::Home;
+
+/// As many links as the kernel follows in one path.
+const MOST_LINKS: usize = 40;
+
+/// Whether a path can be written inside the fence, and why.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct Explanation {
+    /// The path, with its links resolved.
+    pub path: PathBuf,
+    /// The level that this holds for.
+    pub level: Level,
+    /// Whether the fence lets a tool command write it.
+    pub writable: bool,
+    /// Why.
+    pub reason: String,
+    /// What would grant it, if anything would.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cure: Option<String>,
+}
+
+enum Verdict {
+    Granted(PathBuf),
+    Device,
+    ReadOnly(PathBuf),
+    Musters,
+    Hidden(PathBuf),
+    NotGranted,
+}
+
+/// `plan` is that of a tool command at `level`. `at_work` is the same at `work`, if there can be one.
+pub(crate) fn explain(plan: &Plan, at_work: Option<&Plan>, home: &Home, level: Level, path: &Path) -> Explanation {
+    let cwd = &plan.order.cwd;
+    let path = destination(&cwd.join(path));
+    let own = judge(plan, home, &path);
+    let writable = matches!(own, Verdict::Granted(_) | Verdict::Device);
+    let verdict = at_work.filter(|_| !writable).map_or(own, |plan| judge(plan, home, &path));
+    let not_granted = format!("the level `{level}` does not grant it");
+    let (reason, cure) = match verdict {
+        Verdict::Granted(_) if !writable => (not_granted, Some("Use `--level work`.".to_owned())),
+        Verdict::Granted(root) => {
+            let what = match () {
+                () if root == *cwd => "the working directory",
+                () if root.starts_with(home.path()) => "the project's package cache",
+                () if root.components().any(|part| part.as_os_str() == ".git") => "what git needs to commit",
+                () => "named in `[fence] writable`",
+            };
+            (format!("it is within {}, which is {what}", root.display()), None)
+        }
+        Verdict::Device => ("it is a harmless device".to_owned(), None),
+        Verdict::ReadOnly(file) => (
+            format!("{} could make a later, unconfined program run code, so it is read-only", file.display()),
+            Some("Change it from outside the fence.".to_owned()),
+        ),
+        Verdict::Musters => ("Muster's home is never writable".to_owned(), None),
+        Verdict::Hidden(dir) => (
+            format!("{} is hidden", dir.display()),
+            Some("Take it out of `[fence] hide`; for a socket, name it in `[fence] sockets`.".to_owned()),
+        ),
+        Verdict::NotGranted => {
+            let dir = if path.is_dir() { &path } else { path.parent().unwrap_or(&path) };
+            let start = if level == Level::Read { "Use `--level work`, and" } else { "To grant it," };
+            let cure = format!("{start} add {} to `writable` under [fence] in config.toml.", serde_json::json!(dir));
+            (format!("{not_granted}; temporary files belong in $TMPDIR"), Some(cure))
+        }
+    };
+    Explanation { path, level, writable, reason, cure }
+}
+
+/// Where a write to `path` lands, even through a link to something that is not there yet.
+fn destination(path: &Path) -> PathBuf {
+    let follow = |path: &PathBuf| Some(resolve(&path.parent()?.join(path.read_link().ok()?)));
+    std::iter::successors(Some(resolve(path)), follow).take(MOST_LINKS).last().unwrap_or_default()
+}
+
+fn judge(plan: &Plan, home: &Home, path: &Path) -> Verdict {
+    let spec = plan.order.confinement.spec().expect("a tool command is planned inside Muster's fence");
+    let nearest = |dirs: &[PathBuf]| {
+        dirs.iter().filter(|dir| path.starts_with(dir)).max_by_key(|dir| dir.as_os_str().len()).cloned()
+    };
+    let exception = |dirs: &[PathBuf]| nearest(dirs).filter(|dir| spec.kernel.makes_exceptions() && dir.exists());
+    let hidden = exception(&spec.hidden);
+    let granted = nearest(&spec.outer.writable)
+        .filter(|root| hidden.as_ref().is_none_or(|hidden| root.starts_with(hidden) && root != hidden));
+    match (granted, hidden) {
+        (Some(root), _) => exception(&spec.read_only).map_or(Verdict::Granted(root), Verdict::ReadOnly),
+        _ if HARMLESS_DEVICES.iter().any(|device| path.starts_with(device)) => Verdict::Device,
+        _ if path.starts_with(home.path()) => Verdict::Musters,
+        (None, hidden) => hidden.map_or(Verdict::NotGranted, Verdict::Hidden),
+    }
+}
