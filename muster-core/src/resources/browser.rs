@@ -49,6 +49,10 @@ impl Browser {
     pub fn set_variables(&self, env: &mut Env) {
         let text = |path: &Path| path.to_string_lossy().into_owned();
         env.extend(VARIABLES.map(|name| (name.to_owned(), text(&self.bin.join(NAMES[0])))));
+        // Its default is in the user's home.
+        if let Some(temporary) = env.get("TMPDIR").cloned() {
+            env.entry("AGENT_BROWSER_SCREENSHOT_DIR".into()).or_insert(temporary);
+        }
         env.insert("PATH".into(), format!("{}:{}", text(&self.bin), var(env, "PATH").unwrap_or("/usr/bin:/bin")));
     }
 

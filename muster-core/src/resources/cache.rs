@@ -13,12 +13,14 @@ use crate::model::{Env, var};
 use crate::sys::files::private_dir;
 use crate::sys::paths::{Home, user_home};
 
-const PACKAGE_MANAGERS: [(&str, &str); 8] = [
+const PACKAGE_MANAGERS: [(&str, &str); 9] = [
     ("npm_config_cache", "npm"),
     ("YARN_CACHE_FOLDER", "yarn"),
     ("BUN_INSTALL_CACHE_DIR", "bun"),
     ("PIP_CACHE_DIR", "pip"),
     ("UV_CACHE_DIR", "uv"),
+    // `uvx` wants to write there even for a tool that it does not install.
+    ("UV_TOOL_DIR", "uv-tools"),
     ("POETRY_CACHE_DIR", "poetry"),
     ("GOCACHE", "go-build"),
     ("GOMODCACHE", "go-mod"),
