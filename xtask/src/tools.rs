@@ -15,8 +15,9 @@ const AGENTS: [(&str, &str, &str); 3] = [
     ("codex", "@openai/codex", "0.177.3"),
     ("opencode", "opencode-ai", "1.19.5"),
 ];
-/// What the tests' own scripts import.
-const NODE_LIBRARIES: [&str; 2] = ["@modelcontextprotocol/sdk@1.32.3", "playwright-core@1.66.1"];
+/// What the tests' own scripts import or run.
+const NODE_LIBRARIES: [&str; 3] =
+    ["@modelcontextprotocol/sdk@1.32.3", "agent-browser@0.27.0", "playwright-core@1.66.1"];
 /// From conda-forge, unless they are on `PATH`.
 const CONDA: [(&str, &str); 3] = [("actionlint", "1.7.12"), ("uv", "0.12.21"), ("zellij", "0.43.1")];
 /// The compiler for the macOS check where rustup cannot add the target. Its library must match it.
@@ -150,7 +151,11 @@ pub fn install() -> Result<Tools> {
     Ok(Tools {
         agents: AGENTS.into_iter().map(agent).collect::<Result<_>>()?,
         bins: CONDA.into_iter().filter(|(name, _)| !is_present(name)).map(tool).collect::<Result<_>>()?,
-        node_modules: npm(&NODE_LIBRARIES.join("-").replace(['@', '/'], ""), &NODE_LIBRARIES)?,
+        // The install script of agent-browser would re-point the user's own global link to this copy.
+        node_modules: npm(
+            &NODE_LIBRARIES.join("-").replace(['@', '/'], ""),
+            &[&["--ignore-scripts"], &NODE_LIBRARIES[..]].concat(),
+        )?,
     })
 }
 

@@ -172,7 +172,9 @@ fn refresh(request: &str, shared: &Shared) -> Result<Value, u16> {
     }
     state.refreshes += 1;
     let n = state.refreshes;
-    Ok(json!({"access_token": format!("access-{n}"), "refresh_token": format!("refresh-{n}"), "expires_in": 3600}))
+    Ok(
+        json!({"access_token": format!("access-{n}"), "refresh_token": format!("refresh-{n}"), "expires_in": 3600, "scope": "user:inference user:profile"}),
+    )
 }
 
 fn answer(protocol: &Protocol, body: Value, credential: String, shared: &Shared) -> Result<String, u16> {

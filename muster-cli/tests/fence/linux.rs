@@ -1,0 +1,50 @@
+//! What this kernel offers, and running as someone other than root.
+
+use std::path::Path;
+use std::process::Command;
+
+use muster_testbed::{Bed, Ran, skip};
+use nix::libc;
+use serde_json::Value;
+
+use crate::texts;
+
+const NOBODY: u32 = 65534;
+
+/// The kernel's Landlock ABI.
+pub fn abi() -> i64 {
+    // SAFETY: with the flag 1 the call only gives the version, and wants a null pointer and no size.
+    unsafe { libc::syscall(libc::SYS_landlock_create_ruleset, std::ptr::null::<u8>(), 0usize, 1u32) }
+}
+
+pub fn is_root() -> bool {
+    nix::unistd::geteuid().is_root()
+}
+
+/// Gives all that is in the bed to a user who is not root, and runs later commands as that user.
+pub fn drop_root(bed: &mut Bed) {
+    if !is_root() {
+        return;
+    }
+    // The build directory may be in root's home.
+    let copy = bed.path("bin/muster");
+    Ran::of(Command::new("cp").arg("--remove-destination").args([&bed.muster, &copy])).exits(0);
+    Ran::of(Command::new("chown").args(["-hR", &format!("{NOBODY}:{NOBODY}")]).arg(bed.path(""))).exits(0);
+    (bed.muster, bed.user) = (copy, Some(NOBODY));
+}
+
+/// Skips the test unless the bed's user can have a mount namespace.
+#[track_caller]
+pub fn needs_namespace(bed: &Bed) -> Option<()> {
+    let is_allowed = bed.sh("unshare --mount true || unshare --user --map-root-user --mount true").code == 0;
+    is_allowed.then_some(()).or_else(|| skip("this system allows no mount namespace"))
+}
+
+pub fn has_gap(record: &Value, gap: &str) -> bool {
+    texts(&record["fence"]["gaps"]).contains(&gap)
+}
+
+/// Whether the record says that tool commands may write `path`.
+pub fn is_granted(record: &Value, path: &Path) -> bool {
+    texts(&record["fence"]["writable"]).iter().any(|root| path.starts_with(root))
+}

@@ -1,0 +1,57 @@
+//! Containment, against the real kernel and the real programs.
+
+mod sandbox;
+mod scratch;
+
+#[cfg(target_os = "linux")]
+mod agents;
+#[cfg(target_os = "linux")]
+mod browser;
+#[cfg(target_os = "linux")]
+mod choice;
+#[cfg(target_os = "linux")]
+mod explain;
+#[cfg(target_os = "linux")]
+mod keys;
+#[cfg(target_os = "linux")]
+mod linux;
+#[cfg(target_os = "linux")]
+mod logins;
+#[cfg(target_os = "linux")]
+mod memory;
+#[cfg(target_os = "linux")]
+mod packages;
+#[cfg(target_os = "linux")]
+mod sweep;
+#[cfg(target_os = "linux")]
+mod table;
+#[cfg(target_os = "linux")]
+mod work;
+
+use muster_testbed::{Bed, Ran};
+use serde_json::Value;
+
+fn bed() -> Bed {
+    Bed::new(env!("CARGO_BIN_EXE_muster"))
+}
+
+/// Runs a script under `muster sandbox`. It stops at the first command that fails.
+fn fenced(bed: &Bed, options: &str, script: &str) -> Ran {
+    bed.run_with(&format!("sandbox {options} -- sh -ec"), &[script])
+}
+
+/// Runs a task that must succeed, and gives its record.
+#[track_caller]
+fn task(bed: &Bed, runtime_and_options: &str, prompt: &str) -> Value {
+    bed.ok_with(&format!("run {runtime_and_options} --kind task --wait --timeout 100 --prompt"), &[prompt])
+}
+
+#[track_caller]
+fn text(value: &Value) -> &str {
+    value.as_str().unwrap_or_else(|| panic!("{value} is no text"))
+}
+
+#[track_caller]
+fn texts(list: &Value) -> Vec<&str> {
+    list.as_array().unwrap_or_else(|| panic!("{list} is no list")).iter().map(text).collect()
+}
