@@ -209,6 +209,19 @@ fn instant_tasks_keep_their_exit_codes_under_an_init_that_does_not_reap() {
 }
 
 #[test]
+fn a_shutdown_that_reaches_tmux_first_still_loses_the_session() {
+    let bed = bed();
+    let (checkpoints, launcher) = Checkpoints::watch(&bed, "run shell --name a");
+    let ending = std::thread::spawn(|| checkpoints.hold_at("swept"));
+    Ran::after(launcher).exits(0);
+    bed.tmux(&["kill-server"]).exits(0);
+    let held = ending.join().unwrap();
+    signal(held.pid, SIGTERM);
+    drop(held);
+    assert_eq!(bed.ok("wait a")["end_reason"], "signal");
+}
+
+#[test]
 fn lost_sessions_are_resumed_once() {
     let bed = bed();
     let killed = bed.ok("run shell --name killed --level work --host pty");

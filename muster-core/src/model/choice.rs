@@ -222,7 +222,7 @@ choice! {
         ParentEnded = "parent-ended",
         /// It failed to start.
         Startup = "startup",
-        /// A crash or a reboot took its supervisor.
+        /// A crash or a reboot took its supervisor, or the holder of its terminal.
         Lost = "lost",
     }
 }

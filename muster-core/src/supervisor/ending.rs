@@ -25,6 +25,9 @@ impl Supervisor {
         let survivors = members.end_below_supervisor(&self.stage.reaper).await;
         checkpoint::reach(&self.own_env, "swept").await;
 
+        if ending.reason == EndReason::TerminalClosed {
+            ending.reason = self.why_the_terminal_closed().await;
+        }
         ending.exit = self.root.borrow().as_ref().and_then(|root| root.exit.now());
         if let Some((turn, trouble)) = self.finish_task(ending.exit.as_ref(), ending.reason != EndReason::Exit).await {
             self.stage.progress.turn_ended(turn, Activity::Running);
@@ -64,6 +67,17 @@ impl Supervisor {
             ),
         };
         let _told_already = self.news.send(StartNews::Failed(failure));
+    }
+
+    async fn why_the_terminal_closed(&self) -> EndReason {
+        // A signal that has come meanwhile is taken in first.
+        tokio::time::sleep(Duration::ZERO).await;
+        match (self.stop.borrow().as_ref().map(|ending| ending.reason), &self.claimed.placement) {
+            (Some(EndReason::Signal), _) => EndReason::Signal,
+            // No person can close one that no person sees.
+            (_, Some(placement)) if placement.headless => EndReason::Lost,
+            _ => EndReason::TerminalClosed,
+        }
     }
 
     fn remove_scratch(&self) -> bool {

@@ -100,7 +100,11 @@ async fn tell(mut launcher: Writer, mut news: mpsc::UnboundedReceiver<StartNews>
 }
 
 fn request_stop(stop: &watch::Sender<Option<Ending>>, ending: Ending) {
-    stop.send_if_modified(|first| first.is_none() && first.replace(ending).is_none());
+    // At a shutdown the host's server may go first, and that must not pass for a person closing the terminal.
+    let yields = |first: &Ending| first.reason == EndReason::TerminalClosed && ending.reason == EndReason::Signal;
+    if stop.borrow().as_ref().is_none_or(yields) {
+        stop.send_replace(Some(ending));
+    }
 }
 
 fn stop_on_signals(stop: &watch::Sender<Option<Ending>>) -> std::io::Result<()> {

@@ -71,8 +71,9 @@ pub fn reboot(run: &mut Run) -> String {
     // After a reboot even the start time can be the same. Within one boot only the pid can.
     for (start, boot) in [(start, "'another'"), (start - 1, "entry ->> 'boot'")] {
         one_of_each(&bed);
-        let processes = bed.processes();
-        processes.iter().for_each(|&(pid, _)| signal(pid, nix::sys::signal::SIGSTOP));
+        // The supervisors go first, so that none records anything.
+        let mut processes = bed.processes();
+        processes.sort_by_key(|(_, argv)| argv.split(' ').nth(1) != Some("supervise"));
         processes.iter().for_each(|&(pid, _)| signal(pid, SIGKILL));
         let process = format!("json_object('pid', {pid}, 'start', {start})");
         sql(
