@@ -3,6 +3,7 @@
 mod bench;
 mod dist;
 mod isolate;
+mod lint;
 mod playground;
 mod proc;
 mod release;

@@ -15,11 +15,18 @@ const AGENTS: [(&str, &str, &str); 3] = [
     ("codex", "@openai/codex", "0.177.3"),
     ("opencode", "opencode-ai", "1.19.5"),
 ];
-/// What the tests' own scripts import or run.
-const NODE_LIBRARIES: [&str; 3] =
-    ["@modelcontextprotocol/sdk@1.32.3", "agent-browser@0.27.0", "playwright-core@1.66.1"];
+/// What the tests' own scripts import or run, and what checks those scripts.
+const NODE_LIBRARIES: [&str; 6] = [
+    "@modelcontextprotocol/sdk@1.32.3",
+    "@types/node@20.19.0",
+    "agent-browser@0.27.0",
+    "oxlint@1.99.0",
+    "playwright-core@1.66.1",
+    "typescript@7.1.2",
+];
 /// From conda-forge, unless they are on `PATH`.
-const CONDA: [(&str, &str); 3] = [("actionlint", "1.7.12"), ("uv", "0.12.21"), ("zellij", "0.43.1")];
+const CONDA: [(&str, &str); 5] =
+    [("actionlint", "1.7.12"), ("mypy", "2.3.0"), ("ruff", "0.16.9"), ("uv", "0.12.21"), ("zellij", "0.43.1")];
 /// The compiler for the macOS check where rustup cannot add the target. Its library must match it.
 const CONDA_RUST: &str = "1.96.0";
 /// Its version must know the compiler's format for documentation.
@@ -43,9 +50,12 @@ const DEBIAN: [(&str, &str); 16] = [
     ("xterm", "xterm"),
     ("Xvfb", "xvfb"),
 ];
-const HOMEBREW: [(&str, &str); 6] = [
+const HOMEBREW: [(&str, &str); 9] = [
     ("actionlint", "actionlint"),
     ("jq", "jq"),
+    ("mypy", "mypy"),
+    ("ruff", "ruff"),
+    ("uv", "uv"),
     ("npm", "node"),
     ("shellcheck", "shellcheck"),
     ("tmux", "tmux"),
@@ -55,7 +65,7 @@ const HOMEBREW: [(&str, &str); 6] = [
 pub struct Tools {
     bins: Vec<PathBuf>,
     agents: Vec<PathBuf>,
-    node_modules: PathBuf,
+    pub node_modules: PathBuf,
 }
 
 impl Tools {
@@ -75,7 +85,12 @@ impl Tools {
     }
     /// Lets `command` find the tools.
     pub fn lend_to(&self, command: &mut Command) -> Result<()> {
-        command.env("PATH", std::env::join_paths(self.bins.iter().cloned().chain(search_path()))?);
+        command.env(
+            "PATH",
+            std::env::join_paths(
+                search_path().into_iter().chain(self.bins.iter().cloned()).chain([self.node_modules.join(".bin")]),
+            )?,
+        );
         command.env(muster_testbed::AGENTS_VARIABLE, std::env::join_paths(&self.agents)?);
         command.env("MUSTER_TEST_NODE_MODULES", &self.node_modules);
         Ok(())

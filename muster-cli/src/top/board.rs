@@ -14,7 +14,7 @@ pub(super) struct Board {
     records: Vec<Record>,
     /// The launch that the person moved to. Keys act on it even after the rows have moved.
     chosen: Option<String>,
-    screens: HashMap<String, Vec<String>>,
+    screens: HashMap<String, Screen>,
     /// The launches whose screens are being read, or will never change again.
     not_to_read: HashSet<String>,
     pub filter: String,
@@ -43,6 +43,13 @@ pub(super) enum Mode {
         lines: Vec<String>,
         top: usize,
     },
+}
+
+#[derive(PartialEq)]
+struct Screen {
+    lines: Vec<String>,
+    /// The last line of the launch's last answer.
+    answered: Option<String>,
 }
 
 /// An agent's text as lines that are safe to draw.
@@ -110,13 +117,14 @@ impl Board {
         wanted
     }
 
-    pub fn set_screen(&mut self, launch: String, text: &str) {
-        let text = lines(text);
+    pub fn set_screen(&mut self, launch: String, text: &str, answer: &str) {
+        let answered = answer.lines().rev().find(|line| has_words(line)).and_then(|line| lines(line).pop());
+        let screen = Screen { lines: lines(text), answered };
         let has_ended = self.records.iter().any(|record| record.launch_id == launch && record.state.has_ended());
-        if !has_ended || self.screens.get(&launch) != Some(&text) {
+        if !has_ended || self.screens.get(&launch) != Some(&screen) {
             self.not_to_read.remove(&launch);
         }
-        self.screens.insert(launch, text);
+        self.screens.insert(launch, screen);
     }
 
     /// Forgets the reads that were under way, after they were abandoned.
@@ -125,7 +133,7 @@ impl Board {
     }
 
     pub fn screen(&self, record: &Record) -> &[String] {
-        self.screens.get(&record.launch_id).map_or(&[], Vec::as_slice)
+        self.screens.get(&record.launch_id).map_or(&[], |screen| &screen.lines)
     }
 
     /// What it waits for, what went wrong, or else the last thing that it said.
@@ -133,7 +141,12 @@ impl Board {
         let error = record.error.as_ref().or(record.last_turn.as_ref().and_then(|turn| turn.error.as_ref()));
         match record.waiting_for.as_ref().map(|what| &what.detail).or(error.filter(|_| record.state != State::Busy)) {
             Some(text) => plain(text.lines().next().unwrap_or_default()),
-            None => said_last(self.screen(record)).unwrap_or_default().trim().to_owned(),
+            None => {
+                let is_at_work = matches!(record.state, State::Busy | State::Running);
+                let screen = self.screens.get(&record.launch_id).filter(|_| !is_at_work);
+                let answered = screen.and_then(|screen| screen.answered.as_deref());
+                answered.or_else(|| said_last(self.screen(record))).unwrap_or_default().trim().to_owned()
+            }
         }
     }
 }
@@ -143,5 +156,9 @@ fn said_last(screen: &[String]) -> Option<&str> {
     let is_input = |line: &String| line.trim_start().starts_with(['❯', '›', '┃', '─', '╭', '╹']);
     let bottom = screen.len().saturating_sub(8);
     let above = screen[bottom..].iter().position(is_input).map_or(screen.len(), |input| bottom + input);
-    screen[..above].iter().rev().find(|line| line.contains(char::is_alphanumeric)).map(String::as_str)
+    screen[..above].iter().rev().find(|line| has_words(line)).map(String::as_str)
+}
+
+fn has_words(line: &str) -> bool {
+    line.contains(char::is_alphanumeric)
 }

@@ -28,7 +28,7 @@ const DIFF_LIMIT: usize = 4 << 20;
 
 /// The result of something that ran beside the screen.
 enum News {
-    Screen { launch: String, text: String },
+    Screen { launch: String, text: String, answer: String },
     Diff(String),
     Notice(String),
 }
@@ -72,8 +72,7 @@ async fn show(muster: &Muster, board: &mut Board, terminal: &mut DefaultTerminal
                     board.replace([muster.list_live()?, muster.list_ended(ENDED)?].concat());
                 }
                 for launch in board.take_unread(is_sweep) {
-                    let muster = muster.clone();
-                    reads.spawn(async move { News::Screen { text: muster.screen(&launch).await.unwrap_or_else(|error| error.to_string()), launch } });
+                    reads.spawn(read(muster.clone(), launch));
                 }
                 (refreshes, is_stale) = (refreshes + 1, true);
             }
@@ -99,9 +98,14 @@ async fn show(muster: &Muster, board: &mut Board, terminal: &mut DefaultTerminal
     }
 }
 
+async fn read(muster: Muster, launch: String) -> News {
+    let text = muster.screen(&launch).await.unwrap_or_else(|error| error.to_string());
+    News::Screen { text, answer: muster.answer(&launch).unwrap_or_default(), launch }
+}
+
 fn take(board: &mut Board, news: News) -> bool {
     match news {
-        News::Screen { launch, text } => board.set_screen(launch, &text),
+        News::Screen { launch, text, answer } => board.set_screen(launch, &text, &answer),
         News::Notice(notice) => board.notice = Some(notice),
         News::Diff(_) if !matches!(board.mode, Mode::Browse) => return false,
         News::Diff(text) => (board.mode, board.notice) = (Mode::Diff { lines: board::lines(&text), top: 0 }, None),
