@@ -1,8 +1,10 @@
 //! `muster mcp`: Muster's verbs as tools, on standard input and output.
 
 mod install;
+mod schema;
 mod server;
 mod tools;
+mod transport;
 
 use muster_core::Muster;
 

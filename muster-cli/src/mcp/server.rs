@@ -9,15 +9,14 @@ use rmcp::model::{
     PaginatedRequestParams, ProgressNotificationParam, ServerCapabilities, ServerConfig,
 };
 use rmcp::service::{RequestContext, RoleServer, ServerInitializeError};
-use rmcp::transport::async_rw::AsyncRwTransport;
 use rmcp::{ServerHandler, ServiceExt};
 use serde_json::json;
 use tokio::sync::{RwLock, watch};
 
 use super::tools::{Call, Tool};
+use super::transport::Stdio;
 use crate::failure::{Exit, Failure};
 
-const MESSAGE_LIMIT: usize = 4 << 20;
 /// How often a long call says that it is still at it.
 const HEARTBEAT: Duration = Duration::from_secs(1);
 
@@ -33,9 +32,7 @@ struct Server {
 
 pub(super) async fn serve(muster: Muster, tools: Vec<Tool>) -> Result<Exit, Failure> {
     let launching = Arc::<RwLock<()>>::default();
-    let transport =
-        AsyncRwTransport::new_server(tokio::io::stdin(), tokio::io::stdout()).with_max_line_length(MESSAGE_LIMIT);
-    match (Server { muster, tools, launching: Arc::clone(&launching) }).serve(transport).await {
+    match (Server { muster, tools, launching: Arc::clone(&launching) }).serve(Stdio::open()).await {
         Ok(service) => drop(service.waiting().await),
         Err(ServerInitializeError::ConnectionClosed(_)) => {}
         Err(cause) => {

@@ -45,20 +45,31 @@ where
     A: DeserializeOwned + JsonSchema + Send + 'static,
     F: Future<Output = Result<Value>> + Send + 'static,
 {
-    let settings = schemars::generate::SchemaSettings::draft07().with(|settings| settings.inline_subschemas = true);
-    let mut schema = settings.into_generator().into_root_schema_for::<A>();
-    let object = schema.ensure_object();
-    object.retain(|key, _| !["$schema", "title", "description"].contains(&key.as_str()));
-    object.entry("properties").or_insert(json!({}));
-    object.insert("additionalProperties".into(), false.into());
-    let listing = rmcp::model::Tool::new(name, about, object.clone())
+    let listing = rmcp::model::Tool::new(name, about, super::schema::of::<A>())
         .annotate(ToolAnnotations::new().read_only(access == Access::Read));
     let run = move |call, arguments| -> Pending {
-        let wrong = |cause| Error::new(ErrorKind::Usage, format!("the arguments of `{name}` are wrong: {cause}"));
-        let arguments = serde_json::from_value(arguments).map_err(wrong);
+        let arguments = read(name, arguments);
         Box::pin(async move { run(call, arguments?).await })
     };
     Tool { listing, access, run: Box::new(run) }
+}
+
+/// Serde does not say which argument it could not read. It is the one without which the error is another.
+fn read<A: DeserializeOwned>(tool: &str, arguments: Value) -> Result<A> {
+    A::deserialize(&arguments).map_err(|cause| {
+        let cause = cause.to_string();
+        let is_at_fault = |name: &&String| {
+            let mut others = arguments.clone();
+            others.as_object_mut().map(|others| others.shift_remove(*name));
+            !cause.starts_with("missing field")
+                && !A::deserialize(others).is_err_and(|other| other.to_string() == cause)
+        };
+        let message = match arguments.as_object().and_then(|given| given.keys().find(is_at_fault)) {
+            Some(name) => format!("the argument `{name}` of `{tool}` is wrong: {cause}"),
+            None => format!("the arguments of `{tool}` are wrong: {cause}"),
+        };
+        Error::new(ErrorKind::Usage, message)
+    })
 }
 
 pub(super) fn all() -> Vec<Tool> {
@@ -132,6 +143,7 @@ struct One {
 #[derive(Deserialize, JsonSchema)]
 struct Title {
     id: String,
+    /// Cut to 100 characters.
     title: String,
 }
 
@@ -232,6 +244,7 @@ struct Wait {
     /// Returns with the first that gets there.
     #[serde(default)]
     any: bool,
+    /// Gives up after this long, and sets `timed_out`. Seconds, or a duration such as `10m`.
     timeout: Option<Timeout>,
 }
 
@@ -264,7 +277,7 @@ struct Run {
     /// Waits for a task's end or a session's first turn, and adds `answer`.
     #[serde(default)]
     wait: bool,
-    /// With `wait`: stops the launch after this long.
+    /// With `wait`: stops the launch after this long. Seconds, or a duration such as `10m`.
     timeout: Option<Timeout>,
     /// Gives the plan, and launches nothing.
     #[serde(default)]
@@ -310,6 +323,7 @@ struct Message {
     /// Types it as the user, once the agent is idle.
     #[serde(default, rename = "type")]
     typed: bool,
+    /// For the delivery and the wait together. Seconds, or a duration such as `10m`.
     timeout: Option<Timeout>,
 }
 
