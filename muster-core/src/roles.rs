@@ -1,7 +1,7 @@
 //! The helper processes of a launch. Each is the launching program, started again.
 
 use std::ffi::OsString;
-use std::io::{self, Write};
+use std::io::{self, BufRead, BufReader, Read, Write};
 use std::os::unix::net::UnixStream;
 use std::path::Path;
 use std::process::ExitCode;
@@ -77,9 +77,19 @@ fn relay(socket: &str, server: &str) -> io::Result<()> {
     writeln!(gateway, "{server}")?;
     let mut requests = gateway.try_clone()?;
     std::thread::spawn(move || {
-        let _until_either_closes = io::copy(&mut io::stdin().lock(), &mut requests);
+        let _until_either_closes = pass_on(io::stdin(), &mut requests);
         requests.shutdown(std::net::Shutdown::Write)
     });
-    // Each message ends its line, which flushes it.
-    io::copy(&mut gateway, &mut io::stdout().lock()).map(drop)
+    pass_on(gateway, &mut io::stdout())
+}
+
+/// Not `io::copy`: on Linux that splices, and a splice that waits for a socket locks the pipe against its reader.
+fn pass_on(from: impl Read, to: &mut impl Write) -> io::Result<()> {
+    let mut from = BufReader::new(from);
+    while let bytes @ [_, ..] = from.fill_buf()? {
+        let length = bytes.len();
+        to.write_all(bytes).and_then(|()| to.flush())?;
+        from.consume(length);
+    }
+    Ok(())
 }
