@@ -71,9 +71,10 @@ launcher! {
     pub use self::model::request::Request;
     pub use self::ops::{
         Auth, Check, Diagnosis, HostStatus, Identities, IdentityInfo, IdentitySetup, Kept, LoginRoute, Muster,
-        PluginCheck, Prune, Pruned, SandboxRequest, SendOptions, Sent, StaleGrant, Step, Stopped, Verdict, Waited,
+        Prune, Pruned, SandboxRequest, SendOptions, Sent, StaleGrant, Step, Stopped, Verdict, Waited,
     };
     pub use self::plan::{Explanation, Preview};
+    pub use self::resources::plugin::PluginCheck;
     pub use self::roles::serve_roles;
     pub use self::sys::files::read_message;
     pub use self::sys::log::log_to_stderr;

@@ -34,7 +34,9 @@ pub(super) async fn set_up(args: Setup, muster: &Muster, printer: &Printer) -> R
         ));
     }
     let name = args.identity.map_or_else(|| ask("Name of the identity"), Ok)?;
-    let agent = args.agent.map_or_else(|| ask("Agent (claude, codex or opencode)"), Ok)?;
+    let existing = || muster.identities().ok()?.identities.into_iter().find(|known| known.name == name);
+    let agent = args.agent.or_else(|| existing().map(|known| known.agent));
+    let agent = agent.map_or_else(|| ask("Agent (claude, codex or opencode)"), Ok)?;
     let route = args
         .token_env
         .map_or(if args.interactive { LoginRoute::Interactive } else { LoginRoute::Later }, LoginRoute::TokenEnv);

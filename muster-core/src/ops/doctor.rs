@@ -1,20 +1,21 @@
 //! `doctor`.
 
-use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use jiff::Timestamp;
 use serde::Serialize;
 
 use super::{Muster, Prune, SandboxRequest};
-use crate::config::{Config, Plugin};
+use crate::config::Config;
 use crate::error::{Error, Result};
 use crate::model::choice::State;
 use crate::model::text::last_words;
 use crate::model::var;
+use crate::resources::plugin::PluginCheck;
 use crate::runtime::{self, Agent};
+use crate::store::legacy;
 use crate::sys::brief;
-use crate::sys::paths::user_home;
+
+const REGISTRY_CURE: &str = "See that you own Muster's home, and that its disk has room.";
 
 /// What `doctor` found.
 #[derive(Clone, Debug, Serialize)]
@@ -60,23 +61,6 @@ pub enum Verdict {
     Problem,
 }
 
-/// A plugin's file, against the copy of its package that is installed on this machine.
-#[derive(Clone, Debug, Serialize)]
-#[non_exhaustive]
-pub struct PluginCheck {
-    /// Its name in the config.
-    pub name: String,
-    /// Its file.
-    pub path: PathBuf,
-    /// The package that the file is a copy of.
-    pub package: Option<String>,
-    /// `current`, `stale`, `missing`, or `unchecked` if no copy of the package is installed.
-    pub status: String,
-    /// When the file last changed.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub local_mtime: Option<Timestamp>,
-}
-
 impl Check {
     fn ok(name: impl ToString, detail: impl ToString) -> Self {
         Self { name: name.to_string(), verdict: Verdict::Ok, detail: detail.to_string(), cure: None }
@@ -86,8 +70,31 @@ impl Check {
         Self { verdict, cure: Some(cure.to_string()), ..Self::ok(name, detail) }
     }
 
-    fn problem(name: &str, error: &Error) -> Self {
-        Self::bad(Verdict::Problem, name, error.message(), error.cure().unwrap_or("Remove that cause."))
+    /// `cure` is for an error that names none.
+    fn problem(name: &str, error: &Error, cure: &str) -> Self {
+        Self::bad(Verdict::Problem, name, error.message(), error.cure().unwrap_or(cure))
+    }
+
+    fn of_plugin(plugin: &PluginCheck) -> Self {
+        let (name, path) = (format!("plugin {}", plugin.name), plugin.path.display());
+        match (plugin.status.as_str(), &plugin.package) {
+            ("missing", _) => {
+                let cure = format!("Put the file back, or correct [plugins.{}] in config.toml.", plugin.name);
+                Self::bad(Verdict::Problem, name, format!("there is no {path}"), cure)
+            }
+            ("stale", Some(package)) => {
+                let detail = format!("{path} is stale: the installed {package} has no such file");
+                Self::bad(Verdict::Problem, name, detail, "Copy the file from its package again.")
+            }
+            ("current", Some(package)) => Self::ok(name, format!("{path} is as in the installed {package}")),
+            (_, Some(package)) => Self::bad(
+                Verdict::Warning,
+                name,
+                format!("{path} is unchecked: this Muster makes no npm look-ups"),
+                format!("Run `npm install -g {package}` to give it a copy to compare with."),
+            ),
+            (_, None) => Self::ok(name, format!("{path} is there; it names no package to compare with")),
+        }
     }
 }
 
@@ -103,17 +110,16 @@ impl Muster {
                     "config",
                     format!("{}{}", path.display(), if path.exists() { "" } else { " is absent; defaults apply" }),
                 ));
-                checks.extend(
-                    self.warnings()
-                        .into_iter()
-                        .map(|warning| Check::bad(Verdict::Warning, "home", warning, "Act on it, or ignore it.")),
-                );
+                let unknown = |key| Check::bad(Verdict::Warning, "config", key, "Correct the key, or take it out.");
+                checks.extend(config.warnings(&self.hosts).into_iter().map(unknown));
                 checks.extend(self.check_hosts(&config).await?);
                 checks.push(self.check_fence());
                 checks.extend(self.check_identities()?);
-                plugins.extend(config.plugins.iter().filter_map(|(name, plugin)| self.check_plugin(name, plugin)));
+                plugins.extend(
+                    config.plugins.iter().filter_map(|(name, plugin)| PluginCheck::of(name, plugin, &self.origin.env)),
+                );
             }
-            Err(error) => checks.push(Check::problem("config", &error)),
+            Err(error) => checks.push(Check::problem("config", &error, "Correct the file.")),
         }
         let agents = |muster: Self| {
             let runtimes = runtime::built_in();
@@ -123,17 +129,13 @@ impl Muster {
                 .collect::<Vec<_>>())
         };
         checks.extend(self.blocking(agents).await?);
-        checks.extend(plugins.iter().map(|plugin: &PluginCheck| {
-            let (name, detail) =
-                (format!("plugin {}", plugin.name), format!("{} is {}", plugin.path.display(), plugin.status));
-            match plugin.status.as_str() {
-                "stale" | "missing" => {
-                    Check::bad(Verdict::Problem, name, detail, "Copy the file from its package again.")
-                }
-                _ => Check::ok(name, detail),
-            }
+        checks.extend(plugins.iter().map(Check::of_plugin));
+        checks.extend(legacy::warning(&self.origin.home).map(|warning| {
+            let cure = "Move registry.json away once its launches have ended and its request keys no longer matter.";
+            Check::bad(Verdict::Warning, "registry.json", warning, cure)
         }));
-        checks.push(self.check_leftovers().await.unwrap_or_else(|error| Check::problem("registry", &error)));
+        let leftovers = self.check_leftovers().await;
+        checks.push(leftovers.unwrap_or_else(|error| Check::problem("registry", &error, REGISTRY_CURE)));
         let stale = plugins.iter().filter(|plugin| plugin.status == "stale").count();
         let healthy = checks.iter().all(|check| check.verdict != Verdict::Problem);
         Ok(Diagnosis { kind: "doctor".into(), healthy, checks, plugins, stale })
@@ -145,7 +147,7 @@ impl Muster {
                 Verdict::Warning,
                 format!("host {}", host.name),
                 reason,
-                "Remove that cause, or use another host.",
+                "It matters only if you want that host; docs/hosts.md says what each needs.",
             ),
             None => Check::ok(
                 format!("host {}", host.name),
@@ -154,7 +156,9 @@ impl Muster {
         };
         let mut checks: Vec<Check> = self.hosts().await?.into_iter().map(check).collect();
         let default = self.choose_host(self.setting(config, &super::executable()?), None).await;
-        checks.extend(default.err().map(|error| Check::problem("default host", &error)));
+        checks.extend(default.err().map(|error| {
+            Check::problem("default host", &error, "Set `host` in config.toml to one that is available.")
+        }));
         Ok(checks)
     }
 
@@ -184,7 +188,7 @@ impl Muster {
                 }
             }
             Ok(None) => unreachable!("a command at `read` is planned inside Muster's fence"),
-            Err(error) => Check::problem("fence", error),
+            Err(error) => Check::problem("fence", error, "docs/containment.md says what the fence needs."),
         }
     }
 
@@ -222,7 +226,7 @@ impl Muster {
                 Verdict::Warning,
                 format!("identity {}", info.name),
                 info.auth.detail,
-                "Run `muster setup-identity --interactive`.",
+                format!("Run `muster setup-identity --identity {} --interactive`.", info.name),
             ),
         });
         let grants = found.stale_grants.into_iter().map(|grant| {
@@ -231,34 +235,10 @@ impl Muster {
                 Verdict::Problem,
                 format!("profile {}", grant.profile),
                 detail,
-                "Make the identity, or take it out.",
+                format!("Run `muster setup-identity --identity {} --interactive`, or take it out.", grant.identity),
             )
         });
         Ok(identities.chain(grants).collect())
-    }
-
-    fn check_plugin(&self, name: &str, plugin: &Plugin) -> Option<PluginCheck> {
-        let env = &self.origin.env;
-        let path = plugin.path.as_ref()?.expanded(user_home(env).as_deref());
-        let changed = |path: &Path| path.metadata().and_then(|file| file.modified()).ok();
-        // Packages that are installed globally lie in `lib` beside a `bin`.
-        let bins = std::env::split_paths(var(env, "PATH").unwrap_or_default());
-        let installed =
-            |package: &String| bins.filter_map(|bin| changed(&bin.join("../lib/node_modules").join(package))).max();
-        let status = match (changed(&path), plugin.published.as_ref().and_then(installed)) {
-            (None, _) => "missing",
-            (Some(_), None) => "unchecked",
-            (Some(file), Some(package)) if file < package => "stale",
-            _ => "current",
-        };
-        let local_mtime = changed(&path).and_then(|time| time.try_into().ok());
-        Some(PluginCheck {
-            name: name.to_owned(),
-            path,
-            package: plugin.published.clone(),
-            status: status.into(),
-            local_mtime,
-        })
     }
 
     async fn check_leftovers(&self) -> Result<Check> {
@@ -270,7 +250,7 @@ impl Muster {
             return Ok(Check::bad(
                 Verdict::Warning,
                 "leftovers",
-                format!("{} launches have lost their supervisor", adrift.len()),
+                format!("without a supervisor: {}", adrift.join(", ")),
                 cure,
             ));
         }
@@ -280,7 +260,7 @@ impl Muster {
             count => Check::bad(
                 Verdict::Warning,
                 "leftovers",
-                format!("{count} things can be removed"),
+                format!("{count} to remove; `muster prune --dry-run` lists them"),
                 "Run `muster prune`.",
             ),
         })

@@ -29,7 +29,7 @@ use std::sync::{Arc, OnceLock};
 use serde::{Deserialize, Serialize};
 
 pub(crate) use self::attach::{VIEW_ROLE, view};
-pub use self::doctor::{Check, Diagnosis, PluginCheck, Verdict};
+pub use self::doctor::{Check, Diagnosis, Verdict};
 pub use self::hosts::HostStatus;
 pub use self::identities::{Auth, Identities, IdentityInfo, IdentitySetup, LoginRoute, StaleGrant};
 pub use self::prune::{Kept, Prune, Pruned};

@@ -6,6 +6,7 @@ pub(crate) mod git;
 pub(crate) mod identity;
 pub(crate) mod litter;
 pub(crate) mod mcp;
+pub(crate) mod plugin;
 pub(crate) mod provisions;
 pub(crate) mod remains;
 pub(crate) mod scratch;
