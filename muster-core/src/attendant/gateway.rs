@@ -1,6 +1,5 @@
 //! Where a launch's agent reaches its MCP servers, which run outside the fence.
 
-use std::convert::Infallible;
 use std::os::fd::OwnedFd;
 use std::process::Stdio;
 
@@ -12,19 +11,20 @@ use tokio::net::{UnixListener, UnixStream};
 use super::Attendant;
 use crate::config::OWN_SERVER;
 use crate::error::{Doing, Error, ErrorKind, Result};
-use crate::resources::mcp::Upstream;
+use crate::resources::mcp::{CLOSING_TIME, Upstream};
 use crate::sys::process::lineage;
 
 /// Each connection starts a server, so a launch gets only so many at once.
 const MOST_CONNECTIONS: usize = 64;
 
 impl Attendant {
-    /// Dropping this ends every server that it started.
-    pub(super) async fn serve_mcp(&self, listener: Option<UnixListener>) -> Infallible {
-        let Some(listener) = listener else { return std::future::pending().await };
-        let mut connections = FuturesUnordered::new();
-        loop {
+    /// Serves until `ended` completes, and ends every server that it started.
+    pub(super) async fn serve_mcp<T>(&self, listener: Option<UnixListener>, ended: impl Future<Output = T>) -> T {
+        let Some(listener) = listener else { return ended.await };
+        let (mut connections, mut ended) = (FuturesUnordered::new(), std::pin::pin!(ended));
+        let end = loop {
             tokio::select! {
+                end = &mut ended => break end,
                 accepted = listener.accept(), if connections.len() < MOST_CONNECTIONS => {
                     connections.extend(accepted.ok().map(|(stream, _)| self.connect(stream)));
                 }
@@ -32,7 +32,9 @@ impl Attendant {
                     served.unwrap_or_else(|error: Error| tracing::warn!(%error, "an MCP server was not served"));
                 }
             }
-        }
+        };
+        let _the_rest_is_killed = tokio::time::timeout(CLOSING_TIME, connections.count()).await;
+        end
     }
 
     async fn connect(&self, mut stream: UnixStream) -> Result<()> {

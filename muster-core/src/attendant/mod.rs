@@ -63,10 +63,7 @@ impl Attendant {
             }
             let ids = [id];
             let ended = self.muster.watch(&ids, |entries| entries[0].ending().is_some());
-            let entry = tokio::select! {
-                ended = ended => ended?.remove(0),
-                never = self.serve_mcp(listener) => match never {},
-            };
+            let entry = self.serve_mcp(listener, ended).await?.remove(0);
             self.follow_end(&entry).await
         };
         let (lived, notified) = tokio::join!(life, self.notify());

@@ -34,6 +34,8 @@ pub(crate) struct McpServer {
     pub required: bool,
     /// Seconds that it gets to list its tools, up to 60. The default is 10.
     pub startup_timeout_sec: Option<f64>,
+    /// Seconds that it gets to answer one call, up to 86400. The default is 600.
+    pub tool_timeout_sec: Option<f64>,
 }
 
 /// An OpenCode plugin. It has either a `path` or an `npm` name.
@@ -99,6 +101,10 @@ impl McpServer {
         Duration::from_secs_f64(self.startup_timeout_sec.unwrap_or(10.0))
     }
 
+    pub fn call_time(&self) -> Duration {
+        Duration::from_secs_f64(self.tool_timeout_sec.unwrap_or(600.0))
+    }
+
     fn fault(&self) -> Option<&'static str> {
         let has_process_keys = !(self.args.is_empty() && self.env.is_empty() && self.env_vars.is_empty());
         let is_web = |url: &String| url.starts_with("http://") || url.starts_with("https://");
@@ -111,6 +117,10 @@ impl McpServer {
             (
                 self.startup_timeout_sec.is_some_and(|seconds| !(seconds > 0.0 && seconds <= 60.0)),
                 "`startup_timeout_sec` must be above 0 and at most 60",
+            ),
+            (
+                self.tool_timeout_sec.is_some_and(|seconds| !(seconds > 0.0 && seconds <= 86_400.0)),
+                "`tool_timeout_sec` must be above 0 and at most 86400",
             ),
         ];
         faults.into_iter().find_map(|(is_at_fault, fault)| is_at_fault.then_some(fault))

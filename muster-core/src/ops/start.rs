@@ -41,7 +41,8 @@ impl Muster {
     pub(super) async fn prepare(&self, config: &Config, settled: &Settled) -> Result<Prepared> {
         let selection = settled.mcp_selection(config);
         let check = async |name: &str| {
-            Upstream::start(&config.mcp_servers[name], &self.origin.env, self.home_dir()).await.map(drop)
+            Upstream::start(&config.mcp_servers[name], &self.origin.env, self.home_dir()).await?.close().await;
+            Ok::<_, String>(())
         };
         let checks = join_all(selection.iter().map(|(name, _)| check(name)).collect::<Vec<_>>()).await;
         let (mut working, mut warnings) = (Vec::new(), Vec::new());

@@ -1,6 +1,7 @@
 //! The MCP servers that agents are given. They run outside the fence, behind a filter.
 
 use std::process::Stdio;
+use std::time::Duration;
 
 use nix::sys::signal::{Signal, killpg};
 use nix::unistd::Pid;
@@ -8,7 +9,9 @@ use rmcp::model::{
     CallToolRequestParams, CallToolResponse, ErrorData, ListToolsResult, PaginatedRequestParams, ServerCapabilities,
     ServerConfig, Tool,
 };
-use rmcp::service::{RequestContext, RoleClient, RoleServer, RunningService, ServiceError};
+use rmcp::service::{
+    ClientInitializeError, Peer, RequestContext, RoleClient, RoleServer, RunningService, ServiceError,
+};
 use rmcp::transport::StreamableHttpClientTransport;
 use rmcp::transport::streamable_http_client::StreamableHttpClientTransportConfig;
 use rmcp::{ServerHandler, ServiceExt};
@@ -16,6 +19,7 @@ use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::process::{Child, Command};
 
 use crate::config::McpServer;
+use crate::model::id::Process;
 use crate::model::{Env, var};
 use crate::sys::files::expand_tilde;
 use crate::sys::paths::user_home;
@@ -23,11 +27,22 @@ use crate::sys::paths::user_home;
 /// What a server's process inherits without asking.
 const USUAL_VARIABLES: [&str; 8] = ["HOME", "LANG", "LOGNAME", "PATH", "SHELL", "TERM", "TMPDIR", "USER"];
 
-/// A running server, and the tools of it that an agent may use.
+/// How long a server gets to tidy up once its input is closed.
+pub(crate) const CLOSING_TIME: Duration = Duration::from_secs(1);
+
+/// A running server. Dropping it kills it; [`close`](Self::close) asks first.
 pub(crate) struct Upstream {
     client: RunningService<RoleClient, ()>,
+    filter: Filter,
+    process: Option<Group>,
+}
+
+/// A server as an agent sees it.
+#[derive(Clone)]
+struct Filter {
+    server: Peer<RoleClient>,
     tools: Vec<Tool>,
-    _process: Option<Group>,
+    call_time: Duration,
 }
 
 /// A process and its group, which end when this is dropped.
@@ -52,8 +67,7 @@ impl Upstream {
         let time = server.start_time();
         let started = tokio::time::timeout(time, Self::connect(server, env, cwd)).await;
         let started = started.unwrap_or_else(|_| Err(format!("it did not list its tools within {time:?}")));
-        // An address can hold a secret.
-        started.map_err(|cause| server.url.iter().fold(cause, |cause, url| cause.replace(url, "its address")))
+        started.map_err(|cause| without_secrets(cause, server, env))
     }
 
     async fn connect(server: &McpServer, env: &Env, cwd: &std::path::Path) -> Result<Self, String> {
@@ -72,7 +86,15 @@ impl Upstream {
                 (().serve(streams).await, Some(process))
             }
         };
-        let client = client.map_err(|cause| format!("it did not start: {cause}"))?;
+        let client = client.map_err(|cause| match cause {
+            ClientInitializeError::ConnectionClosed(_) | ClientInitializeError::TransportError { .. }
+                if process.is_some() =>
+            {
+                "it exited without an answer; its command, run by hand, shows why".to_owned()
+            }
+            ClientInitializeError::TransportError { error, .. } => format!("it cannot be reached: {}", error.error),
+            cause => format!("it did not start: {cause}"),
+        })?;
         let mut tools = client.list_all_tools().await.map_err(|cause| format!("it did not list its tools: {cause}"))?;
         if let Some(chosen) = &server.tools {
             if let Some(missing) = chosen.iter().find(|name| !tools.iter().any(|tool| tool.name == **name)) {
@@ -80,7 +102,20 @@ impl Upstream {
             }
             tools.retain(|tool| chosen.iter().any(|name| tool.name == *name));
         }
-        Ok(Self { client, tools, _process: process })
+        let filter = Filter { server: client.peer().clone(), tools, call_time: server.call_time() };
+        Ok(Self { client, filter, process })
+    }
+
+    /// Hangs up, which is how MCP tells a server to end, and kills what is then left of it.
+    pub async fn close(self) {
+        let process = self.process.as_ref().and_then(|group| Process::with_pid(group.0.id()? as i32));
+        let ended = async {
+            let _however_it_ended = self.client.cancel().await;
+            if let Some(process) = process {
+                process.exited().await;
+            }
+        };
+        let _killed_either_way = tokio::time::timeout(CLOSING_TIME, ended).await;
     }
 
     /// Serves the chosen tools on `streams` until the agent hangs up.
@@ -88,10 +123,27 @@ impl Upstream {
         self,
         streams: (impl AsyncRead + Send + Unpin + 'static, impl AsyncWrite + Send + Unpin + 'static),
     ) {
-        if let Ok(service) = self.serve(streams).await {
+        if let Ok(service) = self.filter.clone().serve(streams).await {
             let _however_it_ended = service.waiting().await;
         }
+        self.close().await;
     }
+}
+
+/// An address can hold a secret, and a server can repeat the token that it turns down.
+fn without_secrets(text: String, server: &McpServer, env: &Env) -> String {
+    let parsed = server.url.as_deref().and_then(|url| reqwest::Url::parse(url).ok());
+    let secrets = [
+        server.url.as_deref(),
+        parsed.as_ref().map(reqwest::Url::as_str),
+        parsed.as_ref().and_then(reqwest::Url::query),
+        server.bearer_token_env_var.as_ref().and_then(|name| var(env, name)),
+    ];
+    secrets
+        .into_iter()
+        .flatten()
+        .filter(|secret| !secret.is_empty())
+        .fold(text, |text, secret| text.replace(secret, "…"))
 }
 
 fn spawn(server: &McpServer, env: &Env, cwd: &std::path::Path) -> Result<Group, String> {
@@ -106,10 +158,10 @@ fn spawn(server: &McpServer, env: &Env, cwd: &std::path::Path) -> Result<Group, 
     command.spawn().map(Group).map_err(|cause| format!("`{program}` could not be started: {cause}"))
 }
 
-impl ServerHandler for Upstream {
+impl ServerHandler for Filter {
     fn get_info(&self) -> ServerConfig {
         let mut info = ServerConfig::new(ServerCapabilities::builder().enable_tools().build());
-        info.instructions = self.client.peer_info().and_then(|upstream| upstream.instructions.clone());
+        info.instructions = self.server.peer_info().and_then(|upstream| upstream.instructions.clone());
         info
     }
 
@@ -130,10 +182,15 @@ impl ServerHandler for Upstream {
             return Err(ErrorData::invalid_params(format!("the tool `{}` is not offered", call.name), None));
         }
         call.meta = None;
-        match context.ct.run_until_cancelled(self.client.call_tool(call)).await {
-            Some(Ok(result)) => Ok(result.into()),
-            Some(Err(ServiceError::McpError(error))) => Err(error),
-            Some(Err(_)) => Err(ErrorData::internal_error("the server stopped answering", None)),
+        let answered = tokio::time::timeout(self.call_time, self.server.call_tool_once(call));
+        match context.ct.run_until_cancelled(answered).await {
+            Some(Ok(Ok(response))) => Ok(response),
+            Some(Ok(Err(ServiceError::McpError(error)))) => Err(error),
+            Some(Ok(Err(_))) => Err(ErrorData::internal_error("the server stopped answering", None)),
+            Some(Err(_)) => {
+                let message = format!("the server did not answer within {:?}, its `tool_timeout_sec`", self.call_time);
+                Err(ErrorData::internal_error(message, None))
+            }
             None => Err(ErrorData::internal_error("the call was cancelled", None)),
         }
     }
