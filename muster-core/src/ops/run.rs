@@ -92,8 +92,8 @@ impl Muster {
             if let Some(earlier) = self.store()?.bound_to(key)? {
                 return self.repeat(earlier).await;
             }
-            if self.origin.caller == Caller::Local {
-                legacy::refuse_key(&self.origin.home, &key.key)?;
+            if self.origin.caller.parent().is_none() {
+                legacy::refuse_key(&self.origin.home, self.origin.caller.requester(), &key.key)?;
             }
         }
         let prepared = self.prepare(&config, &settled).await?;
@@ -137,7 +137,7 @@ impl Muster {
         let setting = self.setting(config, &executable);
         let bounds = match &self.origin.caller {
             Caller::Local => None,
-            Caller::Remote(requester) => Some(Bounds::of_profile(setting, config.profile_of(requester)?)?),
+            Caller::Remote(requester) => Some(Bounds::of_profile(setting, config.profile_of(requester)?)),
             Caller::Launch(parent) => Some(Bounds::of_parent(&self.store()?.current(*parent)?)?),
         };
         if request.allow_launch && self.origin.delegation.is_none() {

@@ -29,19 +29,20 @@ pub(crate) struct Bounds {
     is_offline: bool,
     may_trust: bool,
     mcp: Vec<String>,
-    /// The identities that may be named, each with its runtime.
-    identities: Vec<(String, String)>,
+    /// The identities that may be named, each with its runtime if it exists.
+    identities: Vec<(String, Option<String>)>,
     /// The variables that pass, and those that are set. Without it, all pass.
     environment: Option<(Vec<String>, Env)>,
 }
 
 impl Bounds {
-    pub fn of_profile(setting: Setting, profile: &Profile) -> Result<Self> {
+    pub fn of_profile(setting: Setting, profile: &Profile) -> Self {
         let user_home = setting.user_home();
-        let identity =
-            |name: &crate::config::Name| Ok((name.to_string(), Identity::open(setting.home, name)?.manifest.agent));
+        let identity = |name: &crate::config::Name| {
+            (name.to_string(), Identity::open(setting.home, name).ok().map(|found| found.manifest.agent))
+        };
         let min_enforcement = profile.min_enforcement();
-        Ok(Self {
+        Self {
             is_delegated: false,
             roots: profile.allowed_roots.iter().map(|root| root.resolved(user_home.as_deref())).collect(),
             ceiling: profile.level().pair(),
@@ -51,9 +52,9 @@ impl Bounds {
             is_offline: false,
             may_trust: false,
             mcp: Vec::new(),
-            identities: profile.identities.iter().map(identity).collect::<Result<_>>()?,
+            identities: profile.identities.iter().map(identity).collect(),
             environment: Some((profile.env_allow.clone(), profile.env_defaults.clone())),
-        })
+        }
     }
 
     pub fn of_parent(parent: &Entry) -> Result<Self> {
@@ -80,7 +81,7 @@ impl Bounds {
                 .request
                 .identity
                 .iter()
-                .map(|name| (name.clone(), parent.request.runtime.clone()))
+                .map(|name| (name.clone(), Some(parent.request.runtime.clone())))
                 .collect(),
             environment: None,
         })
@@ -104,7 +105,14 @@ impl Bounds {
     pub(super) fn admit(&self, request: &mut Request, options: Options) -> Result<()> {
         let is_remote = !self.is_delegated;
         let is_read_only = self.ceiling.1 == Sandbox::ReadOnly;
+        let is_agent = crate::runtime::get(&request.runtime, None).is_some_and(|runtime| runtime.agent().is_some());
+        // At `normal` an agent's own settings hold it back. Nothing would hold back any other runtime.
+        let is_unchecked = !is_agent && self.ceiling.1 == Sandbox::Normal;
+        let asks_for_normal = request.level == Some(Level::Normal)
+            || request.permissions == Some(Permissions::Normal)
+            || request.sandbox == Some(Sandbox::Normal);
         let forbidden = [
+            (is_unchecked && asks_for_normal, "the level `normal` for a runtime that never asks"),
             (is_remote && (request.permissions.is_some() || request.sandbox.is_some()), "`permissions` or `sandbox`"),
             (request.mcp.iter().flatten().any(|name| !self.mcp.contains(name)), "that `mcp` server"),
             (request.plugin.as_ref().is_some_and(|names| !names.is_empty()), "`plugin`"),
@@ -129,19 +137,28 @@ impl Bounds {
             request.mcp.get_or_insert_default();
             request.plugin.get_or_insert_default();
         }
-        self.choose_identity(request)
+        if is_unchecked && is_remote {
+            request.level.get_or_insert(Level::Read);
+        }
+        if request.identity.is_none() && is_agent {
+            self.choose_identity(request)?;
+        }
+        let Some(name) = &request.identity else { return Ok(()) };
+        match self.identities.iter().find(|(known, _)| known == name) {
+            Some((_, Some(_))) => Ok(()),
+            // The usual error would list the operator's other identities.
+            Some((_, None)) => Err(Error::unavailable(
+                format!("the identity `{name}` is granted, but is not set up"),
+                "Run `muster setup-identity` on the machine itself.",
+            )),
+            None => Err(self.refuse(format_args!("the identity `{name}`"))),
+        }
     }
 
     fn choose_identity(&self, request: &mut Request) -> Result<()> {
-        if let Some(name) = &request.identity {
-            let is_allowed = self.identities.iter().any(|(known, _)| known == name);
-            return if is_allowed { Ok(()) } else { Err(self.refuse(format_args!("the identity `{name}`"))) };
-        }
-        let is_agent = crate::runtime::get(&request.runtime, None).is_some_and(|runtime| runtime.agent().is_some());
         match &self.identities[..] {
             [] => {}
-            _ if !is_agent => {}
-            [(_, agent)] if self.is_delegated && *agent != request.runtime => {}
+            [(_, agent)] if self.is_delegated && agent.as_ref() != Some(&request.runtime) => {}
             // For another agent this fails, rather than fall back to the operator's own login.
             [(only, _)] => request.identity = Some(only.clone()),
             several => {

@@ -41,7 +41,7 @@ impl Settled {
     pub fn new(setting: Setting, base: Option<&Path>, mut request: Request, bounds: Option<Bounds>) -> Result<Self> {
         let (config, id) = (setting.config, LaunchId::random());
         request.runtime = runtime::canonical_name(&request.runtime, config)?;
-        let (options, metadata) = options::take(&mut request)?;
+        let (mut options, metadata) = options::take(&mut request)?;
         bounds.iter().try_for_each(|bounds| bounds.admit(&mut request, options))?;
         check_texts(&mut request)?;
         check_combinations(&request)?;
@@ -52,6 +52,8 @@ impl Settled {
         let fingerprint = fingerprint(&request, permissions, sandbox, &metadata);
 
         if request.kind == Kind::Session {
+            // An identity has none of the user's answers about folders, and nobody to give them.
+            options.trust |= request.identity.is_some() && permissions != Permissions::Normal;
             request.idle_timeout.get_or_insert(config.session.idle_timeout);
             request.ttl.get_or_insert(config.session.ttl);
         }

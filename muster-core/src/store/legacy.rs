@@ -6,6 +6,7 @@ use serde_json::Value;
 
 use crate::error::{Error, ErrorKind, Result};
 use crate::model::id::Process;
+use crate::model::record::Requester;
 use crate::sys::files::read_untrusted;
 use crate::sys::paths::Home;
 
@@ -26,8 +27,14 @@ fn field<'a>(launch: &'a Value, names: &[&str]) -> Option<&'a str> {
 }
 
 /// Refuses a key that the npm Muster has used: its launch may have done the work.
-pub(crate) fn refuse_key(home: &Home, key: &str) -> Result<()> {
-    match launches(home)?.iter().any(|launch| field(launch, &["request_key", "requestKey"]) == Some(key)) {
+pub(crate) fn refuse_key(home: &Home, requester: Option<&Requester>, key: &str) -> Result<()> {
+    let caller = requester.map(|requester| (requester.authority.as_str(), requester.subject.as_str()));
+    let is_same = |launch: &Value| {
+        let owner = launch["requester"]["authority"].as_str().zip(launch["requester"]["subject"].as_str());
+        // The user is refused any owner's key, since the old file may name its local caller too.
+        field(launch, &["request_key", "requestKey"]) == Some(key) && (caller.is_none() || owner == caller)
+    };
+    match launches(home)?.iter().any(is_same) {
         true => Err(Error::refused(format!("the request key `{key}` was used by the npm Muster"), "Use a new key.")),
         false => Ok(()),
     }
