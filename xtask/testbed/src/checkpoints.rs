@@ -3,7 +3,7 @@
 use std::io::{BufRead, BufReader};
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::PathBuf;
-use std::process::{Child, Stdio};
+use std::process::{Child, Command, Stdio};
 
 use crate::{Bed, eventually};
 
@@ -26,13 +26,19 @@ impl Checkpoints {
 
     /// Starts `muster` with `line`, reporting to a new socket.
     pub fn watch(bed: &Bed, line: &str) -> (Self, Child) {
+        let (checkpoints, mut command) = Self::on(bed, line);
+        (checkpoints, command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().expect("muster starts"))
+    }
+
+    /// As [`Self::watch`], for a caller that starts the command itself.
+    pub fn on(bed: &Bed, line: &str) -> (Self, Command) {
         let path = bed.path("checkpoints");
         let _never_made = std::fs::remove_file(&path);
         let listener = UnixListener::bind(&path).expect("the bed can be written");
         listener.set_nonblocking(true).expect("it is a socket");
         let mut command = bed.muster(line, &[]);
-        let launcher = command.env("MUSTER_CHECKPOINTS", &path).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn();
-        (Self { listener, path }, launcher.expect("muster starts"))
+        command.env("MUSTER_CHECKPOINTS", &path);
+        (Self { listener, path }, command)
     }
 
     /// Lets each step pass until `step`, and holds that. Later steps pass by themselves.
