@@ -119,6 +119,14 @@ fn take_kept<'a>(spec: &'a Spec, hidden: &[&PathBuf]) -> Result<Vec<(&'a PathBuf
     paths.retain(|path| {
         hidden.iter().any(|dir| path.starts_with(dir) && path != dir) && path.symlink_metadata().is_ok()
     });
+    // In a writable directory it is in sight already, and a mount would keep it from being replaced.
+    let nearest = |dirs: &mut dyn Iterator<Item = &'a PathBuf>, path: &Path| {
+        dirs.filter(|dir| path.starts_with(dir)).map(|dir| dir.as_os_str().len()).max()
+    };
+    let writable = &spec.outer.writable;
+    paths.retain(|path| {
+        writable.contains(path) || nearest(&mut writable.iter(), path) <= nearest(&mut spec.hidden.iter(), path)
+    });
     paths.sort_unstable();
     paths.dedup();
     let take = |path: &'a PathBuf| {
