@@ -62,13 +62,14 @@ fn takes_both_kinds_of_server(line: &str) {
     let results = last_results(&model);
     expected.into_iter().enumerate().for_each(|(n, words)| assert_holds(&results[n], words));
     assert!(!results[2].contains("WEB_TOKEN"));
-    let offered = model.heard(prompt).body.to_string().replace(prompt, "");
+    // The last request before either was called. Claude Code's first can come before its servers are up.
+    let offered = model.exchanges().into_iter().find(|seen| seen.results.len() == 2).unwrap().body.to_string();
     let is_offered = |tool: &str| {
         [format!("local__{tool}"), format!("local_{tool}"), format!("\"{tool}\"")]
             .iter()
             .any(|form| offered.contains(form))
     };
-    assert_eq!(["greet", "erase"].map(is_offered), [true, false]);
+    assert_eq!(["variables", "erase"].map(is_offered), [true, false]);
     assert!(bed.read("journal").contains("called greet") && !bed.read("journal").contains("erase"));
     [TOKEN, "made-up-passed-secret", "made-up-fixed-secret"].into_iter().for_each(|secret| assert_kept(&bed, secret));
 
@@ -192,7 +193,7 @@ fn a_needed_server_that_fails_its_check_refuses_the_launch() {
         (format!("{server}env_vars = ['UNSET']"), "the variable UNSET is not set"),
         (format!("url = '{}'\nbearer_token_env_var = 'UNSET'", web.url), "the variable UNSET is not set"),
         (format!("url = '{}'\nbearer_token_env_var = 'WRONG'", web.url), "turned down"),
-        (format!("url = 'http://{closed}?key=made-up-key'"), "cannot be reached"),
+        (format!("url = 'http://{closed}?key=made-up-key'"), "Connection refused"),
     ] {
         bed.config(&format!("[mcp_servers.notes]\n{keys}"));
         let error = client.fails("run", json!({"runtime": "claude", "mcp": ["notes"]}), "unavailable", words);

@@ -13,7 +13,7 @@ use rmcp::service::{
     ClientInitializeError, Peer, RequestContext, RoleClient, RoleServer, RunningService, ServiceError,
 };
 use rmcp::transport::StreamableHttpClientTransport;
-use rmcp::transport::streamable_http_client::StreamableHttpClientTransportConfig;
+use rmcp::transport::streamable_http_client::{StreamableHttpClientTransportConfig, StreamableHttpError};
 use rmcp::{ServerHandler, ServiceExt};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::process::{Child, Command};
@@ -92,7 +92,9 @@ impl Upstream {
             {
                 "it exited without an answer; its command, run by hand, shows why".to_owned()
             }
-            ClientInitializeError::TransportError { error, .. } => format!("it cannot be reached: {}", error.error),
+            ClientInitializeError::TransportError { error, .. } => {
+                format!("it cannot be reached: {}", root_cause(&*error.error))
+            }
             cause => format!("it did not start: {cause}"),
         })?;
         let mut tools = client.list_all_tools().await.map_err(|cause| format!("it did not list its tools: {cause}"))?;
@@ -127,6 +129,15 @@ impl Upstream {
             let _however_it_ended = service.waiting().await;
         }
         self.close().await;
+    }
+}
+
+/// The HTTP client's own message says only that it could not send.
+fn root_cause(error: &(dyn std::error::Error + 'static)) -> String {
+    match (error.downcast_ref::<StreamableHttpError<reqwest::Error>>(), error.source()) {
+        (Some(StreamableHttpError::Client(cause)), _) => root_cause(cause),
+        (_, Some(cause)) => root_cause(cause),
+        _ => error.to_string(),
     }
 }
 
