@@ -123,8 +123,7 @@ impl Client {
 
 impl Drop for Client {
     fn drop(&mut self) {
-        let _exited_already = self.server.kill();
-        let _exited_already = self.server.wait();
+        let _exited_already = self.server.kill().and_then(|()| self.server.wait());
     }
 }
 

@@ -87,7 +87,8 @@ fn a_launch_starts_within_the_roots() {
 #[test]
 fn the_level_is_a_ceiling_and_the_default() {
     let bed = bed();
-    let mut alice = (enrol(&bed, ""), calling(&bed, "alice")).1;
+    enrol(&bed, "");
+    let mut alice = calling(&bed, "alice");
     let at = |level: &str| with(&script("touch made"), json!({"level": level}));
     assert_eq!(alice.ok("run", script("touch made"))["level"], "read");
     assert!(!bed.work.join("made").exists());
@@ -143,9 +144,8 @@ fn what_is_the_operators_to_choose_is_refused_by_name() {
 #[test]
 fn a_fence_below_the_minimum_enforcement_is_refused() {
     let Some((bed, _model)) = agents() else { return };
-    let (mut alice, opencode) =
-        ((enrol(&bed, ""), calling(&bed, "alice")).1, json!({"runtime": "opencode", "dryRun": true}));
     enrol(&bed, "[fence]\nby = 'runtime'");
+    let (mut alice, opencode) = (calling(&bed, "alice"), json!({"runtime": "opencode", "dryRun": true}));
     alice.fails("run", opencode.clone(), "unavailable", "it gives `tool-policy`, and this caller needs `kernel`");
     enrol(&bed, "min_enforcement = 'tool-policy'\n[fence]\nby = 'runtime'");
     assert_eq!(alice.ok("run", opencode)["planned_enforcement"], "tool-policy");
@@ -184,7 +184,8 @@ fn the_profile_chooses_among_identities() {
         bed.ok(&format!("setup-identity --agent claude --identity {name} --token-env {}", name.to_uppercase()));
     }
     let grant = |names: &str| enrol(&bed, &format!("identities = [{names}]\nenv_allow = ['ANTHROPIC_BASE_URL']"));
-    let mut alice = (grant("'one'"), calling(&bed, "alice")).1;
+    grant("'one'");
+    let mut alice = calling(&bed, "alice");
     let (request, named) =
         (json!({"runtime": "claude", "prompt": "first call", "wait": true}), |name| json!({"identity": name}));
     assert_eq!(alice.ok("run", request.clone())["identity"], "one");
@@ -207,7 +208,9 @@ fn a_requesters_prompt_is_in_no_log_even_if_the_launch_fails() {
     bed.set("MUSTER_LOG", "trace");
     bed.install("claude", "#!/bin/sh\nfor last; do :; done\necho \"cannot do $last\"\nexit 1\n");
     enrol(&bed, "env_defaults = { ANTHROPIC_API_KEY = 'made-up' }");
-    let mut alice = calling(&bed, "alice");
+    let mut server = bed.muster("mcp --allow-launch --requester ssh:alice", &[]);
+    server.stderr(std::fs::File::create(bed.muster_home().join("server.log")).unwrap());
+    let mut alice = Client::start(server).greeted();
     alice.fails("run", json!({"runtime": "claude", "prompt": "remote errand"}), "launch_failed", "remote errand");
     alice.ok("run", json!({"runtime": "shell", "name": "errand", "prompt": ": errand", "wait": true}));
     alice.ok("run", held_task());

@@ -4,7 +4,7 @@ use std::io::{BufRead, BufReader};
 use std::process::{Child, Stdio};
 
 use muster_testbed::{Bed, Model, Ran};
-use serde_json::{Value, json};
+use serde_json::json;
 
 use crate::client::Client;
 use crate::{agents, assert_holds, assert_kept, bed, command, sdk_script, task, text};
@@ -150,7 +150,8 @@ fn a_server_that_hangs_or_dies_in_mid_call_gives_the_agent_an_error() {
 
 #[test]
 fn the_gateway_serves_only_its_own_launch_and_only_the_chosen_tools() {
-    let Some((bed, _model)) = agents() else { return };
+    let mut bed = bed();
+    bed.set("ANTHROPIC_API_KEY", "made-up");
     let Some(server) = stdio_server(&bed) else { return };
     bed.config(&format!("[mcp_servers.notes]\n{server}tools = ['greet']\n[mcp_servers.other]\n{server}"));
     let who = json!({"name": "test", "version": "0"});
@@ -164,8 +165,6 @@ fn the_gateway_serves_only_its_own_launch_and_only_the_chosen_tools() {
     let find = r#"socket=$(echo "$*" | sed 's/.*"mcp-relay","\([^"]*\)".*/\1/')"#;
     let wait = "echo \"$socket\" >next; mv next socket; until [ -e go ]; do sleep 0.05; done";
     bed.install("claude", &format!("#!/bin/sh\n{find}\n[ -S \"$socket\" ] || exit\n{ask}\n{wait}\n"));
-    let mut bed = bed;
-    bed.set("PATH", format!("{}:{}", bed.path("bin").display(), bed.env["PATH"].display()));
     bed.ok("run claude --kind task --level work --mcp notes --prompt hello");
     let socket =
         muster_testbed::eventually("the calls", || Some(bed.read("work/socket")).filter(|text| !text.is_empty()));
@@ -182,7 +181,9 @@ fn a_needed_server_that_fails_its_check_refuses_the_launch() {
     let Some((server, web)) = stdio_server(&bed).zip(HttpServer::start(&bed)) else { return };
     bed.set("WRONG", "made-up-wrong-token");
     let silent = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
-    let closed = std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap();
+    // A port that is this test's, and on which nothing listens.
+    let holder = std::net::TcpStream::connect(silent.local_addr().unwrap()).unwrap();
+    let closed = holder.local_addr().unwrap();
     let mut client = Client::of(&bed, "mcp --allow-launch");
     for (keys, words) in [
         (HANGING.to_owned(), "did not list its tools within 200ms"),
@@ -203,5 +204,5 @@ fn a_needed_server_that_fails_its_check_refuses_the_launch() {
     bed.run("run claude").fails_with(&["the MCP server `notes` cannot be used"]);
     bed.run("run claude --mcp nots").fails_with(&["Did you mean `notes`?"]);
     bed.run("run shell --mcp notes").fails_with(&["`--mcp` does not apply to shell"]);
-    assert_eq!(client.ok("list", json!({})), Value::Array(Vec::new()));
+    assert_eq!(client.ok("list", json!({})), json!([]));
 }
