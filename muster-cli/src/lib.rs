@@ -12,6 +12,8 @@ mod failure;
 mod human;
 mod mcp;
 mod print;
+mod results;
+mod signals;
 mod top;
 mod values;
 

@@ -19,7 +19,7 @@ pub struct Error {
 
 /// The kinds of [`Error`] that a caller may want to tell apart.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
+#[serde(rename_all = "kebab-case")]
 #[non_exhaustive]
 pub enum ErrorKind {
     /// The request makes no sense as it stands.
@@ -36,7 +36,7 @@ pub enum ErrorKind {
     Unavailable,
     /// The launch failed. Nothing runs, and a retry is safe.
     LaunchFailed,
-    /// It is not known whether an agent runs. Stopping the launch settles it.
+    /// An agent may run, which a stop settles, or may have acted on its prompt. A retry could repeat its work.
     LaunchUnknown,
     /// The agent did not take the message. A retry is safe.
     NotDelivered,
@@ -93,6 +93,13 @@ impl Error {
 
     pub(crate) fn unavailable(message: impl Into<String>, cure: impl Into<String>) -> Self {
         Self::new(ErrorKind::Unavailable, message).with_cure(cure)
+    }
+
+    /// The error of a start that was given up when the agent may already have had its prompt.
+    pub(crate) fn after_the_prompt(self) -> Self {
+        let warning = "It was stopped, but may have acted on its prompt; look at `muster output` before you retry.";
+        let cure = self.cure().map_or(warning.to_owned(), |cure| format!("{cure} {warning}"));
+        self.of_kind(ErrorKind::LaunchUnknown).with_cure(cure)
     }
 
     pub(crate) fn of_kind(mut self, kind: ErrorKind) -> Self {

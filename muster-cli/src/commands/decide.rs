@@ -15,7 +15,7 @@ pub(crate) struct Args {
 }
 
 pub(super) async fn run(args: Args, approve: bool, muster: &Muster, printer: &Printer) -> Result<Exit, Failure> {
-    let result = crate::mcp::decide(muster, &args.launch.id, args.request.as_deref(), approve).await?;
+    let result = crate::results::decide(muster, &args.launch.id, args.request.as_deref(), approve).await?;
     let detail = result["request"]["detail"].as_str().unwrap_or_default();
     printer.print(&result, |_| format!("{}: {}", if approve { "approved" } else { "denied" }, plain(detail)))
 }

@@ -15,13 +15,12 @@ use std::io::{IsTerminal, Write};
 
 use clap::{ArgAction, CommandFactory};
 use muster_core::{Kind, Muster};
-use serde_json::json;
 
 use self::completions::launches;
 use crate::failure::{Exit, Failure};
 use crate::print::{Format, Printer, Text, plain, tell};
 use crate::values::choice;
-use crate::{human, mcp, top};
+use crate::{human, mcp, results, top};
 
 /// Launch coding agents, confined by the kernel, and talk to them
 #[derive(clap::Parser)]
@@ -47,6 +46,7 @@ pub(crate) struct One {
 }
 
 #[derive(clap::Subcommand)]
+#[command(defer = true)]
 pub(crate) enum Command {
     Run(Box<run::Args>),
     /// List launches, oldest first
@@ -167,21 +167,19 @@ pub(crate) async fn run(command: Option<Command>, muster: Muster, printer: &Prin
         Command::Attach(One { id }) => Ok(muster.attach(&id).await.map(|()| Exit::Success)?),
         Command::Open { launch: One { id }, app } => {
             let record = muster.open(&id, app.as_deref()).await?;
-            printer.print(&mcp::opened(&record), |_| format!("opened {}", human::label(&record)))
+            printer.print(&results::opened(&record), |_| format!("opened {}", human::label(&record)))
         }
         Command::Approve(args) => decide::run(args, true, &muster, printer).await,
         Command::Deny(args) => decide::run(args, false, &muster, printer).await,
         Command::Interrupt(One { id }) => {
-            let result = mcp::interrupt(&muster, &id).await?;
+            let result = results::interrupt(&muster, &id).await?;
             printer.print(&result, |result| {
                 if result["interrupted"] == true { "interrupted" } else { "it was idle" }.to_owned()
             })
         }
         Command::Title { launch: One { id }, text } => {
             let record = muster.title(&id, &text).await?;
-            printer.print(&json!({"id": record.id, "title": record.title}), |_| {
-                plain(record.title.as_deref().unwrap_or_default())
-            })
+            printer.print(&results::titled(&record), |_| plain(record.title.as_deref().unwrap_or_default()))
         }
         Command::Diff { launch: One { id }, stat } => {
             let mut out = Text::stdout();

@@ -33,17 +33,17 @@ pub(super) async fn run(args: Args, muster: &Muster, printer: &Printer) -> Resul
     let mut options = Prune::default();
     (options.id, options.force, options.older_than, options.dry_run) =
         (args.id, args.force, args.older_than, args.dry_run);
-    printer.print(&muster.prune(&options).await?, report)
+    printer.print(&muster.prune(&options).await?, |pruned| report(pruned, muster))
 }
 
-fn report(pruned: &Pruned) -> String {
+fn report(pruned: &Pruned, muster: &Muster) -> String {
     let verb = if pruned.dry_run { "would remove" } else { "removed" };
     let mut lines: Vec<String> = pruned.removed.iter().map(|path| format!("{verb} {}", human::path(path))).collect();
     if !pruned.launches.is_empty() {
         lines.push(format!("{verb} the records and output of {} launches", pruned.launches.len()));
     }
     lines.extend(pruned.kept.iter().map(|kept| format!("kept {}: {}", human::path(&kept.path), plain(&kept.reason))));
-    if pruned.kept.iter().any(|kept| kept.reason.contains("commit")) {
+    if pruned.kept.iter().any(|kept| kept.path.starts_with(muster.home().join("worktrees"))) {
         lines.push(
             "`muster diff ID` shows what a worktree holds, and `muster prune ID --force` discards it.".to_owned(),
         );

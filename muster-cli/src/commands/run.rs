@@ -8,11 +8,11 @@ use std::time::Duration;
 use muster_core::{
     Fence, Kind, Level, Muster, Network, Permissions, Preview, Record, Request, Sandbox, State, Step, TimeLimit,
 };
-use tokio::signal::unix::{SignalKind, signal};
 
 use crate::failure::{Exit, Failure};
 use crate::human;
 use crate::print::{Printer, plain, tell};
+use crate::signals::signalled;
 use crate::values::{self, choice};
 
 /// Launch an agent, and return once it can be reached
@@ -265,19 +265,6 @@ async fn give_up(muster: &Muster, launch: Option<&str>, exit: Exit) -> Result<Ex
         tell(format_args!("interrupted; the launch {launch} was stopped"));
     }
     Ok(exit)
-}
-
-/// Completes, with the exit that a shell would report, when this process is told to end.
-fn signalled() -> std::io::Result<impl Future<Output = Exit>> {
-    let (mut hangup, mut interrupt) = (signal(SignalKind::hangup())?, signal(SignalKind::interrupt())?);
-    let mut terminate = signal(SignalKind::terminate())?;
-    Ok(async move {
-        Exit::Status(tokio::select! {
-            _ = hangup.recv() => 129,
-            _ = interrupt.recv() => 130,
-            _ = terminate.recv() => 143,
-        })
-    })
 }
 
 /// Keeps the step on one line of the terminal. An empty one clears it.

@@ -9,7 +9,6 @@ mod transport;
 use muster_core::Muster;
 
 use self::tools::Access;
-pub(crate) use self::tools::{decide, interrupt, opened};
 use crate::failure::{Exit, Failure};
 use crate::print::Printer;
 

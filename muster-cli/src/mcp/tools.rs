@@ -13,8 +13,12 @@ use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 use tokio::sync::{RwLock, watch};
 
+use crate::results::{decide, interrupt, opened, titled};
+
 /// The most of an output or a diff that a result holds. Escaped twice, it still fits a message.
 const TEXT_LIMIT: usize = 512 << 10;
+/// About as many records as fit a message.
+const LIST_LIMIT: usize = 1000;
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Access {
@@ -102,7 +106,7 @@ pub(super) fn all() -> Vec<Tool> {
             Ok(json!(call.muster.stop(&id).await?))
         }),
         tool("title", Launch, "Sets the title of a session's terminal.", |call, Title { id, title }| async move {
-            call.muster.title(&id, &title).await.map(|record| json!({"id": record.id, "title": record.title}))
+            call.muster.title(&id, &title).await.map(|record| titled(&record))
         }),
         tool("open", LaunchLocally, "Opens a terminal window onto a session.", |call, Open { id, app }| async move {
             call.muster.open(&id, app.as_deref()).await.map(|record| opened(&record))
@@ -183,12 +187,18 @@ struct List {
     /// Leaves out those that have ended.
     #[serde(default)]
     live: bool,
+    /// Only so many of the newest. Without it, more than 1000 are refused.
+    limit: Option<usize>,
 }
 
-async fn list(call: Call, List { kind, live }: List) -> Result<Value> {
+async fn list(call: Call, List { kind, live, limit }: List) -> Result<Value> {
     let mut records = if live { call.muster.list_live() } else { call.muster.list() }?;
     records.retain(|record| kind.is_none_or(|kind| record.kind == kind));
-    Ok(json!(records))
+    if limit.is_none() && records.len() > LIST_LIMIT {
+        let message = format!("there are {} launches, more than the limit of {LIST_LIMIT}", records.len());
+        return Err(Error::new(ErrorKind::Refused, message).with_cure("Give `live` or `limit`."));
+    }
+    Ok(json!(records[records.len().saturating_sub(limit.unwrap_or(LIST_LIMIT))..]))
 }
 
 /// Keeps the end of what is written to it.
@@ -220,7 +230,7 @@ impl Tail {
 
 async fn output(call: Call, One { id }: One) -> Result<Value> {
     let (record, mut tail) = (call.muster.show(&id)?, Tail::default());
-    call.muster.output(&record.launch_id, &mut tail).await?;
+    call.muster.output_tail(&record.launch_id, TEXT_LIMIT as u64 + 1, &mut tail).await?;
     Ok(tail.result(&record.id, "output"))
 }
 
@@ -331,20 +341,4 @@ async fn send(call: Call, args: Message) -> Result<Value> {
     let mut options = SendOptions::default();
     (options.wait, options.typed, options.timeout) = (args.wait, args.typed, duration(args.timeout)?);
     Ok(json!(call.muster.send(&args.id, &args.text, &options).await?))
-}
-
-pub(crate) async fn interrupt(muster: &Muster, id: &str) -> Result<Value> {
-    let record = muster.show(id)?;
-    Ok(json!({"id": record.id, "interrupted": muster.interrupt(&record.launch_id).await?}))
-}
-
-pub(crate) async fn decide(muster: &Muster, id: &str, request: Option<&str>, approve: bool) -> Result<Value> {
-    let Record { id, launch_id, .. } = muster.show(id)?;
-    let answered =
-        if approve { muster.approve(&launch_id, request).await } else { muster.deny(&launch_id, request).await }?;
-    Ok(json!({"id": id, "approved": approve, "request": answered}))
-}
-
-pub(crate) fn opened(record: &Record) -> Value {
-    json!({"id": record.id, "opened": true, "terminal": record.terminal})
 }

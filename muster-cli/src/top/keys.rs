@@ -54,6 +54,14 @@ pub(super) fn press(board: &mut Board, key: KeyEvent) -> Option<Action> {
     None
 }
 
+pub(super) fn paste(board: &mut Board, pasted: &str) {
+    match &mut board.mode {
+        Mode::Send { text, .. } => text.push_str(&pasted.replace("\r\n", "\n").replace('\r', "\n")),
+        Mode::Filter => board.filter.push_str(&pasted.replace(char::is_control, " ")),
+        _ => {}
+    }
+}
+
 fn edit(text: &mut String, code: KeyCode) {
     match code {
         KeyCode::Char(typed) => text.push(typed),

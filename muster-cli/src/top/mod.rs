@@ -10,6 +10,7 @@ use std::time::Duration;
 use muster_core::{Muster, SendOptions};
 use ratatui::DefaultTerminal;
 use ratatui::crossterm::event::{self, Event, KeyEventKind};
+use ratatui::crossterm::execute;
 use tokio::task::JoinSet;
 
 use self::board::{Board, Mode};
@@ -43,7 +44,10 @@ pub(crate) async fn run(muster: Muster) -> Result<Exit, Failure> {
     let mut board = Board::default();
     loop {
         let mut terminal = ratatui::try_init()?;
+        // Or pasted text would act as keys, and could approve or stop something.
+        execute!(std::io::stdout(), event::EnableBracketedPaste)?;
         let left = show(&muster, &mut board, &mut terminal).await;
+        let _hung_up = execute!(std::io::stdout(), event::DisableBracketedPaste);
         drop(terminal);
         ratatui::restore();
         match left? {
@@ -83,7 +87,14 @@ async fn show(muster: &Muster, board: &mut Board, terminal: &mut DefaultTerminal
         // Read here, not on a thread: that would take keys from a session that is attached.
         while event::poll(Duration::ZERO)? {
             is_stale = true;
-            let Event::Key(key) = event::read()? else { continue };
+            let key = match event::read()? {
+                Event::Key(key) => key,
+                Event::Paste(text) => {
+                    keys::paste(board, &text);
+                    continue;
+                }
+                _ => continue,
+            };
             match (key.kind != KeyEventKind::Release).then(|| keys::press(board, key)).flatten() {
                 Some(Action::Attach(launch)) => return Ok(Some(launch)),
                 Some(Action::Quit) => {

@@ -61,7 +61,7 @@ fn footer(board: &Board, width: usize) -> Line<'static> {
     };
     match (&board.mode, &board.notice) {
         (Mode::Filter, _) => input("find: ".into(), &board.filter),
-        (Mode::Send { label, text, .. }, _) => input(format!("to {label}: "), text),
+        (Mode::Send { label, text, .. }, _) => input(format!("to {label}: "), &plain(text)),
         (Mode::ConfirmStop { label, .. }, _) => Line::from(format!("Stop {label}? y/n")).bold(),
         (Mode::Diff { .. }, _) => Line::from("↑↓ scroll  space page  q back").dim(),
         (Mode::Browse, Some(notice)) => Line::from(plain(notice)).bold(),

@@ -124,3 +124,17 @@ fn the_home_of_each_release_opens_whole() {
         assert_eq!(text(&bed.ok("resume --lost")[0]["name"]), "lost");
     }
 }
+
+#[test]
+fn a_later_registry_is_used_unless_it_says_not_to() {
+    let bed = bed();
+    bed.ok("run shell --name a");
+    let registry = rusqlite::Connection::open(bed.muster_home().join("registry.db")).unwrap();
+    registry.execute_batch("PRAGMA user_version = 1000").unwrap();
+    bed.run("list").fails_with(&["from a newer Muster"]);
+    registry
+        .execute_batch("PRAGMA user_version = 2; UPDATE launches SET entry = json_set(entry, '$.later', 7)")
+        .unwrap();
+    bed.ok("stop a");
+    assert_eq!(registry.query_row("SELECT entry ->> 'later' FROM launches", [], |row| row.get(0)), Ok(7));
+}

@@ -64,3 +64,16 @@ fn on_exit_runs_once_on_every_kind_of_end() {
     ends.sort_unstable();
     assert_eq!(ends, ["a exited 3", "b stopped", "c failed 1", "d exited"]);
 }
+
+#[test]
+fn nohup_keeps_a_waiting_caller_from_a_hangup() {
+    let bed = bed();
+    let script = format!("echo begun; {}", crate::held(&bed, "gate"));
+    let mut caller = bed.command("nohup");
+    caller.args(["muster", "run", "shell", "--kind", "task", "--name", "a", "--wait", "--prompt", &script]);
+    let caller = caller.stdout(std::process::Stdio::piped()).spawn().unwrap();
+    bed.until_output("a", "begun");
+    signal(caller.id() as i32, nix::sys::signal::SIGHUP);
+    crate::release(&bed, "gate");
+    assert_eq!(Ran::after(caller).exits(0).json()["end_reason"], "exit");
+}

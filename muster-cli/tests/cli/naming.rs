@@ -9,7 +9,15 @@ fn every_form_of_an_address_finds_the_launch() {
     assert_eq!(record["name"], "fix-login-page-v3");
     let id = text(&record["launch_id"]);
     let qualified = format!("fix-login-page-v3.{}", &id[33..]);
-    for form in [id, &id[..6], &id.to_uppercase(), text(&record["canonical_id"]), &qualified, " FIX-login "] {
+    for form in [
+        id,
+        &id[..6],
+        &id.to_uppercase(),
+        text(&record["canonical_id"]),
+        &qualified,
+        " FIX-login ",
+        "Fix: Login_Page (v3)",
+    ] {
         assert_eq!(bed.ok_with("show", &[form])["launch_id"], id, "{form}");
     }
     bed.run("show fix-logn-page").fails_with(&["Did you mean `fix-login-page-v3`?"]);

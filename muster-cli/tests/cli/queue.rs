@@ -63,3 +63,15 @@ fn a_rate_limit_holds_that_agents_queue_and_no_other() {
         assert_eq!(started.collect::<Vec<_>>(), ["limited", "other", "next"]);
     }
 }
+
+#[test]
+fn a_queued_agent_reaches_its_tools_while_it_starts() {
+    let mut bed = bed();
+    let Some(_model) = bed.with_agents() else { return };
+    bed.config("max_concurrent = 1");
+    bed.ok("run shell --name slot");
+    bed.ok("run codex --name a --queue --allow-launch --prompt '%%mcp muster list {}%%'");
+    bed.ok("stop slot");
+    assert_eq!(bed.ok("wait a --until idle")["state"], "idle");
+    assert!(bed.run("answer a").out.contains("[]"));
+}

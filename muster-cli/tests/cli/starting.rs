@@ -219,3 +219,17 @@ fn muster_log_traces_the_launcher_and_the_supervisor() {
     let log = bed.muster_home().join("state").join(text(&ran.json()["launch_id"])).join("supervisor.log");
     assert!(bed.read(log).contains("claimed"));
 }
+
+#[test]
+fn a_start_that_goes_wrong_after_the_prompt_is_not_called_failed() {
+    let bed = bed();
+    bed.config(
+        "terminal = 'broken'\n[open.apps.broken]\ncommand = ['false', '{attach}']\n\
+         [runtimes.dying]\ncommand = ['sh', '-c', 'printf \"> \"; stty raw; head -c 1']\nready = '^> $'",
+    );
+    bed.run("run shell --open").fails_with(&["terminal app broken failed"]);
+    for line in ["run shell --open --prompt true", "run dying --prompt x"] {
+        bed.run(line).fails_with(&["may have acted on its prompt"]);
+    }
+    assert_eq!(column(&bed.ok("list"), "state"), ["failed", "stopped", "stopped"]);
+}

@@ -26,7 +26,7 @@ fn every_key_acts_on_the_selected_launch() {
     let painted = terminal.tmux(&["capture-pane", "-pe"]).out;
     assert!(!["[38;", "[31m", "[32m", "[33m"].iter().any(|colour| painted.contains(colour)));
 
-    terminal.write("y");
+    terminal.write("\x1b[200~xy\x1b[201~y");
     terminal.until("got yes");
     bed.until("asker", |record| record["state"] == "idle");
     terminal.write("sagain\r");

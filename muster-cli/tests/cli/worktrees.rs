@@ -120,3 +120,13 @@ fn history_is_kept_unless_the_config_bounds_it() {
     assert_eq!(crate::column(&bed.ok("list"), "name"), ["new"]);
     assert!(!bed.muster_home().join("state").join(text(&old["id"])).exists());
 }
+
+#[test]
+fn a_queued_launch_starts_from_the_commit_of_its_request() {
+    let bed = checkout();
+    bed.config("max_concurrent = 1");
+    bed.ok("run shell --name slot");
+    bed.ok("run shell --kind task --name a --queue --worktree --prompt 'cat file'");
+    bed.sh("git switch -qc other; echo two >file; git commit -qam two; muster stop slot; muster wait a").exits(0);
+    assert_eq!(bed.run("answer a").out, "one\n");
+}

@@ -77,7 +77,7 @@ fn wrong_arguments_are_named_and_launch_nothing() {
     }
     client.fails("run", json!({"runtime": "shell", "prompt": "x".repeat((512 << 10) + 1)}), "refused", "512 KiB");
     client.fails("wait", json!({}), "usage", "Give `id` or `ids`");
-    client.fails("show", json!({"id": "nobody"}), "not_found", "nobody");
+    client.fails("show", json!({"id": "nobody"}), "not-found", "nobody");
     assert_eq!(client.ok("list", json!({})), json!([]));
 }
 

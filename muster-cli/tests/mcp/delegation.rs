@@ -107,7 +107,7 @@ fn a_helper_gets_at_most_what_its_parent_has() {
     ] {
         tools.fails("run", with(&json!({"runtime": "claude"}), more), "refused", words);
     }
-    tools.fails("show", json!({"id": parent["launch_id"]}), "not_found", "no launch is called");
+    tools.fails("show", json!({"id": parent["launch_id"]}), "not-found", "no launch is called");
     bed.ok("stop --all");
     tools.fails("run", script.clone(), "refused", "may not launch helpers");
 

@@ -53,10 +53,10 @@ fn a_requester_has_only_its_own_launches_and_keys() {
     }
     for id in others.iter().flat_map(|other| [&other["launch_id"], &other["name"]]) {
         for tool in ["show", "output", "answer", "wait", "diff", "interrupt", "stop", "approve", "deny"] {
-            bob.fails(tool, json!({"id": id}), "not_found", "Live: his.");
+            bob.fails(tool, json!({"id": id}), "not-found", "Live: his.");
         }
-        bob.fails("send", json!({"id": id, "text": "exit"}), "not_found", "Live: his.");
-        bob.fails("title", json!({"id": id, "title": "mine"}), "not_found", "Live: his.");
+        bob.fails("send", json!({"id": id, "text": "exit"}), "not-found", "Live: his.");
+        bob.fails("title", json!({"id": id, "title": "mine"}), "not-found", "Live: his.");
     }
     for tool in ["open", "resume"] {
         bob.fails(tool, json!({"id": "his"}), "refused", "no tool called");
@@ -211,7 +211,7 @@ fn a_requesters_prompt_is_in_no_log_even_if_the_launch_fails() {
     let mut server = bed.muster("mcp --allow-launch --requester ssh:alice", &[]);
     server.stderr(std::fs::File::create(bed.muster_home().join("server.log")).unwrap());
     let mut alice = Client::start(server).greeted();
-    alice.fails("run", json!({"runtime": "claude", "prompt": "remote errand"}), "launch_failed", "remote errand");
+    alice.fails("run", json!({"runtime": "claude", "prompt": "remote errand"}), "launch-failed", "remote errand");
     alice.ok("run", json!({"runtime": "shell", "name": "errand", "prompt": ": errand", "wait": true}));
     alice.ok("run", held_task());
     bed.ok("stop --all");

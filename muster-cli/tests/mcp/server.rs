@@ -104,7 +104,7 @@ fn a_session_is_titled_opened_interrupted_and_resumed() {
     assert_eq!(client.ok("interrupt", id.clone())["interrupted"], true);
     assert_eq!(client.ok("wait", with(&id, json!({"until": "idle"})))["state"], "idle");
     client.ok("stop", id.clone());
-    client.fails("send", with(&id, json!({"text": "true"})), "not_delivered", "A retry is safe");
+    client.fails("send", with(&id, json!({"text": "true"})), "not-delivered", "A retry is safe");
     let second = client.ok("resume", id);
     assert_eq!(second["state"], "idle");
     assert_ne!(second["launch_id"], first["launch_id"]);

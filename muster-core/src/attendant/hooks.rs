@@ -66,7 +66,8 @@ impl Attendant {
                         _ => {
                             let answer = std::fs::read_to_string(self.muster.origin.home.state(id).answer()).ok();
                             let error = entry.error().or(entry.last_turn.as_ref().and_then(|turn| turn.error.clone()));
-                            answer.filter(|answer| !answer.is_empty()).or(error).unwrap_or_default()
+                            let answer = answer.filter(|answer| !answer.is_empty());
+                            entry.error().filter(|_| occasion == Occasion::End).or(answer).or(error).unwrap_or_default()
                         }
                     };
                     let input = json!({"occasion": occasion, "text": text, "event": event, "record": entry.record()});

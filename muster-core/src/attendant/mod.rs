@@ -7,6 +7,10 @@ mod gateway;
 mod hooks;
 
 use std::io::Write;
+use std::time::Duration;
+
+use tokio::signal::unix::{SignalKind, signal};
+use tokio::time::{sleep, timeout};
 
 use crate::config::Config;
 use crate::error::{Doing, Error, ErrorKind, Result};
@@ -17,6 +21,25 @@ use crate::ops::{Muster, Orders};
 use crate::plan::Settled;
 use crate::store::Admission;
 use crate::sys::log;
+
+/// How long the end and its commands are waited for, once the system has asked this process to go.
+const LAST_RITES: Duration = Duration::from_secs(10);
+/// Less than any start takes. It keeps a long queue from waking as one at each change of the registry.
+const REST_PER_PLACE: Duration = Duration::from_millis(4);
+/// How many times, a second apart, a registry that is full or busy is tried.
+const ATTEMPTS: u32 = 600;
+
+async fn patiently<T>(attempt: impl AsyncFn() -> Result<T>) -> Result<T> {
+    for _ in 1..ATTEMPTS {
+        match attempt().await {
+            Err(error) if matches!(error.kind(), ErrorKind::Registry | ErrorKind::RegistryBusy) => {
+                sleep(Duration::from_secs(1)).await
+            }
+            result => return result,
+        }
+    }
+    attempt().await
+}
 
 struct Attendant {
     muster: Muster,
@@ -56,38 +79,40 @@ impl Attendant {
     }
 
     async fn attend(&self, listener: Option<tokio::net::UnixListener>, is_queued: bool) -> Result<()> {
-        let id = self.settled.id;
-        let life = async {
-            if is_queued {
-                self.start_in_turn().await?;
+        let must_start = is_queued && patiently(async || self.wait_in_line().await).await?;
+        // Not before: at a shutdown a queued launch must die, and not take a slot that comes free.
+        let mut shutdown = signal(SignalKind::terminate()).doing("handle signals")?;
+        let ids = [self.settled.id];
+        let ended = async {
+            if must_start {
+                let _its_record_tells = self.muster.start(&self.config, &self.settled, None, &|_| {}).await;
             }
-            let ids = [id];
-            let ended = self.muster.watch(&ids, |entries| entries[0].ending().is_some());
-            let entry = self.serve_mcp(listener, ended).await?.remove(0);
-            self.follow_end(&entry).await
+            patiently(async || self.muster.watch(&ids, |entries| entries[0].ending().is_some()).await).await
         };
-        let (lived, notified) = tokio::join!(life, self.notify());
-        lived.and(notified)
+        let life = async { self.follow_end(&self.serve_mcp(listener, ended).await?.remove(0)).await };
+        let notices = async { Ok(self.notify().await) };
+        tokio::select! {
+            done = async { tokio::try_join!(life, notices) } => done?.1,
+            () = async { shutdown.recv().await; sleep(LAST_RITES).await } => Ok(()),
+        }
     }
 
-    async fn start_in_turn(&self) -> Result<()> {
+    /// Says whether the launch got a slot, rather than leaving the queue some other way.
+    async fn wait_in_line(&self) -> Result<bool> {
         let store = self.muster.made_store()?;
         loop {
             let bell = store.bell();
             // Raising the limit is how a person hurries a queue along.
             let cap = self.muster.config().map_or(self.config.max_concurrent(), |config| config.max_concurrent());
             match store.admit(self.settled.id, cap)? {
-                Admission::Admitted => break,
-                Admission::Gone => return Ok(()),
+                Admission::Admitted => return Ok(true),
+                Admission::Gone => return Ok(false),
                 Admission::Wait { behind, hold } => {
-                    let _hold_is_over =
-                        tokio::time::timeout(hold.unwrap_or(std::time::Duration::MAX), bell.rung_or_orphaned(&behind))
-                            .await;
+                    sleep(REST_PER_PLACE * store.places_ahead(self.settled.id)?).await;
+                    let _hold_is_over = timeout(hold.unwrap_or(Duration::MAX), bell.rung_or_orphaned(&behind)).await;
                 }
             }
         }
-        let _its_record_tells = self.muster.start(&self.config, &self.settled, None, &|_| {}).await;
-        Ok(())
     }
 
     async fn follow_end(&self, entry: &Entry) -> Result<()> {

@@ -17,8 +17,8 @@ pub(crate) use self::outlet::Outlet;
 use crate::screen::{Prompt, Screen, Scrollback};
 use crate::sys::terminal::{Pty, Size};
 
-/// The most that is relayed before other work, such as a `stop`, gets its turn.
-const BURST_BYTES: usize = 64 << 10;
+/// More than the kernel holds; only a process that still writes can give more.
+const BACKLOG_BYTES: usize = 256 << 10;
 
 pub(crate) struct Console {
     pty: Pty,
@@ -162,36 +162,31 @@ impl Console {
     /// Passes the agent's output to the model and to every outlet. It ends only on an error.
     pub async fn relay(&self) -> io::Result<()> {
         let mut buffer = vec![0; 16 << 10];
+
         loop {
             let length = self.pty.master.read(&mut buffer).await?;
             if length == 0 {
                 return Ok(());
             }
             self.show(&buffer[..length]);
-            self.drain(&mut buffer);
+
             for outlet in self.live_outlets() {
                 outlet.room().await;
             }
+            // After each read, or the terminals stand idle meanwhile and a `stop` waits.
             tokio::task::yield_now().await;
         }
     }
 
-    /// Relays what is there right now, up to one burst. Says whether there may be more.
-    fn drain(&self, buffer: &mut [u8]) -> bool {
-        let mut relayed = 0;
-        while relayed < BURST_BYTES {
-            let Ok(length @ 1..) = self.pty.master.read_now(buffer) else { return false };
+    /// Takes in what the agent has printed but the relay has not yet read.
+    pub fn catch_up(&self) {
+        let (mut buffer, mut relayed) = ([0; 4096], 0);
+        while relayed < BACKLOG_BYTES
+            && let Ok(length @ 1..) = self.pty.master.read_now(&mut buffer)
+        {
             self.show(&buffer[..length]);
             relayed += length;
         }
-        true
-    }
-
-    /// Takes in what the agent has printed but the relay has not yet read.
-    pub fn catch_up(&self) {
-        let mut buffer = [0; 4096];
-        // The kernel holds less than this; only a process that still writes can give more.
-        let _still_writing = (0..4).all(|_| self.drain(&mut buffer));
     }
 
     fn show(&self, bytes: &[u8]) {

@@ -220,6 +220,8 @@ choice! {
         Signal = "signal",
         /// The launch that started it ended.
         ParentEnded = "parent-ended",
+        /// Its start went wrong after the agent may have had the prompt.
+        Error = "error",
         /// It failed to start.
         Startup = "startup",
         /// A crash or a reboot took its supervisor, or the holder of its terminal.

@@ -1,7 +1,9 @@
 //! A launch as the registry stores it.
 //!
 //! Every later release must read what this one writes. Add fields with a default; never rename
-//! or retype one without a migration.
+//! or retype one without a migration. And this release's processes, still running after an upgrade,
+//! read what a later one writes: they keep a top-level field that they do not know, but cannot read a
+//! new word in an old field. So whatever is new goes into a new field of [`Entry`].
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;

@@ -2,6 +2,7 @@
 
 use super::Muster;
 use crate::error::{Error, ErrorKind, Result, suggestion};
+use crate::model::address;
 use crate::model::entry::Entry;
 
 /// How much of a name must be typed.
@@ -33,6 +34,10 @@ impl Muster {
         if exact.is_empty() {
             exact = visible(store.with_slug(slug)?);
             exact.retain(|entry| entry.address().is_some_and(|address| address.is(&typed)));
+        }
+        if exact.is_empty() {
+            exact = visible(store.with_slug(&address::slug(&typed))?);
+            exact.retain(|entry| entry.request.name.as_ref().is_some_and(|name| name.trim().to_lowercase() == typed));
         }
         let exact = exact.into_iter().map(|entry| store.settle(entry)).collect::<Result<Vec<_>>>()?;
         let (ended, live): (Vec<_>, Vec<_>) = exact.into_iter().partition(|entry| entry.ending().is_some());

@@ -2,6 +2,7 @@
 
 use super::Muster;
 use crate::error::Result;
+use crate::model::caller::Caller;
 use crate::model::entry::Entry;
 use crate::model::record::Record;
 
@@ -17,13 +18,20 @@ impl Muster {
 
     /// The launches that have not ended, oldest first. It starts no process and asks no agent.
     pub fn list_live(&self) -> Result<Vec<Record>> {
-        Ok(self.live_entries()?.iter().map(Entry::record).collect())
+        let mut records = Vec::new();
+        self.store()?.each_live(|entry| records.extend(self.origin.caller.sees(&entry).then(|| entry.record())))?;
+        Ok(records)
     }
 
     /// The `count` launches that ended last, newest first.
     pub fn list_ended(&self, count: u32) -> Result<Vec<Record>> {
-        let entries = self.store()?.last_ended(count)?;
-        Ok(entries.iter().filter(|entry| self.origin.caller.sees(entry)).map(Entry::record).collect())
+        let entries = self.store()?.last_ended(if self.origin.caller == Caller::Local { count } else { u32::MAX })?;
+        Ok(entries
+            .iter()
+            .filter(|entry| self.origin.caller.sees(entry))
+            .take(count as usize)
+            .map(Entry::record)
+            .collect())
     }
 
     /// One launch.

@@ -76,10 +76,7 @@ pub(crate) struct Origin {
 impl Muster {
     /// For the user, with this process's environment and directory.
     pub fn new(hosts: Hosts) -> Result<Self> {
-        let text = |(name, value): (std::ffi::OsString, std::ffi::OsString)| {
-            name.into_string().ok().zip(value.into_string().ok())
-        };
-        let env: Env = std::env::vars_os().filter_map(text).collect();
+        let env = crate::host::context::process_env();
         let (home, run_dir, cwd) = (Home::locate(&env)?, RunDir::locate(&env)?, std::env::current_dir().ok());
         Ok(Self::of(Origin { home, run_dir, env, cwd, caller: Caller::Local, delegation: None }, hosts))
     }

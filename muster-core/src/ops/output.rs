@@ -1,7 +1,7 @@
 //! `output` and `answer`.
 
 use std::fs::File;
-use std::io::{self, Write};
+use std::io::{self, Seek, SeekFrom, Write};
 use std::time::Duration;
 
 use super::Muster;
@@ -25,13 +25,17 @@ impl Muster {
     /// Writes what a launch has printed so far: a task's output, or a session's scrollback and
     /// screen as text. It takes constant memory.
     pub async fn output(&self, id: &str, out: &mut (dyn Write + Send)) -> Result<()> {
+        self.output_tail(id, u64::MAX, out).await
+    }
+
+    /// As [`output`](Self::output), but it may leave out what comes before the last `bytes`.
+    pub async fn output_tail(&self, id: &str, bytes: u64, out: &mut (dyn Write + Send)) -> Result<()> {
         let entry = self.find(id)?;
         let state = self.origin.home.state(entry.id);
         if entry.request.kind == Kind::Task {
-            return File::open(state.task_output())
-                .map_or(Ok(0), |mut file| io::copy(&mut file, out))
-                .map(drop)
-                .doing(WRITING);
+            let Ok(mut file) = File::open(state.task_output()) else { return Ok(()) };
+            let skip = file.metadata().and_then(|found| file.seek(SeekFrom::Start(found.len().saturating_sub(bytes))));
+            return skip.and_then(|_| io::copy(&mut file, out)).map(drop).doing(WRITING);
         }
         let snapshot = self.snapshot(&entry).await?;
         copy_scrollback(state.path(), Position::default(), snapshot.as_ref().map(|snapshot| snapshot.scrollback), out)

@@ -96,7 +96,9 @@ impl Muster {
             self.prune_scratch(&store, &mut report).await?;
             // Leftovers go even when the config is broken.
             let history = || self.config().ok().and_then(|config| config.history.keep.duration());
-            if let Some(cutoff) = options.older_than.or_else(history).map(|age| Timestamp::now() - age) {
+            if let Some(cutoff) =
+                options.older_than.or_else(history).and_then(|age| Timestamp::now().checked_sub(age).ok())
+            {
                 store.each(|entry| {
                     doomed.extend(entry.ending().is_some_and(|ending| ending.at <= cutoff).then_some(entry))
                 })?;
@@ -151,7 +153,7 @@ impl Muster {
     }
 
     fn prune_launches(&self, mut doomed: Vec<Entry>, force: bool, mut report: Pruned) -> Result<Pruned> {
-        let store = self.store()?;
+        let (store, dry_run) = (self.store()?, report.dry_run);
         let path_of = |entry: &Entry| entry.worktree.as_ref().map(|worktree| worktree.path.clone());
         let ids: HashSet<LaunchId> = doomed.iter().map(|entry| entry.id).collect();
         let (paths, mut shared, mut spared): (HashSet<PathBuf>, HashSet<PathBuf>, HashSet<PathBuf>) =
@@ -175,10 +177,15 @@ impl Muster {
             }
         }
         doomed.retain(|entry| path_of(entry).is_none_or(|path| !spared.contains(&path)));
-        if !report.dry_run {
-            doomed.chunks(500).try_for_each(|batch| remains::forget(&store, &self.origin.home, batch))?;
+        let mut stuck = HashSet::new();
+        for batch in doomed.chunks(500).filter(|_| !dry_run) {
+            for (id, error) in remains::forget(&store, &self.origin.home, batch)? {
+                report.keep(self.origin.home.state(id).path(), error.message());
+                stuck.insert(id);
+            }
         }
-        report.launches = doomed.iter().map(|entry| entry.id.to_string()).collect();
+        report.launches =
+            doomed.iter().filter(|entry| !stuck.contains(&entry.id)).map(|entry| entry.id.to_string()).collect();
         Ok(report)
     }
 

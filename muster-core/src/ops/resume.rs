@@ -23,6 +23,10 @@ impl Muster {
                 format!("Attach to it, or `muster stop {label}` first."),
             );
         }
+        if entry.caller.requester().is_some() {
+            let cure = "To go on with its conversation under your own rights, use `muster run --resume`.";
+            return refuse("was a remote caller's, whose bounds would be lost".into(), cure.into());
+        }
         let is_agent = runtime::get(&entry.request.runtime, None).is_some_and(|runtime| runtime.agent().is_some());
         if entry.request.kind == Kind::Task && (!is_agent || entry.conversation.is_none()) {
             return refuse("is a task with no conversation to go on with".into(), "Run it again.".into());

@@ -81,7 +81,7 @@ impl Muster {
     /// As [`run`](Self::run), telling `on_step` how far it has come.
     pub async fn run_with_steps(&self, request: Request, on_step: &(dyn Fn(Step) + Sync)) -> Result<Record> {
         let config = self.config()?;
-        let settled = self.settle(&config, request)?;
+        let mut settled = self.settle(&config, request)?;
         let key = settled.request.request_key.clone();
         let key = key.map(|key| Key {
             requester: self.origin.caller.key_space(),
@@ -97,6 +97,9 @@ impl Muster {
             }
         }
         let prepared = self.prepare(&config, &settled).await?;
+        if let Some(tree) = settled.worktree.as_ref().filter(|_| settled.request.queue) {
+            settled.start = Some(crate::resources::worktree::head(&self.git(&config)?, &tree.repository)?);
+        }
         let (store, entry) = (self.made_store()?, self.new_entry(&settled, &prepared)?);
         self.origin.run_dir.create()?;
         let is_queued = match store.reserve(&entry, key.as_ref(), config.max_concurrent())? {

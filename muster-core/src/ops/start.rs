@@ -112,7 +112,11 @@ impl Muster {
         };
         let Err(error) = attempt.await else {
             let entry = store.get(id)?;
-            return if settled.request.open { self.open_at_start(config, entry).await } else { Ok(entry) };
+            return if settled.request.open {
+                self.open_at_start(config, entry, settled.request.prompt.is_some()).await
+            } else {
+                Ok(entry)
+            };
         };
         let unfinished = Unfinished { store: &store, id };
         let entry = store.settle(unfinished.fail(&error)?)?;
@@ -125,6 +129,7 @@ impl Muster {
             self.origin.run_dir.clear(id);
         }
         match entry.state() {
+            State::Stopped if error.kind() == ErrorKind::LaunchUnknown => Err(error),
             State::Failed | State::Stopped => Err(error.of_kind(ErrorKind::LaunchFailed)),
             // It became reachable, and only the news of that was lost.
             _ if entry.conversation.is_some() || matches!(entry.state(), State::Running | State::Exited) => Ok(entry),
@@ -150,9 +155,10 @@ impl Muster {
         let mut made = None;
         if let Some(wanted) = settled.worktree.clone() {
             on_step(Step { launch_id: id.to_string(), text: "making its worktree".into() });
-            let (git, copy) = (self.git(config)?, config.worktree.copy.clone());
+            let (git, copy, start) = (self.git(config)?, config.worktree.copy.clone(), settled.start.clone());
             made = Some(
-                self.blocking(move |muster| worktree::provide(&git, &wanted, &copy, &muster.origin.caller)).await?,
+                self.blocking(move |muster| worktree::provide(&git, &wanted, start, &copy, &muster.origin.caller))
+                    .await?,
             );
         }
         store.update(id, |entry| {
@@ -263,11 +269,12 @@ impl Muster {
     }
 
     /// A window that cannot be opened fails the launch: its caller counts on seeing it.
-    async fn open_at_start(&self, config: &Config, entry: Entry) -> Result<Entry> {
+    async fn open_at_start(&self, config: &Config, entry: Entry, has_prompt: bool) -> Result<Entry> {
         match self.open_entry(config, &entry, entry.request.terminal.as_deref()).await {
             Err(error) if self.made_store()?.current(entry.id)?.ending().is_none() => {
-                self.end(entry.id, Ending::because(EndReason::Startup, &error)).await?;
-                Err(error.of_kind(ErrorKind::LaunchFailed))
+                let reason = if has_prompt { EndReason::Error } else { EndReason::Startup };
+                self.end(entry.id, Ending::because(reason, &error)).await?;
+                Err(if has_prompt { error.after_the_prompt() } else { error.of_kind(ErrorKind::LaunchFailed) })
             }
             _ => self.made_store()?.get(entry.id),
         }

@@ -68,7 +68,13 @@ impl Muster {
                         .await,
                 );
             }
-            results.into_iter().rev().collect()
+            let (total, ended) = (results.len(), results.iter().flatten().count());
+            let all: Result<Vec<Stopped>> = results.into_iter().rev().collect();
+            all.map_err(|error| {
+                let summary =
+                    Error::new(error.kind(), format!("{ended} of {total} launches were stopped; {}", error.message()));
+                error.cure().into_iter().fold(summary, Error::with_cure)
+            })
         })
     }
 

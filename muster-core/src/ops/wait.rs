@@ -51,12 +51,13 @@ impl Muster {
     }
 
     /// Waits for the end of a task or of a session's first turn, and adds the answer to the
-    /// record. If the time runs out, it stops the launch.
+    /// record. It also returns if the session becomes unreachable. If the time runs out, it stops the launch.
     pub async fn first_answer(&self, id: &str, timeout: Option<Duration>) -> Result<Waited> {
         let id = self.find(id)?.id;
         let is_over = |entries: &[Entry]| {
             let Entry { request, turns, .. } = &entries[0];
             has_reached(entries[0].state(), Until::Ended)
+                || entries[0].state() == State::Unreachable
                 || (*turns > 0 && request.kind == Kind::Session && !request.once)
         };
         let finished = within(timeout, self.watch(&[id], is_over)).await.transpose()?;

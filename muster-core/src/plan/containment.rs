@@ -159,9 +159,13 @@ fn by_muster(site: &Site, wish: &Wish, needs: &Needs, grants: &Grants) -> Result
     spec.visible.extend([wish.cwd.to_owned(), resolve(&needs.program)]);
     spec.visible.extend(grants.repository.iter().map(|repository| repository.top.clone()));
     spec.visible.extend(site.identity.map(|identity| identity.dir.clone()).into_iter().chain(needs.readable.clone()));
-    let trusted =
-        runtime::trusted_files(wish).into_iter().chain(grants.repository.iter().flat_map(Repository::trusted_files));
-    spec.read_only = trusted.chain(site.identity.map(Identity::manifest_file)).map(|path| resolve(&path)).collect();
+    // They are many, and none lies in a scratch directory.
+    if !spec.outer.writable.iter().all(|dir| dir.starts_with(wish.home.scratch_root())) {
+        let trusted = runtime::trusted_files(wish)
+            .into_iter()
+            .chain(grants.repository.iter().flat_map(Repository::trusted_files));
+        spec.read_only = trusted.chain(site.identity.map(Identity::manifest_file)).map(|path| resolve(&path)).collect();
+    }
     if spec.hidden.iter().any(|dir| dir == wish.cwd) {
         return Err(format!("{} is hidden by the fence", wish.cwd.display()));
     }

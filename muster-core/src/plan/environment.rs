@@ -63,9 +63,10 @@ pub(super) fn tool_wrapper(
     invocation: &Invocation,
 ) -> Option<tool::Orders> {
     let spec = confinement.spec()?;
+    let layer = spec.tools.clone()?;
     let shell = which::which_in("bash", var(for_tools, "PATH"), "/").unwrap_or_else(|_| "/bin/sh".into());
     // The orders are a file, so they hold a value only if that is a plain path.
     let restored = |name: &String| (name.clone(), for_tools.get(name).filter(|value| value.starts_with('/')).cloned());
     let env = invocation.private_env.iter().map(restored).collect();
-    Some(tool::Orders { kernel: spec.kernel.clone(), layer: spec.tools.clone()?, shell, env })
+    Some(tool::Orders { kernel: spec.kernel.clone(), layer, shell, env })
 }

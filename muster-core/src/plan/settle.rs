@@ -31,6 +31,8 @@ pub(crate) struct Settled {
     pub options: Options,
     pub metadata: BTreeMap<String, String>,
     pub worktree: Option<Worktree>,
+    /// The commit for a new worktree, if the checkout could move on before that is made.
+    pub start: Option<String>,
     pub bounds: Option<Bounds>,
     /// Equal for two requests that a request key may stand for.
     pub fingerprint: String,
@@ -70,7 +72,19 @@ impl Settled {
             }
             None => None,
         };
-        Ok(Self { id, request, cwd, permissions, sandbox, options, metadata, worktree, bounds, fingerprint })
+        Ok(Self {
+            id,
+            request,
+            cwd,
+            permissions,
+            sandbox,
+            options,
+            metadata,
+            worktree,
+            start: None,
+            bounds,
+            fingerprint,
+        })
     }
 
     /// A `shell` task in Muster's fence, to which no other policy applies.
@@ -78,7 +92,19 @@ impl Settled {
         let (permissions, sandbox) = level.pair();
         let request = Request { kind: Kind::Task, fence: Some(Fence::Muster), network, ..Request::new("shell") };
         let (options, metadata, fingerprint) = Default::default();
-        Self { id, request, cwd, permissions, sandbox, options, metadata, worktree: None, bounds: None, fingerprint }
+        Self {
+            id,
+            request,
+            cwd,
+            permissions,
+            sandbox,
+            options,
+            metadata,
+            worktree: None,
+            start: None,
+            bounds: None,
+            fingerprint,
+        }
     }
 
     /// Where the agent works: in a worktree, the place that corresponds to the one asked for.
@@ -120,7 +146,7 @@ fn check_texts(request: &mut Request) -> Result<()> {
     if request.request_key.as_ref().is_some_and(|key| !(1..=200).contains(&key.chars().count())) {
         return Err(Error::usage("the request key is empty or too long", "Use 1 to 200 characters."));
     }
-    // Claude Code's own flags for resuming are taken after `--` too.
+    // The flags for resuming are taken after `--` too.
     if let Some(at) = request.args.iter().position(|word| word == "--fork-session") {
         request.args.remove(at);
         request.fork_session = true;

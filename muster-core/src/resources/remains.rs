@@ -5,7 +5,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 
 use super::scratch;
-use crate::error::{Doing, Result};
+use crate::error::{Doing, Error, Result};
 use crate::model::entry::Entry;
 use crate::model::id::LaunchId;
 use crate::store::Store;
@@ -20,22 +20,28 @@ pub(crate) fn release(store: &Store, entry: &Entry) -> Result<()> {
     store.update(entry.id, |entry| (entry.scratch, entry.scratch_until) = (None, None)).map(drop)
 }
 
-/// Removes ended launches with their output. Their request keys stay.
-pub(crate) fn forget(store: &Store, home: &Home, entries: &[Entry]) -> Result<()> {
-    // The records go last: they are the proof that the directories are Muster's.
+/// Removes ended launches with their output. Their request keys stay. Gives those that had to stay too.
+pub(crate) fn forget(store: &Store, home: &Home, entries: &[Entry]) -> Result<Vec<(LaunchId, Error)>> {
+    let (mut gone, mut kept) = (Vec::new(), Vec::new());
     for entry in entries {
-        release(store, entry)?;
         let state = home.state(entry.id);
-        remove_tree(state.path()).doing(format_args!("remove {}", state.path().display()))?;
+        let remove = |()| remove_tree(state.path()).doing(format_args!("remove {}", state.path().display()));
+        match release(store, entry).and_then(remove) {
+            Ok(()) => gone.push(entry.id),
+            Err(error) => kept.push((entry.id, error)),
+        }
     }
-    store.forget(&entries.iter().map(|entry| entry.id).collect::<Vec<LaunchId>>())
+    // The records go last: they are the proof that the directories are Muster's.
+    store.forget(&gone).map(|()| kept)
 }
 
 /// Removes some of what has been kept for its time. Worktrees are left to `prune`.
 pub(crate) fn expire(store: &Store, home: &Home, history: Option<Duration>) -> Result<()> {
-    store.with_expired_scratch()?.iter().try_for_each(|entry| release(store, entry))?;
+    for entry in store.with_expired_scratch()? {
+        let _prune_says_why_it_stays = release(store, &entry);
+    }
     match history {
-        Some(keep) => forget(store, home, &store.plainly_expired(Timestamp::now() - keep)?),
+        Some(keep) => forget(store, home, &store.plainly_expired(Timestamp::now() - keep)?).map(drop),
         None => Ok(()),
     }
 }

@@ -21,7 +21,7 @@ pub(crate) struct Status {
     pub version: Option<String>,
     pub usage: Option<Usage>,
     pub turns: u64,
-    pub last_turn: Option<Rc<Turn>>,
+    pub last_turn: Option<TurnEnd>,
 }
 
 pub(crate) struct Progress {
@@ -31,6 +31,8 @@ pub(crate) struct Progress {
     published: watch::Sender<Status>,
     /// Called before anyone is woken, so that whoever acts on a change finds it recorded.
     record: Box<dyn Fn(&Status)>,
+    /// Called with each answer before its turn is recorded. No answer stays in memory.
+    save_answer: Box<dyn Fn(&str)>,
 }
 
 /// A message that was handed to the agent and has not been answered.
@@ -89,12 +91,13 @@ impl WaitingFor {
 }
 
 impl Progress {
-    pub fn new(record: impl Fn(&Status) + 'static) -> Self {
+    pub fn new(record: impl Fn(&Status) + 'static, save_answer: impl Fn(&str) + 'static) -> Self {
         Self {
             reported: RefCell::default(),
             letters: RefCell::default(),
             published: watch::Sender::default(),
             record: Box::new(record),
+            save_answer: Box::new(save_answer),
         }
     }
 
@@ -199,11 +202,12 @@ impl Progress {
     }
 
     fn end_turn(&self, turn: Turn, then: Activity, is_over: fn(&Step) -> bool) {
+        (self.save_answer)(&turn.answer);
         let turn = Rc::new(turn);
         let letters: Vec<Letter> = self.letters.borrow_mut().extract_if(.., |letter| is_over(&letter.step)).collect();
         self.update(|status| {
             status.turns += 1;
-            status.last_turn = Some(Rc::clone(&turn));
+            status.last_turn = Some(turn.end.clone());
             status.activity = then;
         });
         for letter in letters {

@@ -60,6 +60,8 @@ pub(crate) struct Stage {
     pub console: Option<Rc<Console>>,
     /// When the start must be over.
     pub deadline: Cell<Instant>,
+    /// The agent may have the prompt, so a start that goes wrong from here on is not safe to repeat.
+    pub is_prompt_out: Cell<bool>,
     /// Called with the launch's main process, once it exists.
     pub on_root: Box<dyn Fn(&Child)>,
     /// Called with what the start now waits for.
@@ -186,7 +188,9 @@ impl Stage {
                 Activity::Waiting(_) => {
                     return Err(Error::new(ErrorKind::NotDelivered, "the agent waits for an answer from a person"));
                 }
-                Activity::Idle if console.has_draft() => "a person has unsent text in the agent's input",
+                Activity::Idle if console.has_draft() => {
+                    "there is unsent text in the agent's input; attach, and send or clear it"
+                }
                 Activity::Idle => return Ok(keyboard),
                 _ => "the agent did not become idle in time",
             };
@@ -204,6 +208,8 @@ impl Stage {
     pub async fn type_message(&self, text: &str, deadline: Instant) -> Result<Ticket> {
         let keyboard = self.idle_keyboard(deadline).await?;
         keyboard.paste(text).await?;
+        // Text that is left in the input must not be joined to a later message.
+        self.console().set_draft(true);
         // After a backslash Enter would add a line, and after `@name` it would pick a completion.
         keyboard.press(" ").await?;
         // An agent that reads Enter along with the text takes it for part of the paste.
@@ -216,6 +222,7 @@ impl Stage {
         }
         let ticket = self.progress.expect(TYPED);
         keyboard.press("\r").await?;
+        self.console().set_draft(false);
         Ok(ticket)
     }
 
@@ -223,15 +230,22 @@ impl Stage {
     pub async fn confirm(&self, channel: &'static str, mut ticket: Ticket, message: &Message) -> Result<Receipt> {
         match ticket.accepted(message.evidence_deadline()).await {
             Some(accepted) => accepted.map(|()| Receipt { channel, ticket }),
-            None => Err(Error::new(ErrorKind::DeliveryUnknown, format!("{} does not show the message", self.agent()))),
+            None => {
+                if message.typed {
+                    self.console().set_draft(true);
+                }
+                Err(Error::new(ErrorKind::DeliveryUnknown, format!("{} does not show the message", self.agent())))
+            }
         }
     }
 
     /// Sends the launch's prompt, if it has one.
-    pub async fn send_prompt(&self, conversation: &dyn Conversation) -> Result<()> {
+    pub async fn send_prompt(&self, conversation: &dyn Conversation, typed: bool) -> Result<()> {
         let Some(text) = self.order.prompt.clone() else { return Ok(()) };
         self.step("sending the prompt");
-        conversation.send(&Message { text, typed: false, deadline: self.deadline.get() }).await.map(drop)
+        self.is_prompt_out.set(true);
+        let sent = conversation.send(&Message { text, typed, deadline: self.deadline.get() }).await;
+        sent.map(drop).inspect_err(|error| self.is_prompt_out.set(error.kind() != ErrorKind::NotDelivered))
     }
 
     /// Asks the program for its version, unless that is known.

@@ -95,9 +95,21 @@ impl Store {
 
     /// The launches that have not ended, oldest first.
     pub fn live(&self) -> Result<Vec<Entry>> {
-        let mut entries = self.unended()?.into_iter().map(|entry| self.settle(entry)).collect::<Result<Vec<_>>>()?;
-        entries.retain(|entry| entry.ending().is_none());
+        let mut entries = Vec::new();
+        self.each_live(|entry| entries.push(entry))?;
         Ok(entries)
+    }
+
+    /// As [`Self::live`], with only one in memory at a time for as long as none needs settling.
+    pub fn each_live(&self, mut take: impl FnMut(Entry)) -> Result<()> {
+        let mut rest = Vec::new();
+        self.each_unended(|entry| {
+            if rest.is_empty() && entry.live_owner().is_some() { take(entry) } else { rest.push(entry) }
+        })?;
+        for entry in rest {
+            Some(self.settle(entry)?).filter(|entry| entry.ending().is_none()).into_iter().for_each(&mut take);
+        }
+        Ok(())
     }
 
     /// Whether the process `peer` may command a launch: it must not come from inside a fence.

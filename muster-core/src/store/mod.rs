@@ -24,6 +24,9 @@ use crate::model::event::Event;
 use crate::model::id::LaunchId;
 use crate::sys::paths::Home;
 
+/// A command that finds nobody else in the registry reads the whole log first.
+const TIDY_LOG_BYTES: u64 = 256 << 10;
+
 pub(crate) struct Store {
     home: Home,
     connection: Mutex<Connection>,
@@ -115,13 +118,22 @@ impl Store {
         self.write(|db| update(db, id, change))
     }
 
+    fn log_bytes(&self) -> u64 {
+        database_path(&self.home).with_extension("db-wal").metadata().map_or(0, |log| log.len())
+    }
+
+    /// Whether [`Self::tidy`] is worth a caller's wait.
+    pub fn is_overdue(&self) -> bool {
+        self.log_bytes() > 4 * TIDY_LOG_BYTES
+    }
+
     /// Keeps the write-ahead log short. It waits for nobody, so call it when nobody waits either.
     pub fn tidy(&self) {
-        let log = database_path(&self.home).with_extension("db-wal");
-        if log.metadata().is_ok_and(|log| log.len() > 512 << 10) {
+        if self.log_bytes() > TIDY_LOG_BYTES {
             let db = self.lock();
             let _ = db.busy_timeout(std::time::Duration::ZERO);
-            let _in_use = db.query_row("PRAGMA wal_checkpoint(TRUNCATE)", [], |_| Ok(()));
+            // The first write to an emptied log syncs the disk, so that is done here too.
+            let _in_use = db.execute_batch("PRAGMA wal_checkpoint(TRUNCATE); PRAGMA application_id = 0");
             let _ = db.busy_timeout(open::BUSY_TIMEOUT);
         }
     }

@@ -54,6 +54,10 @@ const MIGRATIONS: &[&str] = &["
     CREATE INDEX events_by_launch ON events (launch_id);
 "];
 
+/// Versions below this only add to the schema, so a launch that was queued before an upgrade still
+/// starts. A release that older ones must keep out of sets a version from here up.
+const FIRST_INCOMPATIBLE: usize = 1000;
+
 impl Store {
     /// Opens the registry, making it and the home if they are new.
     pub fn open(home: &Home) -> Result<Self> {
@@ -93,7 +97,7 @@ fn connect(home: &Home) -> Result<Connection, Fault> {
     db.busy_timeout(BUSY_TIMEOUT)?;
     // A checkpoint at each close would put a disk sync into every command; see `Store::tidy`.
     db.set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, true)?;
-    if version(&db)? != MIGRATIONS.len() {
+    if !(MIGRATIONS.len()..FIRST_INCOMPATIBLE).contains(&version(&db)?) {
         migrate(&db, home)?;
     }
     db.pragma_update(None, "synchronous", "NORMAL")?;

@@ -53,6 +53,10 @@ impl Store {
         self.select(LIVE, [])
     }
 
+    pub(super) fn each_unended(&self, take: impl FnMut(Entry)) -> Result<()> {
+        self.read(|db| each(db, LIVE, [], take))
+    }
+
     /// A few of the entries whose id starts with `prefix`.
     pub fn with_id_prefix(&self, prefix: &str) -> Result<Vec<Entry>> {
         self.select("WHERE id >= ?1 AND id < ?1 || '~' LIMIT 8", [prefix])

@@ -21,6 +21,8 @@ use crate::model::record::WaitingFor;
 const LONGEST_HOLD_MS: i64 = 3_600_000;
 const READY: &str = "WHERE queued_for IS NOT NULL AND queued_for NOT IN (SELECT account FROM holds WHERE until > ?1)";
 
+const AHEAD: &str = "seq < (SELECT seq FROM launches WHERE id = ?2)";
+
 pub(crate) enum Admission {
     /// It now holds a slot.
     Admitted,
@@ -40,10 +42,10 @@ pub(super) fn hold_on(db: &Connection, account: &str) -> Result<Option<(i64, Str
     Ok(statement.query_row(params![account, now()], |row| Ok((row.get(0)?, row.get(1)?))).optional()?)
 }
 
-/// How many queued launches would take a slot at once.
-pub(super) fn ready_count(db: &Connection) -> Result<usize, Fault> {
+/// How many queued launches would take a slot at once, up to `most`.
+pub(super) fn ready_count(db: &Connection, most: usize) -> Result<usize, Fault> {
     let mut count = 0;
-    for entry in select(db, READY, [now()])? {
+    for entry in select(db, &format!("{READY} LIMIT ?2"), [now(), most as i64])? {
         count += usize::from(settle_within(db, entry)?.state() == State::Queued);
     }
     Ok(count)
@@ -71,7 +73,7 @@ impl Store {
             let hold = Duration::from_millis((until - now()).max(0) as u64 + 1);
             return Ok(Admission::Wait { behind: Vec::new(), hold: Some(hold) });
         }
-        let ahead = format!("{READY} AND seq < (SELECT seq FROM launches WHERE id = ?2) ORDER BY seq DESC LIMIT 1");
+        let ahead = format!("{READY} AND {AHEAD} ORDER BY seq DESC LIMIT 1");
         while let Some(ahead) = self.read(|db| select(db, &ahead, params![now(), id.to_string()]))?.pop() {
             let ahead = self.settle(ahead)?;
             if ahead.state() == State::Queued {
@@ -95,6 +97,12 @@ impl Store {
             db.execute(probe, params![now(), entry.account()])?;
             Ok(if entry.ending().is_none() { Admission::Admitted } else { Admission::Gone })
         })
+    }
+
+    /// How many launches that are not held stand before `id`.
+    pub fn places_ahead(&self, id: LaunchId) -> Result<u32> {
+        let sql = format!("SELECT count(*) FROM launches {READY} AND {AHEAD}");
+        self.read(|db| Ok(db.prepare_cached(&sql)?.query_row(params![now(), id.to_string()], |row| row.get(0))?))
     }
 
     /// Holds the queued launches of `account`, at first for `length`.

@@ -42,7 +42,7 @@ impl Store {
             let is_held = entry.request.queue && queue::hold_on(db, &entry.account())?.is_some();
             let mut entry = entry.clone();
             let reservation = match entry.owner() {
-                _ if !is_held && has_room(db, cap.saturating_sub(queue::ready_count(db)?))? => Reservation::Made,
+                _ if !is_held && has_room(db, cap.saturating_sub(queue::ready_count(db, cap)?))? => Reservation::Made,
                 Some(waiter) if entry.request.queue => {
                     entry.phase = Phase::Queued { waiter, held: None };
                     Reservation::Queued

@@ -19,6 +19,8 @@ use crate::sys::terminal::Size;
 
 /// How long an agent gets to act on an interrupt or a decision.
 const ACTION_TIME: Duration = Duration::from_secs(15);
+/// As good as no limit, and still within what clocks can add.
+const FOR_EVER: Duration = Duration::from_secs(u32::MAX as u64);
 /// The least time between two snapshots for a caller that follows the screen.
 const FRAME: Duration = Duration::from_millis(40);
 
@@ -69,7 +71,7 @@ impl Supervisor {
             Call::Watched => reply(wire, Ok(self.is_watched().await)).await,
             Call::Title { text } => reply(wire, self.set_title(text)).await,
             Call::Send { text, typed, wait, within } => {
-                self.send(wire, Message { text, typed, deadline: Instant::now() + within }, wait).await
+                self.send(wire, Message { text, typed, deadline: Instant::now() + within.min(FOR_EVER) }, wait).await
             }
             Call::Interrupt => reply(wire, self.interrupt().await).await,
             Call::Decide { request, approve } => reply(wire, self.decide(request, approve).await).await,
@@ -156,6 +158,7 @@ impl Supervisor {
                 Ok(turn) => reply(wire, Ok(Turn::clone(&turn))).await,
                 Err(_abandoned) => Ok(()),
             },
+            () = self.stage.progress.until(|status| matches!(status.activity, Activity::Unreachable(_))) => Ok(()),
             () = wire.reader.closed() => Ok(()),
         }
     }

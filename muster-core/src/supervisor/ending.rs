@@ -18,7 +18,9 @@ use crate::sys::tree::Members;
 impl Supervisor {
     pub(super) async fn end(&self, outcome: Result<Ending>) {
         let (id, was_ready) = (self.claimed.id, self.recorder.begin_ending());
-        let mut ending = outcome.clone().unwrap_or_else(|error| Ending::because(EndReason::Startup, error));
+        let may_have_acted = self.stage.is_prompt_out.get();
+        let reason = if may_have_acted { EndReason::Error } else { EndReason::Startup };
+        let mut ending = outcome.clone().unwrap_or_else(|error| Ending::because(reason, error));
         request_stop(&self.stop, ending.clone());
         let members =
             Members { launch: id, tree: self.recorder.tree(), spare_launches: !self.claimed.sandbox.confines() };
@@ -36,7 +38,7 @@ impl Supervisor {
         if let Some(terminal) = &self.terminal {
             terminal.close().await;
         }
-        if ending.reason == EndReason::Startup && self.claimed.caller.requester().is_some() {
+        if outcome.is_err() && self.claimed.caller.requester().is_some() {
             // What an agent printed may hold the prompt.
             ending.error = Some("it failed to start; its requester was told why".into());
             let _never_made = remove_tree(self.home.state(id).path());
@@ -60,6 +62,7 @@ impl Supervisor {
             (_, Some(survivor)) => {
                 Error::new(ErrorKind::LaunchUnknown, format!("the process {} cannot be ended", survivor.pid))
             }
+            (Err(error), None) if may_have_acted => error.after_the_prompt(),
             (Err(error), None) => error.of_kind(ErrorKind::LaunchFailed),
             (Ok(_), None) => Error::new(
                 ErrorKind::LaunchFailed,
@@ -89,7 +92,7 @@ impl Supervisor {
         let mut ended: Entry = self.claimed.clone();
         ended.end(ending.clone());
         let event = match (ending.reason, self.plan.kind) {
-            (EndReason::Startup, _) => "failure",
+            (EndReason::Startup | EndReason::Error, _) => "failure",
             (EndReason::Exit, Kind::Task) => "task_exit",
             (EndReason::Exit, Kind::Session) => "exit",
             _ => "stopped",
@@ -101,15 +104,17 @@ impl Supervisor {
         self.recorder.store.log(event, ended.id, details);
     }
 
-    /// The chores that nobody waits for.
-    pub(super) async fn leave(&self) {
+    /// The last chores. If a caller waits for the exit, those that can wait do.
+    pub(super) async fn leave(&self, is_awaited: bool) {
         // Callers that are owed an answer get it first.
         tokio::task::yield_now().await;
         let store = &self.recorder.store;
         if let Err(error) = remains::expire(store, &self.home, self.plan.keep_history) {
             tracing::warn!(%error, "old launches were not removed");
         }
-        store.tidy();
+        if !is_awaited || store.is_overdue() {
+            store.tidy();
+        }
         if let Some(placement) = self.claimed.placement.as_ref().filter(|placement| !placement.closes_itself) {
             let close = self.stage.reaper.make_room_for(placement.close(&self.hosts));
             let _not_ours_to_cure = tokio::time::timeout(Duration::from_secs(30), close).await;

@@ -32,6 +32,9 @@ use crate::sys::paths::{Home, RunDir};
 use crate::sys::reaper::Reaper;
 use crate::sys::{checkpoint, log, os};
 
+/// How long after a change its chores are done.
+const QUIET: std::time::Duration = std::time::Duration::from_millis(200);
+
 struct Supervisor {
     home: Home,
     run_dir: RunDir,
@@ -84,9 +87,10 @@ pub(crate) async fn serve(socket: &Path, hosts: &Hosts) -> Result<()> {
         }
     };
     let outcome = supervisor.live().await;
+    let is_awaited = matches!(&outcome, Ok(ending) if ending.reason == EndReason::Stop);
     supervisor.end(outcome).await;
     let _launcher_does_not_read = tokio::time::timeout(std::time::Duration::from_secs(1), teller).await;
-    supervisor.leave().await;
+    supervisor.leave(is_awaited).await;
     Ok(())
 }
 
@@ -153,7 +157,8 @@ impl Supervisor {
             plan.order.env.extend(from_host);
         }
         let (found_root, root) = watch::channel(None);
-        let (on_status, on_root, on_step, steps) = (recorder.clone(), recorder.clone(), recorder.clone(), news.clone());
+        let [on_status, on_answer, on_root, on_step] = [(); 4].map(|()| Rc::clone(&recorder));
+        let steps = news.clone();
         let stage = Rc::new(Stage {
             title: runtime.title().to_owned(),
             notes_dir: plan
@@ -161,10 +166,14 @@ impl Supervisor {
                 .scratch
                 .as_ref()
                 .map_or_else(|| state.path().to_owned(), |scratch| scratch.link.clone()),
-            progress: Progress::new(move |status| on_status.status(status)),
+            progress: Progress::new(
+                move |status| on_status.status(status),
+                move |answer| on_answer.save_answer(answer),
+            ),
             reaper,
             console: terminal.as_ref().map(Terminal::console),
             deadline: Cell::new(Instant::now() + plan.start_time),
+            is_prompt_out: Cell::new(false),
             on_root: Box::new(move |child| {
                 on_root.root(child.process);
                 found_root.send_replace(Some(child.clone()));
@@ -214,12 +223,28 @@ impl Supervisor {
                 _ = self.root_exit() => Ending::now(EndReason::Exit),
                 reason = self.limit_reached() => Ending::now(reason),
                 error = self.conversation_lost() => Ending::because(EndReason::Exit, error),
+                never = self.keep_house() => match never {},
             })
         };
         tokio::select! {
             biased;
             Some(ending) = async { stop.wait_for(Option::is_some).await.ok()?.clone() } => Ok(ending),
             outcome = life => outcome,
+        }
+    }
+
+    /// After the start and each change, once whoever waited for it has been served.
+    async fn keep_house(&self) -> std::convert::Infallible {
+        let mut changes = self.stage.progress.changes();
+        loop {
+            tokio::time::sleep(QUIET).await;
+            self.recorder.store.tidy();
+            os::give_back_memory();
+            if self.recorder.is_behind() {
+                self.recorder.status(&self.stage.progress.status());
+            } else {
+                let _sender_outlives_this = changes.changed().await;
+            }
         }
     }
 

@@ -24,9 +24,10 @@ pub(super) struct Recorder {
     rate_limit_hold: Option<Duration>,
     tree: Cell<Tree>,
     phase: Cell<Recording>,
-    /// How many turns have had their answer saved.
+    /// How many turns the queue has been told of.
     turns: Cell<u64>,
     step: RefCell<String>,
+    is_behind: Cell<bool>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -51,6 +52,7 @@ impl Recorder {
             tree: Cell::new(Tree { supervisor: Process::current().doing("identify the supervisor")?, root: None }),
             phase: Cell::new(Recording::Starting),
             turns: Cell::new(0),
+            is_behind: Cell::new(false),
             step: RefCell::new("preparing".into()),
         })
     }
@@ -99,10 +101,9 @@ impl Recorder {
     }
 
     pub fn ready(&self, status: &Status) -> Result<()> {
-        self.save_answer(status);
         let entry = self.store.update(self.id, |entry| self.apply_running(entry, status))?;
         self.phase.set(Recording::Running);
-        self.note_rate_limit(&entry, 0);
+        self.note_rate_limit(&entry);
         let name = entry.address().filter(|_| entry.caller.requester().is_none()).map(|address| address.display);
         let event = if self.kind == Kind::Task { "started" } else { "ready" };
         self.store.log(event, self.id, json!({"id": entry.public_id(), "name": name}));
@@ -111,11 +112,15 @@ impl Recorder {
 
     pub fn status(&self, status: &Status) {
         if self.phase.get() == Recording::Running {
-            let before = self.turns.get();
-            self.save_answer(status);
-            let entry = self.write(|entry| self.apply_running(entry, status));
-            entry.iter().for_each(|entry| self.note_rate_limit(entry, before));
+            let written = self.write(|entry| self.apply_running(entry, status));
+            self.is_behind.set(written.is_none());
+            written.iter().for_each(|entry| self.note_rate_limit(entry));
         }
+    }
+
+    /// Whether the last status could not be recorded.
+    pub fn is_behind(&self) -> bool {
+        self.is_behind.get()
     }
 
     /// Stops recording changes. Says whether the launch had become reachable.
@@ -128,11 +133,9 @@ impl Recorder {
     /// Records the last status along with `change`. A hold comes first, since the end frees a slot.
     pub fn end(&self, claimed: &Entry, status: Option<&Status>, change: impl Fn(&mut Entry)) -> Option<Entry> {
         if let Some(status) = status {
-            let before = self.turns.get();
-            self.save_answer(status);
             let mut last = claimed.clone();
             self.apply(&mut last, status);
-            self.note_rate_limit(&last, before);
+            self.note_rate_limit(&last);
         }
         self.write(|entry| {
             status.iter().for_each(|status| self.apply(entry, status));
@@ -154,20 +157,19 @@ impl Recorder {
         entry.conversation.clone_from(&status.conversation);
         entry.executable.version.clone_from(&status.version);
         (entry.usage, entry.turns) = (status.usage, status.turns);
-        entry.last_turn = status.last_turn.as_ref().map(|turn| turn.end.clone());
+        entry.last_turn.clone_from(&status.last_turn);
     }
 
-    fn save_answer(&self, status: &Status) {
-        if let Some(turn) = status.last_turn.as_ref().filter(|_| self.turns.replace(status.turns) != status.turns)
-            && let Err(error) = replace(&self.state.answer(), turn.answer.as_bytes())
-        {
+    pub fn save_answer(&self, answer: &str) {
+        if let Err(error) = replace(&self.state.answer(), answer.as_bytes()) {
             // An older answer must not pass for this one.
             let _never_written = std::fs::remove_file(self.state.answer());
             tracing::warn!(%error, "the answer was not saved");
         }
     }
 
-    fn note_rate_limit(&self, entry: &Entry, turns_before: u64) {
+    fn note_rate_limit(&self, entry: &Entry) {
+        let turns_before = self.turns.replace(entry.turns);
         let noted = match (entry.last_turn.as_ref().filter(|_| entry.turns != turns_before), self.rate_limit_hold) {
             (Some(turn), Some(length)) if turn.rate_limited => {
                 self.store.hold(&entry.account(), length, turn.error.as_deref().unwrap_or("no reason was given"))

@@ -104,6 +104,7 @@ impl Supervisor {
         let file = private_file().open(&path).doing(format_args!("create {}", path.display()))?;
         let Piped { child, mut stdin, stdout } = stage.spawn_piped(self.runtime.task_command(&stage).await?, None)?;
         (stage.on_root)(&child);
+        stage.is_prompt_out.set(true);
         let input = self.runtime.task_input(stage.order.prompt.as_deref().unwrap_or_default());
         spawn_local(async move { stdin.write_all(input.as_bytes()).await });
         let mut sink = Sink { file, reader: self.runtime.task_reader(), line: Vec::new(), lost: None };

@@ -13,8 +13,6 @@ use nix::sys::inotify::{AddWatchFlags, InitFlags, Inotify};
 use super::fd::Fd;
 use super::process::Stat;
 
-/// Where an administrator puts the settings that Claude Code must obey.
-pub(crate) const MANAGED_SETTINGS_DIR: &str = "/etc/claude-code";
 /// How often to look at the registry in case its bell was missed.
 pub(crate) const BELL_BACKSTOP: Duration = Duration::from_secs(5);
 /// The file that this process was started from, even after it has been replaced.
@@ -83,6 +81,15 @@ pub(crate) fn boot() -> &'static str {
 /// Makes orphans among this process's descendants its children, so that none can slip away.
 pub(crate) fn adopt_orphans() -> io::Result<()> {
     Ok(nix::sys::prctl::set_child_subreaper(true)?)
+}
+
+/// Returns freed memory to the system. glibc would keep most of it.
+pub(crate) fn give_back_memory() {
+    #[cfg(target_env = "gnu")]
+    // SAFETY: it takes an integer, and touches only memory that is free.
+    unsafe {
+        libc::malloc_trim(0)
+    };
 }
 
 /// Chooses the cryptography for HTTPS.

@@ -14,8 +14,6 @@ use nix::unistd::{Pid, getsid};
 use super::fd::Fd;
 use super::process::Stat;
 
-/// Where an administrator puts the settings that Claude Code must obey.
-pub(crate) const MANAGED_SETTINGS_DIR: &str = "/Library/Application Support/ClaudeCode";
 /// How often to look at the registry; kqueue does not always report a FIFO's last writer leaving.
 pub(crate) const BELL_BACKSTOP: Duration = Duration::from_millis(100);
 /// macOS has no path that follows a replaced executable.
@@ -85,6 +83,9 @@ pub(crate) fn boot() -> &'static str {
 pub(crate) fn adopt_orphans() -> io::Result<()> {
     Ok(())
 }
+
+/// The system's allocator does so by itself.
+pub(crate) fn give_back_memory() {}
 
 /// HTTPS is the system's own here.
 pub(crate) fn prepare_tls() {}

@@ -11,7 +11,9 @@ use anyhow::{Result, ensure};
 use muster_testbed::Bed;
 
 /// Each prints its rows of the table.
-const GROUPS: [(&str, fn(&Path)); 8] = [
+type Group = fn(&Path);
+
+const GROUPS: [(&str, Group); 8] = [
     ("start", lifecycle::start_and_stop),
     ("sandbox", lifecycle::sandbox),
     ("queue", lifecycle::queue),

@@ -53,6 +53,8 @@ pub fn full_disk(run: &mut Run) -> String {
 
     fs::remove_file(bed.muster_home().join("filler")).expect("it was just made");
     assert_eq!(count(&bed.ok("list --live")), 2);
+    // The turn that could not be recorded then is recorded now.
+    bed.until("n1", |record| record["turns"] == 2);
     assert_eq!(bed.ok("send n1 --wait 'echo on'")["answer"], "on");
     bed.ok("stop --all");
     bed.ok("prune");

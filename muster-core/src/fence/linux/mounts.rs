@@ -8,10 +8,10 @@ use std::path::{Path, PathBuf};
 
 use nix::fcntl::{OFlag, open};
 use nix::mount::{MsFlags, mount};
-use nix::sched::{CloneFlags, unshare};
+use nix::sched::{CloneFlags, clone, unshare};
 use nix::sys::stat::Mode;
 use nix::sys::wait::{WaitStatus, waitpid};
-use nix::unistd::{ForkResult, fork, getegid, geteuid};
+use nix::unistd::{getegid, geteuid};
 use nix::{NixPath, libc};
 
 use crate::error::{Doing, Result};
@@ -31,7 +31,7 @@ impl IdMaps {
     }
 }
 
-/// Allocates nothing, so that [`probe`] can call it after forking a process with many threads.
+/// Allocates nothing, so that [`probe`] can call it in a child of a process with many threads.
 fn separate(how: Namespace, ids: &IdMaps) -> nix::Result<()> {
     if how == Namespace::User {
         unshare(CloneFlags::CLONE_NEWUSER | CloneFlags::CLONE_NEWNS)?;
@@ -53,13 +53,13 @@ fn separate(how: Namespace, ids: &IdMaps) -> nix::Result<()> {
 pub(super) fn probe() -> Option<Namespace> {
     let ids = IdMaps::new();
     let works = |&how: &Namespace| {
-        // SAFETY: the child makes only system calls, and leaves by `_exit`.
-        match unsafe { fork() } {
-            // SAFETY: as above.
-            Ok(ForkResult::Child) => unsafe { libc::_exit(separate(how, &ids).is_err().into()) },
-            Ok(ForkResult::Parent { child }) => matches!(waitpid(child, None), Ok(WaitStatus::Exited(_, 0))),
-            Err(_) => false,
-        }
+        // Sharing the memory saves copying its map, which is most of a fork.
+        let (flags, mut stack) = (CloneFlags::CLONE_VM | CloneFlags::CLONE_VFORK, vec![0; 64 << 10]);
+        let attempt = Box::new(|| separate(how, &ids).is_err().into());
+        // SAFETY: the child makes only system calls, on a stack of its own, and this thread stands still
+        // until it has exited.
+        let child = unsafe { clone(attempt, &mut stack, flags, Some(libc::SIGCHLD)) };
+        matches!(child.and_then(|child| waitpid(child, None)), Ok(WaitStatus::Exited(_, 0)))
     };
     geteuid().is_root().then_some(Namespace::Privileged).into_iter().chain([Namespace::User]).find(works)
 }

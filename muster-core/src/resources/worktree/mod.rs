@@ -72,8 +72,23 @@ pub(crate) fn lock(worktree: &Worktree) -> Result<File> {
     lock.doing(format_args!("lock {}", path.display()))
 }
 
-/// Makes the worktree, unless `caller` has it already. `copy` holds patterns of files to bring along.
-pub(crate) fn provide(git: &Git, wanted: &Worktree, copy: &[String], caller: &Caller) -> Result<Worktree> {
+/// The commit that a checkout is at.
+pub(crate) fn head(git: &Git, checkout: &Path) -> Result<String> {
+    git.read(checkout, &["rev-parse", "--verify", "--quiet", "HEAD^{commit}"]).map_err(|_| {
+        let message = format!("git finds no commit to start from in {}", checkout.display());
+        Error::usage(message, "Commit something there; `git log` must work.")
+    })
+}
+
+/// Makes the worktree, unless `caller` has it already. It starts at the commit `start`, or else at
+/// `HEAD`. `copy` holds patterns of files to bring along.
+pub(crate) fn provide(
+    git: &Git,
+    wanted: &Worktree,
+    start: Option<String>,
+    copy: &[String],
+    caller: &Caller,
+) -> Result<Worktree> {
     let _turn = lock(wanted)?;
     match Manifest::of(&wanted.path) {
         Some(found) if *caller != Caller::Local && found.caller != *caller => {
@@ -90,14 +105,11 @@ pub(crate) fn provide(git: &Git, wanted: &Worktree, copy: &[String], caller: &Ca
     }
     let gone = || Error::usage(format!("{} is no longer a git checkout", wanted.repository.display()), "Restore it.");
     let source = Repository::containing(&wanted.repository).ok_or_else(gone)?;
-    let commit =
-        |name: &str| git.read(&source.top, &["rev-parse", "--verify", "--quiet", &format!("{name}^{{commit}}")]);
-    if commit(&format!("refs/heads/{}", wanted.branch)).is_ok() {
+    if git.read(&source.top, &["rev-parse", "--verify", "--quiet", &format!("refs/heads/{}", wanted.branch)]).is_ok() {
         let message = format!("the branch {} exists, without its worktree", wanted.branch);
         return Err(Error::refused(message, "Name another worktree, or merge and delete that branch."));
     }
-    let no_commit = format!("git finds no commit to start from in {}", source.top.display());
-    let base = commit("HEAD").map_err(|_| Error::usage(no_commit, "Commit something there; `git log` must work."))?;
+    let base = start.map_or_else(|| head(git, &source.top), Ok)?;
     let worktree = Worktree { base: Some(base.clone()), ..wanted.clone() };
     let common_dir = source.common_dir;
     let mut manifest =

@@ -205,9 +205,13 @@ impl Observer {
             Some("idle" | "shell" | "busy") | None => Activity::Busy,
             Some("waiting") if self.is_ahead_of_transcript() => Activity::Busy,
             Some("waiting") if waiting_for == "permission prompt" => {
-                let tool = self.turn.as_ref().and_then(|turn| turn.pending.first());
+                // Nothing but the screen says which of several tools asks, or what a subagent wants.
+                let tool = match self.turn.as_ref().map(|turn| &turn.pending[..]) {
+                    Some([tool]) if !matches!(tool.name.as_str(), "Agent" | "Task") => Some(tool),
+                    _ => None,
+                };
                 let request = format!("{:x}-{}", record.status_updated_at % 0x100_0000, self.tool_results);
-                let detail = tool.map_or(waiting_for, |tool| &tool.detail);
+                let detail = tool.map_or("see its screen, with `muster output`", |tool| &tool.detail);
                 Activity::Waiting(WaitingFor::permission(request, tool.map(|tool| tool.name.as_str()), detail))
             }
             Some("waiting") => Activity::Waiting(WaitingFor::other(

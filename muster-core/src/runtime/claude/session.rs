@@ -72,6 +72,7 @@ impl Session {
 
         stage.step("waiting for its session record");
         session.registered().await?;
+        stage.is_prompt_out.set(in_argv.is_some());
         stage.step("connecting to its socket");
         session.connect().await?;
         stage.step("waiting for the prompt to reach its transcript");
@@ -110,7 +111,7 @@ impl Session {
                 taken
                     .unwrap_or_else(|| Err(self.stage.surprise("taking the prompt", "its transcript does not have it")))
             }
-            (None, Some(text)) => self.send(&Message { text: text.to_owned(), typed: true, deadline }).await.map(drop),
+            (None, Some(_)) => self.stage.send_prompt(self, true).await,
             (None, None) => {
                 self.stage.progress.until(|status| status.activity == Activity::Idle).await;
                 Ok(())
@@ -192,24 +193,20 @@ impl Session {
 #[async_trait(?Send)]
 impl Conversation for Session {
     async fn send(&self, message: &Message) -> Result<Receipt> {
-        let (channel, mut ticket) = match message.typed {
+        let (channel, ticket) = match message.typed {
             true => (TYPED, self.by_typing(message).await?),
             false => ("socket", self.by_socket(message).await?),
         };
         self.shared.nudge.notify_one();
-        let taken = ticket.accepted(message.evidence_deadline()).await;
+        let receipt = self.stage.confirm(channel, ticket, message).await;
         self.shared.in_flight.take();
-        match taken {
-            Some(Ok(())) => Ok(Receipt { channel, ticket }),
-            Some(Err(held)) if held.message().contains("Held") => Err(Error::new(
-                ErrorKind::DeliveryUnknown,
-                "Claude Code holds the message until a person accepts it (launch with `--options accept-cross-session`, or send with `--type`)",
-            )),
-            Some(Err(dropped)) => Err(dropped),
-            None => Err(Error::new(
-                ErrorKind::DeliveryUnknown,
-                format!("the message is not in the transcript of {}", self.stage.agent()),
-            )),
+        match receipt {
+            Err(held) if held.message().contains("Held") => {
+                let error =
+                    Error::new(ErrorKind::DeliveryUnknown, "Claude Code holds the message until a person accepts it");
+                Err(error.with_cure("Launch with `--options accept-cross-session`, or send with `--type`."))
+            }
+            receipt => receipt,
         }
     }
 

@@ -11,7 +11,9 @@ use crate::model::choice::{Network, Permissions, Sandbox};
 
 use crate::runtime::{Confinement, Wish};
 use crate::sys::files::{list_dir, read_untrusted};
-use crate::sys::os::MANAGED_SETTINGS_DIR;
+/// Where an administrator puts the settings that it must obey.
+const MANAGED_SETTINGS_DIR: &str =
+    if cfg!(target_os = "macos") { "/Library/Application Support/ClaudeCode" } else { "/etc/claude-code" };
 
 /// All that a sealed launch keeps of the user's settings.
 const FORWARDED: [&str; 3] = ["enabledPlugins", "extraKnownMarketplaces", "tui"];

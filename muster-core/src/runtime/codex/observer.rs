@@ -69,7 +69,9 @@ pub(super) fn failed_turn(error: &Value) -> Turn {
     let mut turn = Turn::failed(error["message"].as_str().unwrap_or("the turn failed"));
     let said = error.to_string().to_lowercase();
     turn.end.rate_limited =
-        ["429", "rate limit", "ratelimit", "usage limit", "usagelimit"].iter().any(|sign| said.contains(sign));
+        ["rate limit", "ratelimit", "usage limit", "usagelimit", "too many requests", "statuscode\":429"]
+            .iter()
+            .any(|sign| said.contains(sign));
     turn
 }
 

@@ -70,7 +70,7 @@ impl Session {
             found = session.thread_found() => found?,
             lost = session.lost() => return Err(lost),
         }
-        stage.send_prompt(&*session).await?;
+        stage.send_prompt(&*session, false).await?;
         Ok(session)
     }
 

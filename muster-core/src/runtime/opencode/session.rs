@@ -79,7 +79,7 @@ impl Session {
         let session = Rc::new(Self { stage: Rc::clone(stage), api, observer, addressing, is_shown });
         let background = Rc::clone(&session);
         spawn_local(async move { shown.send(timeout(PAINT_TIME, background.show()).await.is_ok()) });
-        stage.send_prompt(&*session).await?;
+        stage.send_prompt(&*session, false).await?;
         Ok(session)
     }
 

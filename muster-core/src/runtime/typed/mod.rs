@@ -27,5 +27,5 @@ async fn begin(stage: &Stage, conversation: &dyn Conversation) -> Result<()> {
     let order = &stage.order;
     let names = entry::Conversation { runtime: order.runtime.clone(), id: order.id.to_string(), ..Default::default() };
     stage.progress.update(|status| status.conversation = Some(names));
-    stage.send_prompt(conversation).await
+    stage.send_prompt(conversation, true).await
 }
