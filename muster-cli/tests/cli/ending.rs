@@ -1,4 +1,4 @@
-//! However a launch ends, nothing of it is left and its record is true.
+//! However a launch ends, nothing of it is left and its record is true. These tests read `/proc`.
 
 use std::io::{BufRead, BufReader};
 
@@ -22,7 +22,6 @@ fn sleepers(bed: &Bed) -> usize {
 }
 
 #[test]
-#[cfg(target_os = "linux")]
 fn no_child_survives_a_stop_an_exit_or_a_closed_pane() {
     let bed = bed();
     for (line, reason) in
@@ -190,7 +189,6 @@ fn a_damaged_registry_is_named_and_kept() {
 }
 
 #[test]
-#[cfg(target_os = "linux")]
 fn instant_tasks_keep_their_exit_codes_under_an_init_that_does_not_reap() {
     let bed = bed();
     let flags = if nix::unistd::geteuid().is_root() { "-pf" } else { "-cpf" };

@@ -4,6 +4,7 @@ mod agents;
 mod attaching;
 mod claude;
 mod custom;
+#[cfg(target_os = "linux")]
 mod ending;
 mod events;
 mod fan_out;

@@ -6,6 +6,7 @@ const show = (text) => process.stdout.write(text);
 let input = "";
 let typedAt = 0;
 let refusals = { refuses: 2, "refuses-for-good": Infinity }[fault] ?? 0;
+/** @type {(key: string) => unknown} */
 let onKey = edit;
 
 function answer(text) {
@@ -43,6 +44,6 @@ function edit(key) {
 
 process.stdin.setRawMode(true).setEncoding("utf8");
 process.stdin.on("data", (keys) => {
-  for (const key of keys.replaceAll("\x1b[200~", "").replaceAll("\x1b[201~", "")) onKey(key);
+  for (const key of String(keys).replaceAll("\x1b[200~", "").replaceAll("\x1b[201~", "")) onKey(key);
 });
 show(fault === "starts-with-a-dialog" ? "Allow this? y/n" : "\x1b[?2004h> ");

@@ -64,7 +64,7 @@ fn a_wrong_config_names_the_key() {
 fn files_are_read_as_editors_save_them() {
     let bed = bed();
     bed.config("\u{feff}Level = 'WORK'\r\nhost = 'Pty'\r\n[projects]\r\nown = '~/'\r\n");
-    bed.write(bed.home().join("sub/prompt"), "\u{feff}echo one\r\necho two\r\n");
+    bed.write(bed.home().join("sub/prompt"), "\u{feff}echo one\recho two\r\n");
     let record = bed.ok("run SHELL --cwd ~/sub --prompt-file ~/sub/prompt --wait");
     assert_eq!([&record["answer"], &record["level"], &record["host"]], ["one\ntwo", "work", "pty"]);
     let piped = bed.sh("echo 'echo piped' | muster run shell --kind task --cwd ~/sub --prompt-file - --wait");

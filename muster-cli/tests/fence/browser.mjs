@@ -20,7 +20,7 @@ const server = http.createServer((request, response) => {
   response.writeHead(200, { "content-type": "text/html" }).end(PAGES[request.url]);
 });
 await once(server.listen(0, "127.0.0.1").unref(), "listening");
-const url = `http://127.0.0.1:${server.address().port}/`;
+const url = `http://127.0.0.1:${Object(server.address()).port}/`;
 
 const pngSize = (png) => [png.toString("latin1", 1, 4), png.readUInt32BE(16), png.readUInt32BE(20)];
 
@@ -91,7 +91,7 @@ const cases = {
     frames.forEach((frame) => assert.equal(Buffer.from(frame, "base64").toString("hex", 0, 3), "ffd8ff"));
 
     await context.close();
-    assert(JSON.parse(fs.readFileSync("session.har")).log.entries.some(({ request }) => request.url === url));
+    assert(JSON.parse(fs.readFileSync("session.har", "utf8")).log.entries.some(({ request }) => request.url === url));
   },
 
   async heavy() {

@@ -30,7 +30,7 @@ class Handler(http.server.BaseHTTPRequestHandler):
         content = reply.read()
         self.send_response(reply.status)
         self.send_header("content-type", "application/json")
-        self.send_header("content-length", len(content))
+        self.send_header("content-length", str(len(content)))
         self.end_headers()
         self.wfile.write(content)
 

@@ -39,7 +39,7 @@ pub(crate) fn open_untrusted(path: &Path) -> io::Result<File> {
     if file.metadata()?.is_file() { Ok(file) } else { Err(io::Error::other("not a regular file")) }
 }
 
-/// Text as editors save it: UTF-8, or UTF-16 with a byte order mark, with either line ending.
+/// Text as editors save it: UTF-8, or UTF-16 with a byte order mark, with any line ending.
 /// Fails with `FileTooLarge` past `limit` bytes, without reading the rest.
 pub(crate) fn read_text(source: impl Read, limit: usize) -> io::Result<String> {
     let mut bytes = Vec::new();
@@ -48,7 +48,7 @@ pub(crate) fn read_text(source: impl Read, limit: usize) -> io::Result<String> {
         return Err(io::ErrorKind::FileTooLarge.into());
     }
     match encoding_rs::UTF_8.decode(&bytes) {
-        (text, _, false) => Ok(text.replace("\r\n", "\n")),
+        (text, _, false) => Ok(text.replace("\r\n", "\n").replace('\r', "\n")),
         _ => Err(io::Error::new(io::ErrorKind::InvalidData, "it is not UTF-8 text; save it as UTF-8")),
     }
 }
