@@ -7,12 +7,12 @@ use crate::client::{Client, with};
 use crate::server::held_task;
 use crate::{agents, assert_holds, bed, each, text};
 
-/// Enrols `ssh:alice` and `ssh:bob` with a profile whose root is the working directory.
+/// Enrols `ssh:laptop` and `ssh:desktop` with a profile whose root is the working directory.
 pub fn enrol(bed: &Bed, profile_keys: &str) {
     let entry =
         |name| format!("[[requesters]]\nauthority = 'ssh'\nsubject = '{name}'\nprofile = 'guest'\nlabel = 'A guest'\n");
     let profile = format!("[requester_profiles.guest]\nallowed_roots = [{}]\n{profile_keys}\n", json!(bed.work));
-    bed.config(&format!("allow_dangerous_flags = true\n{}{}{profile}", entry("alice"), entry("bob")));
+    bed.config(&format!("allow_dangerous_flags = true\n{}{}{profile}", entry("laptop"), entry("desktop")));
 }
 
 fn calling(bed: &Bed, name: &str) -> Client {
@@ -27,14 +27,14 @@ fn script(prompt: &str) -> Value {
 fn only_the_enrolled_are_served() {
     let bed = bed();
     enrol(&bed, "[[requesters]]\nauthority = 'urn:corp'\nsubject = 'SHA256:abc'\nprofile = 'guest'");
-    bed.run("mcp --requester ssh:carol").fails_with(&["ssh:carol is not enrolled", "[[requesters]]"]);
-    bed.run("mcp --requester alice").fails_with(&["AUTHORITY:SUBJECT"]);
+    bed.run("mcp --requester ssh:stranger").fails_with(&["ssh:stranger is not enrolled", "[[requesters]]"]);
+    bed.run("mcp --requester laptop").fails_with(&["AUTHORITY:SUBJECT"]);
     let mut client = Client::of(&bed, "mcp --allow-launch --requester urn:corp:SHA256:abc");
     assert_eq!(
         client.ok("run", script("true"))["requester"],
         json!({"authority": "urn:corp", "subject": "SHA256:abc"})
     );
-    assert!(!Client::of(&bed, "mcp --requester ssh:alice").tools().contains(&"run".to_owned()));
+    assert!(!Client::of(&bed, "mcp --requester ssh:laptop").tools().contains(&"run".to_owned()));
     enrol(&bed, "");
     client.fails("run", script("true"), "refused", "not enrolled");
 }
@@ -43,26 +43,26 @@ fn only_the_enrolled_are_served() {
 fn a_requester_has_only_its_own_launches_and_keys() {
     let bed = bed();
     enrol(&bed, "");
-    let (mut alice, mut bob) = (calling(&bed, "alice"), calling(&bed, "bob"));
-    let request = json!({"runtime": "shell", "name": "hers", "requestKey": "key"});
-    let others = [bed.ok("run shell --name local --request-key key"), alice.ok("run", request.clone())];
-    bob.ok("run", with(&request, json!({"name": "his"})));
-    assert_eq!(each(&bed.ok("list"), "name"), ["local", "hers", "his"]);
+    let (mut laptop, mut desktop) = (calling(&bed, "laptop"), calling(&bed, "desktop"));
+    let request = json!({"runtime": "shell", "name": "first", "requestKey": "key"});
+    let others = [bed.ok("run shell --name local --request-key key"), laptop.ok("run", request.clone())];
+    desktop.ok("run", with(&request, json!({"name": "second"})));
+    assert_eq!(each(&bed.ok("list"), "name"), ["local", "first", "second"]);
     for arguments in [json!({}), json!({"live": true})] {
-        assert_eq!(each(&bob.ok("list", arguments), "name"), ["his"]);
+        assert_eq!(each(&desktop.ok("list", arguments), "name"), ["second"]);
     }
     for id in others.iter().flat_map(|other| [&other["launch_id"], &other["name"]]) {
         for tool in ["show", "output", "answer", "wait", "diff", "interrupt", "stop", "approve", "deny"] {
-            bob.fails(tool, json!({"id": id}), "not-found", "Live: his.");
+            desktop.fails(tool, json!({"id": id}), "not-found", "Live: second.");
         }
-        bob.fails("send", json!({"id": id, "text": "exit"}), "not-found", "Live: his.");
-        bob.fails("title", json!({"id": id, "title": "mine"}), "not-found", "Live: his.");
+        desktop.fails("send", json!({"id": id, "text": "exit"}), "not-found", "Live: second.");
+        desktop.fails("title", json!({"id": id, "title": "mine"}), "not-found", "Live: second.");
     }
     for tool in ["open", "resume"] {
-        bob.fails(tool, json!({"id": "his"}), "refused", "no tool called");
+        desktop.fails(tool, json!({"id": "second"}), "refused", "no tool called");
     }
-    assert_eq!(alice.ok("run", request)["launch_id"], others[1]["launch_id"]);
-    assert_eq!(bob.ok("stop", json!({"id": "his"}))["stopped"], true);
+    assert_eq!(laptop.ok("run", request)["launch_id"], others[1]["launch_id"]);
+    assert_eq!(desktop.ok("stop", json!({"id": "second"}))["stopped"], true);
     assert_eq!(each(&bed.ok("list"), "state"), ["idle", "idle", "stopped"]);
 }
 
@@ -71,16 +71,16 @@ fn a_launch_starts_within_the_roots() {
     let bed = bed();
     enrol(&bed, "");
     bed.sh("mkdir ..cache ../work-other && ln -s ../work-other link").exits(0);
-    let mut alice = calling(&bed, "alice");
+    let mut laptop = calling(&bed, "laptop");
     let within = |cwd: Value| with(&script("true"), json!({"cwd": cwd}));
-    assert_eq!(alice.ok("run", script("true"))["cwd"], json!(bed.work));
-    assert_eq!(alice.ok("run", within(json!("..cache")))["cwd"], json!(bed.work.join("..cache")));
+    assert_eq!(laptop.ok("run", script("true"))["cwd"], json!(bed.work));
+    assert_eq!(laptop.ok("run", within(json!("..cache")))["cwd"], json!(bed.work.join("..cache")));
     for cwd in [json!(bed.path("work-other")), json!("link"), json!(".."), json!("~")] {
-        alice.fails("run", within(cwd), "refused", "outside the allowed roots");
+        laptop.fails("run", within(cwd), "refused", "outside the allowed roots");
     }
     enrol(&bed, &format!("[projects]\nother = {}", json!(bed.path("work-other"))));
     for request in [script("true"), with(&script("true"), json!({"project": "other"}))] {
-        alice.fails("run", request, "refused", "outside the allowed roots");
+        laptop.fails("run", request, "refused", "outside the allowed roots");
     }
 }
 
@@ -88,18 +88,18 @@ fn a_launch_starts_within_the_roots() {
 fn the_level_is_a_ceiling_and_the_default() {
     let bed = bed();
     enrol(&bed, "");
-    let mut alice = calling(&bed, "alice");
+    let mut laptop = calling(&bed, "laptop");
     let at = |level: &str| with(&script("touch made"), json!({"level": level}));
-    assert_eq!(alice.ok("run", script("touch made"))["level"], "read");
+    assert_eq!(laptop.ok("run", script("touch made"))["level"], "read");
     assert!(!bed.work.join("made").exists());
     for level in ["work", "unattended", "normal", "open"] {
-        alice.fails("run", at(level), "refused", "wider than the level `read`");
+        laptop.fails("run", at(level), "refused", "wider than the level `read`");
     }
     enrol(&bed, "level = 'work'");
-    assert_eq!(alice.ok("run", at("read"))["level"], "read");
-    assert_eq!(alice.ok("run", script("touch made"))["level"], "work");
+    assert_eq!(laptop.ok("run", at("read"))["level"], "read");
+    assert_eq!(laptop.ok("run", script("touch made"))["level"], "work");
     assert!(bed.work.join("made").exists());
-    alice.fails("run", at("unattended"), "refused", "wider than the level `work`");
+    laptop.fails("run", at("unattended"), "refused", "wider than the level `work`");
 }
 
 #[test]
@@ -107,17 +107,17 @@ fn the_level_normal_gives_no_unconfined_shell() {
     let bed = bed();
     bed.install("claude", "#!/bin/sh\n");
     enrol(&bed, "level = 'normal'");
-    let mut alice = calling(&bed, "alice");
-    assert_eq!(alice.ok("run", json!({"runtime": "claude", "dryRun": true}))["level"], "normal");
-    assert_eq!(alice.ok("run", script("true"))["level"], "read");
-    alice.fails("run", with(&script("true"), json!({"level": "normal"})), "refused", "never asks");
+    let mut laptop = calling(&bed, "laptop");
+    assert_eq!(laptop.ok("run", json!({"runtime": "claude", "dryRun": true}))["level"], "normal");
+    assert_eq!(laptop.ok("run", script("true"))["level"], "read");
+    laptop.fails("run", with(&script("true"), json!({"level": "normal"})), "refused", "never asks");
 }
 
 #[test]
 fn what_is_the_operators_to_choose_is_refused_by_name() {
     let bed = bed();
     enrol(&bed, "[mcp_servers.notes]\ncommand = 'true'\n[plugins.extra]\nnpm = 'extra'");
-    let mut alice = calling(&bed, "alice");
+    let mut laptop = calling(&bed, "laptop");
     for (more, words) in [
         (json!({"permissions": "deny"}), "`permissions`"),
         (json!({"sandbox": "read-only"}), "`sandbox`"),
@@ -135,7 +135,7 @@ fn what_is_the_operators_to_choose_is_refused_by_name() {
         (json!({"worktree": ""}), "`worktree`"),
         (json!({"identity": "boss"}), "the identity `boss`"),
     ] {
-        alice.fails("run", with(&json!({"runtime": "claude"}), more), "refused", words);
+        laptop.fails("run", with(&json!({"runtime": "claude"}), more), "refused", words);
     }
     assert_eq!(bed.ok("list"), json!([]));
 }
@@ -145,16 +145,16 @@ fn what_is_the_operators_to_choose_is_refused_by_name() {
 fn a_fence_below_the_minimum_enforcement_is_refused() {
     let Some((bed, _model)) = agents() else { return };
     enrol(&bed, "[fence]\nby = 'runtime'");
-    let (mut alice, opencode) = (calling(&bed, "alice"), json!({"runtime": "opencode", "dryRun": true}));
-    alice.fails("run", opencode.clone(), "unavailable", "it gives `tool-policy`, and this caller needs `kernel`");
+    let (mut laptop, opencode) = (calling(&bed, "laptop"), json!({"runtime": "opencode", "dryRun": true}));
+    laptop.fails("run", opencode.clone(), "unavailable", "it gives `tool-policy`, and this caller needs `kernel`");
     enrol(&bed, "min_enforcement = 'tool-policy'\n[fence]\nby = 'runtime'");
-    assert_eq!(alice.ok("run", opencode)["planned_enforcement"], "tool-policy");
+    assert_eq!(laptop.ok("run", opencode)["planned_enforcement"], "tool-policy");
 
     let old_kernel = "[fence]\nnamespace = false\nlandlock_abi = 6";
     enrol(&bed, old_kernel);
-    alice.fails("run", script("true"), "unavailable", "the gap `unix-sockets`");
+    laptop.fails("run", script("true"), "unavailable", "the gap `unix-sockets`");
     enrol(&bed, &format!("min_enforcement = 'tool-policy'\n{old_kernel}"));
-    assert_holds(&alice.ok("run", script("true"))["fence"]["gaps"].to_string(), "unix-sockets");
+    assert_holds(&laptop.ok("run", script("true"))["fence"]["gaps"].to_string(), "unix-sockets");
 }
 
 #[test]
@@ -166,14 +166,14 @@ fn a_launch_gets_only_the_variables_of_the_profile() {
     enrol(&bed, "env_allow = ['PASSES', 'OVERRIDDEN']\nenv_defaults = { OVERRIDDEN = 'profile', ADDED = 'profile' }");
     let request = script("echo $PASSES,$OVERRIDDEN,$ADDED,$WITHHELD,$LANG");
     assert_eq!(
-        text(&calling(&bed, "alice").ok("run", request.clone())["answer"]).trim(),
+        text(&calling(&bed, "laptop").ok("run", request.clone())["answer"]).trim(),
         "server,profile,profile,,C.UTF-8"
     );
     bed.env.remove("LANG");
-    let mut alice = calling(&bed, "alice");
-    alice.fails("run", request.clone(), "refused", "needs LANG");
+    let mut laptop = calling(&bed, "laptop");
+    laptop.fails("run", request.clone(), "refused", "needs LANG");
     enrol(&bed, "env_defaults = { LANG = 'C' }");
-    assert_eq!(text(&alice.ok("run", request)["answer"]).trim(), ",,,,C");
+    assert_eq!(text(&laptop.ok("run", request)["answer"]).trim(), ",,,,C");
 }
 
 #[test]
@@ -185,19 +185,19 @@ fn the_profile_chooses_among_identities() {
     }
     let grant = |names: &str| enrol(&bed, &format!("identities = [{names}]\nenv_allow = ['ANTHROPIC_BASE_URL']"));
     grant("'one'");
-    let mut alice = calling(&bed, "alice");
+    let mut laptop = calling(&bed, "laptop");
     let (request, named) =
         (json!({"runtime": "claude", "prompt": "first call", "wait": true}), |name| json!({"identity": name}));
-    assert_eq!(alice.ok("run", request.clone())["identity"], "one");
+    assert_eq!(laptop.ok("run", request.clone())["identity"], "one");
     assert_eq!(model.heard("first call").credential, "Bearer token-one");
-    alice.fails("run", json!({"runtime": "codex"}), "usage", "is for claude, not codex");
-    assert_eq!(alice.ok("run", script("true"))["identity"], Value::Null);
+    laptop.fails("run", json!({"runtime": "codex"}), "usage", "is for claude, not codex");
+    assert_eq!(laptop.ok("run", script("true"))["identity"], Value::Null);
 
     grant("'one', 'two', 'gone'");
-    alice.fails("run", request.clone(), "usage", "Name one of: one, two, gone.");
-    alice.fails("run", with(&request, named("private")), "refused", "the identity `private`");
-    assert!(!alice.fails("run", with(&request, named("gone")), "unavailable", "not set up").contains("private"));
-    alice.ok("run", with(&request, json!({"identity": "two", "kind": "task", "prompt": "second call"})));
+    laptop.fails("run", request.clone(), "usage", "Name one of: one, two, gone.");
+    laptop.fails("run", with(&request, named("private")), "refused", "the identity `private`");
+    assert!(!laptop.fails("run", with(&request, named("gone")), "unavailable", "not set up").contains("private"));
+    laptop.ok("run", with(&request, json!({"identity": "two", "kind": "task", "prompt": "second call"})));
     assert_eq!(model.heard("second call").credential, "Bearer token-two");
     assert_eq!(bed.ok("identities")["staleGrants"], json!([{"profile": "guest", "identity": "gone"}]));
 }
@@ -208,16 +208,16 @@ fn a_requesters_prompt_is_in_no_log_even_if_the_launch_fails() {
     bed.set("MUSTER_LOG", "trace");
     bed.install("claude", "#!/bin/sh\nfor last; do :; done\necho \"cannot do $last\"\nexit 1\n");
     enrol(&bed, "env_defaults = { ANTHROPIC_API_KEY = 'made-up' }");
-    let mut server = bed.muster("mcp --allow-launch --requester ssh:alice", &[]);
+    let mut server = bed.muster("mcp --allow-launch --requester ssh:laptop", &[]);
     server.stderr(std::fs::File::create(bed.muster_home().join("server.log")).unwrap());
-    let mut alice = Client::start(server).greeted();
-    alice.fails("run", json!({"runtime": "claude", "prompt": "remote errand"}), "launch-failed", "remote errand");
-    alice.ok("run", json!({"runtime": "shell", "name": "errand", "prompt": ": errand", "wait": true}));
-    alice.ok("run", held_task());
+    let mut laptop = Client::start(server).greeted();
+    laptop.fails("run", json!({"runtime": "claude", "prompt": "remote errand"}), "launch-failed", "remote errand");
+    laptop.ok("run", json!({"runtime": "shell", "name": "errand", "prompt": ": errand", "wait": true}));
+    laptop.ok("run", held_task());
     bed.ok("stop --all");
     crate::task(&bed, "shell", ": local chore");
     let is_log = |file: &String| file.ends_with(".log") || file.contains(".jsonl");
     assert_eq!(bed.files_holding("errand").into_iter().filter(is_log).collect::<Vec<_>>(), [""; 0]);
     let log = bed.read(bed.muster_home().join("launches.jsonl"));
-    ["\"failure\"", "\"alice\"", "local chore"].into_iter().for_each(|words| assert_holds(&log, words));
+    ["\"failure\"", "\"laptop\"", "local chore"].into_iter().for_each(|words| assert_holds(&log, words));
 }

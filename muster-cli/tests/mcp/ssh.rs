@@ -23,15 +23,17 @@ struct Sshd {
 }
 
 impl Sshd {
-    /// The hosts `alice`, `bob` and `carol` of the file `ssh_config` log in with a key each; `stranger`'s is not authorized.
+    /// The hosts `laptop`, `desktop` and `stranger` of the file `ssh_config` log in with a key each; `stranger`'s is not authorized.
     fn start(bed: &Bed) -> Option<Self> {
         let sshd = program("sshd")?;
-        bed.sh("cd ..; for key in host alice bob carol stranger; do ssh-keygen -qt ed25519 -N '' -f $key; done")
-            .exits(0);
+        bed.sh(
+            "cd ..; for key in host laptop desktop stranger stranger; do ssh-keygen -qt ed25519 -N '' -f $key; done",
+        )
+        .exits(0);
         let forced = documented("restrict,command=").split(" ssh-ed25519").next().unwrap();
         let forced = forced.replace("/usr/local/bin/muster", &bed.muster.to_string_lossy());
-        let line = |name: &str| format!("{} {}", forced.replace("alice", name), bed.read(format!("{name}.pub")));
-        bed.write("authorized_keys", ["alice", "bob", "carol"].map(line).concat());
+        let line = |name: &str| format!("{} {}", forced.replace("laptop", name), bed.read(format!("{name}.pub")));
+        bed.write("authorized_keys", ["laptop", "desktop", "stranger"].map(line).concat());
         let env: Vec<String> = bed.env.iter().map(|(name, value)| format!("\"{name}={}\"", value.display())).collect();
         let (root, env) = (bed.path("").display().to_string(), env.join(" "));
         let config = bed.write(
@@ -99,8 +101,8 @@ fn the_official_client_launches_talks_to_and_stops_a_session_through_ssh() {
     enrol(&bed, "");
     let Some(_sshd) = Sshd::start(&bed) else { return };
     bed.ok("run shell --name local");
-    let Some(seen) = drive_with_sdk(&bed, &["ssh", "-F", "../ssh_config", "alice"]) else { return };
-    assert_eq!(seen["run"]["requester"], json!({"authority": "ssh", "subject": "alice"}));
+    let Some(seen) = drive_with_sdk(&bed, &["ssh", "-F", "../ssh_config", "laptop"]) else { return };
+    assert_eq!(seen["run"]["requester"], json!({"authority": "ssh", "subject": "laptop"}));
     assert_eq!(seen["run"]["enforcement"], "kernel");
 }
 
@@ -109,20 +111,20 @@ fn the_key_decides_who_calls_and_a_launch_outlives_the_connection() {
     let bed = bed();
     enrol(&bed, "");
     let Some(_sshd) = Sshd::start(&bed) else { return };
-    let mut alice = Client::start(ssh(&bed, "alice")).greeted();
-    alice.ok("run", held_task());
-    alice.begin("wait", json!({"id": "held"}));
-    alice.progress("wait");
-    drop(alice);
+    let mut laptop = Client::start(ssh(&bed, "laptop")).greeted();
+    laptop.ok("run", held_task());
+    laptop.begin("wait", json!({"id": "held"}));
+    laptop.progress("wait");
+    drop(laptop);
 
-    let mut with_own_command = ssh(&bed, "bob");
+    let mut with_own_command = ssh(&bed, "desktop");
     with_own_command.arg("muster mcp --allow-launch");
     assert_eq!(Client::start(with_own_command).greeted().ok("list", json!({})), json!([]));
     assert_holds(&Ran::of(&mut ssh(&bed, "stranger")).exits(255).err, "Permission denied");
-    Ran::of(&mut ssh(&bed, "carol")).fails_with(&["ssh:carol is not enrolled"]);
+    Ran::of(&mut ssh(&bed, "stranger")).fails_with(&["ssh:stranger is not enrolled"]);
 
-    let mut alice = Client::start(ssh(&bed, "alice")).greeted();
-    assert_eq!(each(&alice.ok("list", json!({})), "state"), ["running"]);
+    let mut laptop = Client::start(ssh(&bed, "laptop")).greeted();
+    assert_eq!(each(&laptop.ok("list", json!({})), "state"), ["running"]);
     bed.write("work/go", "");
-    assert_eq!(alice.ok("wait", json!({"id": "held"}))["exit_code"], 0);
+    assert_eq!(laptop.ok("wait", json!({"id": "held"}))["exit_code"], 0);
 }

@@ -26,18 +26,18 @@ fn its_request_keys_are_refused_and_it_is_never_written() {
 fn a_requester_is_refused_only_its_own_keys() {
     let bed = bed();
     let by = |subject: &str| json!({"state": "exited", "request_key": subject, "requester": {"authority": "a", "subject": subject}});
-    bed.write(PATH, json!([by("alice"), by("bob")]).to_string());
-    bed.config("requester_profiles.p.allowed_roots = ['~']\nrequesters = [{ authority = 'a', subject = 'alice', profile = 'p' }]");
+    bed.write(PATH, json!([by("laptop"), by("desktop")]).to_string());
+    bed.config("requester_profiles.p.allowed_roots = ['~']\nrequesters = [{ authority = 'a', subject = 'laptop', profile = 'p' }]");
     let who = json!({"name": "test", "version": "0"});
     let hello = json!({"protocolVersion": "2025-06-18", "capabilities": {}, "clientInfo": who});
-    for (key, words) in [("alice", "used by the npm Muster"), ("bob", "no-such-host")] {
+    for (key, words) in [("laptop", "used by the npm Muster"), ("desktop", "no-such-host")] {
         let call = json!({"name": "run", "arguments": {"runtime": "shell", "host": "no-such-host", "requestKey": key}});
         let lines = [(1, "initialize", &hello), (2, "tools/call", &call)].map(|(id, method, params)| {
             format!("{}\n", json!({"jsonrpc": "2.0", "id": id, "method": method, "params": params}))
         });
         let input = std::fs::File::open(bed.write("calls", lines.concat())).unwrap();
         assert_holds(
-            &Ran::of(bed.muster("mcp --allow-launch --requester a:alice", &[]).stdin(input)).exits(0).out,
+            &Ran::of(bed.muster("mcp --allow-launch --requester a:laptop", &[]).stdin(input)).exits(0).out,
             words,
         );
     }
