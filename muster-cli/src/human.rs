@@ -1,5 +1,6 @@
 //! Records for a person to read.
 
+use std::collections::HashMap;
 use std::fmt::{Display, Write};
 use std::path::Path;
 
@@ -173,9 +174,19 @@ pub(crate) fn records(records: &[Record]) -> String {
     if records.is_empty() {
         return "No launches. `muster run shell` starts one.".to_owned();
     }
+    let mut live_uses: HashMap<&str, usize> = HashMap::new();
+    for record in records.iter().filter(|record| !record.state.has_ended()) {
+        *live_uses.entry(label(record)).or_default() += 1;
+    }
     let row = |record: &Record| {
+        let is_ambiguous = live_uses.get(label(record)).is_some_and(|&uses| uses > 1);
+        let name = if is_ambiguous {
+            format!("{} ({})", label(record), &record.launch_id[..8])
+        } else {
+            label(record).to_owned()
+        };
         let cells = [
-            label(record),
+            &name,
             &state(record),
             &record.runtime,
             record.kind.as_str(),

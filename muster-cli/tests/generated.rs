@@ -34,7 +34,10 @@ fn name(command: &clap::Command) -> &str {
 }
 
 #[test]
-fn each_help_has_an_example() {
+fn each_command_has_a_description_and_an_example() {
+    for command in muster_cli::command().get_subcommands() {
+        assert!(command.get_about().is_some(), "{}", name(command));
+    }
     for command in commands() {
         assert!(
             command.get_after_help().is_some_and(|text| text.to_string().contains("Example:")),

@@ -71,7 +71,7 @@ launcher! {
     pub use self::model::request::Request;
     pub use self::ops::{
         Auth, Check, Diagnosis, HostStatus, Identities, IdentityInfo, IdentitySetup, Kept, LoginRoute, Muster,
-        Prune, Pruned, SandboxRequest, SendOptions, Sent, StaleGrant, Step, Stopped, Verdict, Waited,
+        Prune, Pruned, ResumeOptions, SandboxRequest, SendOptions, Sent, StaleGrant, Step, Stopped, Verdict, Waited,
     };
     pub use self::plan::{Explanation, Preview};
     pub use self::resources::plugin::PluginCheck;

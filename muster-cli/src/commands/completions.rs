@@ -13,7 +13,6 @@ use crate::human;
 /// The scripts set this when they call back for candidates.
 const VARIABLE: &str = "MUSTER_COMPLETE";
 
-/// Print a script that completes commands, flags and the names of launches
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  echo 'source <(muster completions bash)' >> ~/.bashrc")]
 pub(crate) struct Args {

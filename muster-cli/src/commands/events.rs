@@ -5,7 +5,6 @@ use muster_core::{Event, Muster};
 use crate::failure::{Exit, Failure};
 use crate::print::{Printer, plain};
 
-/// Print a line for each change of state, in order
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  muster events --follow --after 120")]
 pub(crate) struct Args {

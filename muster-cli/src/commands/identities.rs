@@ -8,7 +8,6 @@ use crate::failure::{Exit, Failure};
 use crate::human::{self, ATTENTION, GOOD};
 use crate::print::Printer;
 
-/// Make an account for an agent to run under, and log it in
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  muster setup-identity --identity work --agent codex --interactive")]
 pub(crate) struct Setup {

@@ -45,9 +45,11 @@ pub(crate) struct One {
     id: String,
 }
 
+// Only the command that is used gets its arguments built, so each one's description must stand here.
 #[derive(clap::Subcommand)]
 #[command(defer = true)]
 pub(crate) enum Command {
+    /// Launch an agent, and return once it can be reached
     Run(Box<run::Args>),
     /// List launches, oldest first
     #[command(after_help = "Example:\n  muster list --live")]
@@ -65,6 +67,7 @@ pub(crate) enum Command {
     /// Watch and steer every launch from one screen
     #[command(after_help = "Example:\n  muster top")]
     Top,
+    /// Send a message to a session, and report only what is known to have arrived
     Send(send::Args),
     /// Print the last answer, also after the end
     #[command(after_help = "Example:\n  muster answer docs")]
@@ -78,10 +81,13 @@ pub(crate) enum Command {
         #[arg(long, short)]
         follow: bool,
     },
+    /// Wait for launches to end, or to finish their turn
+    ///
+    /// Exits 0 however they ended, 2 if an id names no launch, and 124 if the time runs out.
     Wait(several::Wait),
     /// Join a session's terminal
     ///
-    /// Detach with Ctrl-B D in tmux, and with Ctrl-\ in any other host.
+    /// Detach with Ctrl-B and then d in tmux, and with Ctrl-\ in any other host.
     #[command(after_help = "Example:\n  muster attach docs")]
     Attach(One),
     /// Open a terminal window onto a session
@@ -119,10 +125,19 @@ pub(crate) enum Command {
         #[arg(long)]
         stat: bool,
     },
+    /// End launches, with every process that they started
     Stop(several::Stop),
+    /// Open ended launches again, with their conversation, directory, level, model and name
     Resume(several::Resume),
+    /// Print a line for each change of state, in order
     Events(events::Args),
+    /// Remove what crashes left and, if asked, old launches
+    ///
+    /// A worktree goes with its launch's record, and only if it holds nothing uncommitted or unmerged.
     Prune(prune::Args),
+    /// Run one command inside the fence that an agent's commands get
+    ///
+    /// Its exit status is the command's.
     Sandbox(sandbox::Args),
     /// List the hosts, and why any is unavailable
     #[command(after_help = "Example:\n  muster hosts")]
@@ -133,8 +148,13 @@ pub(crate) enum Command {
     /// List the accounts that agents can run under
     #[command(after_help = "Example:\n  muster identities")]
     Identities,
+    /// Make an account for an agent to run under, and log it in
     SetupIdentity(identities::Setup),
+    /// Serve Muster's tools over MCP, on standard input and output
+    ///
+    /// Without flags, the tools only read.
     Mcp(mcp::Args),
+    /// Print a script that completes commands, flags and the names of launches
     Completions(completions::Args),
 }
 

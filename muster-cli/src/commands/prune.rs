@@ -9,9 +9,6 @@ use crate::failure::{Exit, Failure};
 use crate::human;
 use crate::print::{Printer, plain};
 
-/// Remove what crashes left and, if asked, old launches
-///
-/// A worktree goes with its launch's record, and only if it holds nothing uncommitted or unmerged.
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  muster prune --older-than 7d --dry-run")]
 pub(crate) struct Args {

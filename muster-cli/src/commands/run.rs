@@ -15,7 +15,6 @@ use crate::print::{Printer, plain, tell};
 use crate::signals::signalled;
 use crate::values::{self, choice};
 
-/// Launch an agent, and return once it can be reached
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  muster run shell --kind task --prompt 'uname -a' --wait\n  \
     muster run claude --name docs --level work --worktree --prompt 'Fix the broken links'")]

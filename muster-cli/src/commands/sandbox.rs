@@ -10,9 +10,6 @@ use crate::human;
 use crate::print::{Printer, plain};
 use crate::values::choice;
 
-/// Run one command inside the fence that an agent's commands get
-///
-/// Its exit status is the command's.
 #[derive(clap::Args)]
 #[command(
     after_help = "Example:\n  muster sandbox --level work -- cargo test\n  muster sandbox --level work --explain ~/.cache/gradle"

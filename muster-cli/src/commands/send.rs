@@ -10,7 +10,6 @@ use crate::failure::{Exit, Failure};
 use crate::print::{Printer, plain_lines, tell};
 use crate::values;
 
-/// Send a message to a session, and report only what is known to have arrived
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  muster send docs 'Now run the tests' --wait")]
 pub(crate) struct Args {

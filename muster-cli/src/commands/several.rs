@@ -10,9 +10,6 @@ use crate::human;
 use crate::print::{Printer, tell};
 use crate::values::{self, choice};
 
-/// Wait for launches to end, or to finish their turn
-///
-/// Exits 0 however they ended, 2 if an id names no launch, and 124 if the time runs out.
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  muster wait docs tests --until idle --any --timeout 10m")]
 pub(crate) struct Wait {
@@ -30,7 +27,6 @@ pub(crate) struct Wait {
     timeout: Option<Duration>,
 }
 
-/// End launches, with every process that they started
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  muster stop docs")]
 pub(crate) struct Stop {
@@ -42,7 +38,6 @@ pub(crate) struct Stop {
     all: bool,
 }
 
-/// Open ended launches again, with their conversation, directory, level, model and name
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  muster resume --lost")]
 pub(crate) struct Resume {
@@ -52,6 +47,9 @@ pub(crate) struct Resume {
     /// Every session that a reboot or a crash ended
     #[arg(long, conflicts_with = "ids")]
     lost: bool,
+    /// Answer the agent's question about trusting the directory
+    #[arg(long)]
+    trust: bool,
 }
 
 pub(super) async fn wait(args: Wait, muster: &Muster, printer: &Printer) -> Result<Exit, Failure> {
@@ -98,7 +96,9 @@ pub(super) async fn stop(args: Stop, muster: &Muster, printer: &Printer) -> Resu
 
 pub(super) async fn resume(args: Resume, muster: &Muster, printer: &Printer) -> Result<Exit, Failure> {
     let ids = if args.lost { muster.lost()?.into_iter().map(|record| record.launch_id).collect() } else { args.ids };
-    let (records, exit) = each(&ids, async |id| muster.resume(id).await).await;
+    let mut options = muster_core::ResumeOptions::default();
+    options.trust = args.trust;
+    let (records, exit) = each(&ids, async |id| muster.resume(id, &options).await).await;
     printer.print_each(&records, args.lost || ids.len() != 1, human::record)?;
     Ok(exit)
 }

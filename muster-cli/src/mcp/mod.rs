@@ -12,9 +12,6 @@ use self::tools::Access;
 use crate::failure::{Exit, Failure};
 use crate::print::Printer;
 
-/// Serve Muster's tools over MCP, on standard input and output
-///
-/// Without flags, the tools only read.
 #[derive(clap::Args, Default)]
 #[command(args_conflicts_with_subcommands = true)]
 #[command(after_help = "Example:\n  muster mcp install --allow-launch")]

@@ -117,7 +117,7 @@ pub(super) fn all() -> Vec<Tool> {
             "Opens an ended launch again, with its conversation.",
             |call, One { id }| async move {
                 let muster = call.muster.clone();
-                Ok(json!(call.to_completion(async move { muster.resume(&id).await }).await?))
+                Ok(json!(call.to_completion(async move { muster.resume(&id, &Default::default()).await }).await?))
             },
         ),
         tool(

@@ -38,6 +38,7 @@ fn a_name_means_the_live_launch_unless_there_are_two() {
     let bed = bed();
     let [first, second] = [(); 2].map(|()| bed.ok("run shell --name twin"));
     bed.run("stop twin").fails_with(&["ambiguous", "twin."]);
+    assert!(bed.run("list --format human").out.contains(&format!("twin ({})", &text(&second["id"])[..8])));
     bed.ok_with("stop", &[text(&second["id"])]);
     assert_eq!(bed.ok("show twin")["id"], first["id"]);
 }

@@ -130,3 +130,42 @@ fn a_queued_launch_starts_from_the_commit_of_its_request() {
     bed.sh("git switch -qc other; echo two >file; git commit -qam two; muster stop slot; muster wait a").exits(0);
     assert_eq!(bed.run("answer a").out, "one\n");
 }
+
+#[test]
+fn a_worktree_goes_only_with_the_launch_that_used_it_last() {
+    let bed = checkout();
+    for (name, script) in [("one", "true"), ("two", "true"), ("three", "echo precious >p")] {
+        bed.ok_with("run shell --kind task --level work --wait --worktree w --name", &[name, "--prompt", script]);
+    }
+    let pruned = bed.ok("prune one --force");
+    assert!(text(&pruned["kept"][0]["reason"]).starts_with("three "), "{pruned}");
+    assert_eq!(crate::column(&bed.ok("list"), "name"), ["two", "three"]);
+    assert!(bed.run("diff three").out.contains("+precious"));
+    work(&bed, "w", "rm p");
+    assert_eq!(bed.ok("prune w")["removed"].as_array().unwrap().len(), 1);
+}
+
+#[test]
+fn a_task_in_an_untrusted_checkout_is_resumed_with_trust() {
+    for agent in ["claude", "codex"] {
+        let mut bed = bed();
+        let Some(model) = bed.with_agents() else { return };
+        bed.work = bed.write("other/file", "").with_file_name("");
+        bed.init_git();
+        bed.ok_with("run --name a --kind task --level work --worktree --wait --prompt 'remember zebra'", &[agent]);
+        bed.run("resume a").fails_with(&["trust dialog", "--trust"]);
+        assert_eq!(bed.run("answer a").out, "done\n");
+        assert_eq!(bed.ok("resume a --trust")["kind"], "session");
+        assert_eq!(crate::ask(&bed, "a", "%%say again%%"), "again");
+        assert!(model.heard("%%say again%%").body.to_string().contains("remember zebra"));
+    }
+}
+
+#[test]
+fn the_trust_of_a_checkout_covers_its_worktrees() {
+    let mut bed = checkout();
+    let Some(_model) = bed.with_agents() else { return };
+    for agent in ["claude", "codex"] {
+        assert_eq!(bed.ok_with("run --level work --worktree --wait --prompt hi", &[agent])["answer"], "done");
+    }
+}

@@ -48,7 +48,10 @@ impl Muster {
         let label = entry.label();
         let (why, cure) = match entry.state() {
             _ if entry.request.kind == Kind::Task => {
-                ("is a task, which has no terminal".to_owned(), "`muster output` shows what it prints.".into())
+                return Err(Error::usage(
+                    format!("{label} is a task, which has no terminal"),
+                    "`muster output` shows what it prints.",
+                ));
             }
             state if state.has_ended() => {
                 (format!("has ended ({state})"), format!("`muster resume {label}` opens it again."))

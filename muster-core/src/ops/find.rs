@@ -3,6 +3,7 @@
 use super::Muster;
 use crate::error::{Error, ErrorKind, Result, suggestion};
 use crate::model::address;
+use crate::model::choice::State;
 use crate::model::entry::Entry;
 
 /// How much of a name must be typed.
@@ -41,7 +42,9 @@ impl Muster {
         }
         let exact = exact.into_iter().map(|entry| store.settle(entry)).collect::<Result<Vec<_>>>()?;
         let (ended, live): (Vec<_>, Vec<_>) = exact.into_iter().partition(|entry| entry.ending().is_some());
-        if let Some(entry) = only(id, live)?.or_else(|| ended.into_iter().max_by_key(|entry| entry.created_at)) {
+        // A resume that failed does not take the name from the launch that holds the work.
+        let rank = |entry: &Entry| (entry.state() != State::Failed || entry.request.resume.is_none(), entry.created_at);
+        if let Some(entry) = only(id, live)?.or_else(|| ended.into_iter().max_by_key(rank)) {
             return Ok(entry);
         }
         let live = visible(store.live()?);

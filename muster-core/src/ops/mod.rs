@@ -33,6 +33,7 @@ pub use self::doctor::{Check, Diagnosis, Verdict};
 pub use self::hosts::HostStatus;
 pub use self::identities::{Auth, Identities, IdentityInfo, IdentitySetup, LoginRoute, StaleGrant};
 pub use self::prune::{Kept, Prune, Pruned};
+pub use self::resume::ResumeOptions;
 pub(crate) use self::run::Orders;
 pub use self::run::Step;
 pub use self::sandbox::SandboxRequest;

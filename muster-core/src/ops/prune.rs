@@ -1,6 +1,6 @@
 //! `prune`.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -10,7 +10,7 @@ use serde::Serialize;
 use super::Muster;
 use super::find::Names;
 use crate::error::{Error, ErrorKind, Result};
-use crate::model::choice::EndReason;
+use crate::model::choice::{EndReason, State};
 use crate::model::entry::Entry;
 use crate::model::id::LaunchId;
 use crate::resources::worktree::{self, Manifest};
@@ -104,8 +104,8 @@ impl Muster {
                 })?;
             }
         }
-        let force = options.force;
-        self.blocking(move |muster| muster.prune_launches(doomed, force, report)).await
+        let options = options.clone();
+        self.blocking(move |muster| muster.prune_launches(doomed, &options, report)).await
     }
 
     fn prune_sockets(&self, store: &Store, report: &mut Pruned) -> Result<()> {
@@ -152,29 +152,31 @@ impl Muster {
         Ok(())
     }
 
-    fn prune_launches(&self, mut doomed: Vec<Entry>, force: bool, mut report: Pruned) -> Result<Pruned> {
+    fn prune_launches(&self, mut doomed: Vec<Entry>, options: &Prune, mut report: Pruned) -> Result<Pruned> {
         let (store, dry_run) = (self.store()?, report.dry_run);
         let path_of = |entry: &Entry| entry.worktree.as_ref().map(|worktree| worktree.path.clone());
         let ids: HashSet<LaunchId> = doomed.iter().map(|entry| entry.id).collect();
-        let (paths, mut shared, mut spared): (HashSet<PathBuf>, HashSet<PathBuf>, HashSet<PathBuf>) =
-            (doomed.iter().filter_map(path_of).collect(), HashSet::new(), HashSet::new());
+        let paths: HashSet<PathBuf> = doomed.iter().filter_map(path_of).collect();
+        // A worktree is the work of the launch that used it last.
+        let (mut heirs, mut spared) = (HashMap::new(), HashSet::new());
         if !paths.is_empty() {
-            store.each(|entry| shared.extend(path_of(&entry).filter(|_| !ids.contains(&entry.id))))?;
+            store.each(|entry| {
+                let has_a_say = ids.contains(&entry.id) || entry.state() != State::Failed;
+                heirs.extend(path_of(&entry).filter(|_| has_a_say).map(|path| (path, (entry.id, entry.label()))));
+            })?;
         }
         for manifest in
             worktree::all(&self.origin.home).into_iter().filter(|found| paths.contains(&found.worktree.path))
         {
             let path = &manifest.worktree.path;
-            let is_gone = match shared.contains(path) && !force {
-                true => {
-                    report.keep(path, "another launch's record has it");
-                    false
+            let needs_record = match heirs.get(path).filter(|(id, _)| !ids.contains(id)) {
+                Some((id, label)) => {
+                    report.keep(path, format_args!("{label} ({}) used it later", id.short()));
+                    options.id.is_none()
                 }
-                false => self.prune_worktree(&store, &manifest, force, &mut report)?,
+                None => !self.prune_worktree(&store, &manifest, options.force, &mut report)?,
             };
-            if !is_gone {
-                spared.insert(path.clone());
-            }
+            spared.extend(needs_record.then(|| path.clone()));
         }
         doomed.retain(|entry| path_of(entry).is_none_or(|path| !spared.contains(&path)));
         let mut stuck = HashSet::new();

@@ -7,10 +7,18 @@ use crate::model::record::Record;
 use crate::model::request::Request;
 use crate::runtime;
 
+/// What to change when a launch is resumed.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct ResumeOptions {
+    /// Answers the agent's question about trusting the directory, which a task was never asked.
+    pub trust: bool,
+}
+
 impl Muster {
     /// Opens an ended launch again as a session, with its conversation, directory, level, model,
     /// name and worktree. A runtime with no conversation of its own starts afresh.
-    pub async fn resume(&self, id: &str) -> Result<Record> {
+    pub async fn resume(&self, id: &str, options: &ResumeOptions) -> Result<Record> {
         self.require_local("resume a launch")?;
         let entry = self.find(id)?;
         let (label, state) = (entry.label(), entry.state());
@@ -36,6 +44,7 @@ impl Muster {
             None => (entry.request.resume.clone(), entry.request.fork_session),
         };
         let metadata = (!entry.metadata.is_empty()).then(|| format!("metadata={}", serde_json::json!(entry.metadata)));
+        let trust = (options.trust && is_agent).then(|| "auto-approve-path".to_owned());
         let mut request = Request {
             kind: Kind::Session,
             resume,
@@ -44,7 +53,7 @@ impl Muster {
             permissions: Some(entry.permissions),
             sandbox: Some(entry.sandbox),
             network: entry.measured.as_ref().map(|measured| measured.fence.network).or(entry.request.network),
-            options: entry.request.options.iter().cloned().chain(metadata).collect(),
+            options: entry.request.options.iter().cloned().chain(metadata).chain(trust).collect(),
             request_key: None,
             once: false,
             open: false,

@@ -159,6 +159,10 @@ impl Manifest {
     /// The options that keep git from believing the worktree's own `.git`.
     fn place(&self) -> Result<[String; 2]> {
         let path = &self.worktree.path;
+        if path.is_dir() && !self.common_dir.is_dir() {
+            let message = format!("the repository {} has moved or is gone", self.common_dir.display());
+            return Err(Error::usage(message, format!("Move it back; the files are still in {}.", path.display())));
+        }
         let git_dir = self.git_dir.as_ref().filter(|dir| dir.is_dir() && path.is_dir()).ok_or_else(|| {
             Error::usage(
                 format!("{} is no longer a git worktree", path.display()),

@@ -122,7 +122,7 @@ impl Runtime for Claude {
         if let Some((id, _)) = resumed(wish).filter(|(id, _)| config.transcript(wish.cwd, id).is_none()) {
             return Err(Error::usage(
                 format!("Claude Code has no conversation `{id}` under {}", config.dir.display()),
-                "Give the `session_id` that `muster list` shows.",
+                "Give the `session_id` of its record, or use `muster resume`.",
             ));
         }
         let mut needs =

@@ -29,9 +29,11 @@ const BURST: u32 = 27;
 const PACE: Duration = Duration::from_millis(2100);
 const BY_HAND: &str = "Start `claude` by hand in that directory, and answer it once.";
 
+const TO_TRUST: &str = "Pass `--trust`, or start `claude` there once by hand and answer it.";
 /// What can stand between its start and its prompt: the text, its name, and the cure.
-const DIALOGS: [(&str, &str, &str); 9] = [
-    ("Trust this folder?", "its trust dialog", "Pass `--trust`, or start `claude` there once by hand and answer it."),
+const DIALOGS: [(&str, &str, &str); 10] = [
+    ("Trust this folder?", "its trust dialog", TO_TRUST),
+    ("Trust this repository?", "its trust dialog", TO_TRUST),
     ("Detected a custom API key", "its question about ANTHROPIC_API_KEY", BY_HAND),
     ("running in Bypass Permissions mode", "its bypass warning", "Pass `--options accept-bypass-warning`."),
     ("New MCP server", "its question about the project's MCP servers", BY_HAND),

@@ -41,6 +41,14 @@ impl CodexHome {
         Self { real: wish.dir("CODEX_HOME", ".codex") }
     }
 
+    /// Whether the user's config trusts the directory, or else its project.
+    pub fn trusts(&self, wish: &Wish) -> bool {
+        let config =
+            read_untrusted(&self.real.join("config.toml")).ok().and_then(|text| text.parse::<toml::Table>().ok());
+        let level = |dir: PathBuf| config.as_ref()?.get("projects")?.get(dir.to_str()?)?.get("trust_level")?.as_str();
+        wish.project_dirs().into_iter().chain([wish.project()]).find_map(level) == Some("trusted")
+    }
+
     pub fn trusted_files(&self, cwd: &Path) -> Vec<PathBuf> {
         TRUSTED.iter().map(|name| self.real.join(name)).chain([cwd.join(".codex"), cwd.join(".agents")]).collect()
     }

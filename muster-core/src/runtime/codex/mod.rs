@@ -96,7 +96,7 @@ impl Runtime for Codex {
         let home = CodexHome::of(wish);
         if let Some(id) = wish.request.resume.as_ref().filter(|id| home.rollout(wish, id).is_none()) {
             let message = format!("Codex has no conversation `{id}` under {}", home.real.display());
-            return Err(Error::usage(message, "Give the `thread_id` that `muster list` shows."));
+            return Err(Error::usage(message, "Give the `thread_id` of its record, or use `muster resume`."));
         }
         let mut needs = Needs { program, model, tools: Tools::Shared, ..Needs::default() };
         home.grant(wish, &mut needs);

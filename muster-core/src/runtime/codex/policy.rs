@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use serde_json::{Value, json};
 
 use super::Details;
+use super::home::CodexHome;
 use crate::error::Result;
 use crate::model::choice::{Network, Permissions, Sandbox};
 use crate::runtime::{Confinement, Stage, Wish};
@@ -50,8 +51,10 @@ pub(super) fn options(wish: &Wish, confinement: &Confinement) -> Vec<String> {
         // A login shell sets `PATH` anew, and so loses the browser launcher.
         options.extend(set("allow_login_shell", json!(false)));
     }
-    if wish.options.trust {
-        options.extend(set("projects", json!({wish.project().to_string_lossy(): {"trust_level": "trusted"}})));
+    // Against an app-server, its TUI looks only for the directory itself, and not for the project around it.
+    if wish.options.trust || CodexHome::of(wish).trusts(wish) {
+        let trusted = |dir: PathBuf| (dir.to_string_lossy().into_owned(), json!({"trust_level": "trusted"}));
+        options.extend(set("projects", Value::from_iter([wish.project(), wish.cwd.to_owned()].map(trusted))));
     }
     if let Confinement::Runtime { claim } = confinement {
         let fence = &claim.fence;

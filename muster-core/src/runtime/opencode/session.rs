@@ -66,7 +66,7 @@ impl Session {
                 Err(Fault::Refused(..)) => {
                     return Err(Error::usage(
                         format!("OpenCode has no conversation `{id}`"),
-                        "Give the `session_id` that `muster list` shows.",
+                        "Give the `session_id` of its record, or use `muster resume`.",
                     ));
                 }
                 Ok(_) if *is_fork => api.post(&format!("/session/{id}/fork"), &json!({})).await,
