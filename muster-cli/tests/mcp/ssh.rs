@@ -23,17 +23,17 @@ struct Sshd {
 }
 
 impl Sshd {
-    /// The hosts `laptop`, `desktop` and `stranger` of the file `ssh_config` log in with a key each; `stranger`'s is not authorized.
+    /// The hosts `laptop`, `desktop` and `unlisted` of the file `ssh_config` log in with a key each; `stranger`'s is not authorized.
     fn start(bed: &Bed) -> Option<Self> {
         let sshd = program("sshd")?;
         bed.sh(
-            "cd ..; for key in host laptop desktop stranger stranger; do ssh-keygen -qt ed25519 -N '' -f $key; done",
+            "cd ..; for key in host laptop desktop unlisted stranger; do ssh-keygen -qt ed25519 -N '' -f $key; done",
         )
         .exits(0);
         let forced = documented("restrict,command=").split(" ssh-ed25519").next().unwrap();
         let forced = forced.replace("/usr/local/bin/muster", &bed.muster.to_string_lossy());
         let line = |name: &str| format!("{} {}", forced.replace("laptop", name), bed.read(format!("{name}.pub")));
-        bed.write("authorized_keys", ["laptop", "desktop", "stranger"].map(line).concat());
+        bed.write("authorized_keys", ["laptop", "desktop", "unlisted"].map(line).concat());
         let env: Vec<String> = bed.env.iter().map(|(name, value)| format!("\"{name}={}\"", value.display())).collect();
         let (root, env) = (bed.path("").display().to_string(), env.join(" "));
         let config = bed.write(
@@ -121,7 +121,7 @@ fn the_key_decides_who_calls_and_a_launch_outlives_the_connection() {
     with_own_command.arg("muster mcp --allow-launch");
     assert_eq!(Client::start(with_own_command).greeted().ok("list", json!({})), json!([]));
     assert_holds(&Ran::of(&mut ssh(&bed, "stranger")).exits(255).err, "Permission denied");
-    Ran::of(&mut ssh(&bed, "stranger")).fails_with(&["ssh:stranger is not enrolled"]);
+    Ran::of(&mut ssh(&bed, "unlisted")).fails_with(&["ssh:unlisted is not enrolled"]);
 
     let mut laptop = Client::start(ssh(&bed, "laptop")).greeted();
     assert_eq!(each(&laptop.ok("list", json!({})), "state"), ["running"]);
