@@ -143,6 +143,17 @@ fn a_supervisor_killed_during_the_start_is_unknown_until_a_stop() {
 }
 
 #[test]
+fn a_supervisor_killed_before_it_wrote_its_manifest_leaves_nothing() {
+    let bed = bed();
+    let (checkpoints, launcher) = Checkpoints::watch(&bed, "run shell --name a");
+    signal(checkpoints.hold_at("claimed").pid, SIGKILL);
+    Ran::after(launcher).exits(1);
+    bed.write(format!("{}/.muster-owned", text(&bed.ok("show a")["scratch"])), "");
+    bed.ok("stop a");
+    bed.assert_nothing_left();
+}
+
+#[test]
 fn stopping_what_has_ended_keeps_its_state() {
     let bed = bed();
     bed.run("run shell --name a --kind task --wait --prompt 'exit 7'").exits(1);

@@ -128,14 +128,14 @@ impl Muster {
         for dir in scratch::candidates(&self.origin.home) {
             let id = dir.file_name().and_then(|name| LaunchId::parse(name.to_str()?));
             let entry = id.map(|id| store.find(id)).transpose()?.flatten();
-            let is_empty = !dir.is_symlink() && dir.is_dir() && list_dir(&dir).is_empty();
+
             match (&entry, scratch::prove(&dir)) {
                 (Some(entry), _) if entry.ending().is_none() => {}
                 (None, Ok(manifest)) if manifest.owner_lives() => {}
                 (Some(Entry { scratch_until: Some(until), .. }), _) if *until > Timestamp::now() => {
                     report.keep(&dir, format_args!("`[scratch] keep` keeps it until {until:.0}"));
                 }
-                (Some(entry), proof) if proof.is_ok() || is_empty => {
+                (Some(entry), proof) if proof.is_ok() || scratch::is_blank(&dir) => {
                     let was_lost = entry.ending().is_some_and(|ending| ending.reason == EndReason::Lost);
                     if let Some(placement) =
                         entry.placement.as_ref().filter(|at| was_lost && !at.closes_itself && !report.dry_run)

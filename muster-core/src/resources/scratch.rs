@@ -118,9 +118,20 @@ pub(crate) fn prove(dir: &Path) -> Result<Manifest, String> {
     Ok(manifest)
 }
 
+/// Whether `dir` is what a crash leaves just before the manifest is written, or just after it goes: it
+/// holds not one byte.
+pub(crate) fn is_blank(dir: &Path) -> bool {
+    let is_unwritten = |path: &PathBuf| {
+        path.ends_with(MANIFEST) && path.symlink_metadata().is_ok_and(|found| found.is_file() && found.len() == 0)
+    };
+    !dir.is_symlink() && dir.is_dir() && list_dir(dir).iter().all(is_unwritten)
+}
+
 /// Removes a scratch directory and its link, if it can be proved to be one.
 pub(crate) fn remove(dir: &Path) -> Result<()> {
-    // An empty one is what a crash leaves just before the manifest is written, or just after it goes.
+    if is_blank(dir) {
+        let _never_made = fs::remove_file(dir.join(MANIFEST));
+    }
     if fs::remove_dir(dir).is_ok() || dir.symlink_metadata().is_err() {
         return Ok(());
     }
