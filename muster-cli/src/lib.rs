@@ -66,6 +66,8 @@ impl Cli {
         self.dispatch().unwrap_or_else(Failure::report).into()
     }
 
+    // Its large frame is none of a helper process's concern.
+    #[inline(never)]
     fn dispatch(self) -> Result<Exit, Failure> {
         let arguments = Arguments::try_parse()?;
         let muster = Muster::new(self.hosts)?.with_delegation(mcp::delegation_args());

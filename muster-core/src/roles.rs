@@ -29,9 +29,9 @@ pub fn serve_roles(hosts: &Hosts) -> Option<ExitCode> {
     let args: Vec<String> = args.iter().map(|arg| arg.to_string_lossy().into_owned()).collect();
     let (role, args) = args.split_first()?;
     Some(match (role.as_str(), args) {
-        (SUPERVISE, [socket]) => detached(supervisor::serve(Path::new(socket), hosts)),
-        (ATTEND, [_launch]) => detached(attendant::serve(hosts)),
-        (ops::VIEW_ROLE, [socket]) => block_on(ops::view(Path::new(socket))),
+        (SUPERVISE, [socket]) => detached(|| supervisor::serve(Path::new(socket), hosts)),
+        (ATTEND, [_launch]) => detached(|| attendant::serve(hosts)),
+        (ops::VIEW_ROLE, [socket]) => block_on(|| ops::view(Path::new(socket))),
         (plan::RELAY_ROLE, [socket, server]) => {
             finish(relay(socket, server).doing(format_args!("reach the MCP server {server}")))
         }
@@ -57,15 +57,17 @@ fn finish(result: Result<()>) -> ExitCode {
     )
 }
 
-fn detached(role: impl Future<Output = Result<()>>) -> ExitCode {
+fn detached<F: Future<Output = Result<()>>>(role: impl FnOnce() -> F) -> ExitCode {
     close_inherited();
     block_on(role)
 }
 
-fn block_on(role: impl Future<Output = Result<()>>) -> ExitCode {
+/// A frame's pages are all touched on entry, so each role's large future stays in a frame of its own.
+#[inline(never)]
+fn block_on<F: Future<Output = Result<()>>>(role: impl FnOnce() -> F) -> ExitCode {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().doing("start an event loop");
     finish(runtime.and_then(|runtime| {
-        let result = tokio::task::LocalSet::new().block_on(&runtime, Box::pin(role));
+        let result = tokio::task::LocalSet::new().block_on(&runtime, Box::pin(role()));
         runtime.shutdown_background();
         result
     }))

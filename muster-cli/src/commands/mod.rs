@@ -164,7 +164,7 @@ pub(crate) async fn run(command: Option<Command>, muster: Muster, printer: &Prin
         muster.warnings().into_iter().for_each(tell);
     }
     match command {
-        Command::Run(args) => run::run(*args, &muster, printer).await,
+        Command::Run(args) => boxed(|| run::run(*args, &muster, printer)).await,
         Command::List { live, kind } => {
             let mut records = if live { muster.list_live() } else { muster.list() }?;
             records.retain(|record| kind.is_none_or(|kind| record.kind == kind));
@@ -207,7 +207,7 @@ pub(crate) async fn run(command: Option<Command>, muster: Muster, printer: &Prin
             out.finish(written)
         }
         Command::Stop(args) => several::stop(args, &muster, printer).await,
-        Command::Resume(args) => several::resume(args, &muster, printer).await,
+        Command::Resume(args) => boxed(|| several::resume(args, &muster, printer)).await,
         Command::Events(args) => events::run(args, &muster, printer).await,
         Command::Prune(args) => prune::run(args, &muster, printer).await,
         Command::Sandbox(args) => sandbox::run(args, &muster, printer).await,
@@ -215,15 +215,21 @@ pub(crate) async fn run(command: Option<Command>, muster: Muster, printer: &Prin
         Command::Doctor => doctor::run(&muster, printer).await,
         Command::Identities => identities::list(&muster, printer),
         Command::SetupIdentity(args) => identities::set_up(args, &muster, printer).await,
-        Command::Mcp(args) => mcp::run(args, muster, printer).await,
+        Command::Mcp(args) => boxed(|| mcp::run(args, muster, printer)).await,
         Command::Completions(args) => completions::run(args),
     }
+}
+
+/// Keeps a large future, and the frame that polls it, out of every other command's stack.
+#[inline(never)]
+fn boxed<'a, F: Future + 'a>(verb: impl FnOnce() -> F) -> std::pin::Pin<Box<dyn Future<Output = F::Output> + 'a>> {
+    Box::pin(verb())
 }
 
 /// A person gets help, and a program gets the MCP server.
 async fn without_command(muster: Muster, printer: &Printer) -> Result<Exit, Failure> {
     if !std::io::stdin().is_terminal() {
-        return mcp::run(mcp::Args::default(), muster, printer).await;
+        return boxed(|| mcp::run(mcp::Args::default(), muster, printer)).await;
     }
     Arguments::command().print_help()?;
     writeln!(anstream::stdout(), "\n{}", human::records(&muster.list_live()?).trim_end())?;

@@ -85,11 +85,11 @@ impl Attendant {
         let ids = [self.settled.id];
         let ended = async {
             if must_start {
-                let _its_record_tells = self.muster.start(&self.config, &self.settled, None, &|_| {}).await;
+                let _its_record_tells = Box::pin(self.muster.start(&self.config, &self.settled, None, &|_| {})).await;
             }
             patiently(async || self.muster.watch(&ids, |entries| entries[0].ending().is_some()).await).await
         };
-        let life = async { self.follow_end(&self.serve_mcp(listener, ended).await?.remove(0)).await };
+        let life = async { self.follow_end(&Box::pin(self.serve_mcp(listener, ended)).await?.remove(0)).await };
         let notices = async { Ok(self.notify().await) };
         tokio::select! {
             done = async { tokio::try_join!(life, notices) } => done?.1,

@@ -45,6 +45,14 @@ pub fn all(muster: &Path) {
     }
 }
 
+/// Claude Code is ready only once its transcript, which it writes in batches, has the prompt.
+fn wait_for_transcript(bed: &Bed, prompt: &str) {
+    let list = |dir| std::fs::read_dir(dir).into_iter().flatten().flatten().map(|entry| entry.path());
+    while !list(bed.home().join(".claude/projects")).flat_map(list).any(|file| bed.read(file).contains(prompt)) {
+        std::thread::sleep(Duration::from_millis(1));
+    }
+}
+
 /// Both sides run until the model has their prompt; Muster's also until `run` has returned.
 fn start(agent: &Agent, bed: &Bed, model: &Model) {
     let (_warm, serial) = (Warm::new(bed), Cell::new(0));
@@ -55,9 +63,13 @@ fn start(agent: &Agent, bed: &Bed, model: &Model) {
         let began = Instant::now();
         start(&prompt);
         model.heard(&prompt);
+        if agent.name == "claude" {
+            wait_for_transcript(bed, &prompt);
+        }
         let taken = since(began);
         stop();
         eventually("the agent to exit", || (bed.processes().len() <= at_rest).then_some(()));
+        let _only_claude_has_it = std::fs::remove_dir_all(bed.home().join(".claude/projects"));
         taken
     };
     let launch = |prompt: &str| drop(bed.ok_with("run --name a --prompt", &[prompt, agent.name]));
