@@ -6,7 +6,7 @@ use std::path::Path;
 
 use anstyle::{AnsiColor, Style};
 use jiff::Timestamp;
-use muster_core::{Enforcement, Outcome, Record, State, Usage};
+use muster_core::{Dropped, Enforcement, Outcome, Record, State, Usage};
 
 use crate::print::{plain, plain_lines};
 
@@ -133,6 +133,7 @@ pub(crate) fn record(record: &Record) -> String {
         ("identity", record.identity.clone()),
         ("mcp", list(&record.mcp)),
         ("left out", list(&record.mcp_warnings)),
+        ("dropped", dropped(&record.dropped)),
         ("parent", record.parent.clone()),
         ("usage", record.usage.map(tokens)),
         ("denied", turn.and_then(|turn| list(&turn.denied_tools))),
@@ -144,6 +145,18 @@ pub(crate) fn record(record: &Record) -> String {
         _ = writeln!(text, "\n{}", plain_lines(answer));
     }
     text
+}
+
+/// Each thing with its file, and after those that share a cure, that cure.
+pub(crate) fn dropped(dropped: &[Dropped]) -> Option<String> {
+    let mut by_cure: Vec<&Dropped> = dropped.iter().collect();
+    by_cure.sort_by_key(|one| &one.cure);
+    let group = |same: &[&Dropped]| {
+        let things = same.iter().map(|one| format!("{} ({})\n", plain(&one.what), path(&one.file)));
+        format!("{}  {}", things.collect::<String>(), plain(&same[0].cure))
+    };
+    let groups: Vec<String> = by_cure.chunk_by(|one, other| one.cure == other.cure).map(group).collect();
+    (!groups.is_empty()).then(|| groups.join("\n"))
 }
 
 /// An indented line for each field that has a value.

@@ -16,6 +16,7 @@ mod results;
 mod signals;
 mod top;
 mod values;
+mod visible;
 
 use std::process::ExitCode;
 

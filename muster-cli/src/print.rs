@@ -6,6 +6,7 @@ use std::io::{self, IsTerminal, Write};
 use serde::Serialize;
 
 use crate::failure::{Exit, Failure};
+use crate::visible::{Content, Visible};
 
 #[derive(Clone, Copy, Debug, PartialEq, clap::ValueEnum)]
 pub(crate) enum Format {
@@ -27,9 +28,14 @@ impl Printer {
     /// Prints `value`, in one write. `human` must pass others' text through [`plain`].
     pub fn print<T: Serialize + ?Sized>(&self, value: &T, human: impl FnOnce(&T) -> String) -> Result<Exit, Failure> {
         if !self.is_human {
-            let mut line = serde_json::to_vec(value).map_err(io::Error::from)?;
-            line.push(b'\n');
-            io::stdout().write_all(&line)?;
+            let mut line = serde_json::to_string(value).map_err(io::Error::from)?;
+            if io::stdout().is_terminal() {
+                // JSON escapes only the first 32 controls by itself.
+                let escape = |c: char| if c.is_control() { format!("\\u{:04x}", c as u32) } else { c.to_string() };
+                line = line.chars().map(escape).collect();
+            }
+            line.push('\n');
+            io::stdout().write_all(line.as_bytes())?;
         } else if let text = human(value)
             && !text.is_empty()
         {
@@ -54,16 +60,16 @@ impl Printer {
     }
 }
 
-/// Standard output for an agent's text. A terminal gets it without its escape sequences.
+/// Standard output for an agent's text. A terminal gets its controls spelled out, and a pipe gets it as it is.
 pub(crate) struct Text {
     out: Box<dyn Write + Send>,
     is_broken: bool,
 }
 
 impl Text {
-    pub fn stdout() -> Self {
+    pub fn stdout(content: Content) -> Self {
         let out: Box<dyn Write + Send> = if io::stdout().is_terminal() {
-            Box::new(anstream::StripStream::new(io::stdout()))
+            Box::new(Visible::new(io::stdout(), content))
         } else {
             Box::new(io::stdout())
         };

@@ -66,7 +66,7 @@ launcher! {
     pub use self::model::duration::{TimeLimit, parse_duration};
     pub use self::model::event::Event;
     pub use self::model::record::{
-        Executable, FenceReport, HookRun, Record, Requester, TurnEnd, Usage, WaitingFor, Worktree,
+        Dropped, Executable, FenceReport, HookRun, Record, Requester, TurnEnd, Usage, WaitingFor, Worktree,
     };
     pub use self::model::request::Request;
     pub use self::ops::{

@@ -18,7 +18,7 @@ use crate::{attendant, ops, plan, supervisor};
 ///
 /// Call it first in `main`, before any thread or async runtime, and exit with what it returns.
 /// It claims the first arguments `supervise`, `attend`, `sweep`, `view`, `mcp-relay` and
-/// `host-role`, and the program name `bash`.
+/// `host-role`, and the program names `bash`, `zsh`, `sh`, `dash` and `ksh`.
 pub fn serve_roles(hosts: &Hosts) -> Option<ExitCode> {
     let args: Vec<OsString> = std::env::args_os().collect();
     let (program, args) = args.split_first()?;

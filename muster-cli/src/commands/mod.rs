@@ -20,6 +20,7 @@ use self::completions::launches;
 use crate::failure::{Exit, Failure};
 use crate::print::{Format, Printer, Text, plain, tell};
 use crate::values::choice;
+use crate::visible::Content;
 use crate::{human, mcp, results, top};
 
 /// Launch coding agents, confined by the kernel, and talk to them
@@ -174,11 +175,11 @@ pub(crate) async fn run(command: Option<Command>, muster: Muster, printer: &Prin
         Command::Top => top::run(muster).await,
         Command::Send(args) => send::run(args, &muster, printer).await,
         Command::Answer(One { id }) => {
-            writeln!(Text::stdout(), "{}", muster.answer(&id)?)?;
+            writeln!(Text::stdout(Content::Output), "{}", muster.answer(&id)?)?;
             Ok(Exit::Success)
         }
         Command::Output { launch: One { id }, follow } => {
-            let mut out = Text::stdout();
+            let mut out = Text::stdout(Content::Output);
             let written =
                 if follow { muster.follow_output(&id, &mut out).await } else { muster.output(&id, &mut out).await };
             out.finish(written)
@@ -202,7 +203,7 @@ pub(crate) async fn run(command: Option<Command>, muster: Muster, printer: &Prin
             printer.print(&results::titled(&record), |_| plain(record.title.as_deref().unwrap_or_default()))
         }
         Command::Diff { launch: One { id }, stat } => {
-            let mut out = Text::stdout();
+            let mut out = Text::stdout(Content::Patch);
             let written = if stat { muster.diff_stat(&id, &mut out) } else { muster.diff(&id, &mut out) };
             out.finish(written)
         }

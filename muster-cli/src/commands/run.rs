@@ -27,6 +27,9 @@ pub(crate) struct Args {
     /// Read the first message from a file, or from standard input with `-`
     #[arg(long, conflicts_with = "prompt", value_name = "FILE")]
     prompt_file: Option<PathBuf>,
+    /// Run one of the agent's slash commands, in place of a first message
+    #[arg(long, conflicts_with_all = ["prompt", "prompt_file"], value_name = "TEXT")]
+    command: Option<String>,
     /// A session is talked to; a task works through one prompt and exits [default: session]
     #[arg(long, value_parser = choice::<Kind>(Kind::WORDS))]
     kind: Option<Kind>,
@@ -76,6 +79,12 @@ pub(crate) struct Args {
     /// Whether its commands have the network [default: off at read, on at work]
     #[arg(long, help_heading = "Containment", value_parser = choice::<Network>(Network::WORDS))]
     network: Option<Network>,
+    /// Let its commands write one more directory; repeatable
+    #[arg(long, help_heading = "Containment", value_name = "DIR", value_hint = clap::ValueHint::DirPath)]
+    writable: Vec<PathBuf>,
+    /// Keep the agent's hooks and MCP servers, inside Muster's fence
+    #[arg(long, help_heading = "Containment")]
+    unsealed: bool,
 
     /// The model; OpenCode takes provider/model
     #[arg(long, help_heading = "Agent")]
@@ -164,6 +173,9 @@ impl Args {
         }
         let mut request = Request::new(self.runtime);
         request.prompt = values::message(self.prompt, self.prompt_file.as_deref())?;
+        request.command = self.command;
+        request.writable = self.writable;
+        request.unsealed = self.unsealed;
         request.kind = self.kind.unwrap_or_default();
         request.level = self.level.or(presets.into_iter().find_map(|(is_given, level)| is_given.then_some(level)));
         request.options = self.options.into_iter().chain(self.trust.then(|| "auto-approve-path".to_owned())).collect();
@@ -193,7 +205,7 @@ pub(super) async fn run(args: Args, muster: &Muster, printer: &Printer) -> Resul
     if dry_run {
         return printer.print(&muster.dry_run(request).await?, preview);
     }
-    if wait && request.prompt.is_none() {
+    if wait && request.prompt.is_none() && request.command.is_none() {
         return Err(Failure::usage("`--wait` has no turn to wait for", "Add `--prompt` or `--prompt-file`."));
     }
     if attach && (request.kind == Kind::Task || !std::io::stdin().is_terminal()) {
@@ -206,7 +218,12 @@ pub(super) async fn run(args: Args, muster: &Muster, printer: &Printer) -> Resul
     let mut signalled = std::pin::pin!(signalled()?);
     let (is_watched, own) = (std::io::stderr().is_terminal(), OnceLock::new());
     let on_step = |step: Step| {
-        own.get_or_init(|| step.launch_id);
+        own.get_or_init(|| {
+            if is_watched {
+                tell_dropped(muster, &step.launch_id);
+            }
+            step.launch_id
+        });
         show_step(is_watched, &step.text);
     };
     let started = tokio::select! {
@@ -232,6 +249,29 @@ pub(super) async fn run(args: Args, muster: &Muster, printer: &Printer) -> Resul
         muster.attach(&record.launch_id).await?;
     }
     Ok(Exit::Success)
+}
+
+/// One line about what the launch does without, before its agent starts.
+fn tell_dropped(muster: &Muster, launch: &str) {
+    const NAMED: usize = 3;
+    let record = match muster.show(launch) {
+        Ok(record) if record.dropped.is_empty() => return,
+        Ok(record) => record,
+        Err(error) => return tell(error),
+    };
+    let mut kinds: Vec<&str> = Vec::new();
+    for dropped in &record.dropped {
+        if !kinds.contains(&dropped.what.as_str()) {
+            kinds.push(&dropped.what);
+        }
+    }
+    let more = if kinds.len() > NAMED { format!(" and {} more", kinds.len() - NAMED) } else { String::new() };
+    kinds.truncate(NAMED);
+    tell(plain(format_args!(
+        "dropped: {}{more}; `muster show {}` has the cures",
+        kinds.join(", "),
+        human::label(&record)
+    )));
 }
 
 async fn await_answer(
@@ -286,6 +326,7 @@ fn preview(plan: &Preview) -> String {
         ("gaps", gaps),
         ("writable", fence.and_then(|fence| list(fence.writable.iter().map(|dir| human::path(dir)).collect()))),
         ("mcp", list(plan.mcp.clone())),
+        ("dropped", human::dropped(&plan.dropped)),
         ("command", Some(plan.argv.iter().map(plain).collect::<Vec<_>>().join(" "))),
         ("sets", Some(plan.env_set.join(" "))),
         ("unsets", Some(plan.env_removed.join(" "))),

@@ -12,7 +12,7 @@ use crate::values::choice;
 
 #[derive(clap::Args)]
 #[command(
-    after_help = "Example:\n  muster sandbox --level work -- cargo test\n  muster sandbox --level work --explain ~/.cache/gradle"
+    after_help = "Example:\n  muster sandbox --level work -- cargo test\n  muster sandbox --level work --explain ~/.cache"
 )]
 pub(crate) struct Args {
     /// The level [default: the config's if that is work, else read]
@@ -24,7 +24,10 @@ pub(crate) struct Args {
     /// The directory to work in [default: the current one]
     #[arg(long, value_name = "DIR")]
     cwd: Option<PathBuf>,
-    /// Say whether and why a path is writable, and what would grant it
+    /// Let it write one more directory; repeatable
+    #[arg(long, value_name = "DIR", value_hint = clap::ValueHint::DirPath)]
+    writable: Vec<PathBuf>,
+    /// Say whether and why a path is writable or a socket is reachable, and what would grant it
     #[arg(long, value_name = "PATH")]
     explain: Option<PathBuf>,
     /// The command and its arguments
@@ -35,6 +38,7 @@ pub(crate) struct Args {
 pub(super) async fn run(args: Args, muster: &Muster, printer: &Printer) -> Result<Exit, Failure> {
     let mut request = SandboxRequest::default();
     (request.level, request.network, request.cwd) = (args.level, args.network, args.cwd);
+    request.writable = args.writable;
     if let Some(path) = &args.explain {
         printer.print(&muster.explain(&request, path)?, explanation)?;
     }
@@ -45,8 +49,11 @@ pub(super) async fn run(args: Args, muster: &Muster, printer: &Printer) -> Resul
 }
 
 fn explanation(found: &Explanation) -> String {
-    let verdict =
-        if found.writable { human::styled(human::GOOD, "writable") } else { human::styled(human::BAD, "not writable") };
+    let word = if found.reachable.is_some() { "reachable" } else { "writable" };
+    let verdict = match found.writable {
+        true => human::styled(human::GOOD, word),
+        false => human::styled(human::BAD, format_args!("not {word}")),
+    };
     let cure = plain(found.cure.as_deref().unwrap_or_default());
     format!("{} is {verdict} at `{}`: {}.\n{cure}", human::path(&found.path), found.level, plain(&found.reason))
 }

@@ -11,16 +11,21 @@ use crate::print::{Printer, plain_lines, tell};
 use crate::values;
 
 #[derive(clap::Args)]
-#[command(after_help = "Example:\n  muster send docs 'Now run the tests' --wait")]
+#[command(
+    after_help = "Example:\n  muster send docs 'Now run the tests' --wait\n  muster send docs --command /compact"
+)]
 pub(crate) struct Args {
     #[command(flatten)]
     launch: One,
     /// The message, at most 512 KiB
-    #[arg(allow_hyphen_values = true, required_unless_present = "prompt_file")]
+    #[arg(allow_hyphen_values = true, required_unless_present_any = ["prompt_file", "command"])]
     text: Option<String>,
     /// Read the message from a file, or from standard input with `-`
     #[arg(long, conflicts_with = "text", value_name = "FILE")]
     prompt_file: Option<PathBuf>,
+    /// Run one of the agent's slash commands, once it is idle, in place of a message
+    #[arg(long, conflicts_with_all = ["text", "prompt_file", "typed"], value_name = "TEXT")]
+    command: Option<String>,
     /// Wait for the turn that answers it, and add the answer
     #[arg(long)]
     wait: bool,
@@ -42,8 +47,9 @@ pub(super) async fn run(args: Args, muster: &Muster, printer: &Printer) -> Resul
             "To send that as the message, put `--` before it.",
         ));
     }
-    let text = values::message(args.text, args.prompt_file.as_deref())?.unwrap_or_default();
     let mut options = SendOptions::default();
+    options.command = args.command.is_some();
+    let text = values::message(args.text.or(args.command), args.prompt_file.as_deref())?.unwrap_or_default();
     (options.wait, options.typed, options.timeout) = (args.wait, args.typed, args.timeout);
     let sent = muster.send(&args.launch.id, &text, &options).await?;
     printer.print(&sent, |sent| {

@@ -308,7 +308,9 @@ async fn run(call: Call, args: Run) -> Result<Value> {
     if args.dry_run {
         return Ok(json!(muster.dry_run(args.request).await?));
     }
-    if (args.wait && args.request.prompt.is_none()) || (timeout.is_some() && !args.wait) {
+    if (args.wait && args.request.prompt.is_none() && args.request.command.is_none())
+        || (timeout.is_some() && !args.wait)
+    {
         return Err(
             Error::new(ErrorKind::Usage, "`wait` needs `prompt`, and `timeout` needs `wait`").with_cure("Add that.")
         );
@@ -333,6 +335,9 @@ struct Message {
     /// Types it as the user, once the agent is idle.
     #[serde(default, rename = "type")]
     typed: bool,
+    /// The text is one of the agent's slash commands, such as `/compact`, and is run once it is idle.
+    #[serde(default)]
+    command: bool,
     /// For the delivery and the wait together. Seconds, or a duration such as `10m`.
     timeout: Option<Timeout>,
 }
@@ -340,5 +345,6 @@ struct Message {
 async fn send(call: Call, args: Message) -> Result<Value> {
     let mut options = SendOptions::default();
     (options.wait, options.typed, options.timeout) = (args.wait, args.typed, duration(args.timeout)?);
+    options.command = args.command;
     Ok(json!(call.muster.send(&args.id, &args.text, &options).await?))
 }

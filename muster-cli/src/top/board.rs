@@ -7,6 +7,7 @@ use ratatui::widgets::TableState;
 
 use crate::human;
 use crate::print::plain;
+use crate::visible::{self, Content};
 
 #[derive(Default)]
 pub(super) struct Board {
@@ -56,7 +57,7 @@ struct Screen {
 pub(super) fn lines(text: &str) -> Vec<String> {
     let line = |line: &str| {
         let last_drawn = line.trim_end().rsplit('\r').next().unwrap_or_default();
-        plain(anstream::adapter::strip_str(&last_drawn.replace('\t', "    ")))
+        visible::show(&last_drawn.replace('\t', "    "), Content::Output)
     };
     text.lines().map(line).collect()
 }

@@ -24,14 +24,11 @@ fn a_sealed_launch_keeps_the_instructions_and_drops_the_hooks() {
     let Some(model) = bed.with_agents() else { return };
     bed.write("work/CLAUDE.md", "Always mention giraffes.");
     let settings = json!({
-        "enabledPlugins": {"tidy@own": false},
-        "extraKnownMarketplaces": {"own": {"source": {"source": "directory", "path": bed.path("market")}}},
         "permissions": {"allow": ["WebFetch(domain:example.invalid)"]},
         "hooks": {"UserPromptSubmit": [{"hooks": [{"type": "command", "command": "touch hooked"}]}]},
     });
     bed.write(bed.home().join(".claude/settings.json"), settings.to_string());
     let argv = bed.ok("run claude --dry-run")["argv"].to_string();
-    assert!(argv.contains("tidy@own") && argv.contains("market"), "{argv}");
     assert!(!argv.contains("hooked") && !argv.contains("example.invalid"), "{argv}");
 
     bed.ok("run claude --level work --wait --prompt 'first one' --model made-up-model -- --effort low");

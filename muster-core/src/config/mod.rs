@@ -15,7 +15,7 @@ use serde_json::{Map, Value};
 pub(crate) use self::agents::*;
 pub(crate) use self::requesters::*;
 pub(crate) use self::tables::*;
-pub(crate) use self::values::{ConfigPath, Name, Pattern};
+pub(crate) use self::values::{ConfigPath, Name, Pattern, SocketName};
 use crate::host::Description;
 use crate::model::choice::{Level, Permissions, Sandbox};
 
@@ -39,6 +39,8 @@ pub(crate) struct Config {
     pub sandbox: Option<Sandbox>,
     /// Allows the permissions `bypass` and the sandbox `full-access`.
     pub allow_dangerous_flags: bool,
+    /// Set it to false to make `--unsealed` the default for your own launches of agents.
+    pub sealed: Option<bool>,
     /// With any root or project set, a launch must start inside one of them.
     pub allowed_roots: Vec<ConfigPath>,
     /// Directories by name, for `--project`.

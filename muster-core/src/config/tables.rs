@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::values::{ConfigPath, Name, Pattern};
+use super::values::{ConfigPath, Name, Pattern, SocketName};
 use crate::model::choice::{Fence, Gap, Network, Occasion};
 use crate::model::duration::TimeLimit;
 
@@ -33,8 +33,8 @@ pub(crate) struct FenceConfig {
     pub writable: Vec<ConfigPath>,
     /// Paths to hide. A fence that cannot hide them is refused.
     pub hide: Vec<ConfigPath>,
-    /// Unix sockets of outside programs that stay reachable, such as an ssh agent's.
-    pub sockets: Vec<ConfigPath>,
+    /// Unix sockets of outside programs that stay reachable: a path, `$VAR`, `ssh-agent` or `gpg-agent`.
+    pub sockets: Vec<SocketName>,
     /// Refuses a launch whose fence would leave any of these open.
     pub refuse_gaps: Vec<Gap>,
     /// Set it to false to do without a mount namespace.

@@ -83,6 +83,39 @@ impl ConfigPath {
     }
 }
 
+/// A path, `$VAR` with or without a path below it, `ssh-agent` or `gpg-agent`.
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
+#[serde(try_from = "String")]
+#[schemars(inline, with = "String")]
+pub(crate) enum SocketName {
+    Path(ConfigPath),
+    Variable { name: String, below: PathBuf },
+    GpgAgent,
+}
+
+impl TryFrom<String> for SocketName {
+    type Error = String;
+
+    fn try_from(text: String) -> Result<Self, String> {
+        if text.eq_ignore_ascii_case("ssh-agent") {
+            return Ok(Self::Variable { name: "SSH_AUTH_SOCK".into(), below: PathBuf::new() });
+        }
+        if text.eq_ignore_ascii_case("gpg-agent") {
+            return Ok(Self::GpgAgent);
+        }
+        let Some(rest) = text.strip_prefix('$') else {
+            let path = ConfigPath::try_from(PathBuf::from(text));
+            return path.map(Self::Path).map_err(|why| format!("{why}, or write $VAR, ssh-agent or gpg-agent"));
+        };
+        let (name, below) = rest.split_once('/').unwrap_or((rest, ""));
+        let name = name.strip_prefix('{').and_then(|name| name.strip_suffix('}')).unwrap_or(name);
+        if !crate::model::is_variable_name(name) {
+            return Err(format!("`{text}` names no variable; write $VAR or $VAR/path"));
+        }
+        Ok(Self::Variable { name: name.to_owned(), below: below.trim_start_matches('/').into() })
+    }
+}
+
 /// A regular expression.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(try_from = "String", into = "String")]

@@ -48,6 +48,8 @@ pub(crate) enum Call {
     Title { text: String },
     /// Replies with the channel's name once delivered; if `wait` is set, then with a [`Turn`].
     Send { text: String, typed: bool, wait: bool, within: Duration },
+    /// As `Send`, for one of the agent's slash commands.
+    Command { text: String, wait: bool, within: Duration },
     /// Replies whether there was a turn to cut short.
     Interrupt,
     /// Replies with the `WaitingFor` that was answered.

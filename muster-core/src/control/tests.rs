@@ -20,6 +20,7 @@ fn version_1() {
         Call::Send { text: "text".into(), typed: false, wait: true, within: Duration::from_secs(75) },
         Call::Interrupt,
         Call::Decide { request: Some("r1".into()), approve: true },
+        Call::Command { text: "/compact".into(), wait: true, within: Duration::from_secs(75) },
     ];
     let snapshot = Snapshot { scrollback: Position::default(), text: "a\nb\n".into(), settled: "a\n".into() };
     let others = serde_json::json!([

@@ -5,6 +5,7 @@
 mod os;
 #[cfg(any(target_os = "macos", test))]
 mod seatbelt;
+pub(crate) mod ssh;
 pub(crate) mod tool;
 
 use std::path::PathBuf;
@@ -107,6 +108,10 @@ pub(crate) struct Spec {
     pub visible: Vec<PathBuf>,
     /// Paths inside writable ones that stay read-only.
     pub read_only: Vec<PathBuf>,
+    /// Files of root's that a program refuses unless they are root's or the user's. In a user namespace root's
+    /// files are nobody's, so each is covered with a copy.
+    #[serde(default)]
+    pub copied: Vec<PathBuf>,
     /// A directory outside every grant. Creating a file in it must be seen to fail.
     pub canary: PathBuf,
 }

@@ -78,6 +78,7 @@ mod tests {
             hidden: paths(&["/Users/a \"b\"/x/.muster", "/Users/a \"b\"/x/.muster/scratch/w/.env"]),
             visible: paths(&["/Users/a \"b\"/x/.muster/scratch"]),
             read_only: paths(&["/Users/a \"b\"/.git/hooks"]),
+            copied: Vec::new(),
             canary: "/private/tmp/muster-501".into(),
         };
         insta::assert_snapshot!(profile(&spec));

@@ -1,6 +1,6 @@
 //! The wrapper through which an agent runs its tool commands, and which adds the tool layer.
 //!
-//! It is Muster's own executable under the name `bash`, with its orders in a file beside it.
+//! It is Muster's own executable under the name of a shell, with its orders in a file beside it.
 //! Neither can be written from inside the fence.
 
 use std::convert::Infallible;
@@ -14,33 +14,60 @@ use serde::{Deserialize, Serialize};
 
 use super::{Kernel, Layer};
 use crate::error::{Doing, Result};
+use crate::model::{Env, var};
 use crate::sys::files::{private_dir, replace};
 use crate::sys::os;
 
-/// Agents go by the name of the shell that they are given.
-const NAME: &str = "bash";
+/// Agents go by the name of the shell that they are given. The first stands for any other.
+const NAMES: [&str; 5] = ["bash", "zsh", "sh", "dash", "ksh"];
 const ORDERS: &str = "tool-fence.json";
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Orders {
     pub kernel: Kernel,
     pub layer: Layer,
-    /// The real shell.
-    pub shell: PathBuf,
+    pub shell: Shell,
     /// Variables to change for tool commands; `None` removes one.
     pub env: Vec<(String, Option<String>)>,
 }
 
-/// The wrapper in `dir`.
-pub(crate) fn path(dir: &Path) -> PathBuf {
-    dir.join(NAME)
+/// The real shell.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) enum Shell {
+    At(PathBuf),
+    /// The bash or zsh that the agent chose, and names in `SHELL` for each command; without one, this.
+    ChosenOr(PathBuf),
+}
+
+impl Shell {
+    /// The bash on `PATH`, or else `/bin/sh`.
+    pub fn usual(env: &Env) -> PathBuf {
+        which::which_in("bash", var(env, "PATH"), "/").unwrap_or_else(|_| "/bin/sh".into())
+    }
+
+    /// The wrapper for it in `dir`.
+    pub fn wrapper(&self, dir: &Path) -> PathBuf {
+        let (Self::At(shell) | Self::ChosenOr(shell)) = self;
+        dir.join(NAMES.into_iter().find(|name| shell.ends_with(name)).unwrap_or(NAMES[0]))
+    }
+
+    fn program(&self) -> PathBuf {
+        let chosen = || std::env::var_os("SHELL").map(PathBuf::from);
+        match self {
+            Self::At(shell) => shell.clone(),
+            Self::ChosenOr(other) => {
+                let is_known = |shell: &PathBuf| shell.ends_with("bash") || shell.ends_with("zsh");
+                chosen().filter(is_known).unwrap_or_else(|| other.clone())
+            }
+        }
+    }
 }
 
 /// Puts the wrapper into `dir`. It stays this executable, whatever becomes of the installed one.
 pub(crate) fn install(dir: &Path, orders: &Orders) -> Result<()> {
     private_dir(dir)?;
     replace(&dir.join(ORDERS), &serde_json::to_vec(orders).doing("describe the tool fence")?)?;
-    pin_executable(&path(dir))
+    pin_executable(&orders.shell.wrapper(dir))
 }
 
 /// Links this executable to `to`, or copies it where it cannot be linked.
@@ -53,7 +80,7 @@ pub(crate) fn pin_executable(to: &Path) -> Result<()> {
 
 /// Whether a process with this first argument was started as the wrapper.
 pub(crate) fn is_wrapper(argv0: &Path) -> bool {
-    argv0.file_name().is_some_and(|name| name == NAME)
+    argv0.file_name().is_some_and(|name| NAMES.iter().any(|known| name == *known))
 }
 
 /// Enters the tool layer and becomes the shell. A lone argument that is no option is a script.
@@ -62,7 +89,8 @@ pub(crate) fn serve(args: &[OsString]) -> Result<Infallible> {
     let orders = fs::read(&path).and_then(|json| Ok(serde_json::from_slice::<Orders>(&json)?));
     let orders = orders.doing(format_args!("read {}", path.display()))?;
     super::os::enter_tool_layer(&orders.kernel, &orders.layer)?;
-    let mut shell = Command::new(&orders.shell);
+    let program = orders.shell.program();
+    let mut shell = Command::new(&program);
     if matches!(args, [script] if !script.as_encoded_bytes().starts_with(b"-")) {
         shell.arg("-c");
     }
@@ -72,5 +100,5 @@ pub(crate) fn serve(args: &[OsString]) -> Result<Infallible> {
             None => shell.env_remove(name),
         };
     }
-    Err(shell.args(args).exec()).doing(format_args!("run {}", orders.shell.display()))
+    Err(shell.args(args).exec()).doing(format_args!("run {}", program.display()))
 }

@@ -168,6 +168,8 @@ choice! {
         FileMetadata = "file-metadata",
         /// The agent's own process, and so its file tools, are not held by the kernel.
         AgentProcess = "agent-process",
+        /// From a linked worktree, the checkout's branches, stash and objects can be changed or destroyed.
+        SharedGit = "shared-git",
     }
 }
 
@@ -288,6 +290,13 @@ impl Level {
 impl Sandbox {
     pub(crate) fn confines(self) -> bool {
         matches!(self, Self::ReadOnly | Self::WorkspaceWrite)
+    }
+}
+
+impl Gap {
+    /// Whether every release can read this word in a stored fence report.
+    pub(crate) fn is_in_version_1(self) -> bool {
+        self <= Self::AgentProcess
     }
 }
 

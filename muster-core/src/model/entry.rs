@@ -13,10 +13,10 @@ use serde::{Deserialize, Serialize};
 
 use super::address::Address;
 use super::caller::Caller;
-use super::choice::{EndReason, Enforcement, Kind, Level, Permissions, Sandbox, State};
+use super::choice::{EndReason, Enforcement, Gap, Kind, Level, Permissions, Sandbox, State};
 use super::id::{LaunchId, Process};
 use super::is_default;
-use super::record::{Executable, FenceReport, HookRun, Record, TurnEnd, Usage, WaitingFor, Worktree};
+use super::record::{Dropped, Executable, FenceReport, HookRun, Record, TurnEnd, Usage, WaitingFor, Worktree};
 use super::request::Request;
 use crate::host::{Capabilities, Context, Terminal};
 
@@ -28,14 +28,16 @@ pub(crate) struct Entry {
     pub boot: String,
     /// The private directory that holds its sockets.
     pub run_dir: PathBuf,
-    /// The request as it was settled, without its prompt: enough to make it again.
+    /// The request as it was settled, with only the fields of version 1 and without its prompt.
+    /// [`Entry::whole_request`] has the rest.
     pub request: Request,
     pub cwd: PathBuf,
     pub permissions: Permissions,
     pub sandbox: Sandbox,
     pub executable: Executable,
     pub phase: Phase,
-    /// Set once a write outside the grants was seen to fail, and not before.
+    /// Set once a write outside the grants was seen to fail, and not before. It has only the gaps
+    /// of version 1; [`Entry::fence`] has the rest.
     #[serde(default, skip_serializing_if = "is_default")]
     pub measured: Option<Measured>,
     #[serde(default, skip_serializing_if = "is_default")]
@@ -76,6 +78,17 @@ pub(crate) struct Entry {
     /// The launch that went on with its conversation.
     #[serde(default, skip_serializing_if = "is_default")]
     pub resumed_by: Option<LaunchId>,
+    /// The gaps that version 1 has no word for. They are text, so that a later word can be passed over.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub more_gaps: Vec<String>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub dropped: Vec<Dropped>,
+    /// The request's `writable`.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub writable: Vec<PathBuf>,
+    /// The request's `unsealed`.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub unsealed: bool,
 }
 
 /// Where a launch is in its life, with what is known only there.
@@ -211,6 +224,27 @@ impl Model {
 }
 
 impl Entry {
+    /// Enough to make the launch again, apart from its first message.
+    pub fn whole_request(&self) -> Request {
+        Request { writable: self.writable.clone(), unsealed: self.unsealed, ..self.request.clone() }
+    }
+
+    pub fn set_measured(&mut self, measured: Option<&Measured>) {
+        self.measured = measured.cloned();
+        let gaps = self
+            .measured
+            .iter_mut()
+            .flat_map(|measured| measured.fence.gaps.extract_if(.., |gap| !gap.is_in_version_1()).collect::<Vec<_>>());
+        self.more_gaps = gaps.map(|gap| gap.to_string()).collect();
+    }
+
+    /// The fence that was measured, with all of its gaps that this release knows.
+    pub fn fence(&self) -> Option<FenceReport> {
+        let mut fence = self.measured.as_ref()?.fence.clone();
+        fence.gaps.extend(self.more_gaps.iter().filter_map(|word| word.parse::<Gap>().ok()));
+        Some(fence)
+    }
+
     pub fn state(&self) -> State {
         match &self.phase {
             Phase::Queued { .. } => State::Queued,
@@ -361,10 +395,11 @@ impl Entry {
             permissions: self.permissions,
             sandbox: self.sandbox,
             enforcement: self.measured.as_ref().map_or(Enforcement::None, |measured| measured.enforcement),
-            fence: self.measured.as_ref().map(|measured| measured.fence.clone()),
+            fence: self.fence(),
             scratch: self.scratch.clone(),
             mcp: self.mcp.clone(),
             mcp_warnings: self.mcp_warnings.clone(),
+            dropped: self.dropped.clone(),
             identity: self.request.identity.clone(),
             worktree: self.worktree.clone(),
             parent: self.caller.parent().map(|parent| parent.to_string()),

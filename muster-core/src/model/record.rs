@@ -70,6 +70,9 @@ pub struct Record {
     /// Why default MCP servers were left out.
     #[serde(skip_serializing_if = "is_default")]
     pub mcp_warnings: Vec<String>,
+    /// What works when the agent is started by hand, and was left out of this launch.
+    #[serde(skip_serializing_if = "is_default")]
+    pub dropped: Vec<Dropped>,
     /// The account that it runs under.
     #[serde(skip_serializing_if = "is_default")]
     pub identity: Option<String>,
@@ -177,6 +180,26 @@ pub struct FenceReport {
     pub network: Network,
     /// What it leaves open.
     pub gaps: Vec<Gap>,
+}
+
+/// A part of the user's set-up that a launch does without.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Dropped {
+    /// What it is, such as `hooks`. It names keys and never quotes a value, which may be a secret.
+    pub what: String,
+    /// The file that has it.
+    pub file: PathBuf,
+    /// How to get it back.
+    pub cure: String,
+}
+
+impl Dropped {
+    pub(crate) fn new(what: impl Into<String>, file: impl Into<PathBuf>, cure: impl Into<String>) -> Self {
+        // A record is JSON, which cannot hold a name that is not UTF-8.
+        let file = file.into().to_string_lossy().into_owned().into();
+        Self { what: what.into(), file, cure: cure.into() }
+    }
 }
 
 /// The agent's program.

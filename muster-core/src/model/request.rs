@@ -19,6 +19,9 @@ pub struct Request {
     /// The first message, at most 512 KiB. A task needs one.
     #[serde(default, skip_serializing_if = "is_default")]
     pub prompt: Option<String>,
+    /// One of the agent's slash commands, such as `/review main`, in place of `prompt`.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub command: Option<String>,
     /// A session (the default) or a task.
     #[serde(default, skip_serializing_if = "is_default")]
     pub kind: Kind,
@@ -58,6 +61,12 @@ pub struct Request {
     /// Whether tool commands may use the network.
     #[serde(default, skip_serializing_if = "is_default")]
     pub network: Option<Network>,
+    /// More directories that tool commands may write. They are made if they are missing.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub writable: Vec<PathBuf>,
+    /// Keeps the agent's hooks and MCP servers, inside Muster's fence.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub unsealed: bool,
     /// The model. OpenCode takes `provider/model`.
     #[serde(default, skip_serializing_if = "is_default")]
     pub model: Option<String>,
@@ -115,5 +124,10 @@ impl Request {
     /// A session of `runtime`, with everything else left to the config.
     pub fn new(runtime: impl Into<String>) -> Self {
         Self { runtime: runtime.into(), ..Self::default() }
+    }
+
+    /// The prompt or the command.
+    pub(crate) fn first_message(&self) -> Option<&str> {
+        self.prompt.as_deref().or(self.command.as_deref())
     }
 }

@@ -1,6 +1,7 @@
 //! `diff`.
 
 use std::io::Write;
+use std::path::Path;
 
 use super::{Muster, executable};
 use crate::config::Config;
@@ -11,18 +12,18 @@ use crate::resources::scratch::{self, Scratch};
 use crate::resources::worktree::{Git, Manifest};
 
 impl Muster {
-    /// Writes, as a patch, all that has changed in a launch's worktree since it was made:
-    /// committed, uncommitted and untracked. It blocks while git runs.
+    /// Writes, as a patch, all that a launch has changed in its worktree: committed, uncommitted and untracked,
+    /// submodules included. What it took in by a merge or a rebase is left out. It blocks while git runs.
     pub fn diff(&self, id: &str, out: &mut dyn Write) -> Result<()> {
-        self.diff_with(id, &["--binary"], out)
+        self.diff_with(id, false, out)
     }
 
     /// As [`diff`](Self::diff), but only a line for each file.
     pub fn diff_stat(&self, id: &str, out: &mut dyn Write) -> Result<()> {
-        self.diff_with(id, &["--stat"], out)
+        self.diff_with(id, true, out)
     }
 
-    fn diff_with(&self, id: &str, options: &[&str], out: &mut dyn Write) -> Result<()> {
+    fn diff_with(&self, id: &str, is_stat: bool, out: &mut dyn Write) -> Result<()> {
         let entry = self.find(id)?;
         let refuse = |why: &str, cure: &str| {
             Error::new(ErrorKind::WrongState, format!("{} {why}", entry.label())).with_cure(cure)
@@ -35,10 +36,16 @@ impl Muster {
         let manifest =
             Manifest::of(&worktree.path).ok_or_else(|| refuse("no longer has its worktree", "It was pruned."))?;
         let git = self.git(&self.config()?)?;
-        let spare_id = LaunchId::random();
-        let spare = Scratch::of(&self.origin.home, &self.origin.run_dir, "git", spare_id);
-        let written = spare.create(spare_id).and_then(|()| manifest.diff(&git, &spare.writable(), options, out));
-        written.and(scratch::remove(&spare.dir))
+        self.with_spare_dir(|spare| manifest.diff(&git, spare, is_stat, out))
+    }
+
+    /// Lends `work` a directory that git may write.
+    pub(super) fn with_spare_dir<T>(&self, work: impl FnOnce(&Path) -> Result<T>) -> Result<T> {
+        let id = LaunchId::random();
+        let spare = Scratch::of(&self.origin.home, &self.origin.run_dir, "git", id);
+        let result = spare.create(id).and_then(|()| work(&spare.writable()));
+        let removed = scratch::remove(&spare.dir);
+        result.and_then(|value| removed.map(|()| value))
     }
 
     pub(super) fn git(&self, config: &Config) -> Result<Git> {

@@ -8,10 +8,12 @@ use super::{Muster, Prune, SandboxRequest};
 use crate::config::Config;
 use crate::error::{Error, Result};
 use crate::model::choice::State;
+use crate::model::request::Request;
 use crate::model::text::last_words;
 use crate::model::var;
+use crate::plan;
 use crate::resources::plugin::PluginCheck;
-use crate::runtime::{self, Agent};
+use crate::runtime::{self, Agent, LoginCheck};
 use crate::store::legacy;
 use crate::sys::brief;
 
@@ -166,7 +168,8 @@ impl Muster {
     fn check_fence(&self) -> Check {
         let attempt = || {
             self.origin.run_dir.create()?;
-            let request = SandboxRequest { level: Some(crate::Level::Read), network: None, cwd: Some("/".into()) };
+            let request =
+                SandboxRequest { level: Some(crate::Level::Read), cwd: Some("/".into()), ..Default::default() };
             let confinement = self.plan_command(&request)?.0.order.confinement;
             let mut command = Command::new("/bin/sh");
             command.args(["-c", ":"]);
@@ -197,8 +200,8 @@ impl Muster {
         let Ok(path) = which::which_in(program, var(env, "PATH"), "/") else {
             return Check::bad(Verdict::Warning, name, "not found on PATH", agent.how_to_install());
         };
-        let ask = |args: &[&str]| brief::run(Command::new(&path).args(args).current_dir("/"));
-        let version = match ask(&["--version"]) {
+        let ask = |args: &[String]| brief::run(Command::new(&path).args(args).current_dir("/"));
+        let version = match ask(&["--version".into()]) {
             Ok(said) if agent.is_own_version(&said) => {
                 format!("{}, {}", path.display(), said.lines().last().unwrap_or_default())
             }
@@ -211,11 +214,27 @@ impl Muster {
                 );
             }
         };
-        let login = agent.login();
-        match agent.is_logged_in(env, &ask(login.status_args)) {
+        let is_logged_in = match self.login_check(program) {
+            Ok(LoginCheck::Present) => true,
+            Ok(LoginCheck::Absent) => false,
+            Ok(LoginCheck::Ask(args)) => !agent.says_logged_out(&ask(&args)),
+            Err(error) => return Check::problem(&name, &error, "Correct the agent's settings."),
+        };
+        match is_logged_in {
             true => Check::ok(name, format!("{version}, logged in")),
-            false => Check::bad(Verdict::Warning, name, format!("{version}, not logged in"), login.advice),
+            false => Check::bad(Verdict::Warning, name, format!("{version}, not logged in"), agent.login().advice),
         }
+    }
+
+    /// As for `muster run RUNTIME` in the caller's directory. A broken config has a check of its own.
+    fn login_check(&self, runtime: &str) -> Result<LoginCheck> {
+        let mut config = self.config().unwrap_or_default();
+        config.allowed_roots.clear();
+        config.projects.clear();
+        config.allow_dangerous_flags = true;
+        let cwd = self.origin.cwd.clone().unwrap_or_else(|| "/".into());
+        let settled = self.settle(&config, Request { cwd: Some(cwd), ..Request::new(runtime) })?;
+        plan::login_check(self.setting(&config, &super::executable()?), &settled)
     }
 
     fn check_identities(&self) -> Result<Vec<Check>> {

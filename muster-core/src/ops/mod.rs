@@ -23,6 +23,7 @@ mod stop;
 mod title;
 mod wait;
 
+use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
@@ -43,10 +44,10 @@ pub use self::wait::Waited;
 use crate::config::Config;
 use crate::error::{Doing, Error, Result};
 use crate::host::Hosts;
-use crate::model::Env;
 use crate::model::caller::Caller;
 use crate::model::id::LaunchId;
 use crate::model::record::Requester;
+use crate::model::{Env, OpaqueEnv, not_unicode};
 use crate::plan::Setting;
 use crate::store::{Store, legacy};
 use crate::sys::paths::{Home, RunDir};
@@ -68,6 +69,8 @@ pub(crate) struct Origin {
     pub home: Home,
     pub run_dir: RunDir,
     pub env: Env,
+    #[serde(default)]
+    pub opaque_env: OpaqueEnv,
     pub cwd: Option<PathBuf>,
     pub caller: Caller,
     /// The arguments that make this program serve MCP for a launch, whose id follows them.
@@ -78,8 +81,14 @@ impl Muster {
     /// For the user, with this process's environment and directory.
     pub fn new(hosts: Hosts) -> Result<Self> {
         let env = crate::host::context::process_env();
+        let is_opaque = |(name, value): &(OsString, OsString)| name.to_str().and(value.to_str()).is_none();
+        let opaque_env: OpaqueEnv = std::env::vars_os().filter(is_opaque).collect();
+        let is_needed = |name: &OsString| ["HOME", "MUSTER_HOME", "MUSTER_RUNTIME_DIR"].iter().any(|own| name == own);
+        if let Some((name, _)) = opaque_env.iter().find(|(name, _)| is_needed(name)) {
+            return Err(not_unicode(name));
+        }
         let (home, run_dir, cwd) = (Home::locate(&env)?, RunDir::locate(&env)?, std::env::current_dir().ok());
-        Ok(Self::of(Origin { home, run_dir, env, cwd, caller: Caller::Local, delegation: None }, hosts))
+        Ok(Self::of(Origin { home, run_dir, env, opaque_env, cwd, caller: Caller::Local, delegation: None }, hosts))
     }
 
     pub(crate) fn of(origin: Origin, hosts: Hosts) -> Self {
@@ -144,8 +153,8 @@ impl Muster {
     }
 
     fn setting<'a>(&'a self, config: &'a Config, executable: &'a Path) -> Setting<'a> {
-        let Origin { home, run_dir, env, .. } = &*self.origin;
-        Setting { home, run_dir, config, hosts: &self.hosts, env, executable }
+        let Origin { home, run_dir, env, opaque_env, .. } = &*self.origin;
+        Setting { home, run_dir, config, hosts: &self.hosts, env, opaque_env, executable }
     }
 
     /// Refuses `what` to any caller but the user.

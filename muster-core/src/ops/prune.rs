@@ -198,9 +198,9 @@ impl Muster {
         let reason = match store.live()?.iter().find(|entry| entry.cwd.starts_with(path)) {
             Some(user) => Some(format!("{} is using it", user.label())),
             None if force => None,
-            None => manifest
-                .unsaved_work(&git)
-                .map_or_else(|error| Some(error.message().to_owned()), |work| work.map(str::to_owned)),
+            None => self
+                .with_spare_dir(|spare| manifest.unsaved_work(&git, spare))
+                .unwrap_or_else(|error| Some(error.message().to_owned())),
         };
         Ok(match reason {
             Some(reason) => {

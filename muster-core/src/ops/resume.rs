@@ -35,7 +35,7 @@ impl Muster {
             let cure = "To go on with its conversation under your own rights, use `muster run --resume`.";
             return refuse("was a remote caller's, whose bounds would be lost".into(), cure.into());
         }
-        let is_agent = runtime::get(&entry.request.runtime, None).is_some_and(|runtime| runtime.agent().is_some());
+        let is_agent = runtime::is_agent(&entry.request.runtime);
         if entry.request.kind == Kind::Task && (!is_agent || entry.conversation.is_none()) {
             return refuse("is a task with no conversation to go on with".into(), "Run it again.".into());
         }
@@ -58,7 +58,7 @@ impl Muster {
             once: false,
             open: false,
             terminal: None,
-            ..entry.request.clone()
+            ..entry.whole_request()
         };
         if let Some(crate::model::entry::Model::Config(model)) = entry.model {
             request.model = Some(model);

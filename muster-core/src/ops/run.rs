@@ -135,7 +135,7 @@ impl Muster {
         Ok(prepared.plan.preview(&settled, &self.origin.env, prepared.host.map(|host| host.description.name), mcp))
     }
 
-    fn settle(&self, config: &Config, request: Request) -> Result<Settled> {
+    pub(super) fn settle(&self, config: &Config, request: Request) -> Result<Settled> {
         let executable = executable()?;
         let setting = self.setting(config, &executable);
         let bounds = match &self.origin.caller {
@@ -158,7 +158,13 @@ impl Muster {
             created_at: Timestamp::now(),
             boot: os::boot().to_owned(),
             run_dir: self.origin.run_dir.0.clone(),
-            request: Request { prompt: None, ..settled.request.clone() },
+            request: Request {
+                prompt: None,
+                command: None,
+                writable: Vec::new(),
+                unsealed: false,
+                ..settled.request.clone()
+            },
             cwd: settled.working_dir(),
             permissions: settled.permissions,
             sandbox: settled.sandbox,
@@ -182,6 +188,10 @@ impl Muster {
             opened: None,
             has_history: false,
             resumed_by: None,
+            more_gaps: Vec::new(),
+            dropped: prepared.plan.dropped.clone(),
+            writable: settled.request.writable.clone(),
+            unsealed: settled.request.unsealed,
         })
     }
 
@@ -196,7 +206,7 @@ impl Muster {
             "identity": request.identity,
             "requester": requester,
             "parent": self.origin.caller.parent(),
-            "prompt": request.prompt.as_ref().filter(|_| requester.is_none()),
+            "prompt": request.first_message().filter(|_| requester.is_none()),
         });
         store.log("intent", settled.id, details);
     }

@@ -31,6 +31,8 @@ pub struct SandboxRequest {
     pub network: Option<Network>,
     /// The directory to work in. The default is the caller's.
     pub cwd: Option<PathBuf>,
+    /// More directories that the command may write.
+    pub writable: Vec<PathBuf>,
 }
 
 impl Muster {
@@ -51,12 +53,12 @@ impl Muster {
         let (program, args) =
             argv.split_first().ok_or_else(|| Error::usage("there is no command to run", "Put one after `--`."))?;
         let Plan { order, provisions, terminal_variables, .. } = self.plan_command(request)?.0;
-        let mut command = Command::new(program);
-        command.args(args).env_clear().envs(&order.env).current_dir(&order.cwd);
+        let mut command = order.command_for(program);
+        command.args(args);
         command.envs(terminal_variables.iter().filter_map(|name| self.origin.env.get_key_value(name)));
         self.origin.run_dir.create()?;
         let run = async {
-            provisions.create(order.id, order.scratch.as_ref())?;
+            let _lease = provisions.create(order.id, order.scratch.as_ref())?;
             run_in_foreground(order.id, command, order.confinement.spec()).await
         };
         let status = tokio::task::LocalSet::new().run_until(run).await;
@@ -72,8 +74,11 @@ impl Muster {
         plan::require_fence(level)?;
         let asked =
             expand_tilde(request.cwd.as_deref().unwrap_or(Path::new(".")), user_home(&self.origin.env).as_deref());
-        let task = Settled::tool_command(LaunchId::random(), plan::existing_dir(&asked)?, level, request.network);
-        Ok((Plan::make(self.setting(&config, &executable()?), &task, &Facts::default())?, level))
+        let executable = executable()?;
+        let setting = self.setting(&config, &executable);
+        let mut task = Settled::tool_command(LaunchId::random(), plan::existing_dir(&asked)?, level, request.network);
+        task.request.writable = plan::resolve_writable(setting, self.origin.cwd.as_deref(), &request.writable)?;
+        Ok((Plan::make(setting, &task, &Facts::default())?, level))
     }
 }
 

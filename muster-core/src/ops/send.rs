@@ -11,6 +11,7 @@ use super::wait::within;
 use crate::control::{Call, Turn};
 use crate::error::{Error, ErrorKind, Result};
 use crate::model::choice::State;
+use crate::model::command::SlashCommand;
 use crate::model::record::{TurnEnd, WaitingFor};
 use crate::model::text::check_message;
 
@@ -27,6 +28,8 @@ pub struct SendOptions {
     pub wait: bool,
     /// Type it as the user, once the agent is idle, rather than use the agent's own channel.
     pub typed: bool,
+    /// The text is one of the agent's slash commands, such as `/compact`, and is run once the agent is idle.
+    pub command: bool,
     /// The time for the delivery and the wait together.
     pub timeout: Option<Duration>,
 }
@@ -76,19 +79,33 @@ impl Muster {
     /// which the agent may have it.
     pub async fn send(&self, id: &str, text: &str, options: &SendOptions) -> Result<Sent> {
         check_message("message", text)?;
+        if options.command {
+            // Commands can change the agent's model, directories and permissions.
+            self.require_local("send a command")?;
+            SlashCommand::parse(text)?;
+        }
         let (began, limit) = (Instant::now(), options.timeout.unwrap_or(DELIVERY_TIME));
         let not_delivered = |error: Error| match error.kind() {
             ErrorKind::WrongState => verdict(error, ErrorKind::NotDelivered),
             _ => error,
         };
         let entry = self.live_session(id).map_err(not_delivered)?;
-        let call = Call::Send { text: text.to_owned(), typed: options.typed, wait: options.wait, within: limit };
+        let call = match options.command {
+            true => Call::Command { text: text.to_owned(), wait: options.wait, within: limit },
+            false => Call::Send { text: text.to_owned(), typed: options.typed, wait: options.wait, within: limit },
+        };
         let mut wire = place(&entry, call).await.map_err(not_delivered)?;
         let channel =
             match within(Some(limit.saturating_add(TIDYING_TIME)), wire.reader.receive::<Result<String>>()).await {
                 Some(Ok(Ok(channel))) => channel,
                 Some(Ok(Err(error))) if matches!(error.kind(), ErrorKind::NotDelivered | ErrorKind::Refused) => {
                     return Err(verdict(error, ErrorKind::NotDelivered));
+                }
+                // The agent has no such command, or the supervisor is older than commands.
+                Some(Ok(Err(error)))
+                    if options.command && matches!(error.kind(), ErrorKind::Usage | ErrorKind::Unavailable) =>
+                {
+                    return Err(error);
                 }
                 Some(Ok(Err(error))) => return Err(verdict(error, ErrorKind::DeliveryUnknown)),
                 Some(Err(_)) | None => {

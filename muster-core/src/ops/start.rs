@@ -77,6 +77,9 @@ impl Muster {
             Kind::Session => Some(self.choose_host(setting, request.host.as_deref()).await?),
             Kind::Task => None,
         };
+        if let (Some(bounds), Some(chosen), Some(_)) = (&settled.bounds, &host, &request.host) {
+            bounds.admit_host(&chosen.description, config)?;
+        }
         if request.open {
             self.choose_viewer(setting, request.terminal.as_deref()).await?;
         }
@@ -113,7 +116,7 @@ impl Muster {
         let Err(error) = attempt.await else {
             let entry = store.get(id)?;
             return if settled.request.open {
-                self.open_at_start(config, entry, settled.request.prompt.is_some()).await
+                self.open_at_start(config, entry, settled.request.first_message().is_some()).await
             } else {
                 Ok(entry)
             };

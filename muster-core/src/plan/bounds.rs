@@ -5,14 +5,16 @@ use std::path::PathBuf;
 use serde::{Deserialize, Serialize};
 
 use super::{Setting, level};
-use crate::config::Profile;
+use crate::config::{Config, Profile};
 use crate::error::{Error, Result};
+use crate::host::Description;
 use crate::model::Env;
-use crate::model::choice::{Enforcement, Fence, Gap, Level, Network, Permissions, Sandbox};
+use crate::model::choice::{Enforcement, Fence, Gap, Kind, Level, Network, Permissions, Sandbox};
+use crate::model::duration::TimeLimit;
 use crate::model::entry::{Entry, Measured};
 use crate::model::request::Request;
 use crate::resources::identity::Identity;
-use crate::runtime::Options;
+use crate::runtime::{self, Options};
 
 /// What a remote caller's launch always inherits.
 const USUAL_VARIABLES: [&str; 7] = ["PATH", "HOME", "USER", "SHELL", "TMPDIR", "TERM", "LANG"];
@@ -101,33 +103,105 @@ impl Bounds {
         }
     }
 
-    /// Refuses what only the user may ask for, and fills in what the bounds decide.
-    pub(super) fn admit(&self, request: &mut Request, options: Options) -> Result<()> {
+    /// Why this caller may not make `request`, if it may not.
+    ///
+    /// Every field is named, with no `..`, so a new one does not compile until it is refused or admitted here.
+    fn forbidden(&self, request: &Request, options: Options, config: &Config) -> Option<&'static str> {
+        let Request {
+            // These concern only the launch itself.
+            prompt: _,
+            name: _,
+            title: _,
+            model: _,
+            queue: _,
+            request_key: _,
+            once: _,
+            // These are refused with `open` and `resume`, which they need.
+            terminal: _,
+            fork_session: _,
+            // These are checked once they are resolved: against `roots`, by `admit_host`, in `admit`, and as `options`.
+            cwd: _,
+            project: _,
+            host: _,
+            identity: _,
+            options: _,
+            runtime,
+            kind,
+            command,
+            open,
+            level,
+            permissions,
+            sandbox,
+            fence,
+            network,
+            writable,
+            unsealed,
+            mcp,
+            plugin,
+            allow_launch,
+            worktree,
+            idle_timeout,
+            ttl,
+            resume,
+            executable,
+            args,
+            on_exit,
+        } = request;
+        let Options { trust, accept_bypass_warning, accept_cross_session } = options;
         let is_remote = !self.is_delegated;
         let is_read_only = self.ceiling.1 == Sandbox::ReadOnly;
-        let is_agent = crate::runtime::get(&request.runtime, None).is_some_and(|runtime| runtime.agent().is_some());
-        // At `normal` an agent's own settings hold it back. Nothing would hold back any other runtime.
-        let is_unchecked = !is_agent && self.ceiling.1 == Sandbox::Normal;
-        let asks_for_normal = request.level == Some(Level::Normal)
-            || request.permissions == Some(Permissions::Normal)
-            || request.sandbox == Some(Sandbox::Normal);
+        let asks_for_normal = *level == Some(Level::Normal)
+            || *permissions == Some(Permissions::Normal)
+            || *sandbox == Some(Sandbox::Normal);
+        let outlasts = |asked: &Option<TimeLimit>, most: TimeLimit| match (asked, most.duration()) {
+            (Some(asked), Some(most)) if *kind == Kind::Session => asked.duration().is_none_or(|asked| asked > most),
+            _ => false,
+        };
         let forbidden = [
-            (is_unchecked && asks_for_normal, "the level `normal` for a runtime that never asks"),
-            (is_remote && (request.permissions.is_some() || request.sandbox.is_some()), "`permissions` or `sandbox`"),
-            (request.mcp.iter().flatten().any(|name| !self.mcp.contains(name)), "that `mcp` server"),
-            (request.plugin.as_ref().is_some_and(|names| !names.is_empty()), "`plugin`"),
-            (options != Options { trust: options.trust && self.may_trust, ..Options::default() }, "those `options`"),
-            (request.resume.is_some() || request.args.iter().any(|word| word.starts_with("--resume")), "`resume`"),
-            (request.args.iter().any(|word| word.starts_with("--plugin-dir")), "`--plugin-dir`"),
-            (request.executable.is_some(), "`executable`"),
-            (request.on_exit.is_some(), "a command at the end"),
-            (request.open, "`open`"),
-            (request.fence.is_some_and(|fence| fence != Fence::Auto), "a choice of `fence`"),
-            (is_remote && request.allow_launch, "`allowLaunch`"),
-            (request.network == Some(Network::On) && (self.is_offline || (is_remote && is_read_only)), "the network"),
-            (request.worktree.is_some() && is_read_only, "a `worktree`"),
+            (self.is_unchecked(runtime) && asks_for_normal, "the level `normal` for a runtime that never asks"),
+            (is_remote && (permissions.is_some() || sandbox.is_some()), "`permissions` or `sandbox`"),
+            (mcp.iter().flatten().any(|name| !self.mcp.contains(name)), "that `mcp` server"),
+            (plugin.as_ref().is_some_and(|names| !names.is_empty()), "`plugin`"),
+            ((trust && !self.may_trust) || accept_bypass_warning || accept_cross_session, "those `options`"),
+            (resume.is_some() || args.iter().any(|word| word.starts_with("--resume")), "`resume`"),
+            (args.iter().any(|word| word.starts_with("--plugin-dir")), "`--plugin-dir`"),
+            (executable.is_some(), "`executable`"),
+            (on_exit.is_some(), "a command at the end"),
+            (*open, "`open`"),
+            (fence.is_some_and(|fence| fence != Fence::Auto), "a choice of `fence`"),
+            (is_remote && *allow_launch, "`allowLaunch`"),
+            (*network == Some(Network::On) && (self.is_offline || (is_remote && is_read_only)), "the network"),
+            (worktree.is_some() && is_read_only, "a `worktree`"),
+            (command.is_some(), "`command`"),
+            (!writable.is_empty(), "`writable`"),
+            (*unsealed, "`unsealed`"),
+            (outlasts(ttl, config.session.ttl), "a `ttl` longer than the one under [session]"),
+            (
+                outlasts(idle_timeout, config.session.idle_timeout),
+                "an `idleTimeout` longer than the one under [session]",
+            ),
         ];
-        if let Some((_, what)) = forbidden.iter().find(|(is_asked, _)| *is_asked) {
+        forbidden.into_iter().find_map(|(is_asked, what)| is_asked.then_some(what))
+    }
+
+    /// At `normal` an agent's own settings hold it back. Nothing would hold back any other runtime.
+    fn is_unchecked(&self, runtime: &str) -> bool {
+        !runtime::is_agent(runtime) && self.ceiling.1 == Sandbox::Normal
+    }
+
+    /// Refuses a host that was asked for by name, unless the user's own launches could get it without naming
+    /// it. The others may open a window.
+    pub fn admit_host(&self, host: &Description, config: &Config) -> Result<()> {
+        let is_default = config.host.as_ref().is_some_and(|name| name.trim().eq_ignore_ascii_case(&host.name));
+        if host.rank.is_some() || host.headless || is_default {
+            return Ok(());
+        }
+        Err(self.refuse(format_args!("the host `{}`", host.name)))
+    }
+
+    /// Refuses what only the user may ask for, and fills in what the bounds decide.
+    pub(super) fn admit(&self, request: &mut Request, options: Options, config: &Config) -> Result<()> {
+        if let Some(what) = self.forbidden(request, options, config) {
             return Err(self.refuse(what));
         }
         if self.is_offline {
@@ -137,10 +211,10 @@ impl Bounds {
             request.mcp.get_or_insert_default();
             request.plugin.get_or_insert_default();
         }
-        if is_unchecked && is_remote {
+        if self.is_unchecked(&request.runtime) && !self.is_delegated {
             request.level.get_or_insert(Level::Read);
         }
-        if request.identity.is_none() && is_agent {
+        if request.identity.is_none() && runtime::is_agent(&request.runtime) {
             self.choose_identity(request)?;
         }
         let Some(name) = &request.identity else { return Ok(()) };
@@ -173,6 +247,7 @@ impl Bounds {
     }
 
     pub(super) fn admit_pair(&self, permissions: Permissions, sandbox: Sandbox) -> Result<()> {
+        // Both enums are declared from the narrowest to the widest.
         let (most_permissions, most_sandbox) = self.ceiling;
         if permissions <= most_permissions && sandbox <= most_sandbox {
             return Ok(());
@@ -188,6 +263,11 @@ impl Bounds {
         }
         let gap = self.refused_gaps.iter().find(|gap| claim.fence.gaps.contains(gap))?;
         Some(format!("it leaves the gap `{gap}` open, which this caller may not have"))
+    }
+
+    /// Whether the launch gets every variable of its caller.
+    pub(super) fn passes_every_variable(&self) -> bool {
+        self.environment.is_none()
     }
 
     pub(super) fn narrow(&self, env: &mut Env) -> Result<()> {

@@ -5,14 +5,14 @@ use std::path::{Path, PathBuf};
 use super::grants::Grants;
 use super::{Bounds, Facts, Setting, probe};
 use crate::error::{Error, Result};
-use crate::fence::{self, Kernel, Layer, Spec};
+use crate::fence::{self, Kernel, Layer, Namespace, Spec};
 use crate::model::choice::{Enforcement, Fence, Gap, Network, Permissions, Sandbox};
 use crate::model::entry::Measured;
 use crate::model::record::FenceReport;
 use crate::model::var;
 use crate::resources::git::Repository;
 use crate::resources::identity::Identity;
-use crate::runtime::{self, Confinement, Needs, OwnFence, Runtime, Tools, Wish};
+use crate::runtime::{self, Confinement, Denied, Needs, OwnFence, Planner, Runtime, Tools, Wish};
 use crate::sys::files::resolve;
 
 /// Sockets that run commands for whoever connects.
@@ -28,12 +28,15 @@ pub(super) struct Site<'a> {
     pub facts: &'a Facts,
     pub identity: Option<&'a Identity>,
     pub bounds: Option<&'a Bounds>,
+    /// The outside sockets that are to stay reachable.
+    pub sockets: &'a [PathBuf],
 }
 
 pub(super) fn decide(
     site: &Site,
     wish: &Wish,
     runtime: &dyn Runtime,
+    planner: &dyn Planner,
     needs: &Needs,
     grants: &Grants,
 ) -> Result<Confinement> {
@@ -42,10 +45,11 @@ pub(super) fn decide(
         let asked = [
             (request.fence.is_some_and(|by| by != Fence::Auto), "`--fence`"),
             (request.network == Some(Network::Off), "`--network off`"),
+            (!request.writable.is_empty(), "`--writable`"),
         ];
         return wish.refuse("an unconfined launch", &asked).map(|()| Confinement::None);
     }
-    let own = runtime.own_fence(wish, needs);
+    let own = planner.own_fence(wish, needs);
     // A default of `runtime` cannot mean a runtime that has no fence.
     let default = if own.is_none() && config.by == Fence::Runtime { Fence::Muster } else { config.by };
     let candidates: &[Fence] = match (request.fence.unwrap_or(default), &own) {
@@ -74,10 +78,22 @@ pub(super) fn decide(
 }
 
 /// Adds the gaps that come with the grants, and says why the result is not acceptable if it is not.
-fn vet(site: &Site, wish: &Wish, enforcement: Enforcement, mut fence: FenceReport) -> Result<Measured, String> {
-    if wish.sandbox == Sandbox::WorkspaceWrite {
+fn vet(
+    site: &Site,
+    wish: &Wish,
+    grants: &Grants,
+    enforcement: Enforcement,
+    mut fence: FenceReport,
+) -> Result<Measured, String> {
+    let is_at_work = wish.sandbox == Sandbox::WorkspaceWrite;
+    if is_at_work || !grants.configured.is_empty() {
         // Whatever is kept read-only, a new repository or settings file can be made beside it.
         fence.gaps.extend([Gap::GitHooks, Gap::AgentSettings]);
+    }
+    let is_linked =
+        wish.request.worktree.is_some() || grants.repository.as_ref().is_some_and(Repository::is_linked_worktree);
+    if is_at_work && is_linked {
+        fence.gaps.push(Gap::SharedGit);
     }
     fence.gaps.retain(|gap| *gap != Gap::Network || fence.network == Network::Off);
     fence.gaps.sort_unstable();
@@ -101,6 +117,9 @@ fn by_runtime(
     if wish.permissions == Permissions::Bypass {
         return Err("the level `unattended` runs only inside Muster's fence".into());
     }
+    if wish.keeps_hooks() {
+        return Err("an unsealed launch's hooks and MCP servers would run outside it".into());
+    }
     for (dir, what) in musters_own(site.setting) {
         if let Some(root) = containing(&grants.writable, dir) {
             return Err(format!("{} holds {what}, which it cannot protect", root.display()));
@@ -110,14 +129,16 @@ fn by_runtime(
         return Err(format!("it cannot hide {}, which `[fence] hide` names", path.display()));
     }
     let gaps = [own.gaps.clone(), opened_by_grants(wish, needs, grants)].concat();
+    let granted = grants.writable.iter().filter(|dir| containing(&own.withheld, dir).is_none());
+    let tracked = grants.tracked_settings.iter().filter(|path| own.guarded.iter().any(|name| path.ends_with(name)));
     let fence = FenceReport {
         by: Fence::Runtime,
-        writable: grants.writable.iter().filter(|dir| containing(&own.withheld, dir).is_none()).cloned().collect(),
+        writable: granted.chain(tracked.filter(|path| !path.is_symlink())).cloned().collect(),
         agent_writable: Vec::new(),
         network: wish.network(),
         gaps,
     };
-    let claim = vet(site, wish, own.enforcement, fence)?;
+    let claim = vet(site, wish, grants, own.enforcement, fence)?;
     own.probe.iter().try_for_each(|command| probe::own_fence(site.setting, wish, command))?;
     Ok(Confinement::Runtime { claim })
 }
@@ -125,6 +146,7 @@ fn by_runtime(
 fn by_muster(site: &Site, wish: &Wish, needs: &Needs, grants: &Grants) -> Result<Confinement, String> {
     let (setting, network) = (site.setting, wish.network());
     let kernel = fence::kernel(&wish.config.fence)?;
+    needs.objection.clone().map_or(Ok(()), Err)?;
     let everything = [grants.writable.clone(), needs.agent_writable.clone()].concat();
     for (dir, what) in musters_own(setting) {
         if let Some(root) = containing(&everything, dir).filter(|root| !kernel.makes_exceptions() || *root == dir) {
@@ -133,6 +155,15 @@ fn by_muster(site: &Site, wish: &Wish, needs: &Needs, grants: &Grants) -> Result
     }
     if let Some(path) = to_hide(wish).filter(|_| !kernel.makes_exceptions()) {
         return Err(format!("`[fence] hide` names {}, which takes a mount namespace to hide", path.display()));
+    }
+    for Denied { path, file } in &needs.unreadable {
+        let own = [Some(&needs.program), needs.login_dir.as_ref()].into_iter().flatten();
+        let why = match own.map(|own| resolve(own)).find(|own| own.starts_with(path)) {
+            Some(own) => format!("the agent itself needs {}", own.display()),
+            None if kernel.makes_exceptions() => continue,
+            None => "hiding it takes a mount namespace".to_owned(),
+        };
+        return Err(format!("{} denies reading {}, and {why}", file.display(), path.display()));
     }
     let is_layered = needs.tools == Tools::Wrapped && kernel.nests();
     let mut gaps = [kernel.gaps(), needs.gaps.clone(), opened_by_grants(wish, needs, grants)].concat();
@@ -146,6 +177,7 @@ fn by_muster(site: &Site, wish: &Wish, needs: &Needs, grants: &Grants) -> Result
     let claim = vet(
         site,
         wish,
+        grants,
         Enforcement::Kernel,
         FenceReport { by: Fence::Muster, writable, agent_writable, network, gaps },
     )?;
@@ -154,15 +186,19 @@ fn by_muster(site: &Site, wish: &Wish, needs: &Needs, grants: &Grants) -> Result
     let mut spec = base_spec(setting, kernel, outer)?;
     spec.tools = is_layered.then(|| Layer { writable: grants.writable.clone(), network });
     spec.hidden.extend(site.facts.host_sockets.iter().map(|path| resolve(path)));
+    spec.hidden.extend(needs.unreadable.iter().map(|denied| denied.path.clone()));
+    spec.sockets.extend(site.sockets.iter().cloned());
     spec.sockets.extend((!wish.mcp.is_empty()).then(|| setting.run_dir.gateway_socket(wish.id)));
     spec.visible.extend(wish.scratch.into_iter().flat_map(|scratch| [scratch.dir.clone(), scratch.link.clone()]));
     spec.visible.extend([wish.cwd.to_owned(), resolve(&needs.program)]);
     spec.visible.extend(grants.repository.iter().map(|repository| repository.top.clone()));
     spec.visible.extend(site.identity.map(|identity| identity.dir.clone()).into_iter().chain(needs.readable.clone()));
-    // They are many, and none lies in a scratch directory.
+    // Resolving the trusted files takes time, and a launch that writes only in scratch cannot reach any.
     if !spec.outer.writable.iter().all(|dir| dir.starts_with(wish.home.scratch_root())) {
         let trusted = runtime::trusted_files(wish)
             .into_iter()
+            .filter(|path| !grants.tracked_settings.contains(path))
+            .chain(needs.read_only.iter().cloned())
             .chain(grants.repository.iter().flat_map(Repository::trusted_files));
         spec.read_only = trusted.chain(site.identity.map(Identity::manifest_file)).map(|path| resolve(&path)).collect();
     }
@@ -202,9 +238,6 @@ pub(crate) fn bare_fence(setting: Setting) -> Result<Spec> {
 
 fn base_spec(setting: Setting, kernel: Kernel, outer: Layer) -> Result<Spec, String> {
     let (config, user_home) = (&setting.config.fence, setting.user_home());
-    let configured = |paths: &[crate::config::ConfigPath]| {
-        paths.iter().map(|path| path.expanded(user_home.as_deref())).collect::<Vec<_>>()
-    };
     let default_runtime_dir = format!("/run/user/{}", nix::unistd::geteuid());
     let runtime_dirs = var(setting.env, "XDG_RUNTIME_DIR").into_iter().chain([default_runtime_dir.as_str()]);
     let hidden = [setting.home.path().to_owned(), setting.run_dir.0.clone()]
@@ -213,18 +246,19 @@ fn base_spec(setting: Setting, kernel: Kernel, outer: Layer) -> Result<Spec, Str
         .chain(runtime::sockets(setting.env))
         .chain(SYSTEM_SOCKETS.map(PathBuf::from))
         .chain(runtime_dirs.flat_map(|dir| USER_SOCKETS.map(|name| Path::new(dir).join(name))))
-        .chain(configured(&config.hide));
+        .chain(config.hide.iter().map(|path| path.expanded(user_home.as_deref())));
     let mut hidden: Vec<PathBuf> = hidden.map(|path| path.canonicalize().unwrap_or(path)).collect();
     hidden.sort_unstable();
     hidden.dedup();
-    let sockets = configured(&config.sockets).into_iter().chain(NAME_SERVICES.map(PathBuf::from));
-    let sockets = sockets.filter_map(|path| path.canonicalize().ok()).collect();
+    let sockets = NAME_SERVICES.iter().filter_map(|path| Path::new(path).canonicalize().ok()).collect();
+    let is_root_unmapped = matches!(kernel, Kernel::Landlock { namespace: Some(Namespace::User), .. });
+    let copied = if is_root_unmapped { fence::ssh::included_files() } else { Vec::new() };
     let canaries =
         [Some(setting.run_dir.0.clone()), Some(setting.home.path().to_owned()), user_home, Some("/var/tmp".into())];
     let canary =
         canaries.into_iter().flatten().map(|dir| resolve(&dir)).find(|dir| containing(&outer.writable, dir).is_none());
     let canary = canary.ok_or("everything would be writable")?;
-    Ok(Spec { kernel, outer, tools: None, sockets, hidden, visible: Vec::new(), read_only: Vec::new(), canary })
+    Ok(Spec { kernel, outer, tools: None, sockets, hidden, visible: Vec::new(), read_only: Vec::new(), copied, canary })
 }
 
 fn containing<'a>(roots: &'a [PathBuf], path: &Path) -> Option<&'a Path> {

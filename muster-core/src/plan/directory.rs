@@ -5,7 +5,9 @@ use std::path::{Path, PathBuf};
 use super::{Bounds, Setting};
 use crate::error::{Error, Result, choose_from};
 use crate::model::request::Request;
-use crate::sys::files::expand_tilde;
+use crate::sys::files::{self, expand_tilde};
+
+const WRITABLE_LIMIT: usize = 100;
 
 pub(super) fn resolve(
     setting: Setting,
@@ -34,13 +36,49 @@ pub(super) fn resolve(
     let base = base.ok_or_else(|| Error::usage("the current directory no longer exists", "Pass `--cwd`."))?;
     let cwd = existing(&base.join(asked))?;
 
-    let roots = config.allowed_roots.iter().chain(config.projects.values());
-    let roots: Vec<PathBuf> = roots.map(|root| root.resolved(user_home.as_deref())).collect();
+    let roots = allowed_roots(setting);
     if !roots.is_empty() && !bounds.is_some_and(|bounds| bounds.is_delegated) {
         require_within(&cwd, &roots, "Start it there, or add the directory to `allowed_roots` in config.toml.")?;
     }
     bounds.iter().try_for_each(|bounds| require_within(&cwd, &bounds.roots, "Start it there."))?;
     Ok(cwd)
+}
+
+fn allowed_roots(setting: Setting) -> Vec<PathBuf> {
+    let roots = setting.config.allowed_roots.iter().chain(setting.config.projects.values());
+    roots.map(|root| root.resolved(setting.user_home().as_deref())).collect()
+}
+
+/// The directories of `--writable`, absolute and with their links resolved. They need not exist.
+pub(crate) fn resolve_writable(setting: Setting, base: Option<&Path>, asked: &[PathBuf]) -> Result<Vec<PathBuf>> {
+    if asked.len() > WRITABLE_LIMIT {
+        let message = format!("`--writable` is given more than {WRITABLE_LIMIT} times");
+        return Err(Error::refused(message, "Name a directory that holds them."));
+    }
+    let mut resolved = Vec::new();
+    for dir in asked {
+        let refuse = |why| Error::usage(format!("`--writable {}` {why}", dir.display()), "Name a directory.");
+        let expanded = expand_tilde(dir, setting.user_home().as_deref());
+        let base = base.or(expanded.is_absolute().then_some(Path::new("/")));
+        let real =
+            files::resolve(&base.ok_or_else(|| refuse("is below a directory that no longer exists"))?.join(expanded));
+        if dir.as_os_str().is_empty() || real.to_str().is_none() {
+            return Err(refuse("is empty, or not UTF-8"));
+        }
+        if real.symlink_metadata().is_ok_and(|found| !found.is_dir()) {
+            return Err(refuse("is a file, or a link to nothing"));
+        }
+        let roots = allowed_roots(setting);
+        if !roots.is_empty() {
+            require_within(
+                &real,
+                &roots,
+                "Add it to `allowed_roots`, or to `writable` under [fence], in config.toml.",
+            )?;
+        }
+        resolved.push(real);
+    }
+    Ok(resolved)
 }
 
 /// A directory with its links resolved.

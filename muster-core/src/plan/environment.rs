@@ -1,17 +1,24 @@
 //! The environment that an agent and its tools get.
 
+use std::ffi::OsString;
+
+use super::grants::Grants;
 use super::{Facts, Setting, Settled};
+use crate::config::SocketName;
 use crate::error::{Error, Result};
 use crate::fence::tool;
-use crate::model::{Env, var};
-use crate::resources::browser::Browser;
-use crate::resources::cache::PackageCache;
+use crate::model::{Env, OpaqueEnv, not_unicode};
 use crate::resources::identity::Identity;
+use crate::resources::provisions::Provisions;
+use crate::resources::tools::{ToolEnv, Workplace};
 use crate::runtime::{self, Confinement, Invocation, Runtime, Wish};
 use crate::sys::tree::MARKER;
 
 /// Every terminal sets these, and the caller's say nothing about the agent's.
 const TERMINAL_VARIABLES: [&str; 6] = ["TERM", "TERM_PROGRAM", "TERM_PROGRAM_VERSION", "COLORTERM", "COLUMNS", "LINES"];
+/// What planning reads, beside the agents' own variables and `XDG_*`.
+const READ_VARIABLES: [&str; 7] =
+    ["PATH", "SHELL", "BASH_ENV", "CARGO_HOME", "GRADLE_USER_HOME", "JAVA_TOOL_OPTIONS", "GIT_CONFIG_PARAMETERS"];
 const STALE_VARIABLES: [&str; 4] = [MARKER, "MUSTER_SCRATCH", "MUSTER_CHECKPOINTS", "OLDPWD"];
 
 pub(super) fn terminal_variables(of_host: &[String]) -> Vec<String> {
@@ -45,16 +52,37 @@ pub(super) fn inherited(
     Ok((env, Some(identity)))
 }
 
-/// The environment of tool commands. The agent's is this, with its invocation's on top.
-pub(super) fn for_tools(wish: &Wish, cache: Option<&PackageCache>, browser: Option<&Browser>) -> Env {
-    let mut env = wish.env.clone();
-    let scratch = wish.scratch.into_iter().flat_map(|scratch| scratch.variables());
-    let paths =
-        scratch.chain(cache.into_iter().flat_map(PackageCache::variables)).chain([("PWD", wish.cwd.to_owned())]);
-    env.extend(paths.map(|(name, path)| (name.to_owned(), path.to_string_lossy().into_owned())));
-    env.insert(MARKER.to_owned(), wish.id.to_string());
-    browser.iter().for_each(|browser| browser.set_variables(&mut env));
-    env
+/// Refuses a variable that planning reads, if it is not UTF-8.
+pub(super) fn require_unicode(setting: Setting) -> Result<()> {
+    let is_read =
+        |name: &str| READ_VARIABLES.contains(&name) || name.starts_with("XDG_") || runtime::reads_variable(name);
+    match setting.opaque_env.iter().find(|(name, _)| name.to_str().is_some_and(is_read)) {
+        Some((name, _)) => Err(not_unicode(name)),
+        None => Ok(()),
+    }
+}
+
+/// What the agent keeps of the caller's variables that are not UTF-8.
+pub(super) fn opaque(setting: Setting, settled: &Settled, tools: &ToolEnv) -> OpaqueEnv {
+    let is_passed = settled.bounds.as_ref().is_none_or(|bounds| bounds.passes_every_variable());
+    let is_musters = |name: &OsString| tools.names().any(|own| name == own.as_str());
+    setting.opaque_env.iter().filter(|(name, _)| is_passed && !is_musters(name)).cloned().collect()
+}
+
+/// What Muster changes in the environment of tool commands. The agent gets these too.
+pub(super) fn for_tools(wish: &Wish, grants: &Grants, provisions: &mut Provisions) -> ToolEnv {
+    let mut tools = ToolEnv::default();
+    tools.set(MARKER, wish.id.to_string());
+    let Some(scratch) = wish.scratch else { return tools };
+    for (name, path) in scratch.variables() {
+        tools.set(name, path);
+    }
+    if wish.sandbox.confines() {
+        let (repository, cache) = (grants.repository.as_ref(), grants.cache.as_ref());
+        let has_gpg_agent = wish.config.fence.sockets.iter().any(|name| matches!(name, SocketName::GpgAgent));
+        tools.add_confined(&Workplace { env: wish.env, scratch, repository, cache, has_gpg_agent }, provisions);
+    }
+    tools
 }
 
 pub(super) fn tool_wrapper(
@@ -63,10 +91,14 @@ pub(super) fn tool_wrapper(
     invocation: &Invocation,
 ) -> Option<tool::Orders> {
     let spec = confinement.spec()?;
-    let layer = spec.tools.clone()?;
-    let shell = which::which_in("bash", var(for_tools, "PATH"), "/").unwrap_or_else(|_| "/bin/sh".into());
     // The orders are a file, so they hold a value only if that is a plain path.
     let restored = |name: &String| (name.clone(), for_tools.get(name).filter(|value| value.starts_with('/')).cloned());
-    let env = invocation.private_env.iter().map(restored).collect();
-    Some(tool::Orders { kernel: spec.kernel.clone(), layer, shell, env })
+    let added = invocation.tool_env.iter().map(|(name, value)| (name.clone(), Some(value.clone())));
+    let env = invocation.private_env.iter().map(restored).chain(added).collect();
+    Some(tool::Orders {
+        kernel: spec.kernel.clone(),
+        layer: spec.tools.clone()?,
+        shell: invocation.shell.clone()?,
+        env,
+    })
 }

@@ -21,24 +21,28 @@ use serde::{Deserialize, Serialize};
 
 pub(crate) use self::bounds::Bounds;
 pub(crate) use self::containment::bare_fence;
-pub(crate) use self::directory::existing as existing_dir;
+pub(crate) use self::directory::{existing as existing_dir, resolve_writable};
 pub use self::explain::Explanation;
 pub(crate) use self::explain::explain;
+use self::grants::Grants;
 pub use self::preview::Preview;
 pub(crate) use self::settle::Settled;
 use crate::config::{Config, CustomRuntime, OWN_SERVER};
 use crate::error::{Error, Result};
 use crate::host::{Context, Description, Hosts};
-use crate::model::Env;
 use crate::model::choice::{Kind, Level, Sandbox};
+use crate::model::command::SlashCommand;
 use crate::model::duration::TimeLimit;
 use crate::model::entry::{Model, Placement};
-
-use crate::resources::browser::Browser;
+use crate::model::record::Dropped;
+use crate::model::{Env, OpaqueEnv};
+use crate::resources::identity::Identity;
 use crate::resources::provisions::Provisions;
 use crate::resources::scratch::Scratch;
-use crate::resources::worktree;
-use crate::runtime::{self, McpRelay, Order, Wish};
+use crate::resources::{sockets, worktree};
+use crate::runtime::{self, LoginCheck, McpRelay, Order, Runtime, Wish};
+use crate::sys::anchor::Anchor;
+use crate::sys::files::resolve;
 use crate::sys::paths::{Home, RunDir};
 
 /// The first argument of the process through which an agent reaches an MCP server.
@@ -55,6 +59,7 @@ pub(crate) struct Setting<'a> {
     pub config: &'a Config,
     pub hosts: &'a Hosts,
     pub env: &'a Env,
+    pub opaque_env: &'a OpaqueEnv,
     pub executable: &'a Path,
 }
 
@@ -80,6 +85,10 @@ pub(crate) struct Plan {
     pub order: Order,
     pub kind: Kind,
     pub model: Option<Model>,
+    pub login: LoginCheck,
+    pub dropped: Vec<Dropped>,
+    /// The grants, which must be the same directories when a process starts.
+    pub anchors: Vec<Anchor>,
     pub custom: Option<CustomRuntime>,
     pub provisions: Provisions,
     pub litter: Vec<String>,
@@ -122,61 +131,111 @@ impl Setting<'_> {
     }
 }
 
-impl Plan {
-    pub fn make(setting: Setting, settled: &Settled, facts: &Facts) -> Result<Self> {
-        let (config, request, id) = (setting.config, &settled.request, settled.id);
-        let custom = config.runtimes.get(request.runtime.as_str()).cloned();
-        let runtime = runtime::get(&request.runtime, custom.as_ref()).expect("a settled request names a runtime");
+/// Who is launched, and with what of the caller's.
+struct Subject {
+    runtime: Box<dyn Runtime>,
+    custom: Option<CustomRuntime>,
+    scratch: Option<Scratch>,
+    cwd: PathBuf,
+    inherited: Env,
+    identity: Option<Identity>,
+    relays: Vec<McpRelay>,
+}
+
+impl Subject {
+    fn of(setting: Setting, settled: &Settled, facts: &Facts) -> Result<Self> {
+        let (config, name) = (setting.config, &settled.request.runtime);
+        let custom = config.runtimes.get(name.as_str()).cloned();
+        let runtime = runtime::get(name, custom.as_ref()).expect("a settled request names a runtime");
         let has_scratch = settled.sandbox.confines() || config.scratch.enabled != Some(false);
-        let own_scratch = || has_scratch.then(|| Scratch::of(setting.home, setting.run_dir, &request.runtime, id));
+        let own_scratch = || has_scratch.then(|| Scratch::of(setting.home, setting.run_dir, name, settled.id));
         let scratch = facts.scratch.clone().or_else(own_scratch);
         let cwd = if facts.has_worktree { settled.working_dir() } else { settled.cwd.clone() };
         let (inherited, identity) = environment::inherited(setting, settled, facts, &*runtime)?;
         let relays = relays(setting, settled, facts, scratch.as_ref());
-        let wish = Wish {
-            id,
-            request,
-            config,
+        Ok(Self { runtime, custom, scratch, cwd, inherited, identity, relays })
+    }
+
+    fn wish<'a>(&'a self, setting: Setting<'a>, settled: &'a Settled, facts: &'a Facts) -> Wish<'a> {
+        Wish {
+            id: settled.id,
+            request: &settled.request,
+            config: setting.config,
             home: setting.home,
-            env: &inherited,
-            cwd: &cwd,
+            env: &self.inherited,
+            cwd: &self.cwd,
             permissions: settled.permissions,
             sandbox: settled.sandbox,
+            is_unsealed: settled.is_unsealed && self.runtime.agent().is_some(),
             options: settled.options,
-            scratch: scratch.as_ref(),
-            mcp: &relays,
+            scratch: self.scratch.as_ref(),
+            mcp: &self.relays,
             earlier_state: facts.earlier_state.as_deref(),
-        };
-        let needs = runtime.needs(&wish)?;
-        if let Some(agent) = runtime.agent().filter(|_| request.executable.is_some()) {
-            probe::executable(&needs.program, &inherited, runtime.title(), agent)?;
         }
-        let grants = grants::Grants::of(&wish, &needs, settled.worktree.as_ref().filter(|_| facts.has_worktree))?;
-        let site = containment::Site { setting, facts, identity: identity.as_ref(), bounds: settled.bounds.as_ref() };
-        let confinement = containment::decide(&site, &wish, &*runtime, &needs, &grants)?;
-        let invocation = runtime.invocation(&wish, &confinement)?;
+    }
+}
 
-        let is_confined = confinement.claim().is_some();
-        let browser =
-            scratch.as_ref().filter(|_| is_confined).and_then(|scratch| Browser::find(&inherited, scratch.bin()));
-        let mut env = environment::for_tools(&wish, grants.cache.as_ref(), browser.as_ref());
-        let tool_wrapper = environment::tool_wrapper(&confinement, &env, &invocation);
+/// How a launch of `settled` would find out whether its agent is logged in.
+pub(crate) fn login_check(setting: Setting, settled: &Settled) -> Result<LoginCheck> {
+    let facts = Facts::default();
+    let subject = Subject::of(setting, settled, &facts)?;
+    let wish = subject.wish(setting, settled, &facts);
+    Ok(subject.runtime.planner(&wish)?.login(&wish))
+}
+
+impl Plan {
+    pub fn make(setting: Setting, settled: &Settled, facts: &Facts) -> Result<Self> {
+        settled.verify_anchors()?;
+        let (config, request) = (setting.config, &settled.request);
+        let subject = Subject::of(setting, settled, facts)?;
+        let (runtime, wish) = (&*subject.runtime, subject.wish(setting, settled, facts));
+        environment::require_unicode(setting)?;
+        let planner = runtime.planner(&wish)?;
+        let mut needs = planner.needs(&wish)?;
+        needs.agent_writable = needs.agent_writable.iter().map(|path| resolve(path)).collect();
+        if let Some(agent) = runtime.agent().filter(|_| request.executable.is_some()) {
+            probe::executable(&needs.program, wish.env, runtime.title(), agent)?;
+        }
+        let worktree = settled.worktree.as_ref().filter(|_| facts.has_worktree);
+        let grants = Grants::of(setting, settled, &wish, &needs, worktree)?;
+        let (sockets, missing_sockets) = sockets(setting, &wish);
+        let (identity, bounds) = (subject.identity.as_ref(), settled.bounds.as_ref());
+        let site = containment::Site { setting, facts, identity, bounds, sockets: &sockets };
+        let confinement = containment::decide(&site, &wish, runtime, &*planner, &needs, &grants)?;
+
+        let mut provisions = Provisions { has_relay: !wish.mcp.is_empty(), ..Provisions::default() };
+        let tools = environment::for_tools(&wish, &grants, &mut provisions);
+        let invocation = planner.invocation(&wish, &confinement, &tools)?;
+        let mut env = subject.inherited.clone();
+        env.insert("PWD".into(), wish.cwd.to_string_lossy().into_owned());
+        tools.apply(&mut env);
+        provisions.tool_wrapper = environment::tool_wrapper(&confinement, &env, &invocation);
         env.extend(invocation.env);
-        let agent_dirs = if confinement.spec().is_some() { needs.agent_writable } else { Vec::new() };
-        let tool_dirs = if is_confined { [needs.tool_writable, grants.configured].concat() } else { Vec::new() };
+
+        if confinement.spec().is_some() {
+            provisions.dirs.extend(needs.agent_writable);
+        }
+        if confinement.claim().is_some() {
+            provisions.dirs.extend([needs.tool_writable, grants.configured].concat());
+        }
+        provisions.dirs.extend(invocation.dirs);
+        provisions.files.extend(invocation.files);
+        provisions.copies.extend(invocation.copies);
+        provisions.links.extend(invocation.links);
+        provisions.repository = grants.repository.filter(|_| grants.cache.is_some());
+        if let Some(repository) = &provisions.repository {
+            provisions.worktree_locks = worktree::missing_locks(setting.home, repository);
+        }
+        provisions.cache = grants.cache;
+
+        let granted = confinement.claim().map(|claim| claim.fence.writable.iter().chain(&claim.fence.agent_writable));
         let mut plan = Self {
             kind: request.kind,
             model: needs.model,
-            custom,
-            provisions: Provisions {
-                copies: invocation.copies,
-                links: invocation.links,
-                dirs: [agent_dirs, tool_dirs, invocation.dirs].concat(),
-                cache: grants.cache,
-                browser,
-                tool_wrapper,
-                has_relay: !relays.is_empty(),
-            },
+            login: planner.login(&wish),
+            dropped: [invocation.dropped, missing_sockets].concat(),
+            anchors: granted.into_iter().flatten().map(|dir| Anchor::of_resolved(dir)).collect(),
+            provisions,
             litter: needs.litter,
             setup: None,
             start_time: config.launch_timeout_sec.map_or_else(|| runtime.start_time(), Duration::from_secs_f64),
@@ -185,16 +244,19 @@ impl Plan {
             rate_limit_hold: config.queue.rate_limit_hold.map_or(Some(FIRST_HOLD), TimeLimit::duration),
             title_from_agent: config.session.title_from_agent,
             terminal_variables: environment::terminal_variables(&facts.terminal_variables),
+            custom: subject.custom.clone(),
             order: Order {
-                id,
+                id: settled.id,
                 runtime: request.runtime.clone(),
                 program: needs.program,
                 args: invocation.args,
                 env,
-                cwd,
+                opaque_env: environment::opaque(setting, settled, &tools),
+                cwd: subject.cwd.clone(),
                 prompt: request.prompt.clone(),
+                command: request.command.as_deref().map(SlashCommand::parse).transpose()?,
                 confinement,
-                scratch,
+                scratch: subject.scratch.clone(),
                 details: invocation.details,
             },
         };
@@ -211,18 +273,30 @@ impl Plan {
         }
         let mut task = Settled::tool_command(settled.id, tree.path.clone(), Level::Work, settled.request.network);
         task.request.prompt = Some(script.clone());
+        task.request.writable.clone_from(&settled.request.writable);
         task.bounds = settled.bounds.clone().map(Bounds::environment_only);
         let mut config = setting.config.clone();
         config.fence.refuse_gaps.clear();
         let facts = Facts { scratch: self.order.scratch.clone(), ..Facts::default() };
-        let mut setup = Self::make(Setting { config: &config, ..setting }, &task, &facts)?;
-        self.provisions.dirs.append(&mut setup.provisions.dirs);
-        self.provisions.cache = setup.provisions.cache.take();
-        self.provisions.browser = self.provisions.browser.take().or(setup.provisions.browser);
+        let setup = Self::make(Setting { config: &config, ..setting }, &task, &facts)?;
+        self.provisions.include(setup.provisions);
+        self.anchors.extend(setup.anchors);
         self.order.scratch = setup.order.scratch.clone();
         self.setup = Some(Setup { order: setup.order, marker });
         Ok(())
     }
+}
+
+/// The sockets of `[fence] sockets` that are there, and those that are not.
+fn sockets(setting: Setting, wish: &Wish) -> (Vec<PathBuf>, Vec<Dropped>) {
+    let (mut found, mut missing) = (Vec::new(), Vec::new());
+    for name in setting.config.fence.sockets.iter().filter(|_| wish.sandbox.confines()) {
+        match sockets::locate(name, setting.env) {
+            Ok(paths) => found.extend(paths),
+            Err(socket) => missing.push(Dropped::new(socket.what, setting.home.config(), socket.cure)),
+        }
+    }
+    (found, missing)
 }
 
 fn relays(setting: Setting, settled: &Settled, facts: &Facts, scratch: Option<&Scratch>) -> Vec<McpRelay> {

@@ -7,7 +7,7 @@ use serde::Serialize;
 use super::{Plan, Settled};
 use crate::model::Env;
 use crate::model::choice::{Enforcement, Kind, Level, Permissions, Sandbox};
-use crate::model::record::{FenceReport, Worktree};
+use crate::model::record::{Dropped, FenceReport, Worktree};
 
 /// What a request would launch. It holds no variable's value, since any may be a secret.
 #[derive(Clone, Debug, Serialize)]
@@ -43,6 +43,8 @@ pub struct Preview {
     pub model: Option<String>,
     /// The MCP servers that would be checked, and given to it.
     pub mcp: Vec<String>,
+    /// What works when the agent is started by hand, and would be left out.
+    pub dropped: Vec<Dropped>,
     /// Its worktree.
     pub worktree: Option<Worktree>,
 }
@@ -70,6 +72,7 @@ impl Plan {
             env_removed: callers.keys().filter(|name| !order.env.contains_key(*name)).cloned().collect(),
             model: self.model.as_ref().map(|model| model.name().to_owned()),
             mcp,
+            dropped: self.dropped.clone(),
             worktree: settled.worktree.clone(),
         }
     }

@@ -10,6 +10,7 @@ use crate::config::{Config, Name, OWN_SERVER};
 use crate::error::{Error, Result, choose_from};
 use crate::model::address::slug;
 use crate::model::choice::{Fence, Kind, Level, Network, Permissions, Sandbox};
+use crate::model::command::SlashCommand;
 use crate::model::duration::TimeLimit;
 use crate::model::id::LaunchId;
 use crate::model::record::Worktree;
@@ -18,6 +19,7 @@ use crate::model::text::{check_message, digest, head, title};
 use crate::resources::git::Repository;
 use crate::resources::worktree;
 use crate::runtime::{self, Options};
+use crate::sys::anchor::Anchor;
 
 /// A request that is known to make sense.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -36,6 +38,12 @@ pub(crate) struct Settled {
     pub bounds: Option<Bounds>,
     /// Equal for two requests that a request key may stand for.
     pub fingerprint: String,
+    /// Whether the agent keeps its hooks and MCP servers, by the request or by the config.
+    pub is_unsealed: bool,
+    /// The directories that will be granted, as they were when the request was checked.
+    anchors: Vec<Anchor>,
+    /// The repository around `cwd` at that time.
+    repository: Option<Repository>,
 }
 
 impl Settled {
@@ -44,14 +52,20 @@ impl Settled {
         let (config, id) = (setting.config, LaunchId::random());
         request.runtime = runtime::canonical_name(&request.runtime, config)?;
         let (mut options, metadata) = options::take(&mut request)?;
-        bounds.iter().try_for_each(|bounds| bounds.admit(&mut request, options))?;
+        if let Some(bounds) = &bounds {
+            bounds.admit(&mut request, options, config)?;
+        }
         check_texts(&mut request)?;
         check_combinations(&request)?;
         check_selections(&mut request, config)?;
         let (permissions, sandbox) = level::pair(&request, config, bounds.as_ref())?;
         let cwd = directory::resolve(setting, base, &request, bounds.as_ref())?;
         (request.cwd, request.project) = (Some(cwd.clone()), None);
+        request.writable = directory::resolve_writable(setting, base, &request.writable)?;
         let fingerprint = fingerprint(&request, permissions, sandbox, &metadata);
+        let repository = Repository::containing(&cwd);
+        let anchors = anchors(setting, &request, sandbox, &cwd, repository.as_ref());
+        let is_unsealed = request.unsealed || (config.sealed == Some(false) && bounds.is_none());
 
         if request.kind == Kind::Session {
             // An identity has none of the user's answers about folders, and nobody to give them.
@@ -65,10 +79,10 @@ impl Settled {
                     let label = slug(request.name.as_ref().unwrap_or(&request.runtime));
                     *name = format!("{}-{}", head(&label, 40), &id.short()[..8]);
                 }
-                let source = Repository::containing(&cwd).ok_or_else(|| {
+                let source = repository.as_ref().ok_or_else(|| {
                     Error::usage(format!("{} is not in a git checkout", cwd.display()), "Leave out `--worktree`.")
                 })?;
-                Some(worktree::locate(setting.home, &source, name)?)
+                Some(worktree::locate(setting.home, source, name)?)
             }
             None => None,
         };
@@ -84,6 +98,9 @@ impl Settled {
             start: None,
             bounds,
             fingerprint,
+            is_unsealed,
+            anchors,
+            repository,
         })
     }
 
@@ -95,6 +112,7 @@ impl Settled {
         Self {
             id,
             request,
+            repository: Repository::containing(&cwd),
             cwd,
             permissions,
             sandbox,
@@ -104,7 +122,26 @@ impl Settled {
             start: None,
             bounds: None,
             fingerprint,
+            is_unsealed: false,
+            anchors: Vec::new(),
         }
+    }
+
+    /// Refuses to go on if a directory that was checked is no longer the same.
+    pub fn verify_anchors(&self) -> Result<()> {
+        self.anchors.iter().try_for_each(Anchor::verify)
+    }
+
+    /// Refuses a repository outside the working directory that was not there when the request was checked.
+    pub fn require_same_repository(&self, now: &Repository) -> Result<()> {
+        if self.repository.as_ref() == Some(now) || now.common_dir.starts_with(&self.cwd) {
+            return Ok(());
+        }
+        let (cwd, git_dir) = (self.cwd.display(), now.git_dir.display());
+        Err(Error::refused(
+            format!("{cwd} has come to belong to the repository {git_dir} since it was checked"),
+            "Nothing was run there. See what changed it, and launch again.",
+        ))
     }
 
     /// Where the agent works: in a worktree, the place that corresponds to the one asked for.
@@ -122,7 +159,7 @@ impl Settled {
         if let Some(named) = &self.request.mcp {
             return named.iter().map(|name| (name.clone(), true)).collect();
         }
-        let is_agent = runtime::get(&self.request.runtime, None).is_some_and(|runtime| runtime.agent().is_some());
+        let is_agent = runtime::is_agent(&self.request.runtime);
         let takes_defaults = is_agent && self.request.kind == Kind::Session && self.permissions != Permissions::Normal;
         let defaults = config
             .default_mcp
@@ -132,7 +169,36 @@ impl Settled {
     }
 }
 
+/// What a confined launch will be granted, outside Muster's home.
+fn anchors(
+    setting: Setting,
+    request: &Request,
+    sandbox: Sandbox,
+    cwd: &Path,
+    repository: Option<&Repository>,
+) -> Vec<Anchor> {
+    if !sandbox.confines() {
+        return Vec::new();
+    }
+    let is_at_work = sandbox == Sandbox::WorkspaceWrite;
+    let in_checkout = request.worktree.is_none().then_some(cwd);
+    let of_git = repository.filter(|_| is_at_work).into_iter().flat_map(|found| [&*found.git_dir, &*found.common_dir]);
+    let resolved = in_checkout.into_iter().chain(of_git).chain(request.writable.iter().map(PathBuf::as_path));
+
+    let of_fence = setting.config.fence.writable.iter().filter(|_| is_at_work);
+    let of_runtime =
+        setting.config.runtimes.get(request.runtime.as_str()).into_iter().flat_map(|custom| &custom.writable);
+    let named = of_fence.chain(of_runtime).map(|dir| Anchor::of_named(&dir.expanded(setting.user_home().as_deref())));
+    resolved.map(Anchor::of_resolved).chain(named).collect()
+}
+
 fn check_texts(request: &mut Request) -> Result<()> {
+    if let Some(text) = &request.command {
+        if request.prompt.is_some() {
+            return Err(Error::usage("`--command` and `--prompt` each give the first message", "Keep one."));
+        }
+        request.command = Some(SlashCommand::parse(text)?.to_string());
+    }
     request.prompt.iter().try_for_each(|prompt| check_message("prompt", prompt))?;
     request.title = request.title.as_deref().map(title).transpose()?;
     if let Some(name) = &request.name
@@ -177,8 +243,8 @@ fn check_combinations(request: &Request) -> Result<()> {
         return Err(Error::usage(format!("`{flag}` is for sessions, and this is a task"), "Leave it out."));
     }
     let incomplete = [
-        (is_task && request.prompt.is_none(), "a task", "`--prompt` or `--prompt-file`"),
-        (request.once && request.prompt.is_none(), "`--once`", "`--prompt` or `--prompt-file`"),
+        (is_task && request.first_message().is_none(), "a task", "`--prompt` or `--prompt-file`"),
+        (request.once && request.first_message().is_none(), "`--once`", "`--prompt` or `--prompt-file`"),
         (request.terminal.is_some() && !request.open, "`--terminal`", "`--open`"),
         (request.fork_session && request.resume.is_none(), "`--fork-session`", "`--resume`"),
     ];
@@ -196,6 +262,8 @@ fn check_selections(request: &mut Request, config: &Config) -> Result<()> {
         (is_any(&request.mcp) && agent.is_none(), "--mcp"),
         (request.allow_launch && agent.is_none(), "--allow-launch"),
         (request.identity.is_some() && agent.is_none(), "--identity"),
+        (request.command.is_some() && agent.is_none(), "--command"),
+        (request.unsealed && agent.is_none(), "--unsealed"),
         (is_any(&request.plugin) && !agent.is_some_and(|agent| agent.takes_plugins()), "--plugin"),
     ];
     if let Some((_, flag)) = unsupported.iter().find(|(is_so, _)| *is_so) {

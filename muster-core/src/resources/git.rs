@@ -5,9 +5,13 @@
 
 use std::path::{Path, PathBuf};
 
+use serde::{Deserialize, Serialize};
+
+use super::packed_refs;
+use crate::error::{Doing, Result};
 use crate::sys::files::read_untrusted;
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Repository {
     /// The top of the working tree.
     pub top: PathBuf,
@@ -33,8 +37,13 @@ impl Repository {
             return repository(&dot_git, &dot_git);
         }
         let git_dir = follow(top, read_untrusted(&dot_git).ok()?.strip_prefix("gitdir:")?)?;
-        let is_submodule = top.ancestors().skip(1).any(|above| git_dir.starts_with(above.join(".git/modules")));
-        if is_submodule {
+        let is_submodule = || {
+            let above = top.parent().and_then(Self::containing);
+            above.is_some_and(|above| git_dir.starts_with(above.git_dir.join("modules")))
+        };
+        // A bare repository beside its worktrees, as `.bare`, is named by a `.git` file in their common parent.
+        let is_inside = git_dir.parent() == Some(top) && !git_dir.join("commondir").exists();
+        if is_inside || (!git_dir.join("gitdir").exists() && is_submodule()) {
             return repository(&git_dir, &git_dir);
         }
         let points_back = follow(&git_dir, &read_untrusted(&git_dir.join("gitdir")).ok()?)? == dot_git;
@@ -52,11 +61,25 @@ impl Repository {
         beside_git_dir.unwrap_or(&self.top)
     }
 
-    /// What a commit writes. In a linked worktree that leaves out the hooks and the config.
-    pub fn written_by_commit(&self) -> Vec<PathBuf> {
-        let shared = ["objects", "refs", "logs", "reftable", "lfs"].map(|name| self.common_dir.join(name));
-        let shared = shared.into_iter().filter(|dir| self.is_linked_worktree() && dir.is_dir() && !dir.is_symlink());
+    /// What everyday git writes. In a linked worktree that leaves out the hooks, the config and the checkout's index.
+    pub fn writable(&self) -> Vec<PathBuf> {
+        if !self.is_linked_worktree() {
+            return vec![self.git_dir.clone()];
+        }
+        let present = ["objects", "refs", "reftable", "lfs", "rr-cache"].map(|name| self.common_dir.join(name));
+        let made = [self.common_dir.join("logs")].into_iter().chain(packed_refs::directory(&self.common_dir));
+        let shared = present.into_iter().filter(|dir| dir.is_dir()).chain(made).filter(|dir| !dir.is_symlink());
         shared.chain([self.git_dir.clone()]).collect()
+    }
+
+    /// Makes what is missing of [`Self::writable`].
+    pub fn prepare_for_writing(&self) -> Result<Option<packed_refs::Lease>> {
+        if !self.is_linked_worktree() {
+            return Ok(None);
+        }
+        let logs = self.common_dir.join("logs");
+        std::fs::create_dir_all(&logs).doing(format_args!("create {}", logs.display()))?;
+        packed_refs::directory(&self.common_dir).map(|_| packed_refs::Lease::take(&self.common_dir)).transpose()
     }
 
     /// The files that would make a later, unconfined git run code.

@@ -1,15 +1,16 @@
 //! What a launch is given besides its process, and how that is taken away again.
 
-pub(crate) mod browser;
-pub(crate) mod cache;
 pub(crate) mod git;
 pub(crate) mod identity;
 pub(crate) mod litter;
 pub(crate) mod mcp;
+pub(crate) mod packed_refs;
 pub(crate) mod plugin;
 pub(crate) mod provisions;
 pub(crate) mod remains;
 pub(crate) mod scratch;
+pub(crate) mod sockets;
+pub(crate) mod tools;
 pub(crate) mod worktree;
 
 use std::path::Path;

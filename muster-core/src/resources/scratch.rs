@@ -3,7 +3,7 @@
 //! ```text
 //! scratch/<runtime>/<launch id>/   reached by a short link in the run directory
 //!   .muster-owned                  the manifest
-//!   bin/  tool/                    the browser launcher and the tool wrapper
+//!   bin/  tool/  setup/            programs for `PATH`, the tool wrapper, and settings for the agent
 //!   w/  w/tmp/  w/run/             the only part that the launch can write
 //! ```
 
@@ -55,6 +55,11 @@ impl Scratch {
     /// The part that the launch can write.
     pub fn writable(&self) -> PathBuf {
         self.dir.join("w")
+    }
+
+    /// `TMPDIR`, by the short way.
+    pub fn temporary(&self) -> PathBuf {
+        self.link.join("w/tmp")
     }
 
     /// Programs for the launch's `PATH`, by the short way.

@@ -1,5 +1,7 @@
 //! What Muster knows of a coding agent beyond starting it: how it is installed and logged in.
 
+use serde::{Deserialize, Serialize};
+
 use crate::model::Env;
 use crate::resources::identity::Identity;
 
@@ -12,10 +14,13 @@ pub(crate) trait Agent {
 
     fn login(&self) -> Login;
 
-    /// Whether it has a model to talk to, given what it said to [`Login::status_args`].
-    fn is_logged_in(&self, _env: &Env, said: &Result<String, String>) -> bool {
-        said.is_ok()
+    /// Reads what it said to [`LoginCheck::Ask`]. Any other trouble shows when it is started.
+    fn says_logged_out(&self, _said: &Result<String, String>) -> bool {
+        false
     }
+
+    /// The variables that say where its files are.
+    fn path_variables(&self) -> &[&str];
 
     /// The variables that point it at an identity's directory.
     fn identity_variables(&self, identity: &Identity) -> Env;
@@ -29,13 +34,20 @@ pub(crate) trait Agent {
     }
 }
 
+/// Whether an agent has a model to talk to, as far as its settings and variables show.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) enum LoginCheck {
+    Present,
+    Absent,
+    /// Only the agent knows. These arguments ask it.
+    Ask(Vec<String>),
+}
+
 pub(crate) struct Login {
     /// The arguments that log it in.
     pub args: &'static [&'static str],
     /// How the user logs in their own copy.
     pub advice: &'static str,
-    /// The arguments that ask it about its login.
-    pub status_args: &'static [&'static str],
     /// Set if logging in prints a token, which starts with this, rather than saving one.
     pub token_prefix: Option<&'static str>,
     /// Variables that would win over an identity's credential.

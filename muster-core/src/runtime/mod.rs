@@ -6,6 +6,7 @@ mod claude;
 mod codex;
 mod opencode;
 mod progress;
+mod setup;
 mod stage;
 mod typed;
 mod wish;
@@ -17,16 +18,18 @@ use std::time::Duration;
 use async_trait::async_trait;
 use tokio::time::Instant;
 
-pub(crate) use self::agent::{Agent, Login};
+pub(crate) use self::agent::{Agent, Login, LoginCheck};
 pub(crate) use self::progress::{Progress, Status, Ticket};
-pub(crate) use self::stage::{Child, Order, Piped, Stage};
-pub(crate) use self::wish::{Confinement, Invocation, McpRelay, Needs, Options, OwnFence, Probe, Tools, Wish};
+pub(crate) use self::stage::{Child, Order, Piped, Prompt, Stage};
+pub(crate) use self::wish::{Confinement, Denied, Invocation, McpRelay, Needs, Options, OwnFence, Probe, Tools, Wish};
 use crate::config::{Config, CustomRuntime};
 use crate::control::Turn;
 use crate::error::{Error, Result, choose_from};
 use crate::model::Env;
+use crate::model::command::SlashCommand;
 use crate::model::entry::Exit;
 use crate::model::record::WaitingFor;
+use crate::resources::tools::ToolEnv;
 
 /// The channel of a typed message, and its key: only one is ever on its way.
 const TYPED: &str = "typed";
@@ -67,16 +70,8 @@ pub(crate) trait Runtime: Send + Sync {
         Duration::from_secs(30)
     }
 
-    /// Checks the wish, finds the program, and says what it must be able to write.
-    fn needs(&self, wish: &Wish) -> Result<Needs>;
-
-    /// The agent's own sandbox, if it has one.
-    fn own_fence(&self, _wish: &Wish, _needs: &Needs) -> Option<OwnFence> {
-        None
-    }
-
-    /// How to start it inside `confinement`.
-    fn invocation(&self, wish: &Wish, confinement: &Confinement) -> Result<Invocation>;
+    /// Reads the user's set-up, once for all that planning asks.
+    fn planner(&self, wish: &Wish) -> Result<Box<dyn Planner>>;
 
     /// Does what must come before either kind of launch.
     async fn set_up(&self, _stage: &Stage) -> Result<()> {
@@ -96,10 +91,34 @@ pub(crate) trait Runtime: Send + Sync {
         prompt.to_owned()
     }
 
+    /// What a task reads on its standard input when it is to run a slash command.
+    fn task_command_input(&self, command: &SlashCommand) -> String {
+        command.to_string()
+    }
+
     /// Reads a task's output as events. Without a reader, the output is itself the answer.
-    fn task_reader(&self) -> Option<Box<dyn TaskReader>> {
+    fn task_reader(&self, _: &Order) -> Option<Box<dyn TaskReader>> {
         None
     }
+}
+
+/// Plans one launch of a runtime. It changes nothing.
+pub(crate) trait Planner {
+    /// Checks the wish, finds the program, and says what it must be able to write.
+    fn needs(&self, wish: &Wish) -> Result<Needs>;
+
+    /// How to tell whether the agent has a model to talk to. Both `run` and `doctor` go by this.
+    fn login(&self, _wish: &Wish) -> LoginCheck {
+        LoginCheck::Present
+    }
+
+    /// The agent's own sandbox, if it has one.
+    fn own_fence(&self, _wish: &Wish, _needs: &Needs) -> Option<OwnFence> {
+        None
+    }
+
+    /// How to start it inside `confinement`, so that its commands get `tools`.
+    fn invocation(&self, wish: &Wish, confinement: &Confinement, tools: &ToolEnv) -> Result<Invocation>;
 }
 
 /// A reachable session. It reports what the agent does to the stage's [`Progress`].
@@ -107,6 +126,11 @@ pub(crate) trait Runtime: Send + Sync {
 pub(crate) trait Conversation {
     /// Returns once there is evidence that the agent took the message. Never called twice at once.
     async fn send(&self, message: &Message) -> Result<Receipt>;
+
+    /// As [`Self::send`], for a slash command. One that the agent does not have is an error of the kind `Usage`.
+    async fn run_command(&self, _command: &SlashCommand, _deadline: Instant) -> Result<Receipt> {
+        Err(Error::usage("Muster knows no commands of this runtime", "Send it as a message."))
+    }
 
     /// Asks the agent to cut its turn short.
     async fn interrupt(&self) -> Result<()>;
@@ -178,6 +202,16 @@ pub(crate) fn built_in() -> Vec<(&'static str, Box<dyn Runtime>)> {
 pub(crate) fn get(name: &str, custom: Option<&CustomRuntime>) -> Option<Box<dyn Runtime>> {
     let known = built_in().into_iter().find(|(known, _)| *known == name).map(|(_, runtime)| runtime);
     known.or_else(|| Some(Box::new(typed::Custom::new(name, custom?.clone()))))
+}
+
+/// Whether `name` is a coding agent that Muster knows well, and not a shell or a described program.
+pub(crate) fn is_agent(name: &str) -> bool {
+    get(name, None).is_some_and(|runtime| runtime.agent().is_some())
+}
+
+/// Whether planning finds some agent's files by this variable.
+pub(crate) fn reads_variable(name: &str) -> bool {
+    built_in().iter().filter_map(|(_, runtime)| runtime.agent()).any(|agent| agent.path_variables().contains(&name))
 }
 
 pub(crate) fn names(config: &Config) -> Vec<String> {

@@ -20,10 +20,11 @@ use super::{Confinement, Conversation, Message, Progress, Receipt, TYPED, Ticket
 use crate::console::{Console, Keyboard};
 use crate::error::{Doing, Error, ErrorKind, Result};
 use crate::fence::{self, Spec};
-use crate::model::Env;
+use crate::model::command::SlashCommand;
 use crate::model::entry::{Activity, Exit};
 use crate::model::id::{LaunchId, Process};
 use crate::model::text::{head, last_words};
+use crate::model::{Env, OpaqueEnv};
 use crate::resources::scratch::Scratch;
 use crate::sys::reaper::{ExitWatch, Reaper};
 use crate::sys::terminal::take_control_of_stdin;
@@ -42,11 +43,23 @@ pub(crate) struct Order {
     pub program: PathBuf,
     pub args: Vec<String>,
     pub env: Env,
+    pub opaque_env: OpaqueEnv,
     pub cwd: PathBuf,
     pub prompt: Option<String>,
+    /// In place of a prompt.
+    pub command: Option<SlashCommand>,
     pub confinement: Confinement,
     pub scratch: Option<Scratch>,
     pub details: serde_json::Value,
+}
+
+impl Order {
+    /// Any program, with the agent's environment and directory.
+    pub fn command_for(&self, program: impl AsRef<std::ffi::OsStr>) -> Command {
+        let mut command = Command::new(program);
+        command.env_clear().envs(self.opaque_env.iter().cloned()).envs(&self.env).current_dir(&self.cwd);
+        command
+    }
 }
 
 pub(crate) struct Stage {
@@ -60,8 +73,7 @@ pub(crate) struct Stage {
     pub console: Option<Rc<Console>>,
     /// When the start must be over.
     pub deadline: Cell<Instant>,
-    /// The agent may have the prompt, so a start that goes wrong from here on is not safe to repeat.
-    pub is_prompt_out: Cell<bool>,
+    pub prompt: Cell<Prompt>,
     /// Called with the launch's main process, once it exists.
     pub on_root: Box<dyn Fn(&Child)>,
     /// Called with what the start now waits for.
@@ -98,13 +110,7 @@ impl Stage {
 
     /// The agent's program, environment and directory, with no arguments.
     pub fn command(&self) -> Command {
-        self.command_for(&self.order.program)
-    }
-
-    pub fn command_for(&self, program: impl AsRef<std::ffi::OsStr>) -> Command {
-        let mut command = Command::new(program);
-        command.env_clear().envs(&self.order.env).current_dir(&self.order.cwd);
-        command
+        self.order.command_for(&self.order.program)
     }
 
     /// The agent as it was planned.
@@ -239,13 +245,31 @@ impl Stage {
         }
     }
 
-    /// Sends the launch's prompt, if it has one.
+    /// Sends the launch's prompt or command, if it has one.
     pub async fn send_prompt(&self, conversation: &dyn Conversation, typed: bool) -> Result<()> {
-        let Some(text) = self.order.prompt.clone() else { return Ok(()) };
+        if self.order.prompt.is_none() && self.order.command.is_none() {
+            return Ok(());
+        }
         self.step("sending the prompt");
-        self.is_prompt_out.set(true);
-        let sent = conversation.send(&Message { text, typed, deadline: self.deadline.get() }).await;
-        sent.map(drop).inspect_err(|error| self.is_prompt_out.set(error.kind() != ErrorKind::NotDelivered))
+        self.prompt.set(Prompt::Out);
+        let (text, deadline) = (self.order.prompt.clone().unwrap_or_default(), self.deadline.get());
+        let sent = match &self.order.command {
+            Some(command) => conversation.run_command(command, deadline).await,
+            None => conversation.send(&Message { text, typed, deadline }).await,
+        };
+        let was_held_back = |error: &Error| matches!(error.kind(), ErrorKind::NotDelivered | ErrorKind::Usage);
+        if sent.as_ref().is_err_and(was_held_back) {
+            self.prompt.set(Prompt::Held);
+        }
+        sent.map(drop)
+    }
+
+    /// Returns once the agent is idle, for a command that must not run during a turn.
+    pub async fn until_idle(&self, deadline: Instant) -> Result<()> {
+        let idle = self.progress.until(|status| status.activity == Activity::Idle);
+        timeout_at(deadline, idle)
+            .await
+            .map_err(|_| Error::new(ErrorKind::NotDelivered, "the agent did not become idle in time"))
     }
 
     /// Asks the program for its version, unless that is known.
@@ -287,4 +311,14 @@ fn detach(has_terminal: bool) -> io::Result<()> {
     }
     nix::unistd::setsid()?;
     if has_terminal { take_control_of_stdin() } else { Ok(()) }
+}
+
+/// How far the launch's prompt has got. Unless it is held, a start that goes wrong is not safe to repeat.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub(crate) enum Prompt {
+    #[default]
+    Held,
+    /// In the arguments of an agent that has not been seen to start. It may be answering, unless it gives up by itself.
+    InArguments,
+    Out,
 }

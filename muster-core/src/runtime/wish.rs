@@ -11,11 +11,13 @@ use crate::fence;
 use crate::model::choice::{Enforcement, Gap, Kind, Network, Permissions, Sandbox};
 use crate::model::entry::Measured;
 use crate::model::id::LaunchId;
+use crate::model::record::Dropped;
 use crate::model::request::Request;
 use crate::model::{Env, var};
 use crate::resources::git::Repository;
+use crate::resources::provisions::NewFile;
 use crate::resources::scratch::Scratch;
-use crate::sys::paths::{Home, user_home};
+use crate::sys::paths::{Home, user_dir, user_home};
 
 /// A request, with the config's defaults filled in.
 pub(crate) struct Wish<'a> {
@@ -28,6 +30,7 @@ pub(crate) struct Wish<'a> {
     pub cwd: &'a Path,
     pub permissions: Permissions,
     pub sandbox: Sandbox,
+    pub is_unsealed: bool,
     pub options: Options,
     pub scratch: Option<&'a Scratch>,
     /// The MCP servers to give it.
@@ -79,10 +82,23 @@ pub(crate) struct Needs {
     pub login_dir: Option<PathBuf>,
     /// Paths that it must see even if they lie in something hidden.
     pub readable: Vec<PathBuf>,
+    /// What the user's settings keep its commands from reading. Muster's fence hides these.
+    pub unreadable: Vec<Denied>,
+    /// Paths that stay read-only in Muster's fence, beside the trusted files of every agent.
+    pub read_only: Vec<PathBuf>,
+    /// Why it cannot run in Muster's fence.
+    pub objection: Option<String>,
     /// What these grants leave open.
     pub gaps: Vec<Gap>,
     /// Glob patterns of its litter.
     pub litter: Vec<String>,
+}
+
+/// A resolved path that a rule in `file` denies.
+#[derive(Clone, Debug)]
+pub(crate) struct Denied {
+    pub path: PathBuf,
+    pub file: PathBuf,
 }
 
 /// An agent's own sandbox.
@@ -93,6 +109,8 @@ pub(crate) struct OwnFence {
     pub gaps: Vec<Gap>,
     /// Directories that it keeps read-only, whatever it is told.
     pub withheld: Vec<PathBuf>,
+    /// Names that it keeps read-only in each writable directory, unless they are granted themselves.
+    pub guarded: &'static [&'static str],
     /// Why it will not hold for this launch.
     pub objection: Option<String>,
     /// Given a directory, the start of a command line that runs the rest in this sandbox, with
@@ -140,13 +158,21 @@ impl Confinement {
 }
 
 /// How to start an agent.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Debug, Default)]
 pub(crate) struct Invocation {
     pub args: Vec<String>,
     /// Variables to add.
     pub env: Env,
     /// Those of them that are the agent's own business: tool commands get the caller's value.
     pub private_env: Vec<String>,
+    /// Paths that the tool wrapper sets as variables.
+    pub tool_env: Env,
+    /// The shell that the tool wrapper becomes. An agent whose tools are wrapped must name it.
+    pub shell: Option<fence::tool::Shell>,
+    /// What it does without, of the user's set-up.
+    pub dropped: Vec<Dropped>,
+    /// Files to write first.
+    pub files: Vec<NewFile>,
     /// Directories to make first.
     pub dirs: Vec<PathBuf>,
     /// Files and trees to copy first, each from and to. A missing one is passed over.
@@ -162,9 +188,26 @@ impl Wish<'_> {
         self.request.kind == Kind::Task
     }
 
-    /// Whether the user's own agent settings, hooks and servers are left out.
-    pub fn is_sealed(&self) -> bool {
+    /// Whether the level says when the agent asks, in place of the user's mode and allow rules.
+    pub fn has_policy(&self) -> bool {
         self.permissions != Permissions::Normal
+    }
+
+    /// Whether the user's hooks and MCP servers are left out as well.
+    pub fn is_sealed(&self) -> bool {
+        self.has_policy() && !self.is_unsealed
+    }
+
+    /// Whether they are kept, although the level has a policy.
+    pub fn keeps_hooks(&self) -> bool {
+        self.has_policy() && self.is_unsealed
+    }
+
+    /// Where Muster can put settings that the agent can read but not change.
+    pub fn setup_dir(&self) -> PathBuf {
+        self.scratch
+            .map_or_else(|| self.home.state(self.id).path().to_owned(), |scratch| scratch.dir.clone())
+            .join("setup")
     }
 
     /// Whether confined tool commands are to have the network.
@@ -205,9 +248,7 @@ impl Wish<'_> {
 
     /// The directory that `variable` names, or else `default` in the user's home.
     pub fn dir(&self, variable: &str, default: &str) -> PathBuf {
-        let home = self.user_home();
-        let named = var(self.env, variable).map(|dir| crate::sys::files::expand_tilde(Path::new(dir), Some(&home)));
-        crate::sys::files::resolve(&self.cwd.join(named.unwrap_or_else(|| home.join(default))))
+        crate::sys::files::resolve(&self.cwd.join(user_dir(self.env, variable, default)))
     }
 
     /// The program that was asked for by path, or else `name` on `PATH`.

@@ -12,6 +12,7 @@ use super::{Supervisor, request_stop};
 use crate::console::Console;
 use crate::control::{Call, Snapshot, Turn, VERSION, Versioned, ViewerInput, Wire};
 use crate::error::{Error, ErrorKind, Result};
+use crate::model::command::SlashCommand;
 use crate::model::entry::{Activity, Ending};
 use crate::model::record::WaitingFor;
 use crate::runtime::{Conversation, Message, Receipt};
@@ -71,7 +72,15 @@ impl Supervisor {
             Call::Watched => reply(wire, Ok(self.is_watched().await)).await,
             Call::Title { text } => reply(wire, self.set_title(text)).await,
             Call::Send { text, typed, wait, within } => {
-                self.send(wire, Message { text, typed, deadline: Instant::now() + within.min(FOR_EVER) }, wait).await
+                let message = Message { text, typed, deadline: Instant::now() + within.min(FOR_EVER) };
+                self.send(wire, message.deadline, wait, async |conversation| conversation.send(&message).await).await
+            }
+            Call::Command { text, wait, within } => {
+                let deadline = Instant::now() + within.min(FOR_EVER);
+                let run = async |conversation: &dyn Conversation| {
+                    conversation.run_command(&SlashCommand::parse(&text)?, deadline).await
+                };
+                self.send(wire, deadline, wait, run).await
             }
             Call::Interrupt => reply(wire, self.interrupt().await).await,
             Call::Decide { request, approve } => reply(wire, self.decide(request, approve).await).await,
@@ -141,14 +150,20 @@ impl Supervisor {
         Ok(())
     }
 
-    async fn send(&self, wire: &mut Wire, message: Message, wait: bool) -> io::Result<()> {
+    async fn send(
+        &self,
+        wire: &mut Wire,
+        deadline: Instant,
+        wait: bool,
+        deliver: impl AsyncFnOnce(&dyn Conversation) -> Result<Receipt>,
+    ) -> io::Result<()> {
         let turn = tokio::select! {
-            turn = timeout_at(message.deadline, self.sending.lock()) => turn,
+            turn = timeout_at(deadline, self.sending.lock()) => turn,
             () = wire.reader.closed() => return Ok(()),
         };
         // A delivery that has begun is finished, even for a caller that has left.
         let receipt = match turn {
-            Ok(_turn) => self.deliver(&message).await,
+            Ok(_turn) => async { deliver(self.listener()?).await }.await,
             Err(_) => Err(Error::new(ErrorKind::NotDelivered, "earlier messages took all the time")),
         };
         reply(wire, receipt.as_ref().map(|receipt| receipt.channel).map_err(Error::clone)).await?;
@@ -163,7 +178,8 @@ impl Supervisor {
         }
     }
 
-    async fn deliver(&self, message: &Message) -> Result<Receipt> {
+    /// The conversation, if it can take a message now.
+    fn listener(&self) -> Result<&dyn Conversation> {
         let conversation = self.talk().map_err(|error| error.of_kind(ErrorKind::NotDelivered))?;
         match self.stage.progress.activity() {
             Activity::Waiting(what) => {
@@ -172,7 +188,7 @@ impl Supervisor {
                     .with_cure("Use `muster approve`, `deny` or `attach` first."))
             }
             Activity::Unreachable(why) => Err(Error::new(ErrorKind::NotDelivered, why)),
-            _ => conversation.send(message).await,
+            _ => Ok(conversation),
         }
     }
 

@@ -11,6 +11,7 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::model::choice::{EndReason, Kind};
 use crate::model::entry::{Activity, Ending, Entry, Phase};
 use crate::resources::{remains, scratch};
+use crate::runtime::Prompt;
 use crate::sys::checkpoint;
 use crate::sys::files::remove_tree;
 use crate::sys::tree::Members;
@@ -18,7 +19,7 @@ use crate::sys::tree::Members;
 impl Supervisor {
     pub(super) async fn end(&self, outcome: Result<Ending>) {
         let (id, was_ready) = (self.claimed.id, self.recorder.begin_ending());
-        let may_have_acted = self.stage.is_prompt_out.get();
+        let may_have_acted = self.stage.prompt.get() != Prompt::Held;
         let reason = if may_have_acted { EndReason::Error } else { EndReason::Startup };
         let mut ending = outcome.clone().unwrap_or_else(|error| Ending::because(reason, error));
         request_stop(&self.stop, ending.clone());
@@ -43,6 +44,7 @@ impl Supervisor {
             ending.error = Some("it failed to start; its requester was told why".into());
             let _never_made = remove_tree(self.home.state(id).path());
         }
+        drop(self.lease.take());
         self.run_dir.clear(id);
         let is_scratch_gone = survivors.is_empty() && self.plan.keep_scratch.is_none() && self.remove_scratch();
         ending.at = Timestamp::now();

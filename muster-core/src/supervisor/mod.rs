@@ -26,6 +26,7 @@ use crate::host::Hosts;
 use crate::model::choice::EndReason;
 use crate::model::entry::{Ending, Entry};
 use crate::plan::{Briefing, Plan};
+use crate::resources::provisions::Lease;
 use crate::runtime::{self, Child, Conversation, Progress, Runtime, Stage};
 use crate::store::Store;
 use crate::sys::paths::{Home, RunDir};
@@ -51,6 +52,7 @@ struct Supervisor {
     root: watch::Receiver<Option<Child>>,
     conversation: OnceCell<Rc<dyn Conversation>>,
     task: RefCell<Option<task::Output>>,
+    lease: Cell<Option<Lease>>,
     /// Held while a message is delivered.
     sending: Mutex<()>,
     /// Held while a permission request is answered.
@@ -173,7 +175,7 @@ impl Supervisor {
             reaper,
             console: terminal.as_ref().map(Terminal::console),
             deadline: Cell::new(Instant::now() + plan.start_time),
-            is_prompt_out: Cell::new(false),
+            prompt: Cell::default(),
             on_root: Box::new(move |child| {
                 on_root.root(child.process);
                 found_root.send_replace(Some(child.clone()));
@@ -184,7 +186,7 @@ impl Supervisor {
             }),
             order: plan.order.clone(),
         });
-        (plan.order.env, plan.order.prompt) = Default::default();
+        (plan.order.env, plan.order.opaque_env, plan.order.prompt) = Default::default();
         let supervisor = Rc::new(Self {
             home,
             run_dir,
@@ -200,6 +202,7 @@ impl Supervisor {
             root,
             conversation: OnceCell::new(),
             task: RefCell::default(),
+            lease: Cell::new(None),
             sending: Mutex::default(),
             deciding: Mutex::default(),
             stop,

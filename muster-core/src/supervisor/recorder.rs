@@ -67,8 +67,10 @@ impl Recorder {
                 entry.phase = Phase::Starting { tree: self.tree() };
                 entry.placement = placement;
                 entry.cwd.clone_from(&plan.order.cwd);
+                entry.dropped.clone_from(&plan.dropped);
                 entry.scratch = plan.order.scratch.as_ref().map(|scratch| scratch.dir.clone());
-                entry.has_history = plan.order.prompt.is_some() || entry.request.resume.is_some();
+                entry.has_history =
+                    plan.order.prompt.is_some() || plan.order.command.is_some() || entry.request.resume.is_some();
             }
         })?;
         match entry.tree() == Some(self.tree()) {
@@ -95,7 +97,7 @@ impl Recorder {
         if self.kind == Kind::Session {
             self.write(|entry| {
                 entry.phase = Phase::Starting { tree: self.tree() };
-                entry.measured.clone_from(&self.claim);
+                entry.set_measured(self.claim.as_ref());
             });
         }
     }
@@ -153,7 +155,7 @@ impl Recorder {
         let is_new = matches!(ids, (Some(before), Some(now)) if before.id != now.id);
         entry.has_history =
             (entry.has_history && !is_new) || status.activity == Activity::Busy || entry.turns < status.turns;
-        entry.measured.clone_from(&self.claim);
+        entry.set_measured(self.claim.as_ref());
         entry.conversation.clone_from(&status.conversation);
         entry.executable.version.clone_from(&status.version);
         (entry.usage, entry.turns) = (status.usage, status.turns);

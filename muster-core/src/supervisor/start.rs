@@ -12,7 +12,9 @@ use crate::model::entry::Exit;
 use crate::model::text::last_words;
 use crate::plan::{SETUP_TIME, Setup};
 use crate::resources::litter;
-use crate::runtime::Piped;
+use crate::runtime::Prompt;
+use crate::runtime::{LoginCheck, Piped};
+use crate::sys::anchor::Anchor;
 use crate::sys::files::{private_dir, private_file, read_tail};
 use crate::sys::{checkpoint, os};
 
@@ -21,14 +23,17 @@ impl Supervisor {
         let (stage, id) = (&self.stage, self.claimed.id);
         checkpoint::reach(&self.own_env, "claimed").await;
         private_dir(self.home.state(id).path())?;
-        self.plan.provisions.create(id, stage.order.scratch.as_ref())?;
+        self.verify_grants()?;
+        self.lease.set(Some(self.plan.provisions.create(id, stage.order.scratch.as_ref())?));
         if let Some(setup) = &self.plan.setup {
             self.set_up_worktree(setup).await?;
             stage.deadline.set(Instant::now() + self.plan.start_time);
         }
         checkpoint::reach(&self.own_env, "prepared").await;
         let begin = async {
+            self.verify_grants()?;
             self.sweep_litter().await?;
+            self.check_login().await?;
             self.runtime.set_up(stage).await?;
             stage.step(&format!("starting {}", stage.title));
             match self.plan.kind {
@@ -48,11 +53,38 @@ impl Supervisor {
         Ok(())
     }
 
+    fn verify_grants(&self) -> Result<()> {
+        self.plan.anchors.iter().try_for_each(Anchor::verify)
+    }
+
+    /// An agent without a login may look idle, or retry for minutes.
+    async fn check_login(&self) -> Result<()> {
+        let Some(agent) = self.runtime.agent() else { return Ok(()) };
+        let is_logged_out = match &self.plan.login {
+            LoginCheck::Present => false,
+            LoginCheck::Absent => true,
+            LoginCheck::Ask(args) => {
+                self.stage.step("checking the login");
+                let mut command = self.stage.command();
+                command.args(args);
+                agent.says_logged_out(&self.stage.capture(command, "").await?)
+            }
+        };
+        if is_logged_out {
+            let message = format!("{} is not logged in, and would stop at its login dialog", self.stage.title);
+            return Err(Error::unavailable(message, agent.login().advice));
+        }
+        Ok(())
+    }
+
     async fn start_session(&self) -> Result<()> {
         let conversation = tokio::select! {
             biased;
             conversation = self.runtime.start_session(&self.stage) => conversation?,
             exit = self.root_exit() => {
+                if self.stage.prompt.get() == Prompt::InArguments {
+                    self.stage.prompt.set(Prompt::Held);
+                }
                 let message = format!("{} {exit} before it was reachable{}", self.stage.agent(), self.last_screen());
                 return Err(Error::unavailable(message, "Start it by hand in that directory to see what it needs."));
             }
@@ -94,7 +126,7 @@ impl Supervisor {
         }
         self.stage.step("sweeping its litter");
         let own = os::RUNNING_EXECUTABLE.map_or_else(std::env::current_exe, |path| Ok(path.into()));
-        let mut command = self.stage.command_for(own.doing("find Muster's executable")?);
+        let mut command = self.stage.order.command_for(own.doing("find Muster's executable")?);
         command.arg(litter::ROLE).args(&self.plan.litter);
         if let Err(said) = self.stage.capture(command, "").await? {
             tracing::warn!(said, "the sweep failed");
@@ -104,8 +136,8 @@ impl Supervisor {
 
     async fn set_up_worktree(&self, Setup { order, marker }: &Setup) -> Result<()> {
         self.stage.step("running the worktree's setup command");
-        let mut command = std::process::Command::new(&order.program);
-        command.args(&order.args).env_clear().envs(&order.env).current_dir(&order.cwd);
+        let mut command = order.command_for(&order.program);
+        command.args(&order.args);
         let log = self.home.state(order.id).path().join("setup.log");
         let mut file = private_file().open(&log).doing(format_args!("create {}", log.display()))?;
         let Piped { child, mut stdin, stdout } =

@@ -15,7 +15,7 @@ use crate::error::{Doing, Result};
 use crate::model::choice::Outcome;
 use crate::model::entry::Exit;
 use crate::model::text::{MESSAGE_LIMIT, last_words};
-use crate::runtime::{Piped, Progress, TaskReader};
+use crate::runtime::{Piped, Progress, Prompt, TaskReader};
 use crate::sys::files::{private_file, read_tail};
 
 /// A longer line is not read as an event, and goes to the output as it is.
@@ -104,10 +104,13 @@ impl Supervisor {
         let file = private_file().open(&path).doing(format_args!("create {}", path.display()))?;
         let Piped { child, mut stdin, stdout } = stage.spawn_piped(self.runtime.task_command(&stage).await?, None)?;
         (stage.on_root)(&child);
-        stage.is_prompt_out.set(true);
-        let input = self.runtime.task_input(stage.order.prompt.as_deref().unwrap_or_default());
+        stage.prompt.set(Prompt::Out);
+        let input = match &stage.order.command {
+            Some(command) => self.runtime.task_command_input(command),
+            None => self.runtime.task_input(stage.order.prompt.as_deref().unwrap_or_default()),
+        };
         spawn_local(async move { stdin.write_all(input.as_bytes()).await });
-        let mut sink = Sink { file, reader: self.runtime.task_reader(), line: Vec::new(), lost: None };
+        let mut sink = Sink { file, reader: self.runtime.task_reader(&stage.order), line: Vec::new(), lost: None };
         if sink.reader.as_ref().is_some_and(|reader| !reader.tells_version()) {
             let stage = Rc::clone(&stage);
             spawn_local(async move { stage.learn_version().await });

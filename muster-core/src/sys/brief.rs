@@ -1,6 +1,6 @@
 //! Running a program that should answer at once.
 
-use std::io::Read;
+use std::io::{Read, Write};
 use std::os::unix::process::CommandExt;
 use std::process::{Command, Stdio};
 use std::time::Duration;
@@ -13,9 +13,17 @@ const OUTPUT_LIMIT: u64 = 1 << 20;
 
 /// What it printed on both streams; as an error if it failed, with how.
 pub(crate) fn run(command: &mut Command) -> Result<String, String> {
+    run_with_input(command, "")
+}
+
+/// As [`run`]. The input must fit into a pipe.
+pub(crate) fn run_with_input(command: &mut Command, input: &str) -> Result<String, String> {
     let mut start = || {
+        let (stdin, mut feeder) = std::io::pipe()?;
+        feeder.write_all(input.as_bytes())?;
+        drop(feeder);
         let (output, writer) = std::io::pipe()?;
-        let child = command.stdin(Stdio::null()).stderr(writer.try_clone()?).stdout(writer).process_group(0).spawn();
+        let child = command.stdin(stdin).stderr(writer.try_clone()?).stdout(writer).process_group(0).spawn();
         // The command's own copies would keep the pipe open.
         command.stdout(Stdio::null()).stderr(Stdio::null());
         std::io::Result::Ok((child?, output))

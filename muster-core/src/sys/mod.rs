@@ -1,5 +1,6 @@
 //! Processes, terminals and files. What differs between systems is in `linux` and `macos`.
 
+pub(crate) mod anchor;
 pub(crate) mod brief;
 pub(crate) mod checkpoint;
 pub(crate) mod fd;

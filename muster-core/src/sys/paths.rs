@@ -63,6 +63,12 @@ pub(crate) fn user_home(env: &Env) -> Option<PathBuf> {
     var(env, "HOME").map(PathBuf::from).or_else(std::env::home_dir)
 }
 
+/// The directory that `variable` names, or else `default` in the user's home.
+pub(crate) fn user_dir(env: &Env, variable: &str, default: &str) -> PathBuf {
+    let home = user_home(env).unwrap_or_else(|| "/".into());
+    var(env, variable).map_or_else(|| home.join(default), |dir| expand_tilde(Path::new(dir), Some(&home)))
+}
+
 /// One launch's lasting files. The agent can write none of them but those under `agent`.
 #[derive(Clone, Debug)]
 pub(crate) struct StateDir(PathBuf);

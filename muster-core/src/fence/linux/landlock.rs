@@ -1,15 +1,19 @@
 //! Landlock's write rules. Reads are not restricted: a rule follows the inode, so a file that is
 //! replaced by rename would become unreadable.
 
+use std::fs::File;
 use std::io::{self, IsTerminal};
 use std::os::fd::AsFd;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use landlock::{
     ABI, Access, AccessFs, BitFlags, CompatLevel, Compatible, PathBeneath, PathFd, Ruleset, RulesetAttr,
     RulesetCreatedAttr, RulesetError, Scope,
 };
+use nix::errno::Errno;
+use nix::fcntl::{AT_FDCWD, OFlag, OpenHow, ResolveFlag, open, openat2};
 use nix::libc;
+use nix::sys::stat::Mode;
 
 use crate::error::{Doing, Result};
 use crate::fence::{HARMLESS_DEVICES, Layer};
@@ -28,10 +32,29 @@ pub(super) fn abi() -> u8 {
 
 /// With `sockets`, it also closes signals and all other outside sockets, where the ABI can.
 pub(super) fn restrict(abi: u8, layer: &Layer, sockets: Option<&[PathBuf]>) -> Result<()> {
-    apply(ABI::from(i32::from(abi.min(NEWEST_ABI))), layer, sockets).map_err(io::Error::other).doing("apply Landlock")
+    let mut granted = Vec::new();
+    for path in &layer.writable {
+        // A grant was resolved when it was checked, so a link in it was put there since.
+        let how = OpenHow::new().flags(OFlag::O_PATH | OFlag::O_CLOEXEC).resolve(ResolveFlag::RESOLVE_NO_SYMLINKS);
+        match openat2(AT_FDCWD, path, how) {
+            Ok(fd) => granted.push(File::from(fd)),
+            // A tool layer is put up for each command, which can do without a grant that has gone since.
+            Err(Errno::ELOOP) if sockets.is_none() => {}
+            Err(Errno::ELOOP) => {
+                return Err(io::Error::other("it has been replaced with a link"))
+                    .doing(format_args!("grant {}", path.display()));
+            }
+            Err(Errno::ENOENT | Errno::ENOTDIR | Errno::EACCES) => {}
+            Err(other) => return Err(other).doing(format_args!("grant {}", path.display())),
+        }
+    }
+    let devices =
+        HARMLESS_DEVICES.iter().filter_map(|path| open(*path, OFlag::O_PATH | OFlag::O_CLOEXEC, Mode::empty()).ok());
+    granted.extend(devices.map(File::from));
+    apply(ABI::from(i32::from(abi.min(NEWEST_ABI))), granted, sockets).map_err(io::Error::other).doing("apply Landlock")
 }
 
-fn apply(abi: ABI, layer: &Layer, sockets: Option<&[PathBuf]>) -> Result<(), RulesetError> {
+fn apply(abi: ABI, granted: Vec<File>, sockets: Option<&[PathBuf]>) -> Result<(), RulesetError> {
     // Device ioctls stay free, for GPUs and the like. Connecting counts as a write from ABI 9 on,
     // and granting it with a directory would open every socket below.
     let write = AccessFs::from_write(abi) & !(AccessFs::ResolveUnix | AccessFs::IoctlDev);
@@ -47,10 +70,9 @@ fn apply(abi: ABI, layer: &Layer, sockets: Option<&[PathBuf]>) -> Result<(), Rul
     let on_file = write & AccessFs::from_file(abi);
     // A device node inside a writable directory would lead to the disk itself.
     let on_directory = write & !(AccessFs::MakeBlock | AccessFs::MakeChar);
-    for path in layer.writable.iter().map(PathBuf::as_path).chain(HARMLESS_DEVICES.map(Path::new)) {
-        if let Ok(fd) = PathFd::new(path) {
-            rules = rules.add_rule(PathBeneath::new(fd, if path.is_dir() { on_directory } else { on_file }))?;
-        }
+    for file in granted {
+        let rights = if file.metadata().is_ok_and(|found| found.is_dir()) { on_directory } else { on_file };
+        rules = rules.add_rule(PathBeneath::new(file, rights))?;
     }
     // `/dev/stdout` leads to the process's own terminal or file, wherever that is.
     for stream in [io::stdout().as_fd(), io::stderr().as_fd()] {

@@ -7,7 +7,7 @@ use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
 use std::path::{Path, PathBuf};
 
 use nix::fcntl::{OFlag, open};
-use nix::mount::{MsFlags, mount};
+use nix::mount::{MntFlags, MsFlags, mount, umount2};
 use nix::sched::{CloneFlags, clone, unshare};
 use nix::sys::stat::Mode;
 use nix::sys::wait::{WaitStatus, waitpid};
@@ -66,6 +66,7 @@ pub(super) fn probe() -> Option<Namespace> {
 
 pub(super) fn enter(how: Namespace, spec: &Spec) -> Result<()> {
     separate(how, &IdMaps::new()).doing("make a mount namespace")?;
+    cover_with_copies(&spec.copied, &spec.canary).doing("copy ssh's config into the fence")?;
     let writable = &spec.outer.writable;
     let is_writable = |path: &Path| writable.iter().any(|root| path.starts_with(root));
     let hidden: Vec<&PathBuf> = spec.hidden.iter().filter(|path| path.exists()).collect();
@@ -106,6 +107,21 @@ pub(super) fn enter(how: Namespace, spec: &Spec) -> Result<()> {
         tmpfs(Path::new("/dev/shm"), c"mode=1777").doing("mount a private /dev/shm")?;
     }
     Ok(())
+}
+
+/// Covers each file with a read-only copy that is the user's own. `spare` is a directory to mount on for a moment.
+fn cover_with_copies(files: &[PathBuf], spare: &Path) -> io::Result<()> {
+    if files.is_empty() {
+        return Ok(());
+    }
+    tmpfs(spare, c"mode=0700")?;
+    for (index, file) in files.iter().enumerate() {
+        let copy = spare.join(index.to_string());
+        fs::copy(file, &copy)?;
+        Subtree::of(&copy)?.put_at(file)?;
+        seal(file)?;
+    }
+    Ok(umount2(spare, MntFlags::MNT_DETACH)?)
 }
 
 /// Something inside a hidden directory that must stay.

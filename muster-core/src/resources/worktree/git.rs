@@ -1,7 +1,7 @@
 //! Git, always inside a fence: a repository's config can run code, and an agent may have written it.
 
 use std::io::{self, Read, Write};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
 use crate::error::{Doing, Error, ErrorKind, Result};
@@ -29,6 +29,8 @@ impl Git {
         let mut env = env.clone();
         env.retain(|name, _| !PLACE_VARIABLES.contains(&name.as_str()));
         env.insert("GIT_OPTIONAL_LOCKS".into(), "0".into());
+        // Nobody could answer.
+        env.insert("GIT_TERMINAL_PROMPT".into(), "0".into());
         Ok(Self { fence, env })
     }
 
@@ -43,6 +45,36 @@ impl Git {
         let mut printed = Vec::new();
         self.stream(cwd, &[], args, &mut printed)?;
         Ok(String::from_utf8_lossy(&printed).trim().to_owned())
+    }
+
+    /// What git prints with `-z`, item by item.
+    pub(super) fn list(&self, cwd: &Path, args: &[&str]) -> Result<Vec<String>> {
+        let mut printed = Vec::new();
+        self.stream(cwd, &[], args, &mut printed)?;
+        Ok(String::from_utf8_lossy(&printed).split_terminator('\0').map(str::to_owned).collect())
+    }
+
+    /// Those of `paths` that git tracks, or that hold a file that it tracks.
+    pub fn tracked(&self, top: &Path, paths: &[PathBuf]) -> Result<Vec<PathBuf>> {
+        let names = paths.iter().filter_map(|path| path.to_str());
+        let args: Vec<&str> = ["--literal-pathspecs", "ls-files", "-z", "--"].into_iter().chain(names).collect();
+        let files = self.list(top, &args)?;
+        Ok(paths.iter().filter(|path| files.iter().any(|file| top.join(file).starts_with(path))).cloned().collect())
+    }
+
+    /// Works on the repository in `git_dir`, whatever a `.git` file or its config says of its working tree.
+    pub(super) fn at(&self, git_dir: &Path, work_tree: &Path) -> Self {
+        let text = |path: &Path| path.to_string_lossy().into_owned();
+        let mut git = self.with([("GIT_DIR", text(git_dir)), ("GIT_WORK_TREE", text(work_tree))]);
+        git.fence.visible.push(git_dir.to_owned());
+        git
+    }
+
+    /// Lets git read `dir`, although that is in Muster's home.
+    pub(super) fn seeing(&self, dir: &Path) -> Self {
+        let mut git = self.clone();
+        git.fence.visible.push(dir.to_owned());
+        git
     }
 
     pub(super) fn change(&self, cwd: &Path, writable: &[&Path], args: &[&str]) -> Result<()> {
@@ -69,7 +101,7 @@ impl Git {
     ) -> Result<()> {
         let name = command.get_program().to_string_lossy().into_owned();
         let mut fence = self.fence.clone();
-        fence.outer.writable.extend(writable.iter().map(|&path| path.to_owned()));
+        fence.outer.writable.extend(writable.iter().map(|path| crate::sys::files::resolve(path)));
         fence.visible.push(cwd.to_owned());
         command.args(args).env_clear().envs(&self.env).current_dir(cwd);
         let pipe =

@@ -6,10 +6,12 @@
 //! worktrees/<project>/NAME.ready   the setup command has succeeded
 //! ```
 
+mod diff;
 mod git;
+mod submodules;
+mod unsaved;
 
 use std::fs::{self, File};
-use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
@@ -20,10 +22,11 @@ use crate::error::{Doing, Error, Result};
 use crate::model::address::is_name;
 use crate::model::caller::Caller;
 use crate::model::record::Worktree;
-use crate::sys::files::{list_dir, private_dir, private_file, read_untrusted, remove_tree, replace};
+use crate::sys::files::{list_dir, private_dir, private_file, read_untrusted, remove_tree, replace, resolve};
 use crate::sys::paths::Home;
 
 const MANIFEST_VERSION: u32 = 1;
+const LOCK_FILE: &str = "locked";
 const BRANCH_PREFIX: &str = "muster/";
 /// Copies each path in `$@` from the directory `$0`, unless git put something there.
 const COPY: &str = r#"for path; do
@@ -64,6 +67,23 @@ pub(crate) fn all(home: &Home) -> Vec<Manifest> {
     manifests.filter_map(|file| Manifest::of(&file.with_extension(""))).collect()
 }
 
+/// The lock files that Muster's worktrees of `repository` lack, since an earlier release made none.
+pub(crate) fn missing_locks(home: &Home, repository: &Repository) -> Vec<PathBuf> {
+    let is_musters = |git_dir: &Path| {
+        read_untrusted(&git_dir.join("gitdir"))
+            .is_ok_and(|place| resolve(&git_dir.join(place.trim())).starts_with(home.worktrees()))
+    };
+    let unlocked =
+        list_dir(&repository.common_dir.join("worktrees")).into_iter().filter(|dir| !dir.join(LOCK_FILE).exists());
+    unlocked.filter(|dir| !dir.is_symlink() && is_musters(dir)).map(|dir| dir.join(LOCK_FILE)).collect()
+}
+
+/// Does what `git worktree lock` does. A fence hides the other launches' worktrees, and `git worktree prune` or
+/// `git gc` in there would take them for deleted.
+pub(crate) fn write_lock(path: &Path) -> Result<()> {
+    replace(path, b"made by Muster; `muster prune` removes it")
+}
+
 /// Makes and removes one project's worktrees one at a time, as git needs.
 pub(crate) fn lock(worktree: &Worktree) -> Result<File> {
     let path = worktree.path.with_file_name(".lock");
@@ -97,7 +117,13 @@ pub(crate) fn provide(
         Some(found) if found.git_dir.is_some() && wanted.path.is_dir() => return Ok(found.worktree),
         // No agent has worked in one that a crash left half made.
         Some(found) if found.git_dir.is_none() => found.remove(git)?,
-        Some(found) => found.remove_tree(git)?,
+        Some(found) => match found.unsaved_in_submodules(git)? {
+            Some(work) => {
+                let message = format!("{} is gone, but {work}", wanted.path.display());
+                return Err(Error::refused(message, "Name another worktree."));
+            }
+            None => found.remove_tree(git)?,
+        },
         None if wanted.path.symlink_metadata().is_ok() => {
             return Err(Error::refused(format!("{} is not Muster's", wanted.path.display()), "Name another worktree."));
         }
@@ -105,10 +131,7 @@ pub(crate) fn provide(
     }
     let gone = || Error::usage(format!("{} is no longer a git checkout", wanted.repository.display()), "Restore it.");
     let source = Repository::containing(&wanted.repository).ok_or_else(gone)?;
-    if git.read(&source.top, &["rev-parse", "--verify", "--quiet", &format!("refs/heads/{}", wanted.branch)]).is_ok() {
-        let message = format!("the branch {} exists, without its worktree", wanted.branch);
-        return Err(Error::refused(message, "Name another worktree, or merge and delete that branch."));
-    }
+    require_free_branch(git, &source.top, &wanted.branch)?;
     let base = start.map_or_else(|| head(git, &source.top), Ok)?;
     let worktree = Worktree { base: Some(base.clone()), ..wanted.clone() };
     let common_dir = source.common_dir;
@@ -120,6 +143,24 @@ pub(crate) fn provide(
         return Err(error);
     }
     Ok(manifest.worktree)
+}
+
+/// Git keeps a branch as a file, so neither it nor a part of its name may be another branch.
+fn require_free_branch(git: &Git, checkout: &Path, branch: &str) -> Result<()> {
+    let parent = BRANCH_PREFIX.trim_end_matches('/');
+    let listed =
+        git.read(checkout, &["for-each-ref", "--format=%(refname:lstrip=2)", &format!("refs/heads/{parent}")])?;
+    for other in listed.lines() {
+        if other == branch {
+            let message = format!("the branch {branch} exists, without its worktree");
+            return Err(Error::refused(message, "Name another worktree, or merge and delete that branch."));
+        }
+        if other == parent || Path::new(other).starts_with(branch) {
+            let message = format!("git cannot make the branch {branch} beside the branch {other}");
+            return Err(Error::refused(message, format!("Rename that one, with `git branch -m {other} NEW-NAME`.")));
+        }
+    }
+    Ok(())
 }
 
 impl Manifest {
@@ -136,8 +177,13 @@ impl Manifest {
     fn check_out(&mut self, git: &Git, base: &str, copy: &[String]) -> Result<()> {
         let Worktree { path, branch, repository, .. } = &self.worktree;
         private_dir(path)?;
-        let add = ["worktree", "add", "--quiet", "--no-track", "-b", branch, &path.to_string_lossy(), base];
+        let add = ["worktree", "add", "--quiet", "--lock", "--no-track", "-b", branch, &path.to_string_lossy(), base];
         git.change(repository, &[&self.common_dir, path], &add)?;
+        let made = Repository::containing(path).filter(|made| made.top == resolve(path));
+        if let Some(made) = &made {
+            write_lock(&made.git_dir.join(LOCK_FILE))?;
+            submodules::fill(git, repository, made)?;
+        }
         let top = glob::Pattern::escape(&repository.to_string_lossy());
         let mut args = vec!["-c".to_owned(), COPY.to_owned(), repository.to_string_lossy().into_owned()];
         for pattern in copy {
@@ -152,67 +198,23 @@ impl Manifest {
         if args.len() > 3 {
             git.run_beside("/bin/sh", path, &args)?;
         }
-        self.git_dir = Repository::containing(path).map(|made| made.git_dir);
+        self.git_dir = made.map(|made| made.git_dir);
         self.save()
     }
 
-    /// The options that keep git from believing the worktree's own `.git`.
-    fn place(&self) -> Result<[String; 2]> {
+    /// The worktree's own git directory. Its `.git` file is not believed.
+    fn git_dir(&self) -> Result<&Path> {
         let path = &self.worktree.path;
         if path.is_dir() && !self.common_dir.is_dir() {
             let message = format!("the repository {} has moved or is gone", self.common_dir.display());
             return Err(Error::usage(message, format!("Move it back; the files are still in {}.", path.display())));
         }
-        let git_dir = self.git_dir.as_ref().filter(|dir| dir.is_dir() && path.is_dir()).ok_or_else(|| {
+        self.git_dir.as_deref().filter(|dir| dir.is_dir() && path.is_dir()).ok_or_else(|| {
             Error::usage(
                 format!("{} is no longer a git worktree", path.display()),
                 "`muster prune ID --force` discards it.",
             )
-        })?;
-        Ok([format!("--git-dir={}", git_dir.display()), format!("--work-tree={}", path.display())])
-    }
-
-    /// Writes the committed, uncommitted and untracked changes since the start as a patch.
-    /// `spare` is a directory to work in: the repository itself stays as it is.
-    pub fn diff(&self, git: &Git, spare: &Path, options: &[&str], out: &mut dyn Write) -> Result<()> {
-        let [git_dir, work_tree] = self.place()?;
-        let (index, objects) = (spare.join("index"), spare.join("objects"));
-        private_dir(&objects)?;
-        let git = git.with([
-            ("GIT_INDEX_FILE", index.to_string_lossy().into_owned()),
-            ("GIT_OBJECT_DIRECTORY", objects.to_string_lossy().into_owned()),
-            ("GIT_ALTERNATE_OBJECT_DIRECTORIES", serde_json::json!(self.common_dir.join("objects")).to_string()),
-        ]);
-        let (path, base) = (&self.worktree.path, self.worktree.base.as_deref().unwrap_or("HEAD"));
-        let real_index = self.git_dir.iter().find_map(|dir| crate::sys::files::open_untrusted(&dir.join("index")).ok());
-        if let Some(mut real) = real_index {
-            // Git rereads the files that are as new as the index, so the copy keeps its age.
-            let copied = File::create(&index).and_then(|mut copy| {
-                std::io::copy(&mut real, &mut copy)?;
-                copy.set_modified(real.metadata()?.modified()?)
-            });
-            copied.doing("copy the worktree's index")?;
-        }
-        // A nested repository with no commit cannot be added; the rest is still shown.
-        let _partly =
-            git.change(path, &[spare], &[&git_dir, &work_tree, "add", "--intent-to-add", "--ignore-errors", "."]);
-        let diff = [&git_dir, &work_tree, "diff", "--no-ext-diff", "--no-textconv", "--no-color"];
-        git.stream(path, &[spare], &[&diff, options, &[base, "--"]].concat(), out)
-    }
-
-    /// What would be lost with the worktree, if anything.
-    pub fn unsaved_work(&self, git: &Git) -> Result<Option<&'static str>> {
-        let Worktree { path, branch, base, .. } = &self.worktree;
-        let [git_dir, work_tree] = self.place()?;
-        let status = ["status", "--porcelain", "--untracked-files=normal", "--ignore-submodules=none"];
-        if !git.read(path, &[&[git_dir.as_str(), &work_tree], &status[..]].concat())?.is_empty() {
-            return Ok(Some("it has uncommitted changes"));
-        }
-        let (own, not_musters) = (format!("refs/heads/{branch}"), format!("--exclude={BRANCH_PREFIX}*"));
-        let unmerged =
-            [&git_dir, "rev-list", "-1", "--ignore-missing", "HEAD", &own, "--not", &not_musters, "--branches"];
-        let unmerged = [&unmerged[..], &["--remotes", base.as_deref().unwrap_or("--tags")]].concat();
-        Ok((!git.read(path, &unmerged)?.is_empty()).then_some("it has commits that no other branch has"))
+        })
     }
 
     fn remove_tree(&self, git: &Git) -> Result<()> {

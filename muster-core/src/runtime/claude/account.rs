@@ -19,11 +19,18 @@ impl Agent for Claude {
         Login {
             args: &["setup-token"],
             advice: "Run `claude auth login`, or set ANTHROPIC_API_KEY or CLAUDE_CODE_OAUTH_TOKEN.",
-            status_args: &["auth", "status"],
             token_prefix: Some("sk-ant-oat01-"),
             rival_variables: &CREDENTIAL_VARIABLES,
             seed: &[(".claude.json", "{\"hasCompletedOnboarding\": true}\n")],
         }
+    }
+
+    fn says_logged_out(&self, said: &Result<String, String>) -> bool {
+        said.as_ref().is_err_and(|said| said.contains("loggedIn"))
+    }
+
+    fn path_variables(&self) -> &[&str] {
+        &["CLAUDE_CONFIG_DIR"]
     }
 
     fn identity_variables(&self, identity: &Identity) -> Env {

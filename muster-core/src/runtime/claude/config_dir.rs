@@ -2,13 +2,16 @@
 
 use std::fs;
 use std::path::{Path, PathBuf};
+use std::process::Command;
 
 use serde::{Deserialize, Serialize};
 
 use crate::model::choice::{Gap, Sandbox};
 use crate::model::var;
 use crate::resources::git::Repository;
-use crate::runtime::{Needs, Wish};
+use crate::runtime::{Needs, Wish, setup};
+use crate::sys::brief;
+use crate::sys::files::resolve;
 
 /// What it writes in the course of any session.
 const STATE: [&str; 8] =
@@ -44,6 +47,21 @@ impl ConfigDir {
         Self { dir, state_file: beside.join(".claude.json") }
     }
 
+    /// The directory that `program` uses, if that is a script that chooses another. Claude Code is asked.
+    pub fn of_wrapper(wish: &Wish, program: &Path) -> Option<Self> {
+        if !setup::wrapper_sets(program, "CLAUDE_CONFIG_DIR") {
+            return None;
+        }
+        let mut command = Command::new(program);
+        command.args(["--setting-sources=", "auth", "status"]).env_clear().envs(wish.env).current_dir(wish.cwd);
+        // It names the directory whether or not it is logged in.
+        let (Ok(said) | Err(said)) = brief::run(&mut command);
+        let status: serde_json::Value =
+            serde_json::Deserializer::from_str(&said[said.find('{')?..]).into_iter().next()?.ok()?;
+        let dir = resolve(Path::new(status["configDirectory"].as_str()?));
+        (dir != Self::of(wish).dir).then(|| Self { state_file: dir.join(".claude.json"), dir })
+    }
+
     pub fn has_login_file(&self) -> bool {
         self.dir.join(".credentials.json").exists()
     }
@@ -74,17 +92,21 @@ impl ConfigDir {
         let projects = projects.into_iter().flatten().filter_map(|dir| self.project(dir));
         // An earlier agent could have left a link there, to have its target granted.
         let dirs = projects.chain([self.dir.clone()]).map(|dir| dir.join("memory"));
-        dirs.filter(|dir| crate::sys::files::resolve(dir) == *dir).collect()
+        dirs.filter(|dir| resolve(dir) == *dir).collect()
     }
 
-    pub fn grant(&self, wish: &Wish, needs: &mut Needs) {
+    /// `has_key` says that it needs no saved login.
+    pub fn grant(&self, wish: &Wish, has_key: bool, needs: &mut Needs) {
+        needs.read_only = self.trusted_own_files().collect();
         needs.login_dir = Some(self.dir.clone());
         needs.gaps.push(Gap::AgentState);
         needs.agent_writable = STATE.iter().map(|name| self.dir.join(name)).collect();
-        if self.has_login_file() {
-            // A refreshed login is saved by rename, which takes the whole directory. Only its own
-            // file tools are then kept from the rest, and only by its own rules.
-            needs.agent_writable = vec![self.dir.clone()];
+        let has_keychain_login = cfg!(target_os = "macos") && !has_key;
+        if self.has_login_file() || has_keychain_login {
+            // A refresh takes a lock here, and saves a login file by rename, which takes the whole directory.
+            // Only its own file tools are then kept from the rest, and only by its own rules.
+            needs.agent_writable.retain(|dir| dir.is_symlink());
+            needs.agent_writable.push(self.dir.clone());
             needs.gaps.extend([Gap::Credentials, Gap::AgentSettings]);
         }
         if wish.sandbox == Sandbox::WorkspaceWrite {
@@ -93,8 +115,11 @@ impl ConfigDir {
     }
 
     pub fn trusted_files(&self, cwd: &Path) -> Vec<PathBuf> {
-        let own = TRUSTED.iter().map(|name| self.dir.join(name)).chain([self.state_file.clone()]);
-        own.chain(TRUSTED_IN_PROJECT.iter().map(|name| cwd.join(name))).collect()
+        self.trusted_own_files().chain(TRUSTED_IN_PROJECT.iter().map(|name| cwd.join(name))).collect()
+    }
+
+    fn trusted_own_files(&self) -> impl Iterator<Item = PathBuf> {
+        TRUSTED.iter().map(|name| self.dir.join(name)).chain([self.state_file.clone()])
     }
 }
 

@@ -50,6 +50,8 @@ pub(super) struct Shared {
     pub in_flight: RefCell<Option<(String, String)>>,
     /// A turn of the user's ended with no output, so its prompt is back in the input.
     pub is_prompt_restored: Cell<bool>,
+    /// Muster has typed a slash command, which has neither begun a turn nor printed anything yet.
+    pub is_command_pending: Cell<bool>,
     /// Makes the observer look now, and keep looking for a transcript.
     pub nudge: Notify,
 }
@@ -155,6 +157,7 @@ impl Observer {
             Row::Prompt(id) => {
                 self.turn.get_or_insert_default().is_typed = id.is_none();
                 self.shared.is_prompt_restored.set(false);
+                self.shared.is_command_pending.set(false);
                 progress.consumed(id.as_deref().unwrap_or(TYPED));
             }
             Row::Bounced(why) => in_flight.into_iter().for_each(|(id, _)| progress.dropped(&id, &why)),
@@ -176,6 +179,14 @@ impl Observer {
                 if let Some(turn) = &mut self.turn {
                     let done: Vec<ToolUse> = turn.pending.extract_if(.., |tool| tool.id == id).collect();
                     turn.denied.extend(done.into_iter().filter(|_| is_denied).map(|tool| tool.name));
+                }
+            }
+            Row::CommandOutput { text, has_failed } => {
+                if self.shared.is_command_pending.take() {
+                    progress.consumed(TYPED);
+                    let failure = has_failed.then(|| (text.clone(), None));
+                    self.turn = Some(OpenTurn { answer: text, failure, ..OpenTurn::default() });
+                    self.end_turn(Outcome::Completed);
                 }
             }
             Row::Interrupted => self.end_turn(Outcome::Interrupted),
@@ -250,6 +261,7 @@ impl Observer {
             progress.turn_ended(turn.close(Outcome::Failed), Activity::Idle);
         } else if self.idle_since.is_some_and(|since| since.elapsed() > FLUSH_TIME) {
             let turn = self.turn.take().unwrap_or_default();
+            self.shared.is_command_pending.set(false);
             if turn.is_typed && turn.reply.is_empty() {
                 self.shared.is_prompt_restored.set(true);
                 self.stage.console().set_draft(true);

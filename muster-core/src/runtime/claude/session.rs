@@ -9,14 +9,15 @@ use jiff::Timestamp;
 use serde_json::json;
 use tokio::time::{Instant, sleep_until, timeout};
 
-use super::as_text;
 use super::config_dir::ConfigDir;
 use super::observer::{Observer, Shared};
+use super::{as_text, commands};
 use crate::control::Wire;
 use crate::error::{Error, ErrorKind, Result};
+use crate::model::command::SlashCommand;
 use crate::model::entry::Activity;
 use crate::model::record::WaitingFor;
-use crate::runtime::{Conversation, Message, Receipt, Stage, TYPED, Ticket};
+use crate::runtime::{Conversation, Message, Prompt, Receipt, Stage, TYPED, Ticket};
 use crate::sys::files::private_dir;
 use crate::sys::process::is_own_descendant;
 
@@ -31,12 +32,13 @@ const BY_HAND: &str = "Start `claude` by hand in that directory, and answer it o
 
 const TO_TRUST: &str = "Pass `--trust`, or start `claude` there once by hand and answer it.";
 /// What can stand between its start and its prompt: the text, its name, and the cure.
-const DIALOGS: [(&str, &str, &str); 10] = [
+const DIALOGS: [(&str, &str, &str); 11] = [
     ("Trust this folder?", "its trust dialog", TO_TRUST),
     ("Trust this repository?", "its trust dialog", TO_TRUST),
     ("Detected a custom API key", "its question about ANTHROPIC_API_KEY", BY_HAND),
     ("running in Bypass Permissions mode", "its bypass warning", "Pass `--options accept-bypass-warning`."),
     ("New MCP server", "its question about the project's MCP servers", BY_HAND),
+    ("Allow external", "its question about instructions from outside the project", BY_HAND),
     ("Settings Error", "an error in its settings", "Correct the settings file; `claude doctor` names it."),
     ("Configuration error", "an error in .claude.json", BY_HAND),
     ("Select login method", "its login dialog", "Run `claude auth login`."),
@@ -64,6 +66,8 @@ impl Session {
         private_dir(&config.sessions())?;
         let since = Timestamp::now();
         let pid = stage.spawn_in_terminal(command)?.process.pid;
+        let mark = |how_far| stage.prompt.set(if in_argv.is_some() { how_far } else { Prompt::Held });
+        mark(Prompt::InArguments);
         let session = Rc::new(Self {
             stage: Rc::clone(stage),
             shared: Rc::default(),
@@ -73,8 +77,9 @@ impl Session {
         tokio::task::spawn_local(Observer::new(stage, &session.shared, config, pid, since).run());
 
         stage.step("waiting for its session record");
-        session.registered().await?;
-        stage.is_prompt_out.set(in_argv.is_some());
+        // A dialog comes before the prompt.
+        session.registered().await.inspect_err(|_| mark(Prompt::Held))?;
+        mark(Prompt::Out);
         stage.step("connecting to its socket");
         session.connect().await?;
         stage.step("waiting for the prompt to reach its transcript");
@@ -116,7 +121,7 @@ impl Session {
             (None, Some(_)) => self.stage.send_prompt(self, true).await,
             (None, None) => {
                 self.stage.progress.until(|status| status.activity == Activity::Idle).await;
-                Ok(())
+                self.stage.send_prompt(self, true).await
             }
         }
     }
@@ -210,6 +215,29 @@ impl Conversation for Session {
             }
             receipt => receipt,
         }
+    }
+
+    async fn run_command(&self, command: &SlashCommand, deadline: Instant) -> Result<Receipt> {
+        let (stage, progress) = (&self.stage, &self.stage.progress);
+        commands::require_known(stage, command).await?;
+        let message = Message { text: command.to_string(), typed: true, deadline };
+        let ticket = stage.type_message(&message.text, deadline).await?;
+        self.shared.is_command_pending.set(true);
+        self.shared.in_flight.replace(Some((TYPED.into(), String::new())));
+        self.shared.nudge.notify_one();
+        // A command such as `/compact` writes its rows only at its end, but shows as work at once.
+        let begun = async {
+            progress.until(|status| status.activity != Activity::Idle).await;
+            progress.accepted(TYPED);
+            std::future::pending().await
+        };
+        let receipt = tokio::select! {
+            biased;
+            receipt = stage.confirm(TYPED, ticket, &message) => receipt,
+            never = begun => never,
+        };
+        self.shared.in_flight.take();
+        receipt.inspect_err(|_| self.shared.is_command_pending.set(false))
     }
 
     async fn interrupt(&self) -> Result<()> {

@@ -1,156 +1,149 @@
-//! The settings that a launch is given, and those of the user's that would undo them.
+//! The settings files of the user and of the project.
 
-use std::fs;
 use std::path::{Path, PathBuf};
 
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use super::config_dir::ConfigDir;
 use crate::error::{Error, Result};
-use crate::model::choice::{Network, Permissions, Sandbox};
-
-use crate::runtime::{Confinement, Wish};
+use crate::model::choice::Permissions;
+use crate::runtime::{Wish, setup};
 use crate::sys::files::{list_dir, read_untrusted};
+
 /// Where an administrator puts the settings that it must obey.
 const MANAGED_SETTINGS_DIR: &str =
     if cfg!(target_os = "macos") { "/Library/Application Support/ClaudeCode" } else { "/etc/claude-code" };
+/// A project's files, the one that wins last.
+const IN_PROJECT: [&str; 2] = [".claude/settings.json", ".claude/settings.local.json"];
 
-/// All that a sealed launch keeps of the user's settings.
-const FORWARDED: [&str; 3] = ["enabledPlugins", "extraKnownMarketplaces", "tui"];
-const INSTRUCTIONS: [&str; 4] = ["CLAUDE.md", "CLAUDE.local.md", ".claude/CLAUDE.md", ".claude/rules"];
+pub(super) struct SettingsFile {
+    pub path: PathBuf,
+    /// Null if there is no such file.
+    pub values: Value,
+    /// The directories at which a rule's `/path` starts.
+    pub anchors: Vec<PathBuf>,
+}
 
-pub(super) fn mode(permissions: Permissions) -> &'static str {
-    match permissions {
-        Permissions::Deny => "dontAsk",
-        Permissions::Auto => "auto",
-        Permissions::Bypass => "bypassPermissions",
-        Permissions::Normal => "default",
+pub(super) struct Settings {
+    pub user: SettingsFile,
+    /// Those of the working directory, the one that wins last.
+    pub project: Vec<SettingsFile>,
+    /// Those above it, and the local one of a worktree's checkout. Only what they deny counts.
+    pub around: Vec<SettingsFile>,
+}
+
+impl SettingsFile {
+    /// Claude Code takes strict JSON, and in a task passes over any other file in silence.
+    fn read(path: PathBuf, anchors: Vec<PathBuf>) -> Result<Self> {
+        let Some(text) = setup::read_settings(&path)? else { return Ok(Self { path, values: Value::Null, anchors }) };
+        let values: Value = serde_json::from_str(&text).map_err(|cause| {
+            let why = cause.to_string();
+            let why = why.split(" at line ").next().unwrap_or_default();
+            setup::unreadable(&path, Some(cause.line()), format_args!("{why}; Claude Code takes only plain JSON"))
+        })?;
+        let line_of = |key: &str| text.lines().position(|line| line.contains(&format!("\"{key}\""))).map(|at| at + 1);
+        let permissions = &values["permissions"];
+        if !values.is_object() {
+            return Err(setup::unreadable(&path, Some(1), "it is not a JSON object"));
+        }
+        if !(permissions.is_null() || permissions.is_object()) {
+            return Err(setup::unreadable(&path, line_of("permissions"), "`permissions` is not an object"));
+        }
+        if let Some(key) =
+            ["deny", "ask"].into_iter().find(|key| !(permissions[key].is_null() || permissions[key].is_array()))
+        {
+            return Err(setup::unreadable(&path, line_of(key), format_args!("`permissions.{key}` is not a list")));
+        }
+        Ok(Self { path, values, anchors })
+    }
+
+    /// The strings in the list at `pointer`.
+    pub fn list(&self, pointer: &str) -> impl Iterator<Item = &str> + use<'_> {
+        self.values.pointer(pointer).and_then(Value::as_array).into_iter().flatten().filter_map(Value::as_str)
+    }
+
+    /// The names under `env`, with their values.
+    pub fn variables(&self) -> impl Iterator<Item = (&str, String)> {
+        let text = |value: &Value| value.as_str().map_or_else(|| value.to_string(), str::to_owned);
+        self.values["env"].as_object().into_iter().flatten().map(move |(name, value)| (name.as_str(), text(value)))
     }
 }
 
-/// A JSON file, or null if it cannot be read.
-pub(super) fn read(path: &Path) -> Value {
-    read_untrusted(path).ok().and_then(|text| serde_json::from_str(&text).ok()).unwrap_or_default()
-}
+impl Settings {
+    pub fn read(wish: &Wish, config: &ConfigDir) -> Result<Self> {
+        let read = |path: PathBuf, anchors: &[&Path]| {
+            match SettingsFile::read(path.clone(), anchors.iter().map(|&dir| dir.to_owned()).collect()) {
+                // At `normal` Claude Code reads its own files, and says itself what is wrong with them.
+                Err(_) if !wish.has_policy() => Ok(SettingsFile { path, values: Value::Null, anchors: Vec::new() }),
+                read => read,
+            }
+        };
+        let user = read(config.dir.join("settings.json"), &[&config.dir, wish.cwd])?;
+        let (mut project, mut around, dirs) = (Vec::new(), Vec::new(), wish.project_dirs());
+        for dir in &dirs {
+            for path in IN_PROJECT.map(|name| dir.join(name)).into_iter().filter(|path| *path != user.path) {
+                if dir == wish.cwd { &mut project } else { &mut around }.push(read(path, &[dir])?);
+            }
+        }
+        let checkout = wish.project();
+        if let Some(top) = dirs.last().filter(|top| **top != checkout) {
+            around.push(read(checkout.join(IN_PROJECT[1]), &[&checkout, top])?);
+        }
+        Ok(Self { user, project, around })
+    }
 
-/// The project's directories that hold instructions.
-pub(super) fn instruction_dirs(wish: &Wish) -> Vec<PathBuf> {
-    wish.project_dirs().into_iter().filter(|dir| INSTRUCTIONS.iter().any(|name| dir.join(name).exists())).collect()
-}
+    /// Those that it would load by hand, the one that wins last.
+    pub fn loaded(&self) -> impl DoubleEndedIterator<Item = &SettingsFile> {
+        [&self.user].into_iter().chain(&self.project)
+    }
 
-pub(super) fn check(wish: &Wish, config: &ConfigDir) -> Result<()> {
-    if wish.is_sealed() {
+    pub fn all(&self) -> impl Iterator<Item = &SettingsFile> {
+        self.loaded().chain(&self.around)
+    }
+
+    /// The value at `pointer` that would win by hand, with its file.
+    pub fn effective(&self, pointer: &str) -> Option<(&Value, &Path)> {
+        self.loaded().rev().find_map(|file| Some((file.values.pointer(pointer)?, file.path.as_path())))
+    }
+
+    /// Refuses settings that contradict the level.
+    pub fn check(&self, wish: &Wish, config: &ConfigDir) -> Result<()> {
+        if !wish.has_policy() {
+            return match self.effective("/permissions/defaultMode") {
+                Some((mode, path)) if mode == "bypassPermissions" => Err(Error::refused(
+                    format!(
+                        "{} makes Claude Code bypass its permissions, which the level `normal` does not allow",
+                        path.display()
+                    ),
+                    "Change `permissions.defaultMode` there, or use `--level open`.",
+                )),
+                _ => Ok(()),
+            };
+        }
+        let forbids_bypass =
+            |file: &&SettingsFile| file.values["permissions"]["disableBypassPermissionsMode"] == "disable";
+        if let Some(file) = self.all().find(forbids_bypass).filter(|_| wish.permissions == Permissions::Bypass) {
+            let message = format!("{} forbids Claude Code to bypass its permissions", file.path.display());
+            return Err(Error::refused(message, "Use `--level work`."));
+        }
         let managed = Path::new(MANAGED_SETTINGS_DIR);
-        let dropped_in =
-            fs::read_dir(managed.join("managed-settings.d")).into_iter().flatten().flatten().map(|entry| entry.path());
         let fixed = [
             managed.join("managed-settings.json"),
             managed.join("managed-mcp.json"),
             config.dir.join("remote-settings.json"),
         ];
-        return match dropped_in
-            .chain(fixed)
-            .find(|path| read(path).as_object().is_some_and(|policy| !policy.is_empty()))
-        {
+        let mut policies = list_dir(&managed.join("managed-settings.d")).into_iter().chain(fixed);
+        match policies.find(|path| read_or_null(path).as_object().is_some_and(|policy| !policy.is_empty())) {
             Some(path) => Err(Error::refused(
                 format!("the managed policy in {} would override a sealed launch's settings", path.display()),
                 "Use `--level normal`, which runs Claude Code under that policy.",
             )),
             None => Ok(()),
-        };
-    }
-    let by_precedence = [
-        wish.cwd.join(".claude/settings.local.json"),
-        wish.cwd.join(".claude/settings.json"),
-        config.dir.join("settings.json"),
-    ];
-    let chosen = by_precedence
-        .iter()
-        .find_map(|path| Some((path, read(path)["permissions"]["defaultMode"].as_str()?.to_owned())));
-    match chosen {
-        Some((path, chosen)) if chosen == mode(Permissions::Bypass) => Err(Error::refused(
-            format!(
-                "{} makes Claude Code bypass its permissions, which the level `normal` does not allow",
-                path.display()
-            ),
-            "Change `permissions.defaultMode` there, or use `--level open`.",
-        )),
-        _ => Ok(()),
-    }
-}
-
-/// The value of `--settings`, if any is needed.
-pub(super) fn for_launch(wish: &Wish, config: &ConfigDir, confinement: &Confinement) -> Option<Value> {
-    let mut settings = if wish.is_sealed() { sealed(wish, config, confinement) } else { json!({}) };
-    // `unattended` promises never to ask; neither does it about these.
-    let is_unattended = wish.permissions == Permissions::Bypass && wish.sandbox.confines();
-    if wish.options.accept_bypass_warning || is_unattended {
-        settings["skipDangerousModePermissionPrompt"] = true.into();
-    }
-    if wish.options.accept_cross_session || is_unattended {
-        settings["crossSessionInbound"] = "accept".into();
-    }
-    (settings != json!({})).then_some(settings)
-}
-
-fn sealed(wish: &Wish, config: &ConfigDir, confinement: &Confinement) -> Value {
-    let (mut allow, mut deny): (Vec<String>, Vec<String>) = Default::default();
-    // In a rule, an absolute path has two slashes in front.
-    let edits_of = |path: &Path, below: &str| format!("Edit(/{}{below})", path.display());
-    match wish.sandbox {
-        Sandbox::ReadOnly => deny.extend(["Edit", "Write", "NotebookEdit"].map(String::from)),
-        Sandbox::WorkspaceWrite => {
-            deny.extend(
-                [config.dir.join("*.json"), config.dir.join(".*.json"), config.state_file.clone()]
-                    .map(|file| edits_of(&file, "")),
-            );
-            if let Confinement::Runtime { claim } = confinement {
-                // Its sandbox closes to commands what these rules name, even over a grant inside.
-                let parts = list_dir(wish.home.path()).into_iter().chain([wish.home.config()]);
-                let closed = parts.filter(|part| !claim.fence.writable.iter().any(|dir| dir.starts_with(part)));
-                deny.extend(closed.map(|part| edits_of(&part, if part.is_dir() { "/**" } else { "" })));
-            }
         }
-        Sandbox::Normal | Sandbox::FullAccess => {}
     }
-    if confinement.claim().is_some_and(|claim| claim.fence.network == Network::Off) {
-        // These run in its own process, which needs the network.
-        deny.extend(["WebFetch", "WebSearch"].map(String::from));
-    }
-    if confinement.wraps_tools() && confinement.is_offline() {
-        allow.push("Bash".into());
-    }
-    // The relay passes only the tools that were selected.
-    allow.extend(wish.mcp.iter().map(|relay| format!("mcp__{}", relay.name)));
-    let mut settings = json!({
-        // Its offer of another renderer is a dialog.
-        "tui": "default",
-        "disableAllHooks": true,
-        "permissions": {"defaultMode": mode(wish.permissions), "additionalDirectories": [], "allow": allow, "deny": deny},
-        "sandbox": sandbox(wish, confinement),
-    });
-    let users = read(&config.dir.join("settings.json"));
-    for key in FORWARDED.into_iter().filter(|key| !users[key].is_null()) {
-        settings[key] = users[key].clone();
-    }
-    settings
 }
 
-/// Its own sandbox cannot start inside Muster's fence, so it is one or the other.
-fn sandbox(wish: &Wish, confinement: &Confinement) -> Value {
-    let Confinement::Runtime { claim } = confinement else { return json!({"enabled": false}) };
-    let closed = if wish.sandbox == Sandbox::ReadOnly { vec![wish.cwd.to_owned()] } else { Vec::new() };
-
-    let mut sandbox = json!({
-        "enabled": true,
-        "failIfUnavailable": true,
-        "autoAllowBashIfSandboxed": true,
-        "allowUnsandboxedCommands": false,
-        "excludedCommands": [],
-        "filesystem": {"allowWrite": claim.fence.writable, "denyWrite": closed},
-    });
-    if claim.fence.network == Network::On {
-        sandbox["network"] = json!({"allowedDomains": ["*"], "allowLocalBinding": true});
-    }
-    sandbox
+/// A JSON file that holds no deny rule, or null if it cannot be read.
+pub(super) fn read_or_null(path: &Path) -> Value {
+    read_untrusted(path).ok().and_then(|text| serde_json::from_str(&text).ok()).unwrap_or_default()
 }

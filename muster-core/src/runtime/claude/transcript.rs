@@ -31,6 +31,11 @@ pub(super) enum Row {
         id: String,
         is_denied: bool,
     },
+    /// What a slash command printed that it ran by itself, without a turn.
+    CommandOutput {
+        text: String,
+        has_failed: bool,
+    },
     Interrupted,
     TurnEnd,
     /// It dropped or held a message from the socket.
@@ -90,6 +95,15 @@ impl Reply {
 }
 
 impl Row {
+    fn command_output(content: &str) -> Option<Self> {
+        [("stdout", false), ("stderr", true)].into_iter().find_map(|(stream, has_failed)| {
+            let rest = content.strip_prefix(&format!("<local-command-{stream}>"))?;
+            let text = rest.trim_end().trim_end_matches(&format!("</local-command-{stream}>"));
+            let colours = regex_lite::Regex::new("\x1b\\[[0-9;]*m").expect("it is a pattern");
+            Some(Self::CommandOutput { text: colours.replace_all(text, "").trim().to_owned(), has_failed })
+        })
+    }
+
     fn of(row: &Value) -> Option<Self> {
         let (message, content) = (&row["message"], row["content"].as_str().unwrap_or_default());
         let prompt = |origin: &Value| Self::Prompt(origin["msg_id"].as_str().map(str::to_owned));
@@ -102,6 +116,8 @@ impl Row {
             }
             "assistant" => Self::Reply(Reply::of(message)),
             "user" if row["origin"].is_object() => prompt(&row["origin"]),
+            "user" if message["content"].is_string() => Self::command_output(message["content"].as_str()?)?,
+            "system" if row["subtype"] == "local_command" => Self::command_output(content)?,
             "user" if Reply::of(message).text.starts_with("[Request interrupted") => Self::Interrupted,
             "user" => Self::ToolResult {
                 id: text(&blocks(message, "tool_result").next()?["tool_use_id"]),

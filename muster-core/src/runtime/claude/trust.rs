@@ -7,7 +7,7 @@ use std::time::Duration;
 use serde_json::{Value, json};
 
 use super::config_dir::ConfigDir;
-use super::settings;
+use super::settings::{Settings, read_or_null};
 use crate::error::{Doing, Error, ErrorKind, Result};
 
 use crate::runtime::Wish;
@@ -17,14 +17,13 @@ use crate::sys::files::{private_dir, read_untrusted, replace, resolve};
 const STALE_LOCK: Duration = Duration::from_secs(10);
 
 /// The folder to trust. Refuses if that would let this launch run the folder's own code.
-pub(super) fn folder(wish: &Wish) -> Result<PathBuf> {
-    let has_hooks = |name: &&str| !settings::read(&wish.cwd.join(name))["hooks"].is_null();
-    let loaded = [".claude/settings.json", ".claude/settings.local.json"].into_iter().find(has_hooks);
-    if let Some(name) =
-        loaded.or(wish.cwd.join(".mcp.json").exists().then_some(".mcp.json")).filter(|_| !wish.is_sealed())
-    {
+pub(super) fn folder(wish: &Wish, settings: &Settings) -> Result<PathBuf> {
+    let with_hooks =
+        settings.project.iter().filter(|file| !file.values["hooks"].is_null()).map(|file| file.path.clone());
+    let mut with_commands = with_hooks.chain([wish.cwd.join(".mcp.json")].into_iter().filter(|file| file.exists()));
+    if let Some(file) = with_commands.next().filter(|_| !wish.is_sealed() && !wish.sandbox.confines()) {
         return Err(Error::refused(
-            format!("trusting {} would run the commands in its {name}", wish.cwd.display()),
+            format!("trusting {} would run the commands in {}, unconfined", wish.cwd.display(), file.display()),
             "Start `claude` there once and answer its question yourself, or use a sealed level such as `work`.",
         ));
     }
@@ -34,7 +33,7 @@ pub(super) fn folder(wish: &Wish) -> Result<PathBuf> {
 pub(super) async fn grant(config: &ConfigDir, folder: &Path) -> Result<()> {
     let path = &config.state_file;
     let folder = folder.to_string_lossy();
-    if settings::read(path)["projects"][&*folder]["hasTrustDialogAccepted"] == true {
+    if read_or_null(path)["projects"][&*folder]["hasTrustDialogAccepted"] == true {
         return Ok(());
     }
     path.parent().map(private_dir).transpose()?;

@@ -1,11 +1,9 @@
 //! Codex's logins.
 
 use super::Codex;
-use super::home::CodexHome;
-use crate::model::{Env, var};
+use crate::model::Env;
 use crate::resources::identity::Identity;
 use crate::runtime::{Agent, Login};
-use crate::sys::files::read_untrusted;
 
 impl Agent for Codex {
     fn how_to_install(&self) -> &'static str {
@@ -20,7 +18,6 @@ impl Agent for Codex {
         Login {
             args: &["login"],
             advice: "Run `codex login`.",
-            status_args: &["login", "status"],
             token_prefix: None,
             rival_variables: &["CODEX_API_KEY", "CODEX_ACCESS_TOKEN", "OPENAI_API_KEY"],
             // A keyring cannot be reached from inside the fence.
@@ -28,13 +25,12 @@ impl Agent for Codex {
         }
     }
 
-    fn is_logged_in(&self, env: &Env, said: &Result<String, String>) -> bool {
-        let config = read_untrusted(&CodexHome::locate(env).join("config.toml"))
-            .ok()
-            .and_then(|text| text.parse::<toml::Table>().ok());
-        said.is_ok()
-            || var(env, "CODEX_API_KEY").is_some()
-            || config.is_some_and(|config| config.contains_key("model_provider"))
+    fn says_logged_out(&self, said: &Result<String, String>) -> bool {
+        said.as_ref().is_err_and(|said| said.contains("Not logged in"))
+    }
+
+    fn path_variables(&self) -> &[&str] {
+        &["CODEX_HOME"]
     }
 
     fn identity_variables(&self, identity: &Identity) -> Env {

@@ -29,6 +29,8 @@ pub(super) struct Observer {
     turn: watch::Sender<Option<String>>,
     /// The client ids of Muster's messages that no turn has taken in yet.
     sent: RefCell<HashSet<String>>,
+    /// The key of Muster's command, which the next turn carries out.
+    command: RefCell<Option<String>>,
 }
 
 #[derive(Default)]
@@ -77,8 +79,8 @@ pub(super) fn failed_turn(error: &Value) -> Turn {
 
 impl Observer {
     pub fn new(stage: &Rc<Stage>, rpc: &Rc<Rpc>, profile: Option<String>) -> Self {
-        let (thread, turn, sent) = Default::default();
-        Self { stage: Rc::clone(stage), rpc: Rc::clone(rpc), profile, thread, turn, sent }
+        let (thread, turn, sent, command) = Default::default();
+        Self { stage: Rc::clone(stage), rpc: Rc::clone(rpc), profile, thread, turn, sent, command }
     }
 
     pub fn thread(&self) -> String {
@@ -87,6 +89,10 @@ impl Observer {
 
     pub fn note_sent(&self, client_id: &str) {
         self.sent.borrow_mut().insert(client_id.to_owned());
+    }
+
+    pub fn note_command(&self, key: Option<String>) {
+        self.command.replace(key);
     }
 
     /// The running turn, or the one that is about to start; `None` if there turns out to be none.
@@ -186,7 +192,9 @@ impl Observer {
             };
             match listed.await {
                 Err(Fault::Refused(_)) if attempts < 500 => attempts += 1,
-                listed => break listed?["data"][0].take(),
+                // The turn may not be listed yet.
+                Ok(listed) if listed["data"][0].is_null() && attempts < 500 => attempts += 1,
+                listed => break listed?["data"][0].clone(),
             }
             sleep(LOOK_AGAIN).await;
         };
@@ -236,6 +244,9 @@ impl Observer {
 
     fn begin_turn(&self, turn: &Value) {
         self.turn.send_replace(turn["id"].as_str().map(str::to_owned));
+        if let Some(key) = self.command.take() {
+            self.stage.progress.consumed(&key);
+        }
     }
 
     fn take_item(&self, item: &Value) {
@@ -249,6 +260,7 @@ impl Observer {
                 self.stage.progress.consumed(own.as_deref().unwrap_or(TYPED));
             }
             "agentMessage" => thread.answer = text(&item["text"]),
+            "exitedReviewMode" => thread.answer = text(&item["review"]),
             tool if item["status"] == "declined" => thread.denied.push(tool.to_owned()),
             _ => {}
         }

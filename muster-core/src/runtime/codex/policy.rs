@@ -1,13 +1,14 @@
 //! The options that seal Codex, and set its sandbox and its MCP servers.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use serde_json::{Value, json};
 
 use super::Details;
-use super::home::CodexHome;
+use super::config::{CodexConfig, ReadDenial};
 use crate::error::Result;
 use crate::model::choice::{Network, Permissions, Sandbox};
+use crate::resources::tools::ToolEnv;
 use crate::runtime::{Confinement, Stage, Wish};
 use crate::sys::files::list_dir;
 
@@ -16,7 +17,7 @@ pub(super) const PROFILE: &str = "muster";
 /// What Codex keeps read-only in each writable directory. For one that is absent it makes a stand-in
 /// around each command, and launches that share the directory then remove each other's, which fails
 /// their commands. So the absent ones are granted.
-const GUARDED: [&str; 4] = [".agents", ".aws", ".codex", ".git"];
+pub(super) const GUARDED: [&str; 4] = [".agents", ".aws", ".codex", ".git"];
 const SEALED_OFF: [&str; 5] = ["hooks", "plugins", "remote_plugin", "apps", "skill_mcp_dependency_install"];
 
 /// `-c KEY=VALUE`, with the value in TOML.
@@ -25,13 +26,27 @@ fn set(key: &str, value: Value) -> [String; 2] {
     ["-c".to_owned(), format!("{key}={value}")]
 }
 
-/// Defines a profile in which only `writable` can be written.
-pub(super) fn profile(writable: &[PathBuf], network: Network) -> Vec<String> {
+/// Defines a profile in which only `writable` can be written, and what `denials` name cannot be read.
+pub(super) fn profile(writable: &[PathBuf], network: Network, denials: &[ReadDenial]) -> Vec<String> {
     let guarded = writable.iter().flat_map(|dir| GUARDED.map(|name| dir.join(name)));
     let absent = guarded.filter(|path| !path.is_file() && !path.is_symlink() && list_dir(path).is_empty());
-    let granted =
-        writable.iter().cloned().chain(absent).map(|dir| (dir.to_string_lossy().into_owned(), json!("write")));
-    let filesystem: serde_json::Map<_, _> = [(":root".to_owned(), json!("read"))].into_iter().chain(granted).collect();
+    let mut filesystem = json!({":root": "read"});
+    for dir in writable.iter().cloned().chain(absent) {
+        filesystem[&*dir.to_string_lossy()] = "write".into();
+    }
+    for ReadDenial { scope, pattern, .. } in denials {
+        let table = match scope {
+            Some(scope) => {
+                let entry = &mut filesystem[scope];
+                if entry.is_string() {
+                    *entry = json!({".": entry.take()});
+                }
+                entry
+            }
+            None => &mut filesystem,
+        };
+        table[pattern] = "deny".into();
+    }
     let profile = json!({"filesystem": filesystem, "network": {"enabled": network == Network::On}});
     [set("default_permissions", json!(PROFILE)), set(&format!("permissions.{PROFILE}"), profile)].concat()
 }
@@ -40,25 +55,69 @@ pub(super) fn profile_name(confinement: &Confinement) -> &'static str {
     if matches!(confinement, Confinement::Runtime { .. }) { PROFILE } else { ":danger-full-access" }
 }
 
-/// The options of the process that runs the tools: `exec`, or the app-server.
-pub(super) fn options(wish: &Wish, confinement: &Confinement) -> Vec<String> {
-    let mut options = Vec::new();
-    if wish.is_sealed() {
-        options.extend(SEALED_OFF.iter().map(|feature| format!("--disable={feature}")));
-        options.extend([set("notify", json!([])), set("approval_policy", json!("never"))].concat());
+/// Turns off all that runs code by itself, apart from the MCP servers in the config.
+pub(super) fn sealing() -> Vec<String> {
+    SEALED_OFF.iter().map(|feature| format!("--disable={feature}")).chain(set("notify", json!([]))).collect()
+}
+
+/// Gets Muster's variables past a `shell_environment_policy` that would take them from commands.
+pub(super) fn command_environment(wish: &Wish, config: &CodexConfig, tools: &ToolEnv) -> Vec<String> {
+    const POLICY: &str = "shell_environment_policy";
+    if config.get(&[POLICY]).is_none() {
+        return Vec::new();
     }
-    if confinement.claim().is_some() {
-        // A login shell sets `PATH` anew, and so loses the browser launcher.
-        options.extend(set("allow_login_shell", json!(false)));
+    let inherits_all = config.get(&[POLICY, "inherit"]).is_none_or(|inherit| inherit.as_str() == Some("all"));
+    // A list of options that the user has too is left to their value, which may hold a secret that argv must not.
+    let is_users =
+        |name: &str| config.get(&[POLICY, "set", name]).is_some() || (inherits_all && wish.env.contains_key(name));
+    let own = tools.replaced.iter().chain(tools.appended.iter().filter(|(name, _)| !is_users(name)));
+    let mut options =
+        set(&format!("{POLICY}.set"), own.map(|(name, value)| (name.clone(), json!(value))).collect()).to_vec();
+    // These lists are applied last.
+    if let Some(only) =
+        config.get(&[POLICY, "include_only"]).and_then(toml::Value::as_array).filter(|only| !only.is_empty())
+    {
+        let names = only.iter().filter_map(toml::Value::as_str).chain(tools.names().map(String::as_str));
+        options.extend(set(&format!("{POLICY}.include_only"), names.collect()));
+    }
+    let filters = config.get(&[POLICY, "filters"]).and_then(toml::Value::as_table);
+    if filters.into_iter().flatten().any(|(_, verdict)| verdict.as_str() == Some("include")) {
+        options.extend(set(
+            &format!("{POLICY}.filters"),
+            tools.names().map(|name| (name.clone(), json!("include"))).collect(),
+        ));
+    }
+    options
+}
+
+/// Keeps what the config says of the home `real` true in the home `own`.
+pub(super) fn moved_home(config: &CodexConfig, real: &Path, own: &Path) -> Vec<String> {
+    let mut options: Vec<String> = config.files_above().iter().flat_map(|(key, path)| set(key, json!(path))).collect();
+    // A hook is trusted under the path of its file.
+    let moved = |(key, state): (&String, &toml::Value)| {
+        Some((own.join(Path::new(key).strip_prefix(real).ok()?).to_str()?.to_owned(), json!(state)))
+    };
+    let trusted: serde_json::Map<_, _> = config.user.entries(&["hooks", "state"]).filter_map(moved).collect();
+    if !trusted.is_empty() {
+        options.extend(set("hooks.state", trusted.into()));
+    }
+    options
+}
+
+/// The options of the process that runs the tools: `exec`, or the app-server.
+pub(super) fn options(wish: &Wish, confinement: &Confinement, config: &CodexConfig) -> Vec<String> {
+    let mut options = if wish.is_sealed() { sealing() } else { Vec::new() };
+    if wish.has_policy() {
+        options.extend(set("approval_policy", json!("never")));
     }
     // Against an app-server, its TUI looks only for the directory itself, and not for the project around it.
-    if wish.options.trust || CodexHome::of(wish).trusts(wish) {
+    if wish.options.trust || config.trusts(wish) {
         let trusted = |dir: PathBuf| (dir.to_string_lossy().into_owned(), json!({"trust_level": "trusted"}));
         options.extend(set("projects", Value::from_iter([wish.project(), wish.cwd.to_owned()].map(trusted))));
     }
     if let Confinement::Runtime { claim } = confinement {
         let fence = &claim.fence;
-        options.extend(profile(&fence.writable, fence.network));
+        options.extend(profile(&fence.writable, fence.network, &config.read_denials()));
         // The TUI can name only a mode, which holds until Muster gives its thread the profile.
         let mode = json!({"writable_roots": fence.writable, "network_access": fence.network == Network::On, "exclude_slash_tmp": true});
         options.extend(set("sandbox_workspace_write", mode));
@@ -72,7 +131,7 @@ pub(super) fn options(wish: &Wish, confinement: &Confinement) -> Vec<String> {
 pub(super) fn mode(wish: &Wish, confinement: &Confinement) -> Vec<String> {
     let sandbox = match (confinement, wish.sandbox) {
         _ if wish.permissions == Permissions::Normal => return Vec::new(),
-        (Confinement::Runtime { .. }, _) if wish.is_task() => return vec!["--ignore-rules".into()],
+        (Confinement::Runtime { .. }, _) if wish.is_task() => return Vec::new(),
         (Confinement::Runtime { .. }, Sandbox::ReadOnly) => "read-only",
         (Confinement::Runtime { .. }, _) => "workspace-write",
         // Its own sandbox cannot start inside Muster's fence.

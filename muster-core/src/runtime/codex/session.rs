@@ -3,17 +3,21 @@
 //! The server is this launch's own. The user's shared daemon would run the tools outside the fence.
 
 use std::cell::RefCell;
+use std::path::PathBuf;
 use std::rc::Rc;
 
 use async_trait::async_trait;
 use serde_json::json;
 use tokio::io::{AsyncBufReadExt, BufReader};
 use tokio::task::spawn_local;
+use tokio::time::Instant;
 
+use super::commands::{self, Action};
 use super::observer::Observer;
 use super::rpc::{Fault, Rpc};
 use super::{Details, policy};
 use crate::error::{Error, ErrorKind, Result};
+use crate::model::command::SlashCommand;
 use crate::model::entry::Activity;
 use crate::model::record::WaitingFor;
 use crate::model::text::{digest, last_words, tail};
@@ -39,6 +43,7 @@ pub(super) struct Session {
     rpc: Rc<Rpc>,
     observer: Rc<Observer>,
     server: Child,
+    skill_dirs: Vec<PathBuf>,
     /// The end of what the server has printed.
     server_log: Rc<RefCell<String>>,
 }
@@ -64,7 +69,14 @@ impl Session {
         })?;
         let observer = Rc::new(Observer::new(stage, &rpc, details.profile));
         spawn_local(Rc::clone(&observer).run(notices));
-        let session = Rc::new(Self { stage: Rc::clone(stage), rpc, observer, server, server_log });
+        let session = Rc::new(Self {
+            stage: Rc::clone(stage),
+            rpc,
+            observer,
+            server,
+            skill_dirs: details.skill_dirs,
+            server_log,
+        });
         stage.step("waiting for its thread");
         tokio::select! {
             found = session.thread_found() => found?,
@@ -147,6 +159,32 @@ impl Conversation for Session {
             progress.accepted(&id);
         }
         stage.confirm("rpc", ticket, message).await
+    }
+
+    async fn run_command(&self, command: &SlashCommand, deadline: Instant) -> Result<Receipt> {
+        let (stage, thread) = (&self.stage, self.observer.thread());
+        let action = commands::action(command, &["compact", "init", "review"], &self.skill_dirs)?;
+        stage.until_idle(deadline).await?;
+        let message = Message { text: command.to_string(), typed: matches!(action, Action::Init), deadline };
+        let (method, params) = match action {
+            Action::Skill(text) => return self.send(&Message { text, ..message }).await,
+            // Only the TUI has its prompt.
+            Action::Init => return stage.confirm(TYPED, stage.type_message("/init", deadline).await?, &message).await,
+            Action::Compact => ("thread/compact/start", json!({"threadId": thread})),
+            Action::Review(instructions) => {
+                let target = match instructions {
+                    Some(instructions) => json!({"type": "custom", "instructions": instructions}),
+                    None => json!({"type": "uncommittedChanges"}),
+                };
+                ("review/start", json!({"threadId": thread, "target": target}))
+            }
+        };
+        let key = uuid::Uuid::new_v4().to_string();
+        let ticket = stage.progress.expect(&key);
+        self.observer.note_command(Some(key));
+        let started = self.rpc.call(method, params).await.inspect_err(|_| self.observer.note_command(None));
+        started.map_err(|fault| self.failure("taking a command", fault))?;
+        stage.confirm("rpc", ticket, &message).await
     }
 
     async fn interrupt(&self) -> Result<()> {

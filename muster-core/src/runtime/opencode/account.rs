@@ -1,23 +1,9 @@
 //! OpenCode's logins.
 
 use super::OpenCode;
-use super::dirs::Dirs;
-use crate::error::Error;
 use crate::model::Env;
 use crate::resources::identity::Identity;
-use crate::runtime::{Agent, Login, Wish};
-
-/// Whether anything gives it a model of the user's choosing.
-pub(super) fn has_provider(wish: &Wish, dirs: &Dirs) -> Result<bool, Error> {
-    let has_key = wish
-        .env
-        .keys()
-        .any(|name| name.ends_with("_API_KEY") || name == "OPENCODE_AUTH_CONTENT" || name.starts_with("AWS_"));
-    let is_configured =
-        dirs.configs(wish)?.iter().any(|config| !config["model"].is_null() || !config["provider"].is_null());
-    let has_chosen = dirs.login().exists() || dirs.state.join("model.json").exists();
-    Ok(has_key || is_configured || has_chosen || !wish.config.opencode.provider.is_empty())
-}
+use crate::runtime::{Agent, Login};
 
 impl Agent for OpenCode {
     fn how_to_install(&self) -> &'static str {
@@ -33,18 +19,14 @@ impl Agent for OpenCode {
         Login {
             args: &["auth", "login"],
             advice: "Run `opencode auth login`, or declare a provider.",
-            status_args: &["models"],
             token_prefix: None,
             rival_variables: &["ANTHROPIC_API_KEY", "OPENAI_API_KEY", "OPENCODE_API_KEY", "OPENCODE_AUTH_CONTENT"],
             seed: &[],
         }
     }
 
-    /// Its hosted free models are listed for anyone.
-    fn is_logged_in(&self, _: &Env, said: &Result<String, String>) -> bool {
-        let is_own =
-            |line: &str| line.contains('/') && (!line.starts_with("opencode/") || line.starts_with("opencode/claude"));
-        said.as_ref().is_ok_and(|models| models.lines().any(is_own))
+    fn path_variables(&self) -> &[&str] {
+        &["OPENCODE_CONFIG", "OPENCODE_CONFIG_DIR", super::OVERLAY_VARIABLE, super::config::RULES_VARIABLE]
     }
 
     fn identity_variables(&self, identity: &Identity) -> Env {

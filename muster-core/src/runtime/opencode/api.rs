@@ -69,6 +69,11 @@ impl Api {
         Self::exchange(path, self.request(Method::POST, path).json(body).timeout(PATIENCE)).await
     }
 
+    /// For a request that is answered only when its turn is over.
+    pub async fn post_and_wait(&self, path: &str, body: &Value) -> Result<Value, Fault> {
+        Self::exchange(path, self.request(Method::POST, path).json(body)).await
+    }
+
     /// Its events, until the connection breaks.
     pub async fn events(&self) -> Result<impl Stream<Item = Value> + Unpin + use<>, Fault> {
         let stream = Self::send("/event", self.request(Method::GET, "/event")).await?.bytes_stream().eventsource();

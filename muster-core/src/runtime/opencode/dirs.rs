@@ -5,21 +5,15 @@
 
 use std::path::{Path, PathBuf};
 
-use serde_json::Value;
-
-use super::OVERLAY_VARIABLE;
-use crate::error::{Error, ErrorKind, Result};
 use crate::model::choice::{Gap, Permissions};
-use crate::model::var;
 use crate::runtime::{Confinement, Invocation, Needs, Wish};
-use crate::sys::files::{read_untrusted, resolve};
+use crate::sys::files::resolve;
 
-const CONFIG_FILES: [&str; 3] = ["config.json", "opencode.json", "opencode.jsonc"];
 const DATABASE: [&str; 2] = ["opencode.db", "opencode.db-wal"];
 
 /// The user's own.
 pub(super) struct Dirs {
-    config: PathBuf,
+    pub config: PathBuf,
     data: PathBuf,
     cache: PathBuf,
     pub state: PathBuf,
@@ -43,25 +37,6 @@ impl Dirs {
     pub fn trusted_files(&self, cwd: &Path) -> Vec<PathBuf> {
         let in_project = ["opencode.json", "opencode.jsonc", ".opencode"].map(|name| cwd.join(name));
         [self.config.clone(), self.cache.clone(), self.data.join("snapshot")].into_iter().chain(in_project).collect()
-    }
-
-    /// The configs that this launch would load, apart from Muster's overlay, with the inherited overlay last.
-    pub fn configs(&self, wish: &Wish) -> Result<Vec<Value>> {
-        let named = |variable| var(wish.env, variable).map(PathBuf::from);
-        let of_project = if wish.is_sealed() { Vec::new() } else { wish.project_dirs() };
-        let dirs =
-            [self.config.clone(), wish.user_home().join(".opencode")].into_iter().chain(named("OPENCODE_CONFIG_DIR"));
-        let files = dirs
-            .chain(of_project)
-            .flat_map(|dir| CONFIG_FILES.map(|name| dir.join(name)))
-            .chain(named("OPENCODE_CONFIG"));
-        // What is wrong in a file, OpenCode itself says best.
-        let configs = files.filter_map(|file| parse(&read_untrusted(&file).ok()?));
-        let inherited = parse(var(wish.env, OVERLAY_VARIABLE).unwrap_or("{}")).ok_or_else(|| {
-            Error::new(ErrorKind::Config, format!("{OVERLAY_VARIABLE} is not a JSON object"))
-                .with_cure("Correct it, or unset it.")
-        })?;
-        Ok(configs.chain([inherited]).collect())
     }
 
     pub fn grant(&self, wish: &Wish, needs: &mut Needs) {
@@ -102,6 +77,7 @@ impl Dirs {
         invocation.copies.extend(chosen);
         let shared = [
             (self.login(), "data/opencode/auth.json"),
+            (self.data.join("mcp-auth.json"), "data/opencode/mcp-auth.json"),
             (self.cache.join("models.json"), "cache/opencode/models.json"),
             (self.cache.join("bin/rg"), "cache/opencode/bin/rg"),
         ];
@@ -109,8 +85,4 @@ impl Dirs {
             shared.into_iter().filter(|(target, _)| target.exists()).map(|(target, at)| (target, own.join(at))),
         );
     }
-}
-
-fn parse(text: &str) -> Option<Value> {
-    jsonc_parser::parse_to_serde_value::<Value>(text, &Default::default()).ok().filter(Value::is_object)
 }

@@ -1,108 +1,118 @@
 //! The config that Muster lays over OpenCode's own. It goes by a variable, since it holds keys.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use serde_json::{Map, Value, json};
 
-use super::dirs::Dirs;
+use super::config::{OpenCodeConfig, merge};
+use super::{project, rules};
 use crate::config::{Plugin, Provider};
 use crate::error::{Error, Result};
-use crate::model::choice::Permissions;
+use crate::model::record::Dropped;
 use crate::model::var;
-use crate::runtime::{Confinement, Wish};
+use crate::runtime::setup::UNSEAL;
+use crate::runtime::{Confinement, Invocation, Wish};
 
-const READING: [&str; 9] = ["read", "glob", "grep", "list", "lsp", "todoread", "todowrite", "question", "invalid"];
-const INSTRUCTIONS: [&str; 2] = ["AGENTS.md", "CLAUDE.md"];
+const PLUGIN_DIRS: [&str; 2] = ["plugin", "plugins"];
 
 pub(super) struct Overlay {
     pub config: Value,
     /// The selected MCP servers, by the names that they got.
     pub servers: Vec<String>,
-    pub has_plugins: bool,
+    /// Whether it is to load no plugin at all.
+    pub is_pure: bool,
 }
 
 pub(super) fn make(
     wish: &Wish,
     confinement: &Confinement,
-    dirs: &Dirs,
+    own: &OpenCodeConfig,
     model: Option<&str>,
-    agent: Option<&str>,
+    invocation: &mut Invocation,
 ) -> Result<Overlay> {
-    let configs = dirs.configs(wish)?;
-    let mut config = configs.last().cloned().unwrap_or(json!({}));
+    let mut config = if wish.has_policy() { project::kept(wish, own, invocation) } else { json!({}) };
+    // These lists hold the inherited entries already.
+    let is_new = |key: &String| !["instructions", "skills"].contains(&key.as_str()) || config[key].is_null();
+    let inherited = own.inherited.as_object().into_iter().flatten().filter(|(key, _)| is_new(key));
+    let inherited = inherited.map(|(key, value)| (key.clone(), value.clone())).collect();
+    merge(&mut config, inherited);
     if let Some(model) = model {
-        merge(&mut config, json!({"model": model}));
+        config["model"] = model.into();
     }
     for (name, provider) in &wish.config.opencode.provider {
         merge(&mut config, json!({"provider": {&**name: describe(wish, name, provider)?}}));
     }
-    let plugins = plugins(wish).map(|(name, plugin)| specifier(wish, name, plugin)).collect::<Result<Vec<_>>>()?;
-    if !plugins.is_empty() {
-        config["plugin"] = json!(plugins);
+    let is_pure = add_plugins(wish, own, &mut config, &mut invocation.dropped)?;
+    let servers = add_servers(wish, own, &mut config, &mut invocation.dropped);
+    if wish.has_policy() {
+        if own.of_user("share") == "auto" {
+            let layer = own.user.iter().rfind(|layer| layer.values["share"] == "auto").expect("one has it");
+            invocation.dropped.push(Dropped::new("sharing each session", &layer.path, "Use `--level normal`."));
+        }
+        config["share"] = "disabled".into();
+        invocation.dropped.extend(rules::apply(wish, confinement, own, &mut config));
     }
-    let inherited: Vec<&String> =
-        configs.iter().filter_map(|config| config["mcp"].as_object()).flat_map(Map::keys).collect();
+    Ok(Overlay { config, servers, is_pure })
+}
+
+/// Says whether the launch has no plugins.
+fn add_plugins(wish: &Wish, own: &OpenCodeConfig, config: &mut Value, dropped: &mut Vec<Dropped>) -> Result<bool> {
+    let mut added = plugins(wish).map(|(name, plugin)| specifier(wish, name, plugin)).collect::<Result<Vec<_>>>()?;
+    let is_pure = wish.is_sealed() && added.is_empty();
+    if is_pure {
+        let cure =
+            "Pass `--unsealed`, or name it under [plugins] in config.toml. A login that needs it fails without it.";
+        let listing =
+            own.user.iter().filter(|layer| layer.values["plugin"].as_array().is_some_and(|list| !list.is_empty()));
+        dropped.extend(listing.map(|layer| Dropped::new("plugins", &layer.path, cure)));
+        dropped.extend(
+            project::files_in(&own.user_dirs, PLUGIN_DIRS).into_iter().map(|file| Dropped::new("a plugin", file, cure)),
+        );
+    }
+    for file in project::files_in(&own.project_dirs, PLUGIN_DIRS) {
+        if wish.is_sealed() {
+            dropped.push(Dropped::new("the hooks of a plugin of the project's", file, UNSEAL));
+        } else if wish.has_policy() && file.extension().is_some_and(|end| end == "js" || end == "ts") {
+            added.extend(file_url(&file));
+        }
+    }
+    if !added.is_empty() {
+        let before = config["plugin"].as_array().cloned().unwrap_or_default();
+        config["plugin"] = before.into_iter().chain(added.into_iter().map(Value::from)).collect();
+    }
+    Ok(is_pure)
+}
+
+/// Gives the names that the selected servers got.
+fn add_servers(wish: &Wish, own: &OpenCodeConfig, config: &mut Value, dropped: &mut Vec<Dropped>) -> Vec<String> {
+    let layers = own.user.iter().chain(own.project.iter().filter(|_| !wish.is_sealed()));
+    let taken: Vec<&String> = layers.filter_map(|layer| layer.values["mcp"].as_object()).flat_map(Map::keys).collect();
+    for layer in own.user.iter().filter(|_| wish.is_sealed()) {
+        for (name, server) in layer.values["mcp"].as_object().into_iter().flatten() {
+            merge(config, json!({"mcp": {name: {"enabled": false}}}));
+            dropped.extend(
+                (server["enabled"] != false)
+                    .then(|| Dropped::new(format!("the MCP server `{name}`"), &layer.path, UNSEAL)),
+            );
+        }
+    }
     let mut servers = Vec::new();
     for relay in wish.mcp {
         let mut names = [relay.name.clone()].into_iter().chain((1..).map(|n| format!("muster_{}_{n}", relay.name)));
-        let name = names.find(|name| !inherited.contains(&name)).unwrap_or_default();
+        let name = names.find(|name| !taken.contains(&name)).unwrap_or_default();
         let command = [vec![relay.program.to_string_lossy().into_owned()], relay.args.clone()].concat();
         // A helper's whole task can be one call.
         merge(
-            &mut config,
+            config,
             json!({"mcp": {&name: {"type": "local", "command": command, "enabled": true, "timeout": 86_400_000}}}),
         );
         servers.push(name);
     }
-    if wish.is_sealed() {
-        inherited.iter().for_each(|name| merge(&mut config, json!({"mcp": {*name: {"enabled": false}}})));
-        // The nearest kind that exists wins, as in its own search, which sealing turns off.
-        let found = |name| {
-            wish.project_dirs().into_iter().map(|dir| dir.join(name)).filter(|file| file.exists()).collect::<Vec<_>>()
-        };
-        let instructions = INSTRUCTIONS.into_iter().map(found).find(|files| !files.is_empty()).unwrap_or_default();
-        let rules = rules(wish, confinement, &servers);
-        // An agent's rules come after the general ones, into which the user's own are merged.
-        let sealed = json!({"share": "disabled", "instructions": instructions, "agent": {agent.unwrap_or("build"): {"permission": rules}}});
-        merge(&mut config, sealed);
-        config["permission"] = rules;
-    }
-    if let Some(scratch) = wish.scratch.filter(|_| confinement.wraps_tools()) {
-        config["shell"] = json!(crate::fence::tool::path(&scratch.tool()));
-    }
-    Ok(Overlay { config, servers, has_plugins: !plugins.is_empty() })
+    servers
 }
 
-fn merge(base: &mut Value, more: Value) {
-    match (base, more) {
-        (Value::Object(base), Value::Object(more)) => {
-            more.into_iter().for_each(|(key, value)| merge(base.entry(key).or_insert(Value::Null), value))
-        }
-        (base, more) => *base = more,
-    }
-}
-
-/// The last rule that matches wins.
-fn rules(wish: &Wish, confinement: &Confinement, servers: &[String]) -> Value {
-    let mut rules = json!({"*": if wish.permissions == Permissions::Deny { "deny" } else { "allow" }});
-    if wish.permissions == Permissions::Deny {
-        READING.into_iter().chain(["external_directory"]).for_each(|tool| rules[tool] = "allow".into());
-        servers.iter().for_each(|name| rules[format!("{name}_*")] = "allow".into());
-        if confinement.wraps_tools() && confinement.is_offline() {
-            rules["bash"] = "allow".into();
-        }
-    }
-    if wish.permissions == Permissions::Auto || confinement.is_offline() {
-        // These run in its own process, which needs the network.
-        ["webfetch", "websearch"].into_iter().for_each(|tool| rules[tool] = "deny".into());
-    }
-    // Inside Muster's fence it may name any path, and the kernel judges what it does there.
-    if let Confinement::Runtime { claim } = confinement {
-        let granted = claim.fence.writable.iter().cloned().chain(wish.scratch.map(|scratch| scratch.link.clone()));
-        rules["external_directory"] = json!({"*": "deny"});
-        granted.for_each(|dir| rules["external_directory"][format!("{}/*", dir.display())] = "allow".into());
-    }
-    rules
+fn file_url(path: &Path) -> Option<String> {
+    reqwest::Url::from_file_path(path).ok().map(String::from)
 }
 
 fn describe(wish: &Wish, name: &str, provider: &Provider) -> Result<Value> {
@@ -137,7 +147,7 @@ pub(super) fn plugin_files(wish: &Wish) -> Vec<PathBuf> {
 fn specifier(wish: &Wish, name: &str, plugin: &Plugin) -> Result<String> {
     let Some(path) = &plugin.path else { return Ok(plugin.npm.clone().unwrap_or_default()) };
     let path = path.resolved(Some(&wish.user_home()));
-    reqwest::Url::from_file_path(&path).ok().filter(|_| path.exists()).map(String::from).ok_or_else(|| {
+    file_url(&path).filter(|_| path.exists()).ok_or_else(|| {
         let cure = format!("Correct [plugins.{name}] in config.toml, or pass `--no-plugin`.");
         Error::unavailable(format!("the plugin `{name}` is missing: there is no {}", path.display()), cure)
     })

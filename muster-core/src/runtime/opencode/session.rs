@@ -7,12 +7,13 @@ use async_trait::async_trait;
 use serde_json::{Value, json};
 use tokio::sync::watch;
 use tokio::task::spawn_local;
-use tokio::time::{sleep, timeout, timeout_at};
+use tokio::time::{Instant, sleep, timeout, timeout_at};
 
 use super::api::{Api, Fault};
 use super::observer::Observer;
 use super::{Details, OVERLAY_VARIABLE, PASSWORD_VARIABLE, unknown_model};
 use crate::error::{Error, ErrorKind, Result};
+use crate::model::command::SlashCommand;
 use crate::model::record::WaitingFor;
 use crate::runtime::{Conversation, Message, Receipt, Stage, TYPED};
 
@@ -134,7 +135,13 @@ async fn check(stage: &Stage, api: &Api, details: &Details, proof: &str) -> Resu
         let known: Vec<String> = providers["providers"].as_array().into_iter().flatten().flat_map(models).collect();
         let found = name.split_once('/').filter(|_| known.iter().any(|known| known == name));
         let (provider, model) = found.ok_or_else(|| unknown_model(name, known.into_iter()))?;
-        addressing["model"] = json!({"providerID": provider, "modelID": model});
+        // Its default persona is listed first.
+        let is_chosen = |known: &&Value| details.agent.as_ref().is_none_or(|name| known["name"] == *name);
+        let persona = agents.as_array().into_iter().flatten().find(is_chosen);
+        addressing["model"] = match persona.map(|persona| &persona["model"]) {
+            Some(own) if own.is_object() && !details.has_model => own.clone(),
+            _ => json!({"providerID": provider, "modelID": model}),
+        };
     }
     Ok(addressing)
 }
@@ -166,6 +173,44 @@ impl Conversation for Session {
             stage.surprise("taking a message", fault).of_kind(kind)
         })?;
         stage.confirm("http", ticket, message).await
+    }
+
+    async fn run_command(&self, command: &SlashCommand, deadline: Instant) -> Result<Receipt> {
+        let stage = &self.stage;
+        let held_back = |fault| stage.surprise("taking a command", fault).of_kind(ErrorKind::NotDelivered);
+        let listed = self.api.get("/command").await.map_err(held_back)?;
+        let names = listed.as_array().into_iter().flatten().filter_map(|known| known["name"].as_str());
+        let mut known: Vec<String> = names.map(str::to_owned).collect();
+        let is_listed = known.contains(&command.name);
+        // This one is the TUI's own.
+        known.push("compact".to_owned());
+        command.require_among(&stage.title, &known)?;
+        stage.until_idle(deadline).await?;
+
+        let session = format!("/session/{}", self.observer.session());
+        let (key, path, body) = if is_listed {
+            let id = self.observer.new_message_id();
+            let mut body = json!({"messageID": id, "command": command.name, "arguments": command.args});
+            for key in ["agent", "variant"].into_iter().filter(|key| !self.addressing[key].is_null()) {
+                body[key] = self.addressing[key].clone();
+            }
+            (id, format!("{session}/command"), body)
+        } else {
+            let newest = self.api.get(&format!("{session}/message?limit=1")).await.map_err(held_back)?;
+            let (info, nested) = (&newest[0]["info"], &newest[0]["info"]["model"]);
+            let used = [info, nested].into_iter().find(|place| place["modelID"].is_string());
+            let used = used.ok_or_else(|| Error::usage("the conversation is empty", "Send a message first."))?;
+            let body = json!({"providerID": used["providerID"], "modelID": used["modelID"]});
+            (TYPED.to_owned(), format!("{session}/summarize"), body)
+        };
+        let ticket = stage.progress.expect(&key);
+        let (api, own_stage) = (Rc::clone(&self.api), Rc::clone(stage));
+        spawn_local(async move {
+            if let Err(fault) = api.post_and_wait(&path, &body).await {
+                own_stage.progress.dropped(&key, &fault.to_string());
+            }
+        });
+        stage.confirm("http", ticket, &Message { text: command.to_string(), typed: false, deadline }).await
     }
 
     async fn interrupt(&self) -> Result<()> {

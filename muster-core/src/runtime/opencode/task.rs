@@ -7,7 +7,7 @@ use crate::control::Turn;
 use crate::model::choice::Outcome;
 use crate::model::entry::{Conversation, Exit};
 use crate::model::record::Usage;
-use crate::runtime::{Progress, TaskReader};
+use crate::runtime::{Order, Progress, TaskReader};
 
 pub(super) fn usage(step: &Value) -> Usage {
     let count = |pointer| step["tokens"].pointer(pointer).and_then(Value::as_u64).unwrap_or(0);
@@ -38,8 +38,16 @@ pub(super) struct Reader {
     denied: Vec<String>,
     has_finished: bool,
     failure: Option<Turn>,
-    /// Its event says only that the error was unexpected.
-    unknown_model: Option<String>,
+    /// What its log says of an unknown model or command. Its event says only that the error was unexpected.
+    logged_cause: Option<String>,
+    /// The name of the command that the task is to run.
+    command: Option<String>,
+}
+
+impl Reader {
+    pub fn new(order: &Order) -> Self {
+        Self { command: order.command.as_ref().map(|command| command.name.clone()), ..Self::default() }
+    }
 }
 
 impl TaskReader for Reader {
@@ -75,12 +83,18 @@ impl TaskReader for Reader {
     fn read_text(&mut self, line: &str) {
         if let Some((_, rest)) = line.split_once("Model not found: ") {
             let name = rest.split(|c: char| c.is_whitespace() || c == '"' || c == '\\').next().unwrap_or_default();
-            self.unknown_model = Some(super::unknown_model(name.trim_end_matches('.'), std::iter::empty()).to_string());
+            self.logged_cause = Some(super::unknown_model(name.trim_end_matches('.'), std::iter::empty()).to_string());
+        } else if let Some(name) = &self.command
+            && line.contains("error=\"UnknownError")
+            && line.contains("at SessionPrompt.command ")
+        {
+            // Its log has only the place, where it looks up the command and then the command's agent.
+            self.logged_cause = Some(format!("OpenCode has no command `/{name}`, or not the agent that it names"));
         }
     }
 
     fn finish(&mut self, _: &Exit) -> Option<Turn> {
-        let failure = self.failure.take().map(|turn| self.unknown_model.as_deref().map_or(turn, Turn::failed));
+        let failure = self.failure.take().map(|turn| self.logged_cause.as_deref().map_or(turn, Turn::failed));
         let mut turn =
             failure.or_else(|| self.has_finished.then(|| Turn::new(Outcome::Completed, &self.texts.join("\n"))))?;
         turn.end.denied_tools = std::mem::take(&mut self.denied);

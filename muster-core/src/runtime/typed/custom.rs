@@ -17,8 +17,9 @@ use crate::model::entry::Activity;
 use crate::model::record::WaitingFor;
 use crate::model::text::digest;
 use crate::resources::litter;
+use crate::resources::tools::ToolEnv;
 use crate::runtime::{
-    Confinement, Conversation, Invocation, Message, Needs, Receipt, Runtime, Stage, TYPED, Tools, Wish,
+    Confinement, Conversation, Invocation, Message, Needs, Planner, Receipt, Runtime, Stage, TYPED, Tools, Wish,
 };
 
 /// A ready screen must stand this long: programs draw in pieces.
@@ -26,6 +27,7 @@ const STEADY: Duration = Duration::from_millis(25);
 /// How long a turn that has shown no sign of work gets to show one, before a ready screen ends it.
 const SLOW_TO_START: Duration = Duration::from_secs(15);
 
+#[derive(Clone)]
 pub(crate) struct Custom {
     name: String,
     described: CustomRuntime,
@@ -50,12 +52,7 @@ impl Custom {
     }
 }
 
-#[async_trait(?Send)]
-impl Runtime for Custom {
-    fn title(&self) -> &str {
-        &self.name
-    }
-
+impl Planner for Custom {
     fn needs(&self, wish: &Wish) -> Result<Needs> {
         super::refuse_agent_features(wish)?;
         let home = wish.user_home();
@@ -76,8 +73,19 @@ impl Runtime for Custom {
         })
     }
 
-    fn invocation(&self, wish: &Wish, _: &Confinement) -> Result<Invocation> {
+    fn invocation(&self, wish: &Wish, _: &Confinement, _: &ToolEnv) -> Result<Invocation> {
         Ok(Invocation { args: self.argv(wish)?.split_off(1), env: self.described.env.clone(), ..Invocation::default() })
+    }
+}
+
+#[async_trait(?Send)]
+impl Runtime for Custom {
+    fn title(&self) -> &str {
+        &self.name
+    }
+
+    fn planner(&self, _: &Wish) -> Result<Box<dyn Planner>> {
+        Ok(Box::new(self.clone()))
     }
 
     async fn start_session(&self, stage: &Rc<Stage>) -> Result<Rc<dyn Conversation>> {

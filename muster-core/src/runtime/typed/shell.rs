@@ -12,7 +12,10 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::model::choice::Outcome;
 use crate::model::entry::Activity;
 use crate::model::record::WaitingFor;
-use crate::runtime::{Confinement, Conversation, Invocation, Message, Needs, Receipt, Runtime, Stage, TYPED, Wish};
+use crate::resources::tools::ToolEnv;
+use crate::runtime::{
+    Confinement, Conversation, Invocation, Message, Needs, Planner, Receipt, Runtime, Stage, TYPED, Wish,
+};
 use crate::screen::Prompt;
 use crate::sys::files::replace;
 
@@ -30,18 +33,13 @@ const WATCHFUL: Duration = Duration::from_millis(200);
 
 pub(crate) struct Shell;
 
-#[async_trait(?Send)]
-impl Runtime for Shell {
-    fn title(&self) -> &str {
-        "the shell"
-    }
-
+impl Planner for Shell {
     fn needs(&self, wish: &Wish) -> Result<Needs> {
         super::refuse_agent_features(wish)?;
         Ok(Needs { program: wish.program("/bin/sh", "Name a POSIX shell with `--executable`.")?, ..Needs::default() })
     }
 
-    fn invocation(&self, wish: &Wish, _: &Confinement) -> Result<Invocation> {
+    fn invocation(&self, wish: &Wish, _: &Confinement, _: &ToolEnv) -> Result<Invocation> {
         if wish.is_task() {
             let shell = self.needs(wish)?.program.to_string_lossy().into_owned();
             return Ok(Invocation { args: vec!["-c".into(), RUN_STDIN.into(), shell], ..Invocation::default() });
@@ -49,6 +47,17 @@ impl Runtime for Shell {
         let env = [("PS1", PS1), ("PS2", PS2), ("ENV", "/dev/null"), ("HISTFILE", "/dev/null")];
         let env = env.map(|(name, value)| (name.to_owned(), value.to_owned())).into();
         Ok(Invocation { args: vec!["-i".into()], env, ..Invocation::default() })
+    }
+}
+
+#[async_trait(?Send)]
+impl Runtime for Shell {
+    fn title(&self) -> &str {
+        "the shell"
+    }
+
+    fn planner(&self, _: &Wish) -> Result<Box<dyn Planner>> {
+        Ok(Box::new(Self))
     }
 
     async fn start_session(&self, stage: &Rc<Stage>) -> Result<Rc<dyn Conversation>> {

@@ -1,0 +1,250 @@
+//! Plans a launch of Claude Code.
+//!
+//! It loads the user's own settings, skills and instructions as it does by hand, so their keys pass through no
+//! hands of Muster's. On top of them come Muster's settings, which turn hooks off, and its [rules](super::rules).
+
+use std::path::{Path, PathBuf};
+
+use serde_json::{Value, json};
+
+use super::config_dir::ConfigDir;
+use super::rules::{self, Rules};
+use super::settings::Settings;
+use super::{CREDENTIAL_VARIABLES, Claude, Details, dropped, project, sandbox, trust};
+use crate::error::{Error, Result};
+use crate::fence::tool::Shell;
+use crate::model::choice::{Permissions, Sandbox};
+use crate::model::entry::Model;
+use crate::model::record::Dropped;
+use crate::model::var;
+use crate::resources::provisions::NewFile;
+use crate::resources::tools::ToolEnv;
+use crate::runtime::args::Args;
+use crate::runtime::{
+    Agent, Confinement, Invocation, LoginCheck, McpRelay, Needs, OwnFence, Planner, Tools, Wish, setup,
+};
+
+pub(super) struct ClaudePlanner {
+    config: ConfigDir,
+    settings: Settings,
+}
+
+fn args(wish: &Wish) -> Result<Args> {
+    let allowed: &[&str] =
+        if wish.has_policy() { &["--effort", "--name"] } else { &["--effort", "--name", "--plugin-dir"] };
+    Args::read(wish.request, allowed)?.with_plain_model()
+}
+
+fn program(wish: &Wish) -> Result<PathBuf> {
+    wish.program("claude", Claude.how_to_install())
+}
+
+fn text(path: &Path) -> String {
+    path.to_string_lossy().into_owned()
+}
+
+impl ClaudePlanner {
+    pub fn new(wish: &Wish) -> Result<Self> {
+        // A missing program is told of later, after what is wrong with the request.
+        let of_wrapper = program(wish).ok().and_then(|program| ConfigDir::of_wrapper(wish, &program));
+        let config = of_wrapper.unwrap_or_else(|| ConfigDir::of(wish));
+        Ok(Self { settings: Settings::read(wish, &config)?, config })
+    }
+
+    /// Whether the variable is set, by the caller or in the user's settings.
+    fn has_variable(&self, wish: &Wish, name: &str) -> bool {
+        var(wish.env, name).is_some()
+            || self.settings.user.variables().any(|(set, value)| set == name && !value.is_empty())
+    }
+
+    fn has_key(&self, wish: &Wish) -> bool {
+        CREDENTIAL_VARIABLES.iter().any(|name| self.has_variable(wish, name))
+            || self.settings.user.values["apiKeyHelper"].is_string()
+    }
+
+    /// The variables that are its own business.
+    fn set_variables(&self, wish: &Wish, confinement: &Confinement, invocation: &mut Invocation) {
+        let mut variables = Vec::new();
+        if wish.sandbox.confines() {
+            // It could not write an update, and would say so on every screen.
+            variables.push(("DISABLE_AUTOUPDATER", "1".to_owned()));
+        }
+        if wish.permissions == Permissions::Bypass && wish.sandbox == Sandbox::WorkspaceWrite {
+            // It refuses to bypass as root unless it is told that it is sandboxed, which it is.
+            variables.push(("IS_SANDBOX", "1".to_owned()));
+        }
+        if let Some(scratch) = wish.scratch {
+            variables.push(("CLAUDE_CODE_TMPDIR", text(&scratch.temporary())));
+            if confinement.wraps_tools() {
+                let shell = invocation.shell.insert(Shell::ChosenOr(Shell::usual(wish.env)));
+                variables.push(("CLAUDE_CODE_SHELL_PREFIX", text(&shell.wrapper(&scratch.tool()))));
+                // It would tell hooks of the stand-in.
+                invocation.tool_env.insert("CLAUDE_PROJECT_DIR".into(), text(wish.cwd));
+            }
+        }
+        for (name, value) in variables {
+            invocation.env.insert(name.to_owned(), value);
+            invocation.private_env.push(name.to_owned());
+        }
+    }
+
+    /// The variables under `env` in the user's settings win over the environment, so Muster sets its own again.
+    fn pinned_variables(&self, wish: &Wish, tools: &ToolEnv, invocation: &mut Invocation) -> Value {
+        let (user, mut pinned) = (&self.settings.user, json!({}));
+        for (name, value) in user.variables().filter(|_| wish.sandbox.confines()) {
+            if let Some(option) = tools.appended.get(name) {
+                pinned[name] = format!("{value} {option}").into();
+            } else if let Some(own) = invocation.env.get(name).or(tools.replaced.get(name)).filter(|own| **own != value)
+            {
+                pinned[name] = own.as_str().into();
+                invocation.dropped.push(dropped::variable(name, &user.path));
+            }
+        }
+        pinned
+    }
+
+    /// The arguments and settings that put the level in force.
+    fn policy(
+        &self,
+        wish: &Wish,
+        confinement: &Confinement,
+        tools: &ToolEnv,
+        invocation: &mut Invocation,
+    ) -> Result<(Vec<String>, Value)> {
+        invocation.dropped = dropped::list(wish, &self.config, &self.settings, confinement);
+        let stand_in = project::stand_in(wish, &self.settings, tools, invocation);
+        let skills = wish.project_dirs().into_iter().map(|dir| dir.join(".claude/skills")).filter(|dir| dir.exists());
+        let skills: Vec<PathBuf> = skills.chain([wish.setup_dir().join("project")]).collect();
+        let skills: Vec<&Path> = skills.iter().map(PathBuf::as_path).collect();
+        let rules = Rules::of(wish, &self.config, &self.settings, confinement, &skills);
+        let (sandbox, sandbox_policy) = sandbox::settings(wish, &self.settings, confinement);
+
+        let mode = rules::mode(wish.permissions);
+        let mut args =
+            vec![format!("--permission-mode={mode}"), format!("--project-config-root={}", stand_in.display())];
+        args.extend(wish.is_sealed().then(|| "--strict-mcp-config".to_owned()));
+        args.extend(rules.arguments(sandbox_policy)?);
+        let mut settings = json!({
+            "env": self.pinned_variables(wish, tools, invocation),
+            "permissions": {"defaultMode": mode, "additionalDirectories": wish.request.writable, "deny": rules.deny},
+            "sandbox": sandbox,
+        });
+        if wish.is_sealed() {
+            settings["disableAllHooks"] = true.into();
+        }
+        if self.settings.user.values["tui"].is_null() {
+            // Its offer of another renderer is a dialog.
+            settings["tui"] = "default".into();
+        }
+        if confinement.wraps_tools() && var(wish.env, "CLAUDE_CODE_SHELL_PREFIX").is_some() {
+            invocation.dropped.push(Dropped::new(
+                "the variable CLAUDE_CODE_SHELL_PREFIX",
+                "the environment",
+                "Muster's fence uses it. `--fence runtime` keeps yours.",
+            ));
+        }
+        Ok((args, settings))
+    }
+}
+
+/// The arguments that say which conversation it is, and with which model.
+fn conversation_args(wish: &Wish) -> Result<Vec<String>> {
+    let (passed, new_id) = (args(wish)?, uuid::Uuid::new_v4().to_string());
+    let words: &[&str] = match (&wish.request.resume, wish.request.fork_session) {
+        (Some(id), false) => &["--resume", id],
+        (Some(id), true) => &["--resume", id, "--fork-session", "--session-id", &new_id],
+        (None, _) => &["--session-id", &new_id],
+    };
+    let name = wish.request.name.as_ref().filter(|_| passed.get("--name").is_none()).map(|name| ("--name", name));
+    let model = passed.model.as_ref().map(|model| ("--model", model));
+    let valued = name.into_iter().chain(model).map(|(flag, value)| format!("{flag}={value}"));
+    Ok(words.iter().map(|&word| word.to_owned()).chain(valued).collect())
+}
+
+impl Planner for ClaudePlanner {
+    fn needs(&self, wish: &Wish) -> Result<Needs> {
+        let (args, config) = (args(wish)?, &self.config);
+        let is_bypass = wish.permissions == Permissions::Bypass;
+        wish.refuse(
+            "Claude Code unless its permissions are `bypass`",
+            &[(wish.options.accept_bypass_warning && !is_bypass, "`accept-bypass-warning`")],
+        )?;
+        let program = program(wish)?;
+        self.settings.check(wish, config)?;
+        if let Some(id) = wish.request.resume.as_ref().filter(|id| config.transcript(wish.cwd, id).is_none()) {
+            return Err(Error::usage(
+                format!("Claude Code has no conversation `{id}` under {}", config.dir.display()),
+                "Give the `session_id` of its record, or use `muster resume`.",
+            ));
+        }
+        let mut needs =
+            Needs { program, model: args.model.map(Model::Request), tools: Tools::Wrapped, ..Needs::default() };
+        config.grant(wish, self.has_key(wish), &mut needs);
+        if let Some(cache) = setup::aws_login_cache(wish, self.has_variable(wish, "CLAUDE_CODE_USE_BEDROCK")) {
+            needs.agent_writable.push(cache);
+            needs.gaps.push(crate::Gap::Credentials);
+        }
+        if wish.sandbox.confines() {
+            sandbox::carry_over(wish, &self.settings, &mut needs);
+        }
+        Ok(needs)
+    }
+
+    fn login(&self, wish: &Wish) -> LoginCheck {
+        if self.has_key(wish) || self.config.has_login_file() {
+            return LoginCheck::Present;
+        }
+        // A project's key helper does not count where it is dropped.
+        let sources = wish.has_policy().then_some("--setting-sources=user");
+        LoginCheck::Ask(sources.into_iter().chain(["auth", "status"]).map(str::to_owned).collect())
+    }
+
+    fn own_fence(&self, wish: &Wish, _: &Needs) -> Option<OwnFence> {
+        Some(sandbox::own_fence(wish, &self.config, &self.settings))
+    }
+
+    fn invocation(&self, wish: &Wish, confinement: &Confinement, tools: &ToolEnv) -> Result<Invocation> {
+        let mut invocation = Invocation::default();
+        self.set_variables(wish, confinement, &mut invocation);
+        let (mut setup_args, mut settings) = match wish.has_policy() {
+            true => self.policy(wish, confinement, tools, &mut invocation)?,
+            false => (Vec::new(), json!({})),
+        };
+        setup_args.extend(args(wish)?.others.iter().map(|(flag, value)| format!("{flag}={value}")));
+        // `unattended` promises never to ask; neither does it about these.
+        let is_unattended = wish.permissions == Permissions::Bypass && wish.sandbox.confines();
+        if wish.options.accept_bypass_warning || is_unattended {
+            settings["skipDangerousModePermissionPrompt"] = true.into();
+        }
+        if wish.options.accept_cross_session || is_unattended {
+            settings["crossSessionInbound"] = "accept".into();
+        }
+
+        let mut args = Vec::new();
+        if wish.is_task() {
+            args.extend(["-p", "--output-format", "stream-json", "--verbose"].map(str::to_owned));
+        } else if let Some(scratch) = wish.scratch.filter(|_| confinement.spec().is_some()) {
+            // Left to itself it checks who owns each directory above its socket, and in a user namespace root's
+            // directories are nobody's.
+            args.push(format!("--messaging-socket-path={}", scratch.link.join("w/run/claude.sock").display()));
+        }
+        args.extend(conversation_args(wish)?);
+        args.extend(setup_args.iter().cloned());
+        if !wish.mcp.is_empty() {
+            let server = |relay: &McpRelay| json!({"type": "stdio", "command": relay.program, "args": relay.args});
+            let servers: serde_json::Map<_, _> =
+                wish.mcp.iter().map(|relay| (relay.name.clone(), server(relay))).collect();
+            args.push(format!("--mcp-config={}", json!({"mcpServers": servers})));
+        }
+        if settings != json!({}) {
+            // A file, since a pinned variable may hold a value of the user's.
+            let path = wish.setup_dir().join("settings.json");
+            args.push(format!("--settings={}", path.display()));
+            invocation.files.push(NewFile::text(path, settings.to_string()));
+        }
+        invocation.args = args;
+        let trust = wish.options.trust.then(|| trust::folder(wish, &self.settings)).transpose()?;
+        invocation.details = json!(Details { config: self.config.clone(), trust, setup_args });
+        Ok(invocation)
+    }
+}

@@ -1,0 +1,255 @@
+//! The permission rules of a launch.
+//!
+//! OpenCode allows what no rule denies, and the last rule that matches wins. The user's rules stay where they are.
+//! After them come the project's, which may only narrow, and last the level's denials.
+//!
+//! A later config changes the value of a key that is there already, and appends any other. So a rule is appended
+//! under another pattern for the same tool: `bash *` for the project's, and `?ash` for the level's.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use serde_json::{Map, Value, json};
+
+use super::config::{Layer, OpenCodeConfig, merge};
+use crate::model::choice::{Network, Permissions};
+use crate::model::record::Dropped;
+use crate::runtime::setup::BY_LEVEL;
+use crate::runtime::{Confinement, Wish};
+use crate::sys::files::list_dir;
+
+/// Asking before every use of one of these is how a user sets OpenCode's mode, and the level replaces the mode.
+const EVERYDAY: [&str; 12] = [
+    "*",
+    "bash",
+    "edit",
+    "external_directory",
+    "glob",
+    "grep",
+    "list",
+    "read",
+    "skill",
+    "task",
+    "webfetch",
+    "websearch",
+];
+/// OpenCode's own rules for `read`.
+const ENV_FILES: [(&str, &str); 3] = [("*.env", "ask"), ("*.env.*", "ask"), ("*.env.example", "allow")];
+
+#[derive(Clone, Debug, PartialEq)]
+struct Rule {
+    tool: String,
+    pattern: String,
+    action: String,
+}
+
+impl Rule {
+    fn new(tool: &str, pattern: &str, action: &str) -> Self {
+        Self { tool: tool.to_owned(), pattern: pattern.to_owned(), action: action.to_owned() }
+    }
+
+    fn is_mode(&self) -> bool {
+        self.action == "ask" && self.pattern == "*" && EVERYDAY.contains(&self.tool.as_str())
+    }
+
+    fn concerns(&self, tool: &str) -> bool {
+        let matches = |pattern, name| glob::Pattern::new(pattern).is_ok_and(|pattern| pattern.matches(name));
+        matches(&self.tool, tool) || matches(tool, &self.tool)
+    }
+
+    /// Its action at a level. Only `auto` has a person to ask.
+    fn action_under(&self, permissions: Permissions) -> &str {
+        match self.action.as_str() {
+            "ask" if self.is_mode() => "allow",
+            "ask" if permissions != Permissions::Auto => "deny",
+            action => action,
+        }
+    }
+}
+
+/// The rules of the whole config or of one agent, in their order. `tools` is their older form.
+fn rules_of(scope: &Value) -> Vec<Rule> {
+    let mut rules = Vec::new();
+    for (tool, is_on) in scope["tools"].as_object().into_iter().flatten() {
+        let tool = if ["write", "patch"].contains(&tool.as_str()) { "edit" } else { tool };
+        rules.push(Rule::new(tool, "*", if is_on == false { "deny" } else { "allow" }));
+    }
+    rules.extend(scope["permission"].as_str().map(|action| Rule::new("*", "*", action)));
+    for (tool, entry) in scope["permission"].as_object().into_iter().flatten() {
+        rules.extend(entry.as_str().map(|action| Rule::new(tool, "*", action)));
+        let patterns = entry.as_object().into_iter().flatten();
+        rules.extend(patterns.filter_map(|(pattern, action)| Some(Rule::new(tool, pattern, action.as_str()?))));
+    }
+    rules
+}
+
+/// Where rules can stand: at the top of a config, or in a section under an agent's name.
+type Scope = Option<(&'static str, String)>;
+
+fn scopes(layer: &Layer) -> impl Iterator<Item = (Scope, &Value)> {
+    let agents = ["agent", "mode"].into_iter().flat_map(|section| {
+        let named = layer.values[section].as_object().into_iter().flatten();
+        named.map(move |(name, agent)| (Some((section, name.clone())), agent))
+    });
+    let has_rules = |(_, scope): &(Scope, &Value)| !scope["permission"].is_null() || !scope["tools"].is_null();
+    [(None, &layer.values)].into_iter().chain(agents).filter(has_rules)
+}
+
+/// The `permission` tables that the overlay gets.
+#[derive(Default)]
+struct Tables(BTreeMap<Scope, Map<String, Value>>);
+
+impl Tables {
+    /// Changes a rule of the user's where it stands.
+    fn change(&mut self, scope: &Scope, rule: &Rule, action: &str) {
+        let entry = self.0.entry(scope.clone()).or_default().entry(&rule.tool).or_insert(json!({}));
+        entry[&rule.pattern] = action.into();
+    }
+
+    /// Puts a rule last among those under `key`.
+    fn append(&mut self, scope: &Scope, key: &str, pattern: &str, action: &str) {
+        let entry = self.0.entry(scope.clone()).or_default().entry(key).or_insert(json!({}));
+        if let Some(patterns) = entry.as_object_mut() {
+            patterns.shift_remove(pattern);
+            patterns.insert(pattern.to_owned(), action.into());
+        }
+    }
+}
+
+/// The key under which the level's rules for `tool` go.
+fn level_key(tool: &str) -> String {
+    ['?'].into_iter().chain(tool.chars().skip(1)).collect()
+}
+
+/// Lays the rules of the level over `overlay`.
+pub(super) fn apply(
+    wish: &Wish,
+    confinement: &Confinement,
+    config: &OpenCodeConfig,
+    overlay: &mut Value,
+) -> Vec<Dropped> {
+    let (mut tables, mut dropped) = (Tables::default(), Vec::new());
+    let mut merged: BTreeMap<Scope, Value> = BTreeMap::from([(None, json!({}))]);
+    for layer in &config.user {
+        for (scope, values) in scopes(layer) {
+            let present = ["tools", "permission"].into_iter().filter(|key| !values[key].is_null());
+            merge(merged.entry(scope).or_insert(json!({})), present.map(|key| (key, values[key].clone())).collect());
+            dropped.extend(mode_of(&rules_of(values), &layer.path));
+        }
+    }
+    let users: BTreeMap<Scope, Vec<Rule>> =
+        merged.iter().map(|(scope, values)| (scope.clone(), rules_of(values))).collect();
+    for (scope, rules) in &users {
+        for rule in rules.iter().filter(|rule| rule.action_under(wish.permissions) != rule.action) {
+            tables.change(scope, rule, rule.action_under(wish.permissions));
+        }
+    }
+    restate_defaults(wish, &users[&None], &mut tables);
+
+    let mut all_scopes: Vec<Scope> = users.keys().cloned().collect();
+    for layer in &config.project {
+        for (scope, values) in scopes(layer) {
+            let of_user = [&None, &scope].into_iter().filter_map(|scope| users.get(scope)).flatten();
+            let denials: Vec<&Rule> = of_user.filter(|rule| rule.action_under(wish.permissions) == "deny").collect();
+            let rules = rules_of(values);
+            if !append_project(wish, &scope, &rules, &denials, &mut tables) {
+                dropped.push(Dropped::new("allow rules", &layer.path, BY_LEVEL));
+            }
+            dropped.extend(mode_of(&rules, &layer.path));
+            all_scopes.push(scope);
+        }
+    }
+    // An agent's own rules come after the general ones, so each such agent gets the denials again.
+    let denials = level_denials(wish, confinement, config, &users[&None]);
+    for scope in &all_scopes {
+        for rule in &denials {
+            tables.append(scope, &format!("{} *", level_key(&rule.tool)), &rule.pattern, &rule.action);
+        }
+    }
+    for (scope, table) in tables.0.into_iter().filter(|(_, table)| !table.is_empty()) {
+        // A table would replace a rule that is one word for all tools.
+        let for_all = merged.get(&scope).and_then(|values| values["permission"].as_str());
+        let mut permission = for_all.map_or(json!({}), |action| json!({"*": action}));
+        merge(&mut permission, table.into());
+        let rules = json!({"permission": permission});
+        merge(overlay, scope.map_or(rules.clone(), |(section, name)| json!({section: {name: rules}})));
+    }
+    dropped.dedup();
+    dropped
+}
+
+fn mode_of(rules: &[Rule], file: &Path) -> Option<Dropped> {
+    let tools: Vec<String> =
+        rules.iter().filter(|rule| rule.is_mode()).map(|rule| format!("`{}`", rule.tool)).collect();
+    (!tools.is_empty()).then(|| Dropped::new(format!("asking before each use of {}", tools.join(", ")), file, BY_LEVEL))
+}
+
+/// OpenCode's own defaults ask in three cases. They come before the user's rules, so those are stated again after
+/// the level's answer.
+fn restate_defaults(wish: &Wish, users: &[Rule], tables: &mut Tables) {
+    let looping = match wish.permissions {
+        Permissions::Deny => "deny",
+        Permissions::Bypass => "allow",
+        _ => "ask",
+    };
+    // It may name any path, and the kernel judges what it does there.
+    let defaults =
+        [("read", &ENV_FILES[..]), ("external_directory", &[("*", "allow")]), ("doom_loop", &[("*", looping)])];
+    for (tool, own) in defaults {
+        let own: Vec<Rule> = own.iter().map(|(pattern, action)| Rule::new(tool, pattern, action)).collect();
+        for rule in own.iter().chain(users.iter().filter(|rule| rule.concerns(tool) && !rule.is_mode())) {
+            tables.append(&None, &level_key(tool), &rule.pattern, rule.action_under(wish.permissions));
+        }
+    }
+}
+
+/// Appends a project's rules. One that allows is kept only as an exception to the project's own denial, and only for
+/// a tool of which the user denies nothing. Says whether all were kept.
+fn append_project(wish: &Wish, scope: &Scope, rules: &[Rule], users_denials: &[&Rule], tables: &mut Tables) -> bool {
+    let (mut is_whole, mut narrowed) = (true, Vec::new());
+    for rule in rules.iter().filter(|rule| !rule.is_mode() || rules.iter().any(|other| other.action == "deny")) {
+        let may_lift = !users_denials.iter().any(|denial| denial.concerns(&rule.tool));
+        let action = match rule.action_under(wish.permissions) {
+            "allow" if may_lift && narrowed.iter().any(|earlier: &&Rule| earlier.concerns(&rule.tool)) => "allow",
+            "allow" => {
+                is_whole &= rule.is_mode();
+                continue;
+            }
+            "ask" if may_lift => "ask",
+            _ => "deny",
+        };
+        if action != "allow" && narrowed.iter().all(|earlier| earlier.tool != rule.tool) {
+            narrowed.push(rule);
+        }
+        tables.append(scope, &format!("{} *", rule.tool), &rule.pattern, action);
+    }
+    is_whole
+}
+
+fn level_denials(wish: &Wish, confinement: &Confinement, config: &OpenCodeConfig, users: &[Rule]) -> Vec<Rule> {
+    let mut tools: Vec<String> = Vec::new();
+    if wish.permissions == Permissions::Deny {
+        tools.push("edit".into());
+        tools.extend((!(confinement.wraps_tools() && confinement.is_offline())).then(|| "bash".into()));
+        // The user's own tools are code in its process, and are named after their files.
+        let files =
+            config.user_dirs.iter().flat_map(|dir| ["tool", "tools"].map(|name| list_dir(&dir.join(name)))).flatten();
+        let names = files.filter_map(|file| Some(file.file_stem()?.to_str()?.to_owned()));
+        tools.extend(names.flat_map(|name| [format!("{name}_*"), name]));
+    }
+    if confinement.claim().is_some_and(|claim| claim.fence.network == Network::Off) {
+        // These run in its own process, which needs the network.
+        tools.extend(["webfetch", "websearch", "codesearch"].map(String::from));
+    }
+    let mut rules: Vec<Rule> = tools.iter().map(|tool| Rule::new(tool, "*", "deny")).collect();
+    if let Confinement::Runtime { claim } = confinement {
+        const OUTSIDE: &str = "external_directory";
+        let granted = claim.fence.writable.iter().chain(wish.scratch.map(|scratch| &scratch.link));
+        rules.push(Rule::new(OUTSIDE, "*", "deny"));
+        rules.extend(granted.map(|dir| Rule::new(OUTSIDE, &format!("{}/*", dir.display()), "allow")));
+        rules.extend(
+            users.iter().filter(|rule| rule.tool == OUTSIDE && rule.action == "deny" && rule.pattern != "*").cloned(),
+        );
+    }
+    rules
+}
