@@ -27,21 +27,42 @@ const NODE_LIBRARIES: [&str; 6] = [
 /// From conda-forge, unless they are on `PATH`.
 const CONDA: [(&str, &str); 5] =
     [("actionlint", "1.7.12"), ("mypy", "2.3.0"), ("ruff", "0.16.9"), ("uv", "0.12.21"), ("zellij", "0.43.1")];
+/// The build tools that the by-hand suite runs, from npm and from conda-forge. They are on no other test's `PATH`.
+const NPM_BUILD_TOOLS: [&str; 4] = ["bun@1.5.0", "husky@9.1.7", "pnpm@12.30.1", "yarn@1.22.22"];
+const CONDA_BUILD_TOOLS: [(&str, &str); 6] = [
+    ("go", "1.26.3"),
+    ("gradle", "9.3.1"),
+    ("mise", "2026.4.3"),
+    ("poetry", "2.5.1"),
+    ("pre-commit", "4.7.0"),
+    ("uv", "0.12.21"),
+];
 /// The compiler for the macOS check where rustup cannot add the target. Its library must match it.
 const CONDA_RUST: &str = "1.96.0";
 /// Its version must know the compiler's format for documentation.
 const SEMVER_CHECKS: &str = "0.51.0";
-/// Programs, and the Debian package of each.
-const DEBIAN: [(&str, &str); 16] = [
+/// Programs or files, and the Debian package of each.
+const DEBIAN: [(&str, &str); 28] = [
+    ("/usr/share/doc/python3-venv", "python3-venv"),
+    ("/usr/share/maven-repo/junit/junit", "junit4"),
+    ("/usr/share/maven-repo/org/apache/maven/plugins/maven-compiler-plugin", "libmaven-compiler-plugin-java"),
+    ("/usr/share/maven-repo/org/apache/maven/plugins/maven-resources-plugin", "libmaven-resources-plugin-java"),
+    ("/usr/share/maven-repo/org/apache/maven/plugins/maven-surefire-plugin", "libsurefire-java"),
     ("bwrap", "bubblewrap"),
     ("chromium", "chromium"),
     ("curl", "curl"),
+    ("direnv", "direnv"),
     ("git", "git"),
+    ("git-lfs", "git-lfs"),
+    ("gpg-agent", "gnupg"),
     ("ip", "iproute2"),
+    ("javac", "default-jdk-headless"),
     ("jq", "jq"),
+    ("mvn", "maven"),
     ("npm", "npm"),
     ("pip3", "python3-pip"),
     ("ps", "procps"),
+    ("rg", "ripgrep"),
     ("shellcheck", "shellcheck"),
     ("socat", "socat"),
     ("sqlite3", "sqlite3"),
@@ -49,6 +70,7 @@ const DEBIAN: [(&str, &str); 16] = [
     ("tmux", "tmux"),
     ("xterm", "xterm"),
     ("Xvfb", "xvfb"),
+    ("zsh", "zsh"),
 ];
 const HOMEBREW: [(&str, &str); 9] = [
     ("actionlint", "actionlint"),
@@ -65,6 +87,7 @@ const HOMEBREW: [(&str, &str); 9] = [
 pub struct Tools {
     bins: Vec<PathBuf>,
     agents: Vec<PathBuf>,
+    build_tools: Vec<PathBuf>,
     pub node_modules: PathBuf,
 }
 
@@ -92,6 +115,7 @@ impl Tools {
             )?,
         );
         command.env(muster_testbed::AGENTS_VARIABLE, std::env::join_paths(&self.agents)?);
+        command.env("MUSTER_TEST_BUILD_TOOLS", std::env::join_paths(&self.build_tools)?);
         command.env("MUSTER_TEST_NODE_MODULES", &self.node_modules);
         Ok(())
     }
@@ -163,7 +187,13 @@ pub fn install() -> Result<Tools> {
         Ok(npm(&format!("{name}-{version}"), &[&format!("{package}@{version}")])?.join(".bin"))
     };
     let tool = |(name, version)| conda(&format!("{name}-{version}"), &[&format!("{name}={version}")]);
+    let mut build_tools = Vec::new();
+    if cfg!(target_os = "linux") {
+        build_tools.push(npm(&NPM_BUILD_TOOLS.join("-").replace('@', ""), &NPM_BUILD_TOOLS)?.join(".bin"));
+        build_tools.extend(CONDA_BUILD_TOOLS.into_iter().map(tool).collect::<Result<Vec<_>>>()?);
+    }
     Ok(Tools {
+        build_tools,
         agents: AGENTS.into_iter().map(agent).collect::<Result<_>>()?,
         bins: CONDA.into_iter().filter(|(name, _)| !is_present(name)).map(tool).collect::<Result<_>>()?,
         // The install script of agent-browser would re-point the user's own global link to this copy.

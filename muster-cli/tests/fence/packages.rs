@@ -1,31 +1,15 @@
 //! Package managers at `work`: each fetches from a server on loopback, and finds its cache again.
 
-use std::io::{BufRead, BufReader, Write};
-use std::net::TcpListener;
 use std::path::{Path, PathBuf};
 
-use muster_testbed::{Bed, program};
+use muster_testbed::{Bed, Files, program};
 
 use crate::linux::is_granted;
 use crate::{bed, fenced, text};
 
 /// Serves `file` for as long as it exists, and gives its URL.
 fn serve(file: PathBuf) -> String {
-    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-    let url = format!("http://{}/{}", listener.local_addr().unwrap(), file.file_name().unwrap().display());
-    std::thread::spawn(move || {
-        for mut client in listener.incoming().flatten() {
-            let lines = BufReader::new(&client).lines().map_while(Result::ok);
-            let request: Vec<String> = lines.take_while(|line| !line.is_empty()).collect();
-            let Ok(content) = std::fs::read(&file) else { return };
-            let date = jiff::Timestamp::now().strftime("%a, %d %b %Y %H:%M:%S GMT");
-            let headers = format!("date: {date}\r\ncache-control: max-age=86400\r\ncontent-length: {}", content.len());
-            let head = format!("HTTP/1.1 200 OK\r\nconnection: close\r\n{headers}\r\n\r\n");
-            let body = if request[0].starts_with("GET") { &content[..] } else { &[] };
-            client.write_all(&[head.as_bytes(), body].concat()).unwrap();
-        }
-    });
-    url
+    format!("{}/{}", Files::serve(file.with_file_name("")).url(), file.file_name().unwrap().display())
 }
 
 /// Runs `script` in two launches. It prints `hello` by way of the package, whose source is

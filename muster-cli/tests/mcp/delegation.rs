@@ -104,6 +104,9 @@ fn a_helper_gets_at_most_what_its_parent_has() {
         (json!({"options": ["auto-approve-path"]}), "`options`"),
         (json!({"identity": "boss"}), "the identity `boss`"),
         (json!({"executable": "/bin/sh"}), "`executable`"),
+        (json!({"command": "/ship"}), "`command`"),
+        (json!({"writable": ["more"]}), "`writable`"),
+        (json!({"unsealed": true}), "`unsealed`"),
     ] {
         tools.fails("run", with(&json!({"runtime": "claude"}), more), "refused", words);
     }

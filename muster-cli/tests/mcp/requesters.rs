@@ -116,7 +116,7 @@ fn the_level_normal_gives_no_unconfined_shell() {
 #[test]
 fn what_is_the_operators_to_choose_is_refused_by_name() {
     let bed = bed();
-    enrol(&bed, "[mcp_servers.notes]\ncommand = 'true'\n[plugins.extra]\nnpm = 'extra'");
+    enrol(&bed, "[mcp_servers.notes]\ncommand = 'true'\n[plugins.extra]\nnpm = 'extra'\n[session]\nttl = '1h'");
     let mut laptop = calling(&bed, "laptop");
     for (more, words) in [
         (json!({"permissions": "deny"}), "`permissions`"),
@@ -129,6 +129,11 @@ fn what_is_the_operators_to_choose_is_refused_by_name() {
         (json!({"args": ["--plugin-dir", "."]}), "`--plugin-dir`"),
         (json!({"executable": "/bin/sh"}), "`executable`"),
         (json!({"open": true}), "`open`"),
+        (json!({"command": "/ship"}), "`command`"),
+        (json!({"writable": ["more"]}), "`writable`"),
+        (json!({"unsealed": true}), "`unsealed`"),
+        (json!({"ttl": "off"}), "`ttl`"),
+        (json!({"idleTimeout": "999h"}), "`idleTimeout`"),
         (json!({"fence": "runtime"}), "`fence`"),
         (json!({"allowLaunch": true}), "`allowLaunch`"),
         (json!({"network": "on"}), "the network"),

@@ -1,12 +1,6 @@
 //! A requester on another machine: a real sshd, with `muster mcp` as each key's forced command.
 
-use std::net::{TcpListener, TcpStream};
-use std::os::fd::OwnedFd;
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::thread::JoinHandle;
-
-use muster_testbed::{Bed, Ran, program};
+use muster_testbed::{Bed, Ran, Sshd};
 use serde_json::json;
 
 use crate::client::Client;
@@ -15,78 +9,24 @@ use crate::requesters::enrol;
 use crate::server::{drive_with_sdk, held_task};
 use crate::{assert_holds, bed, each};
 
-/// Listens on loopback and hands each connection to `sshd -i`, so that no port has to be guessed.
-struct Sshd {
-    port: u16,
-    is_over: Arc<AtomicBool>,
-    listener: Option<JoinHandle<()>>,
-}
-
-impl Sshd {
-    /// The hosts `laptop`, `desktop` and `unlisted` of the file `ssh_config` log in with a key each; `stranger`'s is not authorized.
-    fn start(bed: &Bed) -> Option<Self> {
-        let sshd = program("sshd")?;
-        bed.sh(
-            "cd ..; for key in host laptop desktop unlisted stranger; do ssh-keygen -qt ed25519 -N '' -f $key; done",
-        )
+/// The hosts `laptop`, `desktop` and `unlisted` of the file `ssh_config` log in with a key each; `stranger`'s is not authorized.
+fn start_sshd(bed: &Bed) -> Option<Sshd> {
+    let sshd = Sshd::start(bed)?;
+    bed.sh("cd ..; for key in laptop desktop unlisted stranger; do ssh-keygen -qt ed25519 -N '' -f $key; done")
         .exits(0);
-        let forced = documented("restrict,command=").split(" ssh-ed25519").next().unwrap();
-        let forced = forced.replace("/usr/local/bin/muster", &bed.muster.to_string_lossy());
-        let line = |name: &str| format!("{} {}", forced.replace("laptop", name), bed.read(format!("{name}.pub")));
-        bed.write("authorized_keys", ["laptop", "desktop", "unlisted"].map(line).concat());
-        let env: Vec<String> = bed.env.iter().map(|(name, value)| format!("\"{name}={}\"", value.display())).collect();
-        let (root, env) = (bed.path("").display().to_string(), env.join(" "));
-        let config = bed.write(
-            "sshd_config",
-            format!(
-                "HostKey {root}host\nAuthorizedKeysFile {root}authorized_keys\nStrictModes no\nUsePAM no\n\
-                 AuthenticationMethods publickey\nPermitRootLogin forced-commands-only\nSetEnv {env}\n"
-            ),
-        );
-        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-        let port = listener.local_addr().unwrap().port();
-        bed.write("known_hosts", format!("[127.0.0.1]:{port} {}", bed.read("host.pub")));
-        bed.write(
-            "ssh_config",
-            format!(
-                "HostName 127.0.0.1\nPort {port}\nIdentityFile {root}%n\nIdentitiesOnly yes\nIdentityAgent none\n\
-                 UserKnownHostsFile {root}known_hosts\nBatchMode yes\nRequestTTY no\n"
-            ),
-        );
-        // As root, sshd needs this directory. It is made where only sshd sees it.
-        let is_root = cfg!(target_os = "linux") && nix::unistd::geteuid().is_root();
-        let private_run =
-            r#"exec unshare --mount sh -c 'mount -t tmpfs none /run && mkdir /run/sshd && exec "$@"' sh "$@""#;
-        let mut command = bed.command("/bin/sh");
-        command.args(["-c", if is_root { private_run } else { r#"exec "$@""# }, "sh"]);
-        command
-            .arg(sshd)
-            .args(["-i", "-e", "-f"])
-            .arg(config)
-            .stderr(std::fs::File::create(bed.path("sshd.log")).unwrap());
-        let is_over = Arc::<AtomicBool>::default();
-        let is_told = Arc::clone(&is_over);
-        let listener = std::thread::spawn(move || {
-            let serve = |stream: TcpStream| {
-                let child = command.stdin(OwnedFd::from(stream.try_clone()?)).stdout(OwnedFd::from(stream)).spawn();
-                command.stdin(std::process::Stdio::null()).stdout(std::process::Stdio::null());
-                child
-            };
-            let streams = listener.incoming().flatten().take_while(|_| !is_told.load(Ordering::SeqCst));
-            for child in streams.map(serve).collect::<Vec<_>>() {
-                child.unwrap().wait().unwrap();
-            }
-        });
-        Some(Self { port, is_over, listener: Some(listener) })
-    }
-}
-
-impl Drop for Sshd {
-    fn drop(&mut self) {
-        self.is_over.store(true, Ordering::SeqCst);
-        drop(TcpStream::connect(("127.0.0.1", self.port)));
-        drop(self.listener.take().map(JoinHandle::join));
-    }
+    let forced = documented("restrict,command=").split(" ssh-ed25519").next().unwrap();
+    let forced = forced.replace("/usr/local/bin/muster", &bed.muster.to_string_lossy());
+    let line = |name: &str| format!("{} {}", forced.replace("laptop", name), bed.read(format!("{name}.pub")));
+    bed.write("authorized_keys", ["laptop", "desktop", "unlisted"].map(line).concat());
+    let (root, port) = (bed.path("").display().to_string(), sshd.port);
+    bed.write(
+        "ssh_config",
+        format!(
+            "HostName 127.0.0.1\nPort {port}\nIdentityFile {root}%n\nIdentitiesOnly yes\nIdentityAgent none\n\
+             UserKnownHostsFile {root}known_hosts\nBatchMode yes\nRequestTTY no\n"
+        ),
+    );
+    Some(sshd)
 }
 
 fn ssh(bed: &Bed, who: &str) -> std::process::Command {
@@ -99,7 +39,7 @@ fn ssh(bed: &Bed, who: &str) -> std::process::Command {
 fn the_official_client_launches_talks_to_and_stops_a_session_through_ssh() {
     let bed = bed();
     enrol(&bed, "");
-    let Some(_sshd) = Sshd::start(&bed) else { return };
+    let Some(_sshd) = start_sshd(&bed) else { return };
     bed.ok("run shell --name local");
     let Some(seen) = drive_with_sdk(&bed, &["ssh", "-F", "../ssh_config", "laptop"]) else { return };
     assert_eq!(seen["run"]["requester"], json!({"authority": "ssh", "subject": "laptop"}));
@@ -110,7 +50,7 @@ fn the_official_client_launches_talks_to_and_stops_a_session_through_ssh() {
 fn the_key_decides_who_calls_and_a_launch_outlives_the_connection() {
     let bed = bed();
     enrol(&bed, "");
-    let Some(_sshd) = Sshd::start(&bed) else { return };
+    let Some(_sshd) = start_sshd(&bed) else { return };
     let mut laptop = Client::start(ssh(&bed, "laptop")).greeted();
     laptop.ok("run", held_task());
     laptop.begin("wait", json!({"id": "held"}));

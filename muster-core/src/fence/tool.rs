@@ -15,7 +15,7 @@ use serde::{Deserialize, Serialize};
 use super::{Kernel, Layer};
 use crate::error::{Doing, Result};
 use crate::model::{Env, var};
-use crate::sys::files::{private_dir, replace};
+use crate::sys::files::{private_dir, replace, resolve};
 use crate::sys::os;
 
 /// Agents go by the name of the shell that they are given. The first stands for any other.
@@ -29,6 +29,14 @@ pub(crate) struct Orders {
     pub shell: Shell,
     /// Variables to change for tool commands; `None` removes one.
     pub env: Vec<(String, Option<String>)>,
+    pub stand_in: Option<StandIn>,
+}
+
+/// A directory that the agent takes for its project. A command that it starts there runs in the real one.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct StandIn {
+    pub dir: PathBuf,
+    pub real: PathBuf,
 }
 
 /// The real shell.
@@ -99,6 +107,10 @@ pub(crate) fn serve(args: &[OsString]) -> Result<Infallible> {
             Some(value) => shell.env(name, value),
             None => shell.env_remove(name),
         };
+    }
+    let is_current = |dir: &Path| std::env::current_dir().is_ok_and(|current| current == resolve(dir));
+    if let Some(StandIn { real, .. }) = orders.stand_in.filter(|stand_in| is_current(&stand_in.dir)) {
+        shell.current_dir(&real).env("PWD", &real);
     }
     Err(shell.args(args).exec()).doing(format_args!("run {}", program.display()))
 }

@@ -100,5 +100,6 @@ pub(super) fn tool_wrapper(
         layer: spec.tools.clone()?,
         shell: invocation.shell.clone()?,
         env,
+        stand_in: invocation.stand_in.clone(),
     })
 }

@@ -167,6 +167,7 @@ pub(crate) struct Invocation {
     pub private_env: Vec<String>,
     /// Paths that the tool wrapper sets as variables.
     pub tool_env: Env,
+    pub stand_in: Option<crate::fence::tool::StandIn>,
     /// The shell that the tool wrapper becomes. An agent whose tools are wrapped must name it.
     pub shell: Option<fence::tool::Shell>,
     /// What it does without, of the user's set-up.

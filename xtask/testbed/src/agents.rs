@@ -40,7 +40,7 @@ impl Bed {
             "projects": {self.work.to_string_lossy(): {"hasTrustDialogAccepted": true}},
         });
         self.write(self.home().join(".claude.json"), state.to_string());
-        // Its automatic mode asks a model to judge each action, which the script cannot do.
+        // In its automatic mode it would never ask.
         let settings = json!({"tui": "default", "permissions": {"defaultMode": "default"}});
         self.write(self.home().join(".claude/settings.json"), settings.to_string());
         self.set("ANTHROPIC_BASE_URL", model.url());

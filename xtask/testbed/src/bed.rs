@@ -133,8 +133,12 @@ impl Bed {
     /// Writes a file, with the directories above it. A relative path is inside the bed.
     pub fn write(&self, path: impl AsRef<Path>, content: impl AsRef<[u8]>) -> PathBuf {
         let path = self.path(path);
+        let new: Vec<&Path> = path.ancestors().take_while(|above| !above.exists()).collect();
         fs::create_dir_all(path.parent().expect("it is inside the bed")).expect("the bed can be written");
         fs::write(&path, content).expect("the bed can be written");
+        for made in new {
+            std::os::unix::fs::chown(made, self.user, self.user).expect("it was just made");
+        }
         path
     }
 

@@ -3,8 +3,12 @@
 mod agents;
 mod bed;
 mod checkpoints;
+mod files;
 mod model;
+mod sshd;
 mod terminal;
+#[cfg(target_os = "linux")]
+mod user;
 
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
@@ -12,7 +16,9 @@ use std::time::{Duration, Instant};
 pub use self::agents::{AGENTS_VARIABLE, is_loopback_only};
 pub use self::bed::{Bed, Ran};
 pub use self::checkpoints::{Checkpoints, Held};
+pub use self::files::Files;
 pub use self::model::{Exchange, Model};
+pub use self::sshd::Sshd;
 pub use self::terminal::Terminal;
 
 /// How long anything may take before a test gives up on it. It measures nothing.

@@ -12,7 +12,7 @@ use super::rules::{self, Rules};
 use super::settings::Settings;
 use super::{CREDENTIAL_VARIABLES, Claude, Details, dropped, project, sandbox, trust};
 use crate::error::{Error, Result};
-use crate::fence::tool::Shell;
+use crate::fence::tool::{Shell, StandIn};
 use crate::model::choice::{Permissions, Sandbox};
 use crate::model::entry::Model;
 use crate::model::record::Dropped;
@@ -113,6 +113,8 @@ impl ClaudePlanner {
     ) -> Result<(Vec<String>, Value)> {
         invocation.dropped = dropped::list(wish, &self.config, &self.settings, confinement);
         let stand_in = project::stand_in(wish, &self.settings, tools, invocation);
+        // It starts hooks and MCP servers there.
+        invocation.stand_in = Some(StandIn { dir: stand_in.clone(), real: wish.cwd.to_owned() });
         let skills = wish.project_dirs().into_iter().map(|dir| dir.join(".claude/skills")).filter(|dir| dir.exists());
         let skills: Vec<PathBuf> = skills.chain([wish.setup_dir().join("project")]).collect();
         let skills: Vec<&Path> = skills.iter().map(PathBuf::as_path).collect();

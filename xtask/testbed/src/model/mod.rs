@@ -61,6 +61,8 @@ struct Protocol {
 #[derive(Default)]
 struct State {
     exchanges: Vec<Exchange>,
+    /// How many of them [`Model::take_exchanges`] has given.
+    taken: usize,
     open_gates: HashSet<String>,
     serial: u64,
     /// The only refresh token that is still good, by number.
@@ -107,6 +109,14 @@ impl Model {
         self.shared.0.lock().unwrap().exchanges.clone()
     }
 
+    /// Every request since this was last called.
+    pub fn take_exchanges(&self) -> Vec<Exchange> {
+        let mut state = self.shared.0.lock().unwrap();
+        let (all, taken) = (state.exchanges.len(), state.taken);
+        state.taken = all;
+        state.exchanges[taken..].to_vec()
+    }
+
     /// The first request whose prompts hold `text`, as soon as there is one.
     #[track_caller]
     pub fn heard(&self, text: &str) -> Exchange {
@@ -145,6 +155,7 @@ fn serve(mut request: Request, shared: &Shared) {
         .into_iter()
         .find(|api| path.ends_with(api.path))
     {
+        Some(_) if let Some(verdict) = anthropic::verdict(&body) => Ok(("application/json", verdict.to_string())),
         Some(protocol) => answer(&protocol, body, credential, shared).map(|events| ("text/event-stream", events)),
         None if path.ends_with("/oauth/token") => {
             refresh(&text, shared).map(|tokens| ("application/json", tokens.to_string()))
@@ -252,10 +263,12 @@ fn texts(content: &Value) -> Vec<String> {
 impl Exchange {
     fn user_said(&mut self, texts: Vec<String>) {
         // Agents add notes of their own in the user's name.
-        let own: Vec<String> = texts
-            .into_iter()
-            .filter(|text| !text.trim_start().starts_with("<system-reminder>") || text.contains("%%"))
-            .collect();
+        let is_note = |text: &str| {
+            ["<system-reminder>", "Base directory for this skill"]
+                .iter()
+                .any(|start| text.trim_start().starts_with(start))
+        };
+        let own: Vec<String> = texts.into_iter().filter(|text| !is_note(text) || text.contains("%%")).collect();
         if !own.is_empty() {
             self.results.clear();
         }

@@ -1,0 +1,55 @@
+//! Confined, and otherwise as by hand.
+//!
+//! Each case runs twice, by hand and under Muster, as an ordinary user in a lived-in home. A difference fails the case
+//! unless the record names it.
+#![cfg(target_os = "linux")]
+
+mod commands;
+mod compare;
+mod git;
+mod grants;
+mod home;
+mod job;
+mod keys;
+mod packages;
+mod refusals;
+mod setup;
+mod tools;
+mod worktrees;
+
+use serde_json::Value;
+
+const AGENTS: [&str; 3] = ["claude", "codex", "opencode"];
+
+#[track_caller]
+fn text(value: &Value) -> &str {
+    value.as_str().unwrap_or_else(|| panic!("{value} is no text"))
+}
+
+#[track_caller]
+fn assert_holds(text: &str, words: &[&str]) {
+    for word in words {
+        assert!(text.contains(word), "`{word}` is not in: {text}");
+    }
+}
+
+/// A module with one test for each agent.
+macro_rules! for_each_agent {
+    ($case:ident) => {
+        mod $case {
+            #[test]
+            fn claude() {
+                super::$case("claude");
+            }
+            #[test]
+            fn codex() {
+                super::$case("codex");
+            }
+            #[test]
+            fn opencode() {
+                super::$case("opencode");
+            }
+        }
+    };
+}
+pub(crate) use for_each_agent;
