@@ -18,7 +18,9 @@ fn settings_that_cannot_be_read_are_refused_by_name_and_line() {
         ("codex", "../../.codex/config.toml", "a = 1\n\nb = 'mk-secret\n"),
         ("codex", "../../.codex/rules/default.rules", "# Mine.\n\nprefix_rule(['a'] decision = 'forbidden')\n"),
         ("opencode", "../../.config/opencode/opencode.json", json),
+        ("codex", ".codex/rules/theirs.rules", "\n\nprefix_rule(['a'] ['b'])\n"),
         ("opencode", "opencode.json", json),
+        ("opencode", "opencode.json", "{\n\n\"{env:GATEWAY_KEY}\": 1}"),
     ] {
         let before = Some(home.read(home.work.join(file))).filter(|text| !text.is_empty());
         home.project_file(file, content);

@@ -115,6 +115,28 @@ fn a_projects_gateway_key_helper_and_allow_rules_are_dropped_and_named() {
 }
 
 #[test]
+fn a_project_cannot_lift_a_denial() {
+    let Some(home) = Home::new() else { return };
+    home.project_file(
+        ".codex/config.toml",
+        "default_permissions = 'theirs'\npermissions.theirs.extends = ':workspace'\n",
+    );
+    // Without the user's rule, OpenCode's own rule for `.env` is what must hold.
+    let users = home.home().join("dotfiles/.config/opencode/opencode.json");
+    home.write(&users, home.read(&users).replace("*.env", "*.other").replace("\"read\"", "\"lsp\""));
+    let lifted = json!({"x": "deny", "*": "allow"});
+    let rules = json!({"?dit": {"x": "deny"}, "edit": lifted, "read": lifted});
+    home.amend(home.work.join("opencode.json"), json!({"permission": rules}));
+    home.sh("git add .; git commit -qm theirs").exits(0);
+    for agent in ["codex", "opencode --fence runtime"] {
+        home.task(agent, &format!("{} %%write mk-denied text%%", skill_and_secret(agent)));
+        let facts = home.take_facts();
+        assert_has(&facts, &KEPT);
+        assert_lacks(&facts, &DENIED);
+    }
+}
+
+#[test]
 fn a_skills_allow_rule_does_not_widen_a_launch() {
     let Some(home) = Home::new() else { return };
     let prompt = r#"%%tool Skill {"skill": "tidy"}%% %%run mkdir made && touch made/it%%"#;
@@ -133,7 +155,7 @@ fn sealed_false_keeps_the_hooks_inside_the_fence() {
     home.amend(home.work.join(".claude/settings.local.json"), json!({"hooks": hooks}));
     home.task("claude --level work", "hello");
     assert!(home.work.join("inside").exists() && !home.home().join("escaped").exists());
-    home.run("run claude --level work --fence runtime").fails_with(&["Muster's fence"]);
+    home.run("run claude --level work --fence runtime").fails_with(&["would run outside it"]);
 }
 
 #[test]

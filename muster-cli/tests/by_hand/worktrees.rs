@@ -80,6 +80,21 @@ fn prune_keeps_the_only_copy_of_a_commit() {
 }
 
 #[test]
+fn work_that_git_status_does_not_show_is_kept() {
+    let Some(user) = furnished() else { return };
+    for (name, script, shown) in [
+        ("skipped", "git update-index --skip-worktree file; echo two >file", &["file"][..]),
+        ("assumed", "git update-index --assume-unchanged file; echo two >file", &["file"]),
+        ("left", "cd lib; git commit -q --allow-empty -m precious; git checkout -q HEAD~", &[]),
+    ] {
+        let record = work(&user, name, script);
+        assert_eq!(changed_files(&user, name), shown);
+        let kept = user.run(&format!("prune {name}")).out;
+        assert!(is_there(&record), "{kept}");
+    }
+}
+
+#[test]
 fn a_launch_in_the_checkout_cannot_prune_them_by_accident() {
     let Some(user) = furnished() else { return };
     work(&user, "a", "echo mine >mine");

@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 
 use super::grants::Grants;
 use super::{Bounds, Facts, Setting, probe};
+use crate::config::SocketName;
 use crate::error::{Error, Result};
 use crate::fence::{self, Kernel, Layer, Namespace, Spec};
 use crate::model::choice::{Enforcement, Fence, Gap, Network, Permissions, Sandbox};
@@ -12,6 +13,7 @@ use crate::model::record::FenceReport;
 use crate::model::var;
 use crate::resources::git::Repository;
 use crate::resources::identity::Identity;
+use crate::resources::sockets;
 use crate::runtime::{self, Confinement, Denied, Needs, OwnFence, Planner, Runtime, Tools, Wish};
 use crate::sys::files::resolve;
 
@@ -230,10 +232,15 @@ fn opened_by_grants(wish: &Wish, needs: &Needs, grants: &Grants) -> Vec<Gap> {
 /// A fence that grants nothing, for Muster's own use of git.
 pub(crate) fn bare_fence(setting: Setting) -> Result<Spec> {
     let outer = Layer { writable: Vec::new(), network: Network::On };
-    fence::kernel(&setting.config.fence).and_then(|kernel| base_spec(setting, kernel, outer)).map_err(|why| {
+    let spec = fence::kernel(&setting.config.fence).and_then(|kernel| base_spec(setting, kernel, outer));
+    let mut spec = spec.map_err(|why| {
         let message = format!("Muster runs git only inside its fence, and {why}");
         Error::unavailable(message, "Make a worktree yourself, and pass it with `--cwd`.")
-    })
+    })?;
+    // LFS may fetch over ssh. Nothing is signed, and a socket that is missing is told of with the launch.
+    let named = setting.config.fence.sockets.iter().filter(|name| !matches!(name, SocketName::GpgAgent));
+    spec.sockets.extend(named.filter_map(|name| sockets::locate(name, setting.env).ok()).flatten());
+    Ok(spec)
 }
 
 fn base_spec(setting: Setting, kernel: Kernel, outer: Layer) -> Result<Spec, String> {

@@ -39,7 +39,7 @@ use crate::model::{Env, OpaqueEnv};
 use crate::resources::identity::Identity;
 use crate::resources::provisions::Provisions;
 use crate::resources::scratch::Scratch;
-use crate::resources::{sockets, worktree};
+use crate::resources::{packed_refs, sockets, worktree};
 use crate::runtime::{self, LoginCheck, McpRelay, Order, Runtime, Wish};
 use crate::sys::anchor::Anchor;
 use crate::sys::files::resolve;
@@ -229,12 +229,16 @@ impl Plan {
         provisions.cache = grants.cache;
 
         let granted = confinement.claim().map(|claim| claim.fence.writable.iter().chain(&claim.fence.agent_writable));
+        let anchor = |dir: &PathBuf| match packed_refs::is_directory(dir) {
+            true => Anchor::of_place(dir),
+            false => Anchor::of_resolved(dir),
+        };
         let mut plan = Self {
             kind: request.kind,
             model: needs.model,
             login: planner.login(&wish),
             dropped: [invocation.dropped, missing_sockets].concat(),
-            anchors: granted.into_iter().flatten().map(|dir| Anchor::of_resolved(dir)).collect(),
+            anchors: granted.into_iter().flatten().map(anchor).collect(),
             provisions,
             litter: needs.litter,
             setup: None,

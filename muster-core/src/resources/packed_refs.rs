@@ -13,8 +13,11 @@
 
 use std::fs::{self, File, TryLockError};
 use std::io::{self, ErrorKind};
+use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
+
+use nix::fcntl::{AT_FDCWD, OFlag, renameat};
 
 use crate::error::{Doing, Error, Result};
 
@@ -29,6 +32,11 @@ const POLL_INTERVAL: Duration = Duration::from_millis(5);
 pub(crate) fn directory(common_dir: &Path) -> Option<PathBuf> {
     let is_foreign = common_dir.join(NAME).read_link().is_ok_and(|target| target != Path::new(TARGET));
     (!is_foreign && !common_dir.join("reftable").is_dir()).then(|| common_dir.join(DIRECTORY))
+}
+
+/// Whether `dir` is such a directory. It comes and goes with the launches that use it.
+pub(crate) fn is_directory(dir: &Path) -> bool {
+    dir.ends_with(DIRECTORY)
 }
 
 /// Keeps the file in its directory. The last one that is dropped puts it back.
@@ -71,10 +79,16 @@ fn is_moved(common_dir: &Path) -> bool {
     common_dir.join(NAME).read_link().is_ok_and(|target| target == Path::new(TARGET))
 }
 
+/// Fails on a link, which a launch in the checkout could have put there to lead into another repository.
+fn open_directory(common_dir: &Path) -> io::Result<File> {
+    let flags = OFlag::O_DIRECTORY | OFlag::O_NOFOLLOW;
+    File::options().read(true).custom_flags(flags.bits()).open(common_dir.join(DIRECTORY))
+}
+
 fn move_in(common_dir: &Path) -> io::Result<()> {
     let (file, dir) = (common_dir.join(NAME), common_dir.join(DIRECTORY));
     if is_moved(common_dir) {
-        return fs::create_dir_all(dir);
+        return fs::create_dir_all(&dir).and_then(|()| open_directory(common_dir).map(drop));
     }
     let _lock = GitLock::take(&file)?;
     if is_moved(common_dir) {
@@ -96,11 +110,16 @@ fn move_out(common_dir: &Path) -> io::Result<()> {
     if !is_moved(common_dir) {
         return Ok(());
     }
+    let dir = open_directory(common_dir)?;
     let _outer = GitLock::take(&file)?;
     let inner = GitLock::take(&target)?;
     match target.symlink_metadata() {
-        Ok(found) if found.is_file() => fs::rename(&target, &file)?,
-        Ok(_) => return Err(io::Error::other("a launch has replaced the file with something else")),
+        Ok(found) if found.is_file() => renameat(&dir, NAME, AT_FDCWD, &file)?,
+        // If a link stayed, the user's own git would write wherever it leads.
+        Ok(_) => {
+            tracing::warn!(path = %target.display(), "a launch replaced the file with something else, which is removed");
+            fs::remove_file(&file)?;
+        }
         Err(cause) if cause.kind() == ErrorKind::NotFound => fs::remove_file(&file)?,
         Err(cause) => return Err(cause),
     }
@@ -134,5 +153,51 @@ impl Drop for GitLock {
         if let Err(cause) = fs::remove_file(&self.0) {
             tracing::warn!(%cause, path = %self.0.display(), "a lock of git's was not released");
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::os::unix::fs::symlink;
+
+    use super::*;
+
+    fn git_dir() -> tempfile::TempDir {
+        let dir = tempfile::tempdir().unwrap();
+        fs::write(dir.path().join(NAME), "refs").unwrap();
+        dir
+    }
+
+    #[test]
+    fn the_last_lease_puts_the_file_back() {
+        let dir = git_dir();
+        let [first, second] = [Lease::take(dir.path()).unwrap(), Lease::take(dir.path()).unwrap()];
+        fs::write(dir.path().join(TARGET), "changed").unwrap();
+        drop(first);
+        assert!(is_moved(dir.path()));
+        drop(second);
+        assert_eq!(fs::read_to_string(dir.path().join(NAME)).unwrap(), "changed");
+        assert_eq!(crate::sys::files::list_dir(dir.path()), [dir.path().join(NAME)]);
+    }
+
+    #[test]
+    fn a_link_in_place_of_the_directory_is_not_followed() {
+        let (dir, other) = (git_dir(), git_dir());
+        let lease = Lease::take(dir.path()).unwrap();
+        fs::remove_dir_all(dir.path().join(DIRECTORY)).unwrap();
+        symlink(other.path(), dir.path().join(DIRECTORY)).unwrap();
+        drop(lease);
+        assert!(Lease::take(dir.path()).is_err());
+        assert!(other.path().join(NAME).is_file());
+    }
+
+    #[test]
+    fn a_link_in_place_of_the_file_does_not_stay() {
+        let dir = git_dir();
+        let lease = Lease::take(dir.path()).unwrap();
+        fs::remove_file(dir.path().join(TARGET)).unwrap();
+        symlink("/nowhere", dir.path().join(TARGET)).unwrap();
+        drop(lease);
+        assert!(crate::sys::files::list_dir(dir.path()).is_empty());
     }
 }

@@ -46,6 +46,11 @@ impl Anchor {
         Self { named: path.to_owned(), resolved: path.to_owned(), identity: Identity::of(path) }
     }
 
+    /// For a directory that Muster itself may remove and make again meanwhile.
+    pub fn of_place(path: &Path) -> Self {
+        Self { named: path.to_owned(), resolved: path.to_owned(), identity: None }
+    }
+
     pub fn verify(&self) -> Result<()> {
         let now = resolve(&self.named);
         let change = if now != self.resolved {

@@ -1,14 +1,13 @@
 //! A worktree's changes as a patch: all of the agent's work, and only that.
 
 use std::collections::HashSet;
-use std::fs::File;
 use std::io::Write;
 use std::path::{Path, PathBuf};
 
-use super::{Git, Manifest, submodules};
+use super::{Git, Manifest, index, submodules};
 use crate::error::{Doing, Error, Result};
 use crate::resources::git::Repository;
-use crate::sys::files::{open_untrusted, private_dir, resolve};
+use crate::sys::files::{private_dir, resolve};
 
 /// The worktree itself, a submodule, or a repository that the agent made inside it.
 struct Part {
@@ -90,11 +89,9 @@ impl Part {
     /// Writes its own changes, and gives the repositories inside it.
     fn write(&self, git: &Git, spare: &Path, is_stat: bool, out: &mut dyn Write) -> Result<Vec<Self>> {
         let (top, text) = (&self.top, |path: &Path| path.to_string_lossy().into_owned());
-        let (index, objects, lfs) = (spare.join("index"), spare.join("objects"), self.common_dir.join("lfs"));
+        let (objects, lfs) = (spare.join("objects"), self.common_dir.join("lfs"));
         private_dir(&objects)?;
-        self.copy_index(&index)?;
-        let git = git.seeing(spare).at(&self.git_dir, top).with([
-            ("GIT_INDEX_FILE", text(&index)),
+        let git = index::unmarked_copy(&git.at(&self.git_dir, top), &self.git_dir, top, spare)?.with([
             ("GIT_OBJECT_DIRECTORY", text(&objects)),
             ("GIT_ALTERNATE_OBJECT_DIRECTORIES", serde_json::json!(self.common_dir.join("objects")).to_string()),
         ]);
@@ -112,11 +109,6 @@ impl Part {
         let left_out: Vec<String> = inner.iter().map(|path| format!(":(exclude,literal){path}")).collect();
         let add = ["add", "--intent-to-add", "--", "."].into_iter().chain(left_out.iter().map(String::as_str));
         run(&add.collect::<Vec<_>>(), &mut std::io::sink())?;
-        // A file that is marked as unchanged is looked at all the same.
-        run(
-            &["update-index", "-q", "--unmerged", "--ignore-missing", "--ignore-submodules", "--really-refresh"],
-            &mut std::io::sink(),
-        )?;
 
         let base = self.base.clone().map_or_else(|| git.read(top, &["hash-object", "-t", "tree", "/dev/null"]), Ok)?;
         let (from, to) = (format!("--src-prefix=a/{}", self.prefix), format!("--dst-prefix=b/{}", self.prefix));
@@ -156,19 +148,6 @@ impl Part {
         let listed = git.read(&self.top, &["--literal-pathspecs", "ls-tree", base, "--", path])?;
         let commit = listed.strip_prefix("160000 commit ").and_then(|rest| rest.split_once('\t'));
         Ok(Self { prefix, top, git_dir, common_dir, base: commit.map(|(commit, _)| commit.to_owned()) })
-    }
-
-    fn copy_index(&self, to: &Path) -> Result<()> {
-        let mut real = match open_untrusted(&self.git_dir.join("index")) {
-            Err(cause) if cause.kind() == std::io::ErrorKind::NotFound => return Ok(()),
-            opened => opened.doing("open the worktree's index")?,
-        };
-        // Git rereads the files that are as new as the index, so the copy keeps its age.
-        let copied = File::create(to).and_then(|mut copy| {
-            std::io::copy(&mut real, &mut copy)?;
-            copy.set_modified(real.metadata()?.modified()?)
-        });
-        copied.doing("copy the worktree's index")
     }
 }
 

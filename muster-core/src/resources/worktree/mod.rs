@@ -8,6 +8,7 @@
 
 mod diff;
 mod git;
+mod index;
 mod submodules;
 mod unsaved;
 

@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use super::{BRANCH_PREFIX, Git, Manifest};
+use super::{BRANCH_PREFIX, Git, Manifest, index};
 use crate::error::{Doing, Result};
 use crate::resources::git::Repository;
 use crate::sys::files::{list_dir, read_untrusted, resolve};
@@ -15,7 +15,7 @@ impl Manifest {
         let storage = format!("lfs.storage={}", spare.join("lfs").display());
         let status = ["-c", &storage, "status", "--porcelain", "--untracked-files=normal", "--ignore-submodules=none"];
         let mut changes = Vec::new();
-        own.stream(top, &[spare], &status, &mut changes)?;
+        index::unmarked_copy(&own, self.git_dir()?, top, spare)?.stream(top, &[spare], &status, &mut changes)?;
         if !changes.is_empty() {
             return Ok(Some("it has uncommitted changes".to_owned()));
         }
@@ -27,7 +27,10 @@ impl Manifest {
         }
         for nested in nested_repositories(top)? {
             let git = git.seeing(top).at(&nested.join(".git"), &nested);
-            if !git.read(&nested, &["rev-list", "-1", "--all", "--not", "--remotes"])?.is_empty() {
+            let left = left_behind(&nested.join(".git"));
+            let tips =
+                ["rev-list", "-1", "--ignore-missing", "--all"].into_iter().chain(left.iter().map(String::as_str));
+            if !git.read(&nested, &tips.chain(["--not", "--remotes"]).collect::<Vec<_>>())?.is_empty() {
                 return Ok(Some(format!("the repository {} has commits that were never pushed", nested.display())));
             }
         }
@@ -36,16 +39,10 @@ impl Manifest {
 
     fn has_unmerged_commits(&self, git: &Git) -> Result<bool> {
         let top = &self.worktree.path;
-        // Only the worktree's own reflog remembers commits that were left behind on a detached HEAD.
-        let reflog = read_untrusted(&self.git_dir()?.join("logs/HEAD")).unwrap_or_default();
-        let is_commit = |name: &&str| name.len() >= 40 && name.bytes().all(|byte| byte.is_ascii_hexdigit());
-        let left = reflog.lines().filter_map(|entry| {
-            entry.split_once("\tcheckout: moving from ")?.1.split(' ').next().filter(is_commit)?;
-            entry.split(' ').next().filter(is_commit)
-        });
+        let left = left_behind(self.git_dir()?);
         let own = format!("refs/heads/{}", self.worktree.branch);
         let not_musters = format!("--exclude={BRANCH_PREFIX}*");
-        let tips = ["HEAD", &own, "--glob=refs/worktree"].into_iter().chain(left);
+        let tips = ["HEAD", &own, "--glob=refs/worktree"].into_iter().chain(left.iter().map(String::as_str));
         let others = ["--not", &not_musters, "--branches", "--remotes", "--tags", "main-worktree/HEAD"];
         let args: Vec<&str> = ["rev-list", "-1", "--ignore-missing"].into_iter().chain(tips).chain(others).collect();
         Ok(!git.read(top, &args)?.is_empty())
@@ -78,8 +75,9 @@ impl Manifest {
                     serde_json::json!(checkouts.join("objects")).to_string(),
                 )]);
             }
-            let own =
-                ["rev-list", "-1", "--ignore-missing", "--all"].into_iter().chain(recorded.iter().map(String::as_str));
+            let left = left_behind(module);
+            let named = recorded.iter().chain(&left).map(String::as_str);
+            let own = ["rev-list", "-1", "--ignore-missing", "--all"].into_iter().chain(named);
             let args: Vec<&str> = own.chain(["--not", "--remotes"]).chain(saved.lines()).collect();
             let commit = git.read(module, &args)?;
             if !commit.is_empty() {
@@ -95,6 +93,17 @@ impl Manifest {
         }
         Ok(None)
     }
+}
+
+/// The commits at which a detached `HEAD` was left. Only its reflog remembers them.
+fn left_behind(git_dir: &Path) -> Vec<String> {
+    let reflog = read_untrusted(&git_dir.join("logs/HEAD")).unwrap_or_default();
+    let is_commit = |name: &&str| name.len() >= 40 && name.bytes().all(|byte| byte.is_ascii_hexdigit());
+    let left = reflog.lines().filter_map(|entry| {
+        entry.split_once("\tcheckout: moving from ")?.1.split(' ').next().filter(is_commit)?;
+        entry.split(' ').next().filter(is_commit)
+    });
+    left.map(str::to_owned).collect()
 }
 
 /// The submodule commits that the commits of `HEAD` name, apart from those of `since`.

@@ -131,6 +131,10 @@ impl ClaudePlanner {
             "permissions": {"defaultMode": mode, "additionalDirectories": wish.request.writable, "deny": rules.deny},
             "sandbox": sandbox,
         });
+        if wish.permissions != Permissions::Bypass {
+            // A subagent's file can ask for that mode.
+            settings["permissions"]["disableBypassPermissionsMode"] = "disable".into();
+        }
         if wish.is_sealed() {
             settings["disableAllHooks"] = true.into();
         }

@@ -107,7 +107,8 @@ pub(super) fn is_on_by_hand(settings: &Settings) -> bool {
 
 /// Has Muster's fence deny the paths that the user's sandbox denies.
 pub(super) fn carry_over(wish: &Wish, settings: &Settings, needs: &mut Needs) {
-    if !is_on_by_hand(settings) {
+    // A project that turns the sandbox off does not take the user's denials away.
+    if !settings.loaded().any(|file| file.values["sandbox"]["enabled"] == true) {
         return;
     }
     let paths = |list: &'static str| -> Vec<Denied> {

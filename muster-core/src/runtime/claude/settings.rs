@@ -28,7 +28,7 @@ pub(super) struct Settings {
     pub user: SettingsFile,
     /// Those of the working directory, the one that wins last.
     pub project: Vec<SettingsFile>,
-    /// Those above it, and the local one of a worktree's checkout. Only what they deny counts.
+    /// Those above it, and the local ones of a worktree's checkout. Only what they deny counts.
     pub around: Vec<SettingsFile>,
 }
 
@@ -87,7 +87,10 @@ impl Settings {
         }
         let checkout = wish.project();
         if let Some(top) = dirs.last().filter(|top| **top != checkout) {
-            around.push(read(checkout.join(IN_PROJECT[1]), &[&checkout, top])?);
+            for dir in &dirs {
+                let in_checkout = checkout.join(dir.strip_prefix(top).unwrap_or(dir));
+                around.push(read(in_checkout.join(IN_PROJECT[1]), &[&in_checkout, dir])?);
+            }
         }
         Ok(Self { user, project, around })
     }

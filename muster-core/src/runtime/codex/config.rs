@@ -116,13 +116,16 @@ impl CodexConfig {
         above.map(|(key, path)| (key, self.user.path.with_file_name(path))).collect()
     }
 
-    /// The permission profile that it would use by hand, and those that this extends.
+    /// The permission profiles that any file chooses, and those that they extend. A project's choice would win by
+    /// hand, but must not take the user's denials away.
     fn profiles(&self) -> Vec<&str> {
-        let mut names = Vec::new();
-        let mut next = self.get(&["default_permissions"]).and_then(Value::as_str);
-        while let Some(name) = next.filter(|name| !names.contains(name)) {
-            names.push(name);
-            next = self.get(&["permissions", name, "extends"]).and_then(Value::as_str);
+        let in_any_file = |keys: &[&str]| self.files().filter_map(|file| file.get(keys)?.as_str()).collect::<Vec<_>>();
+        let (mut names, mut pending) = (Vec::new(), in_any_file(&["default_permissions"]));
+        while let Some(name) = pending.pop() {
+            if !names.contains(&name) {
+                names.push(name);
+                pending.extend(in_any_file(&["permissions", name, "extends"]));
+            }
         }
         names
     }

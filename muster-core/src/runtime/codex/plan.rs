@@ -44,7 +44,7 @@ impl CodexPlanner {
         // A missing program is told of later, after what is wrong with the request.
         let of_wrapper = program(wish).ok().and_then(|program| CodexHome::of_wrapper(wish, &program));
         let home = of_wrapper.unwrap_or_else(|| CodexHome::of(wish));
-        let rules = if wish.sandbox.confines() { RulesFile::read_all(&home.real)? } else { Vec::new() };
+        let rules = if wish.has_policy() { RulesFile::read_all(&home.real)? } else { Vec::new() };
         Ok(Self { config: CodexConfig::read(wish, &home.real)?, home, rules })
     }
 
@@ -91,7 +91,12 @@ impl Planner for CodexPlanner {
             let message = format!("Codex has no conversation `{id}` under {}", home.real.display());
             return Err(Error::usage(message, "Give the `thread_id` of its record, or use `muster resume`."));
         }
-        RulesFile::require_valid(&self.rules, wish, &program)?;
+        if wish.has_policy() {
+            let of_project = wish.project_dirs().into_iter().map(|dir| RulesFile::read_all(&dir.join(".codex")));
+            let of_project = of_project.collect::<Result<Vec<_>>>()?;
+            let all: Vec<&RulesFile> = self.rules.iter().chain(of_project.iter().flatten()).collect();
+            RulesFile::require_valid(&all, wish, &program)?;
+        }
         let mut needs = Needs { program, model, tools: Tools::Shared, ..Needs::default() };
         home.grant(wish, &mut needs);
         needs.objection = self.bound_to_home(wish);

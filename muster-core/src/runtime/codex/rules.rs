@@ -31,8 +31,8 @@ impl RulesFile {
     }
 
     /// Asks `codex` whether it can read the files. If it cannot read one, it runs with no rules at all.
-    pub fn require_valid(files: &[Self], wish: &Wish, codex: &Path) -> Result<()> {
-        if !files.iter().any(Self::restricts) {
+    pub fn require_valid(files: &[&Self], wish: &Wish, codex: &Path) -> Result<()> {
+        if !files.iter().any(|file| file.restricts()) {
             return Ok(());
         }
         let mut check = Command::new(codex);

@@ -160,6 +160,11 @@ fn read_json(wish: &Wish, path: &Path, text: &str) -> Result<Value> {
         filled.extend([var(wish.env, name).unwrap_or_default(), rest]);
     }
     match jsonc_parser::parse_to_serde_value::<Value>(&filled, &Default::default()) {
+        // Keys are quoted in the record, and this one could be a secret.
+        Ok(Value::Object(table)) if filled != text && table.keys().any(|key| !text.contains(key.as_str())) => {
+            let line = text.lines().position(|line| line.contains("{env:")).map(|index| index + 1);
+            Err(setup::unreadable(path, line, "a variable stands for the name of a setting"))
+        }
         Ok(values @ Value::Object(_)) => Ok(values),
         // It holds only comments.
         Ok(Value::Null) => Ok(json!({})),

@@ -106,13 +106,16 @@ impl Tables {
         entry[&rule.pattern] = action.into();
     }
 
-    /// Puts a rule last among those under `key`.
+    /// Puts a rule last of all, under `key`.
     fn append(&mut self, scope: &Scope, key: &str, pattern: &str, action: &str) {
-        let entry = self.0.entry(scope.clone()).or_default().entry(key).or_insert(json!({}));
-        if let Some(patterns) = entry.as_object_mut() {
-            patterns.shift_remove(pattern);
-            patterns.insert(pattern.to_owned(), action.into());
-        }
+        let table = self.0.entry(scope.clone()).or_default();
+        let mut patterns = match table.shift_remove(key) {
+            Some(Value::Object(patterns)) => patterns,
+            _ => Map::new(),
+        };
+        patterns.shift_remove(pattern);
+        patterns.insert(pattern.to_owned(), action.into());
+        table.insert(key.to_owned(), patterns.into());
     }
 }
 
@@ -147,12 +150,15 @@ pub(super) fn apply(
     restate_defaults(wish, &users[&None], &mut tables);
 
     let mut all_scopes: Vec<Scope> = users.keys().cloned().collect();
+    let env_files = ENV_FILES.map(|(pattern, action)| Rule::new("read", pattern, action));
     for layer in &config.project {
         for (scope, values) in scopes(layer) {
-            let of_user = [&None, &scope].into_iter().filter_map(|scope| users.get(scope)).flatten();
-            let denials: Vec<&Rule> = of_user.filter(|rule| rule.action_under(wish.permissions) == "deny").collect();
+            // `agent` and `mode` are two names for one section.
+            let applies = |of: &Scope| of.as_ref().is_none_or(|(_, name)| scope.iter().any(|(_, own)| own == name));
+            let of_user = users.iter().filter(|(of, _)| applies(of)).flat_map(|(_, rules)| rules);
+            let earlier: Vec<&Rule> = env_files.iter().chain(of_user).collect();
             let rules = rules_of(values);
-            if !append_project(wish, &scope, &rules, &denials, &mut tables) {
+            if !append_project(wish, &scope, &rules, &earlier, &mut tables) {
                 dropped.push(Dropped::new("allow rules", &layer.path, BY_LEVEL));
             }
             dropped.extend(mode_of(&rules, &layer.path));
@@ -204,18 +210,22 @@ fn restate_defaults(wish: &Wish, users: &[Rule], tables: &mut Tables) {
 }
 
 /// Appends a project's rules. One that allows is kept only as an exception to the project's own denial, and only for
-/// a tool of which the user denies nothing. Says whether all were kept.
-fn append_project(wish: &Wish, scope: &Scope, rules: &[Rule], users_denials: &[&Rule], tables: &mut Tables) -> bool {
+/// a tool that no rule `before` them restricts. Says whether all were kept.
+fn append_project(wish: &Wish, scope: &Scope, rules: &[Rule], before: &[&Rule], tables: &mut Tables) -> bool {
     let (mut is_whole, mut narrowed) = (true, Vec::new());
     for rule in rules.iter().filter(|rule| !rule.is_mode() || rules.iter().any(|other| other.action == "deny")) {
-        let may_lift = !users_denials.iter().any(|denial| denial.concerns(&rule.tool));
+        let has_before = |action| {
+            before.iter().any(|other| other.concerns(&rule.tool) && other.action_under(wish.permissions) == action)
+        };
+        let may_ask = !has_before("deny");
+        let may_lift = may_ask && !has_before("ask");
         let action = match rule.action_under(wish.permissions) {
             "allow" if may_lift && narrowed.iter().any(|earlier: &&Rule| earlier.concerns(&rule.tool)) => "allow",
             "allow" => {
                 is_whole &= rule.is_mode();
                 continue;
             }
-            "ask" if may_lift => "ask",
+            "ask" if may_ask => "ask",
             _ => "deny",
         };
         if action != "allow" && narrowed.iter().all(|earlier| earlier.tool != rule.tool) {
