@@ -48,6 +48,7 @@ pub(crate) fn read_text(source: impl Read, limit: usize) -> io::Result<String> {
         return Err(io::ErrorKind::FileTooLarge.into());
     }
     match encoding_rs::UTF_8.decode(&bytes) {
+        (text, _, false) if !text.contains('\r') => Ok(text.into_owned()),
         (text, _, false) => Ok(text.replace("\r\n", "\n").replace('\r', "\n")),
         _ => Err(io::Error::new(io::ErrorKind::InvalidData, "it is not UTF-8 text; save it as UTF-8")),
     }

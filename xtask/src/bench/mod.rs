@@ -4,6 +4,7 @@ mod agents;
 mod crowd;
 mod lifecycle;
 mod measure;
+mod setup;
 
 use std::path::Path;
 
@@ -13,8 +14,9 @@ use muster_testbed::Bed;
 /// Each prints its rows of the table.
 type Group = fn(&Path);
 
-const GROUPS: [(&str, Group); 8] = [
+const GROUPS: [(&str, Group); 9] = [
     ("start", lifecycle::start_and_stop),
+    ("setup", setup::lived_in),
     ("sandbox", lifecycle::sandbox),
     ("queue", lifecycle::queue),
     ("relay", lifecycle::relay),

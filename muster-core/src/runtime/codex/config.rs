@@ -21,8 +21,9 @@ pub(super) struct ConfigFile {
 }
 
 impl ConfigFile {
-    fn read(path: PathBuf) -> Result<Self> {
-        let text = setup::read_settings(&path)?.unwrap_or_default();
+    /// `projects` are the directories whose trust matters.
+    fn read(path: PathBuf, projects: &[PathBuf]) -> Result<Self> {
+        let text = without_other_projects(&setup::read_settings(&path)?.unwrap_or_default(), projects);
         // The parser's own display quotes the line, which may hold a key.
         let table = text.parse().map_err(|cause: toml::de::Error| {
             let line = cause.span().map(|span| text.as_bytes()[..span.start].split(|&byte| byte == b'\n').count());
@@ -45,6 +46,33 @@ impl ConfigFile {
     }
 }
 
+/// Codex adds a table for each directory that was ever trusted, and parsing thousands of them would slow each start.
+/// This blanks out those that have just the form that it writes, and keeps the numbers of the lines.
+fn without_other_projects(text: &str, projects: &[PathBuf]) -> String {
+    let own: Vec<_> = projects.iter().map(|dir| dir.to_string_lossy()).collect();
+    let after_table = |text: &'_ str| -> Option<usize> {
+        let named = text.strip_prefix("[projects.\"")?;
+        let (dir, rest) = named.split_once('"')?;
+        let rest = rest.strip_prefix("]\ntrust_level = \"trusted\"\n")?;
+        let is_other = !dir.contains('\\') && !dir.contains('\n') && own.iter().all(|own| own != dir);
+        let is_whole = matches!(rest.trim_start_matches('\n').bytes().next(), None | Some(b'['));
+        (is_other && is_whole).then(|| text.len() - rest.len())
+    };
+    let (mut kept, mut rest) = (String::new(), text);
+    while !rest.is_empty() {
+        let (length, replacement) = match after_table(rest) {
+            Some(length) => (length, "\n\n"),
+            None => {
+                let line = &rest[..rest.find('\n').map_or(rest.len(), |end| end + 1)];
+                (line.len(), line)
+            }
+        };
+        kept += replacement;
+        rest = &rest[length..];
+    }
+    kept
+}
+
 pub(super) struct CodexConfig {
     system: Vec<ConfigFile>,
     pub user: ConfigFile,
@@ -62,7 +90,8 @@ pub(super) struct ReadDenial<'a> {
 
 impl CodexConfig {
     pub fn read(wish: &Wish, home: &Path) -> Result<Self> {
-        let read = |path: PathBuf| match ConfigFile::read(path.clone()) {
+        let projects = [wish.project_dirs(), vec![wish.project()]].concat();
+        let read = |path: PathBuf| match ConfigFile::read(path.clone(), &projects) {
             // At `normal` Codex reads its own files, and says itself what is wrong with them.
             Err(_) if !wish.has_policy() => Ok(ConfigFile { path, table: Table::new() }),
             read => read,
@@ -185,4 +214,17 @@ fn sealed_off(file: &ConfigFile) -> Vec<(String, PathBuf)> {
         .map(|what| (what, file.path.clone()))
         .chain(hooks.map(|path| ("hooks".to_owned(), path)))
         .collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_whole_tables_of_other_projects_are_left_out() {
+        let table = |dir: &str| format!("[projects.\"{dir}\"]\ntrust_level = \"trusted\"\n\n");
+        let kept = [table("/own"), table("/more") + "key = 1\n", table("/ow\\u006e/x")].concat();
+        let text = format!("a = 1\n{}{kept}{}", table("/first"), table("/last"));
+        assert_eq!(without_other_projects(&text, &["/own".into()]), format!("a = 1\n\n\n\n{kept}\n\n\n"));
+    }
 }

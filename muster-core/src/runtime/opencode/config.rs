@@ -1,5 +1,6 @@
 //! OpenCode's config: its JSON files, and its agents and commands in Markdown.
 
+use std::borrow::Cow;
 use std::path::{Path, PathBuf};
 
 use serde_json::{Value, json};
@@ -151,15 +152,23 @@ impl Reader<'_> {
     }
 }
 
-fn read_json(wish: &Wish, path: &Path, text: &str) -> Result<Value> {
-    // OpenCode fills these in before it parses, so one may stand for a number.
+/// OpenCode fills in each `{env:NAME}` before it parses, so one may stand for a number.
+fn fill_variables(wish: &Wish, text: &str) -> String {
     let mut pieces = text.split("{env:");
     let mut filled = pieces.next().unwrap_or_default().to_owned();
     for piece in pieces {
         let (name, rest) = piece.split_once('}').unwrap_or(("", piece));
         filled.extend([var(wish.env, name).unwrap_or_default(), rest]);
     }
-    match jsonc_parser::parse_to_serde_value::<Value>(&filled, &Default::default()) {
+    filled
+}
+
+fn read_json(wish: &Wish, path: &Path, text: &str) -> Result<Value> {
+    let filled = if text.contains("{env:") { Cow::Owned(fill_variables(wish, text)) } else { Cow::Borrowed(text) };
+    // Most files are plain JSON, which this parser reads several times as fast.
+    let parsed = serde_json::from_str(&filled)
+        .or_else(|_not_plain| jsonc_parser::parse_to_serde_value::<Value>(&filled, &Default::default()));
+    match parsed {
         // Keys are quoted in the record, and this one could be a secret.
         Ok(Value::Object(table)) if filled != text && table.keys().any(|key| !text.contains(key.as_str())) => {
             let line = text.lines().position(|line| line.contains("{env:")).map(|index| index + 1);

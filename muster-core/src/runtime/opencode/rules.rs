@@ -6,6 +6,7 @@
 //! A later config changes the value of a key that is there already, and appends any other. So a rule is appended
 //! under another pattern for the same tool: `bash *` for the project's, and `?ash` for the level's.
 
+use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::path::Path;
 
@@ -33,6 +34,8 @@ const EVERYDAY: [&str; 12] = [
     "webfetch",
     "websearch",
 ];
+/// The tools about which OpenCode asks by default.
+const RESTATED: [&str; 3] = ["read", "external_directory", "doom_loop"];
 /// OpenCode's own rules for `read`.
 const ENV_FILES: [(&str, &str); 3] = [("*.env", "ask"), ("*.env.*", "ask"), ("*.env.example", "allow")];
 
@@ -68,7 +71,9 @@ impl Rule {
 }
 
 /// The rules of the whole config or of one agent, in their order. `tools` is their older form.
-fn rules_of(scope: &Value) -> Vec<Rule> {
+///
+/// Those that allow are left out unless `needs_allowed` holds for their tool. A config can have thousands.
+fn rules_of(scope: &Value, needs_allowed: impl Fn(&str) -> bool) -> Vec<Rule> {
     let mut rules = Vec::new();
     for (tool, is_on) in scope["tools"].as_object().into_iter().flatten() {
         let tool = if ["write", "patch"].contains(&tool.as_str()) { "edit" } else { tool };
@@ -77,10 +82,17 @@ fn rules_of(scope: &Value) -> Vec<Rule> {
     rules.extend(scope["permission"].as_str().map(|action| Rule::new("*", "*", action)));
     for (tool, entry) in scope["permission"].as_object().into_iter().flatten() {
         rules.extend(entry.as_str().map(|action| Rule::new(tool, "*", action)));
-        let patterns = entry.as_object().into_iter().flatten();
+        let has_allowed = needs_allowed(tool);
+        let patterns = entry.as_object().into_iter().flatten().filter(|(_, action)| has_allowed || *action != "allow");
         rules.extend(patterns.filter_map(|(pattern, action)| Some(Rule::new(tool, pattern, action.as_str()?))));
     }
     rules
+}
+
+/// Whether the user's rules for `tool` are stated again, by [`restate_defaults`].
+fn is_restated(tool: &str) -> bool {
+    let rule = Rule::new(tool, "*", "allow");
+    RESTATED.iter().any(|other| rule.concerns(other))
 }
 
 /// Where rules can stand: at the top of a config, or in a section under an agent's name.
@@ -132,16 +144,19 @@ pub(super) fn apply(
     overlay: &mut Value,
 ) -> Vec<Dropped> {
     let (mut tables, mut dropped) = (Tables::default(), Vec::new());
-    let mut merged: BTreeMap<Scope, Value> = BTreeMap::from([(None, json!({}))]);
+    let mut merged: BTreeMap<Scope, Cow<Value>> = BTreeMap::from([(None, Cow::Borrowed(&Value::Null))]);
     for layer in &config.user {
         for (scope, values) in scopes(layer) {
             let present = ["tools", "permission"].into_iter().filter(|key| !values[key].is_null());
-            merge(merged.entry(scope).or_insert(json!({})), present.map(|key| (key, values[key].clone())).collect());
-            dropped.extend(mode_of(&rules_of(values), &layer.path));
+            match merged.entry(scope).or_insert(Cow::Borrowed(&Value::Null)) {
+                first if first.is_null() => *first = Cow::Borrowed(values),
+                earlier => merge(earlier.to_mut(), present.map(|key| (key, values[key].clone())).collect()),
+            }
+            dropped.extend(mode_of(&rules_of(values, |_| false), &layer.path));
         }
     }
     let users: BTreeMap<Scope, Vec<Rule>> =
-        merged.iter().map(|(scope, values)| (scope.clone(), rules_of(values))).collect();
+        merged.iter().map(|(scope, values)| (scope.clone(), rules_of(values, is_restated))).collect();
     for (scope, rules) in &users {
         for rule in rules.iter().filter(|rule| rule.action_under(wish.permissions) != rule.action) {
             tables.change(scope, rule, rule.action_under(wish.permissions));
@@ -157,7 +172,7 @@ pub(super) fn apply(
             let applies = |of: &Scope| of.as_ref().is_none_or(|(_, name)| scope.iter().any(|(_, own)| own == name));
             let of_user = users.iter().filter(|(of, _)| applies(of)).flat_map(|(_, rules)| rules);
             let earlier: Vec<&Rule> = env_files.iter().chain(of_user).collect();
-            let rules = rules_of(values);
+            let rules = rules_of(values, |_| true);
             if !append_project(wish, &scope, &rules, &earlier, &mut tables) {
                 dropped.push(Dropped::new("allow rules", &layer.path, BY_LEVEL));
             }
@@ -199,9 +214,8 @@ fn restate_defaults(wish: &Wish, users: &[Rule], tables: &mut Tables) {
         _ => "ask",
     };
     // It may name any path, and the kernel judges what it does there.
-    let defaults =
-        [("read", &ENV_FILES[..]), ("external_directory", &[("*", "allow")]), ("doom_loop", &[("*", looping)])];
-    for (tool, own) in defaults {
+    let defaults = [&ENV_FILES[..], &[("*", "allow")], &[("*", looping)]];
+    for (tool, own) in RESTATED.into_iter().zip(defaults) {
         let own: Vec<Rule> = own.iter().map(|(pattern, action)| Rule::new(tool, pattern, action)).collect();
         for rule in own.iter().chain(users.iter().filter(|rule| rule.concerns(tool) && !rule.is_mode())) {
             tables.append(&None, &level_key(tool), &rule.pattern, rule.action_under(wish.permissions));
