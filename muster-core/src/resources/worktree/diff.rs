@@ -50,7 +50,8 @@ impl Manifest {
             return Ok(base);
         }
         let reflog = lines(&["log", "--walk-reflogs", "--no-show-signature", "--format=%H %gs", "HEAD", "--"])?;
-        let others = ["--not", &format!("--exclude={branch}"), "--branches", "--remotes"];
+        let (local, pushed) = (format!("--exclude={branch}"), format!("--exclude=*/{branch}"));
+        let others = ["--not", &local, "--branches", &pushed, "--remotes"];
         let only_here = lines(&[&["rev-list", "HEAD"], &others[..], &[&base]].concat())?;
         let made_here =
             reflog.iter().filter_map(|entry| entry.split_once(' ')).filter(|(_, subject)| makes_commit(subject));

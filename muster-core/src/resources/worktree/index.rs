@@ -20,9 +20,11 @@ pub(super) fn unmarked_copy(git: &Git, git_dir: &Path, top: &Path, spare: &Path)
     // `S` is skip-worktree, and a small letter is assume-unchanged. A sparse checkout marks the files that it lacks.
     let marked = files.iter().filter_map(|line| line.split_once(' ')).filter(|(tag, _)| ["S", "s", "h"].contains(tag));
     let present: Vec<&str> = marked.map(|(_, path)| path).filter(|path| top.join(path).exists()).collect();
+    // Writing an index can pass a file through the filter of LFS, which stores it.
+    let storage = format!("lfs.storage={}", spare.join("lfs").display());
     for paths in present.chunks(BATCH) {
         for option in ["--no-skip-worktree", "--no-assume-unchanged"] {
-            git.change(top, &[spare], &[&["update-index", option, "--"], paths].concat())?;
+            git.change(top, &[spare], &[&["-c", &storage, "update-index", option, "--"], paths].concat())?;
         }
     }
     Ok(git)
