@@ -161,13 +161,15 @@ pub(crate) enum Command {
 
 pub(crate) async fn run(command: Option<Command>, muster: Muster, printer: &Printer) -> Result<Exit, Failure> {
     let Some(command) = command else { return without_command(muster, printer).await };
-    if matches!(command, Command::Run(_) | Command::List { .. } | Command::Hosts) {
+    if matches!(command, Command::Run(_) | Command::Hosts) {
         muster.warnings().into_iter().for_each(tell);
     }
     match command {
         Command::Run(args) => boxed(|| run::run(*args, &muster, printer)).await,
         Command::List { live, kind } => {
-            let mut records = if live { muster.list_live() } else { muster.list() }?;
+            let listed = if live { muster.list_live() } else { muster.list() };
+            muster.warnings().into_iter().for_each(tell);
+            let mut records = listed?;
             records.retain(|record| kind.is_none_or(|kind| record.kind == kind));
             printer.print(&records[..], human::records)
         }

@@ -246,3 +246,27 @@ fn lost_sessions_are_resumed_once() {
     assert_eq!(bed.ok("resume --lost"), serde_json::json!([]));
     bed.run("resume killed").fails_with(&["has not ended"]);
 }
+
+#[cfg(target_os = "linux")]
+#[test]
+fn a_real_time_signal_ends_a_launch() {
+    let bed = bed();
+    let record = bed.run("run shell --kind task --wait --timeout 100 --prompt 'kill -40 $$'").exits(1).json();
+    assert_eq!((text(&record["state"]), text(&record["signal"])), ("exited", "SIG40"));
+    bed.run("sandbox -- sh -c 'kill -40 $$'").exits(128 + 40);
+}
+
+#[test]
+fn an_end_is_recorded_once_the_registry_is_free_again() {
+    let bed = bed();
+    let task = bed.ok_with("run shell --name a --kind task --prompt", &[&crate::held(&bed, "gate")]);
+    let registry = rusqlite::Connection::open(bed.muster_home().join("registry.db")).unwrap();
+    registry.execute_batch("BEGIN IMMEDIATE").unwrap();
+    crate::release(&bed, "gate");
+    let state = bed.muster_home().join("state").join(text(&task["launch_id"]));
+    let gave_up = || bed.read(state.join("supervisor.log")).contains("the end was not recorded");
+    muster_testbed::eventually("a write to time out", || gave_up().then_some(()));
+    registry.execute_batch("COMMIT").unwrap();
+    let record = bed.ok("wait a");
+    assert_eq!((text(&record["end_reason"]), record["exit_code"].as_i64()), ("exit", Some(0)));
+}

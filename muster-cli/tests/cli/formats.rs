@@ -138,3 +138,53 @@ fn a_later_registry_is_used_unless_it_says_not_to() {
     bed.ok("stop a");
     assert_eq!(registry.query_row("SELECT entry ->> 'later' FROM launches", [], |row| row.get(0)), Ok(7));
 }
+
+#[test]
+fn words_and_fields_of_a_later_release_are_read_and_kept() {
+    let bed = bed();
+    bed.ok("run shell --name a");
+    let registry = rusqlite::Connection::open(bed.muster_home().join("registry.db")).unwrap();
+    let later = [
+        ("$.request.later", "later"),
+        ("$.request.level", "later"),
+        ("$.sandbox", "later"),
+        ("$.executable.later", "later"),
+    ];
+    for (place, word) in later {
+        registry.execute("UPDATE launches SET entry = json_set(entry, ?, ?)", [place, word]).unwrap();
+    }
+    registry.execute_batch("UPDATE events SET event = json_set(event, '$.state', 'later')").unwrap();
+    assert_eq!(bed.ok("send a --wait 'echo still here'")["answer"], "still here");
+    let gap = "UPDATE launches SET entry = json_set(entry, '$.measured.fence.gaps[#]', 'later')";
+    registry.execute_batch(gap).unwrap();
+    let record = &bed.ok("list")[0];
+    assert!(record["state"] == "idle" && text(&record["error"]).contains("newer Muster"), "{record}");
+    assert!(bed.run("events").exits(0).out.contains(r#""state":"unknown""#));
+    bed.ok("stop a");
+    for (place, word) in later.into_iter().chain([("$.measured.fence.gaps[#-1]", "later")]) {
+        let kept = registry.query_row("SELECT entry ->> ? FROM launches", [place], |row| row.get(0));
+        assert_eq!(kept, Ok(word.to_owned()), "{place}");
+    }
+    bed.run("resume a").fails_with(&["newer Muster"]);
+
+    let reason = "UPDATE launches SET entry = json_set(entry, '$.phase.ended.ending.reason', 'later')";
+    registry.execute_batch(reason).unwrap();
+    assert_eq!(bed.ok("show a")["state"], "stopped");
+}
+
+#[test]
+fn a_record_that_cannot_be_read_fails_no_list() {
+    let bed = bed();
+    let lost = bed.ok("run shell --kind task --wait --prompt true");
+    bed.ok("run shell --name a");
+    let registry = rusqlite::Connection::open(bed.muster_home().join("registry.db")).unwrap();
+    let later = r#"UPDATE launches SET ended_at = NULL, entry = json_set(entry, '$.phase', json('{"later": {}}')) WHERE id = ?"#;
+    registry.execute(later, [text(&lost["launch_id"])]).unwrap();
+    let listed = bed.run("list").exits(0);
+    assert_eq!(listed.json().as_array().unwrap().len(), 1);
+    assert!(listed.err.contains(text(&lost["launch_id"])), "{listed:?}");
+    bed.run_with("show", &[text(&lost["launch_id"])]).fails_with(&["cannot be read", "newer Muster"]);
+    bed.config("max_concurrent = 2");
+    bed.run("run shell").fails_with(&["every slot is taken"]);
+    assert_eq!(bed.ok("stop --all")[0]["stopped"], true);
+}

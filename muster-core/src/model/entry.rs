@@ -1,9 +1,10 @@
 //! A launch as the registry stores it.
 //!
 //! Every later release must read what this one writes. Add fields with a default; never rename
-//! or retype one without a migration. And this release's processes, still running after an upgrade,
+//! or retype one without a migration. And the first release's processes, still running after an upgrade,
 //! read what a later one writes: they keep a top-level field that they do not know, but cannot read a
-//! new word in an old field. So whatever is new goes into a new field of [`Entry`].
+//! new word in an old field. So whatever is new goes into a new field of [`Entry`]. Later releases read
+//! and keep both, as `store::json` describes.
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
@@ -89,6 +90,10 @@ pub(crate) struct Entry {
     /// The request's `unsealed`.
     #[serde(default, skip_serializing_if = "is_default")]
     pub unsealed: bool,
+    /// The places, as JSON pointers, that a newer Muster wrote and this one cannot read. They are left out, or hold a
+    /// stand-in.
+    #[serde(skip)]
+    pub unread: Vec<String>,
 }
 
 /// Where a launch is in its life, with what is known only there.
@@ -357,6 +362,11 @@ impl Entry {
         }
     }
 
+    /// Says that the record is not exact, if it is not.
+    pub fn unread_notice(&self) -> Option<String> {
+        Some(format!("a newer Muster wrote this record, and this one cannot read `{}` in it", self.unread.first()?))
+    }
+
     fn attach_hint(&self) -> Option<String> {
         let placement = self.placement.as_ref().filter(|_| self.ending().is_none())?;
         match &placement.terminal.attach {
@@ -433,7 +443,7 @@ impl Entry {
                 Some(Exit::Signal(signal)) => Some(signal.clone()),
                 _ => None,
             },
-            error: self.error(),
+            error: self.error().or_else(|| self.unread_notice()),
             on_exit: self.on_exit.clone(),
             answer: None,
         }

@@ -128,7 +128,8 @@ impl Muster {
     /// What a person should hear about the config and the home, though it stops nothing.
     pub fn warnings(&self) -> Vec<String> {
         let of_config = self.config().map(|config| config.warnings(&self.hosts)).unwrap_or_default();
-        of_config.into_iter().chain(legacy::warning(&self.origin.home)).collect()
+        let of_store = self.store.get().and_then(|store| store.warning());
+        of_config.into_iter().chain(legacy::warning(&self.origin.home)).chain(of_store).collect()
     }
 
     /// Read anew each time, and only where it matters: a broken one must not get in the way of a `stop`.

@@ -31,6 +31,9 @@ impl Muster {
                 format!("Attach to it, or `muster stop {label}` first."),
             );
         }
+        if let Some(notice) = entry.unread_notice() {
+            return refuse(format!("cannot be resumed as it was: {notice}"), "Use that version.".into());
+        }
         if entry.caller.requester().is_some() {
             let cure = "To go on with its conversation under your own rights, use `muster run --resume`.";
             return refuse("was a remote caller's, whose bounds would be lost".into(), cure.into());

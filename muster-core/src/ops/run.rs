@@ -192,6 +192,7 @@ impl Muster {
             dropped: prepared.plan.dropped.clone(),
             writable: settled.request.writable.clone(),
             unsealed: settled.request.unsealed,
+            unread: Vec::new(),
         })
     }
 

@@ -11,14 +11,14 @@ use super::{Muster, executable};
 use crate::error::{Doing, Error, Result};
 use crate::fence;
 use crate::model::choice::{Level, Network};
-use crate::model::entry::{Exit, Tree};
+use crate::model::entry::Tree;
 use crate::model::id::{LaunchId, Process};
 use crate::plan::{self, Explanation, Facts, Plan, Settled};
 use crate::resources::scratch;
 use crate::sys::files::expand_tilde;
 use crate::sys::os;
 use crate::sys::paths::user_home;
-use crate::sys::reaper::Reaper;
+use crate::sys::reaper::{Reaper, shell_status};
 use crate::sys::tree::Members;
 
 /// The fence for one command.
@@ -102,8 +102,5 @@ async fn run_in_foreground(launch: LaunchId, command: Command, fence: Option<&fe
         }
     };
     Members { launch, tree: Tree { supervisor, root }, spare_launches: false }.end_below_supervisor(&reaper).await;
-    Ok(match exit {
-        Exit::Code(code) => code as u8,
-        Exit::Signal(name) => 128 + name.parse::<Signal>().map_or(0, |signal| signal as u8),
-    })
+    Ok(shell_status(&exit))
 }

@@ -191,6 +191,18 @@ impl Progress {
         self.set_activity(Activity::Unreachable(why.to_owned()));
     }
 
+    /// Runs `work` as a task of its own. If that panics, the session becomes unreachable, with the cause.
+    pub async fn supervise(&self, what: &str, work: impl Future<Output = ()> + 'static) {
+        if let Err(failure) = tokio::task::spawn_local(work).await
+            && failure.is_panic()
+        {
+            tracing::error!(%failure, what, "a task of the supervisor's panicked");
+            self.abandon(&format!(
+                "Muster failed while {what}: {failure}. Stop and resume the launch, and report this."
+            ));
+        }
+    }
+
     /// Records a turn, and gives it to the senders of the messages that it took in.
     pub fn turn_ended(&self, turn: Turn, then: Activity) {
         self.end_turn(turn, then, |step| matches!(step, Step::Consumed));
@@ -213,5 +225,24 @@ impl Progress {
         for letter in letters {
             let _nobody_waits = letter.answered.send(Rc::clone(&turn));
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn a_task_that_panics_makes_the_session_unreachable_and_frees_its_senders() {
+        let progress = Progress::new(|_| {}, |_| {});
+        let ticket = progress.expect("message");
+        progress.accepted("message");
+        let tasks = tokio::task::LocalSet::new();
+        tasks.run_until(progress.supervise("idling", async {})).await;
+        assert_eq!(progress.activity(), Activity::Running);
+        tasks.run_until(progress.supervise("following the agent", async { panic!("an empty list") })).await;
+        let Activity::Unreachable(why) = progress.activity() else { panic!("{:?}", progress.activity()) };
+        assert!(why.contains("following the agent") && why.contains("an empty list"), "{why}");
+        assert!(ticket.answered.await.is_err());
     }
 }

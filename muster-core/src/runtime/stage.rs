@@ -95,6 +95,12 @@ pub(crate) struct Piped {
 }
 
 impl Stage {
+    /// Starts a task that the session cannot do without. `what` completes "Muster failed while".
+    pub fn spawn_supervised(self: &Rc<Self>, what: &'static str, work: impl Future<Output = ()> + 'static) {
+        let stage = Rc::clone(self);
+        tokio::task::spawn_local(async move { stage.progress.supervise(what, work).await });
+    }
+
     /// Only a session has a console, and only a session's code calls this.
     pub fn console(&self) -> &Console {
         self.console.as_deref().expect("a session has a console")

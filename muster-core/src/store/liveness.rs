@@ -2,6 +2,7 @@
 
 use rusqlite::Connection;
 
+use super::queries::{LIVE, select_all};
 use super::{Fault, Store, update};
 use crate::error::{ErrorKind, Result};
 use crate::model::choice::EndReason;
@@ -121,7 +122,7 @@ impl Store {
             // A peer that has already exited cannot be placed.
             return !lineage.is_empty();
         }
-        self.unended().is_ok_and(|entries| {
+        self.read(|db| select_all(db, LIVE, [])).is_ok_and(|entries| {
             let mut fences = entries.iter().filter(|entry| entry.sandbox.confines()).filter_map(Entry::tree);
             !fences.any(|tree| ancestors().any(|stat| stat.process() == tree.supervisor))
         })

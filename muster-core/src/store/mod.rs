@@ -1,6 +1,7 @@
 //! The registry: every launch, request key and event, in SQLite.
 
 mod bell;
+mod json;
 mod launch_log;
 pub(crate) mod legacy;
 mod liveness;
@@ -9,11 +10,11 @@ mod queries;
 mod queue;
 mod reserve;
 
+use std::collections::BTreeSet;
 use std::path::PathBuf;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use rusqlite::{Connection, ErrorCode, OptionalExtension, TransactionBehavior, params};
-use serde_json::{Map, Value};
 
 pub(crate) use self::queue::Admission;
 pub(crate) use self::reserve::{Key, Reservation};
@@ -30,6 +31,8 @@ const TIDY_LOG_BYTES: u64 = 256 << 10;
 pub(crate) struct Store {
     home: Home,
     connection: Mutex<Connection>,
+    /// The launches that a list has left out, since their records cannot be read.
+    unreadable: Mutex<BTreeSet<String>>,
 }
 
 /// Why a use of the database ended early.
@@ -145,7 +148,7 @@ fn update(db: &Connection, id: LaunchId, change: impl FnOnce(&mut Entry)) -> Res
         .query_row([id.to_string()], |row| row.get(0))
         .optional()?;
     let stored = stored.ok_or_else(|| queries::missing(id))?;
-    let before: Entry = serde_json::from_str(&stored)?;
+    let before = queries::read_entry(stored.as_bytes())?;
     let mut after = before.clone();
     change(&mut after);
     let (known, mut json) = (serde_json::to_string(&before)?, serde_json::to_string(&after)?);
@@ -153,20 +156,12 @@ fn update(db: &Connection, id: LaunchId, change: impl FnOnce(&mut Entry)) -> Res
         return Ok(after);
     }
     if known != stored {
-        json = with_unknown_fields(&stored, &known, &json)?;
+        // A supervisor may be older than the Muster that last wrote its entry, and must lose none of it.
+        let parse = serde_json::from_str::<serde_json::Value>;
+        json = json::apply_change(parse(&stored)?, &parse(&known)?, parse(&json)?).to_string();
     }
     save(db, Some(&before), &after, &json)?;
     Ok(after)
-}
-
-/// A supervisor may be older than the Muster that last wrote its entry, and must lose none of it.
-fn with_unknown_fields(stored: &str, known: &str, changed: &str) -> serde_json::Result<String> {
-    let [stored, known, changed] = [stored, known, changed].map(serde_json::from_str::<Map<String, Value>>);
-    let (known, mut changed) = (known?, changed?);
-    for (key, value) in stored?.into_iter().filter(|(key, _)| !known.contains_key(key)) {
-        changed.entry(key).or_insert(value);
-    }
-    serde_json::to_string(&changed)
 }
 
 /// Writes an entry, the columns by which it is found, and the event that its change amounts to.

@@ -65,7 +65,7 @@ impl Store {
             private_dir(home.path())?;
         }
         let connection = connect(home).map_err(|fault| fault.explain(home))?;
-        Ok(Self { home: home.clone(), connection: Mutex::new(connection) })
+        Ok(Self { home: home.clone(), connection: Mutex::new(connection), unreadable: Mutex::default() })
     }
 
     pub fn exists(home: &Home) -> Result<bool> {
@@ -79,7 +79,8 @@ impl Store {
             db.execute_batch(&MIGRATIONS.concat())?;
             Ok(db)
         };
-        Ok(Self { home: home.clone(), connection: Mutex::new(empty().map_err(|fault: Fault| fault.explain(home))?) })
+        let connection = Mutex::new(empty().map_err(|fault: Fault| fault.explain(home))?);
+        Ok(Self { home: home.clone(), connection, unreadable: Mutex::default() })
     }
 }
 

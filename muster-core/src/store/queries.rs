@@ -1,9 +1,11 @@
 //! Reading the registry. Entries come as stored; `liveness` checks them against the system.
 
+use std::sync::PoisonError;
+
 use jiff::Timestamp;
 use rusqlite::{Connection, Params};
 
-use super::{Fault, Store};
+use super::{Fault, Store, json};
 use crate::error::{Error, ErrorKind, Result};
 use crate::model::entry::Entry;
 use crate::model::event::Event;
@@ -13,30 +15,70 @@ pub(super) fn missing(id: LaunchId) -> Error {
     Error::new(ErrorKind::NotFound, format!("the launch {id} is no longer in the registry"))
 }
 
-fn each(db: &Connection, clause: &str, params: impl Params, mut take: impl FnMut(Entry)) -> Result<(), Fault> {
-    let mut statement = db.prepare_cached(&format!("SELECT entry FROM launches {clause}"))?;
-    let mut rows = statement.query(params)?;
-    while let Some(row) = rows.next()? {
-        take(serde_json::from_slice(row.get_ref(0)?.as_bytes().unwrap_or_default())?);
-    }
-    Ok(())
+pub(super) fn read_entry(stored: &[u8]) -> serde_json::Result<Entry> {
+    json::read(stored).map(|(entry, unread)| Entry { unread, ..entry })
 }
 
+/// The rows that hold no record that can be read, each with its launch's id and the cause.
+type Unreadable = Vec<(String, serde_json::Error)>;
+
+fn each(db: &Connection, clause: &str, params: impl Params, mut take: impl FnMut(Entry)) -> Result<Unreadable, Fault> {
+    let mut statement = db.prepare_cached(&format!("SELECT entry, id FROM launches {clause}"))?;
+    let (mut rows, mut unreadable) = (statement.query(params)?, Vec::new());
+    while let Some(row) = rows.next()? {
+        match read_entry(row.get_ref(0)?.as_bytes().unwrap_or_default()) {
+            Ok(entry) => take(entry),
+            Err(cause) => {
+                let id: String = row.get(1)?;
+                tracing::warn!(%cause, id, "a record cannot be read");
+                unreadable.push((id, cause));
+            }
+        }
+    }
+    Ok(unreadable)
+}
+
+/// The entries that can be read.
 pub(super) fn select(db: &Connection, clause: &str, params: impl Params) -> Result<Vec<Entry>, Fault> {
     let mut entries = Vec::new();
     each(db, clause, params, |entry| entries.push(entry))?;
     Ok(entries)
 }
 
+/// Fails if one cannot be read, for a caller that must not take that for its absence.
+pub(super) fn select_all(db: &Connection, clause: &str, params: impl Params) -> Result<Vec<Entry>, Fault> {
+    let mut entries = Vec::new();
+    match each(db, clause, params, |entry| entries.push(entry))?.pop() {
+        Some((_, cause)) => Err(cause.into()),
+        None => Ok(entries),
+    }
+}
+
 pub(super) const LIVE: &str = "WHERE ended_at IS NULL ORDER BY seq";
 
 impl Store {
     fn select(&self, clause: &str, params: impl Params) -> Result<Vec<Entry>> {
-        self.read(|db| select(db, clause, params))
+        let mut entries = Vec::new();
+        self.each_where(clause, params, |entry| entries.push(entry))?;
+        Ok(entries)
+    }
+
+    fn each_where(&self, clause: &str, params: impl Params, take: impl FnMut(Entry)) -> Result<()> {
+        let unreadable = self.read(|db| each(db, clause, params, take))?;
+        self.unreadable.lock().unwrap_or_else(PoisonError::into_inner).extend(unreadable.into_iter().map(|(id, _)| id));
+        Ok(())
+    }
+
+    /// Names the launches that were left out of a list so far.
+    pub fn warning(&self) -> Option<String> {
+        let ids = self.unreadable.lock().unwrap_or_else(PoisonError::into_inner);
+        let more = if ids.len() > 1 { format!(", and {} more,", ids.len() - 1) } else { String::new() };
+        let cure = "If a newer Muster wrote it, use that version.";
+        Some(format!("the record of the launch {}{more} cannot be read, and is left out. {cure}", ids.first()?))
     }
 
     pub fn find(&self, id: LaunchId) -> Result<Option<Entry>> {
-        Ok(self.select("WHERE id = ?", [id.to_string()])?.pop())
+        Ok(self.read(|db| select_all(db, "WHERE id = ?", [id.to_string()]))?.pop())
     }
 
     pub fn get(&self, id: LaunchId) -> Result<Entry> {
@@ -45,21 +87,17 @@ impl Store {
 
     /// Every entry, oldest first.
     pub fn each(&self, take: impl FnMut(Entry)) -> Result<()> {
-        self.read(|db| each(db, "ORDER BY seq", [], take))
+        self.each_where("ORDER BY seq", [], take)
     }
 
     /// The entries that are not known to have ended, oldest first.
-    pub fn unended(&self) -> Result<Vec<Entry>> {
-        self.select(LIVE, [])
-    }
-
     pub(super) fn each_unended(&self, take: impl FnMut(Entry)) -> Result<()> {
-        self.read(|db| each(db, LIVE, [], take))
+        self.each_where(LIVE, [], take)
     }
 
     /// A few of the entries whose id starts with `prefix`.
     pub fn with_id_prefix(&self, prefix: &str) -> Result<Vec<Entry>> {
-        self.select("WHERE id >= ?1 AND id < ?1 || '~' LIMIT 8", [prefix])
+        self.read(|db| select_all(db, "WHERE id >= ?1 AND id < ?1 || '~' LIMIT 8", [prefix]))
     }
 
     /// The entries of the conversation that the agent calls `id`, newest first.
@@ -90,16 +128,20 @@ impl Store {
     pub fn events_after(&self, cursor: u64, of: Option<LaunchId>) -> Result<Vec<Event>> {
         self.read(|db| {
             let whose = if of.is_some() { "launch_id = ?2" } else { "?2 IS NULL" };
-            let sql =
-                format!("SELECT cursor, event FROM events WHERE cursor > ?1 AND {whose} ORDER BY cursor LIMIT 1000");
+            let sql = format!("SELECT cursor, event FROM events WHERE cursor > ?1 AND {whose} ORDER BY cursor");
             let mut statement = db.prepare_cached(&sql)?;
-            let params = (i64::try_from(cursor).unwrap_or(i64::MAX), of.map(|id| id.to_string()));
-            let rows = statement.query_map(params, |row| Ok((row.get::<_, i64>(0)?, row.get::<_, String>(1)?)))?;
-            rows.map(|row| {
-                let (cursor, json) = row?;
-                Ok(Event { cursor: cursor as u64, ..serde_json::from_str(&json)? })
-            })
-            .collect()
+            let mut rows = statement.query((i64::try_from(cursor).unwrap_or(i64::MAX), of.map(|id| id.to_string())))?;
+            let mut events = Vec::new();
+            while events.len() < 1000
+                && let Some(row) = rows.next()?
+            {
+                let cursor = row.get::<_, i64>(0)? as u64;
+                match json::read(row.get_ref(1)?.as_bytes().unwrap_or_default()) {
+                    Ok((event, _)) => events.push(Event { cursor, ..event }),
+                    Err(cause) => tracing::warn!(%cause, cursor, "an event cannot be read"),
+                }
+            }
+            Ok(events)
         })
     }
 

@@ -3,7 +3,7 @@
 use rusqlite::{Connection, OptionalExtension};
 
 use super::liveness::settle_within;
-use super::queries::{LIVE, select};
+use super::queries::{LIVE, select, select_all};
 use super::{Fault, Store, queue, save};
 use crate::error::{Error, Result};
 use crate::model::entry::{Entry, Phase};
@@ -76,7 +76,7 @@ fn bound_to(db: &Connection, key: &Key) -> Result<Option<Entry>, Fault> {
     if fingerprint != key.fingerprint {
         return refuse(format!("belongs to the launch {id}, which was asked for with different parameters"));
     }
-    match select(db, "WHERE id = ?", [&id])?.pop() {
+    match select_all(db, "WHERE id = ?", [&id])?.pop() {
         Some(entry) => Ok(Some(entry)),
         None => refuse(format!("belongs to the launch {id}, which has ended and been pruned")),
     }
@@ -116,8 +116,10 @@ pub(super) fn has_room(db: &Connection, cap: usize) -> Result<bool, Fault> {
     if (unended as usize) < cap {
         return Ok(true);
     }
-    let mut taken = 0;
-    for entry in select(db, NOT_QUEUED, [])? {
+    let entries = select(db, NOT_QUEUED, [])?;
+    // A launch whose record cannot be read may be running.
+    let mut taken = unended as usize - entries.len();
+    for entry in entries {
         taken += usize::from(settle_within(db, entry)?.holds_slot());
     }
     Ok(taken < cap)

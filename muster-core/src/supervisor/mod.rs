@@ -208,8 +208,8 @@ impl Supervisor {
             stop,
             news,
         });
-        spawn_local(Rc::clone(&supervisor).answer_calls(listener));
-        spawn_local(Rc::clone(&supervisor).relay_terminal());
+        supervisor.stage.spawn_supervised("answering calls", Rc::clone(&supervisor).answer_calls(listener));
+        supervisor.stage.spawn_supervised("relaying the terminal", Rc::clone(&supervisor).relay_terminal());
         Ok(supervisor)
     }
 

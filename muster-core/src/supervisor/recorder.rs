@@ -15,6 +15,9 @@ use crate::store::Store;
 use crate::sys::files::replace;
 use crate::sys::paths::StateDir;
 
+/// Each waits 30 seconds for the registry, so this is a day.
+const END_ATTEMPTS: u32 = 2880;
+
 pub(super) struct Recorder {
     pub store: Store,
     id: LaunchId,
@@ -133,16 +136,26 @@ impl Recorder {
     }
 
     /// Records the last status along with `change`. A hold comes first, since the end frees a slot.
-    pub fn end(&self, claimed: &Entry, status: Option<&Status>, change: impl Fn(&mut Entry)) -> Option<Entry> {
+    pub fn end(&self, claimed: &Entry, status: Option<&Status>, change: impl Fn(&mut Entry)) {
         if let Some(status) = status {
             let mut last = claimed.clone();
             self.apply(&mut last, status);
             self.note_rate_limit(&last);
         }
-        self.write(|entry| {
-            status.iter().for_each(|status| self.apply(entry, status));
-            change(entry);
-        })
+        // Nobody else knows how the launch ended, so it outwaits whoever holds the registry.
+        for _ in 0..END_ATTEMPTS {
+            let written = self.store.update(self.id, |entry| {
+                if let Some(status) = status {
+                    self.apply(entry, status);
+                }
+                change(entry);
+            });
+            let Err(error) = written else { return };
+            tracing::warn!(%error, "the end was not recorded");
+            if error.kind() != ErrorKind::RegistryBusy {
+                return;
+            }
+        }
     }
 
     fn apply_running(&self, entry: &mut Entry, status: &Status) {

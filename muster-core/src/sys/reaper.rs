@@ -3,15 +3,20 @@
 use std::cell::{Cell, RefCell};
 use std::collections::HashMap;
 use std::io;
+use std::os::unix::process::ExitStatusExt;
+use std::process::ExitStatus;
 use std::rc::Rc;
 
+use nix::errno::Errno;
+use nix::libc;
 use nix::sys::signal::{Signal, killpg};
-use nix::sys::wait::{WaitPidFlag, WaitStatus, waitpid};
 use nix::unistd::Pid;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::watch;
 
 use crate::model::entry::Exit;
+
+const ANY_CHILD: i32 = -1;
 
 /// The only caller of `wait` in a supervisor.
 #[derive(Default)]
@@ -77,33 +82,65 @@ impl Reaper {
     pub fn reap(&self) -> bool {
         if self.guests.get() > 0 {
             let pids: Vec<i32> = self.expected.borrow().keys().copied().collect();
-            pids.into_iter().for_each(|pid| _ = self.collect(Some(Pid::from_raw(pid))));
+            for pid in pids {
+                if let Err(cause) = self.collect(pid) {
+                    tracing::warn!(%cause, pid, "a child cannot be waited for");
+                }
+            }
             return true;
         }
         loop {
-            match self.collect(None) {
-                Ok(WaitStatus::StillAlive) => return true,
-                Err(nix::Error::ECHILD) => return false,
-                Ok(_) | Err(_) => {}
+            match self.collect(ANY_CHILD) {
+                Ok(true) | Err(Errno::EINTR) => {}
+                Ok(false) => return true,
+                Err(Errno::ECHILD) => return false,
+                Err(cause) => {
+                    tracing::warn!(%cause, "children cannot be waited for");
+                    return true;
+                }
             }
         }
     }
 
-    fn collect(&self, pid: Option<Pid>) -> nix::Result<WaitStatus> {
-        let status = waitpid(pid, Some(WaitPidFlag::WNOHANG | WaitPidFlag::WUNTRACED))?;
-        let (pid, exit) = match status {
-            WaitStatus::Exited(pid, code) => (pid, Exit::Code(code)),
-            WaitStatus::Signaled(pid, signal, _) => (pid, Exit::Signal(signal.as_str().to_owned())),
-            // An agent that suspends itself on Ctrl-Z has no shell to bring it back.
-            WaitStatus::Stopped(pid, _) if self.expected.borrow().contains_key(&pid.as_raw()) => {
-                let _gone_meanwhile = killpg(pid, Signal::SIGCONT);
-                return Ok(status);
-            }
-            _ => return Ok(status),
-        };
-        if let Some(waiter) = self.expected.borrow_mut().remove(&pid.as_raw()) {
-            waiter.send_replace(Some(exit));
+    /// Takes one change of state, and says whether there was one.
+    fn collect(&self, pid: i32) -> nix::Result<bool> {
+        // nix's `waitpid` reaps a child that a real-time signal has killed, and then fails because it has no name for it.
+        let mut raw = 0;
+        // SAFETY: `raw` is an integer that outlives the call.
+        let pid = Errno::result(unsafe { libc::waitpid(pid, &raw mut raw, libc::WNOHANG | libc::WUNTRACED) })?;
+        if pid == 0 {
+            return Ok(false);
         }
-        Ok(status)
+        let status = ExitStatus::from_raw(raw);
+        match status.code().map(Exit::Code).or(status.signal().map(killed_by)) {
+            Some(exit) => {
+                if let Some(waiter) = self.expected.borrow_mut().remove(&pid) {
+                    waiter.send_replace(Some(exit));
+                }
+            }
+            // An agent that suspends itself on Ctrl-Z has no shell to bring it back.
+            None if self.expected.borrow().contains_key(&pid) => match killpg(Pid::from_raw(pid), Signal::SIGCONT) {
+                Ok(()) | Err(Errno::ESRCH) => {}
+                Err(cause) => tracing::warn!(%cause, pid, "a suspended child cannot be continued"),
+            },
+            None => {}
+        }
+        Ok(true)
+    }
+}
+
+/// A signal that has no name is called by its number, as in `SIG40`.
+fn killed_by(signal: i32) -> Exit {
+    Exit::Signal(Signal::try_from(signal).map_or_else(|_| format!("SIG{signal}"), |known| known.as_str().to_owned()))
+}
+
+/// The status that a shell reports for `exit`.
+pub(crate) fn shell_status(exit: &Exit) -> u8 {
+    match exit {
+        Exit::Code(code) => *code as u8,
+        Exit::Signal(name) => {
+            let named = name.parse::<Signal>().ok().map(|signal| signal as u8);
+            128 + named.or_else(|| name.strip_prefix("SIG")?.parse().ok()).unwrap_or(0)
+        }
     }
 }

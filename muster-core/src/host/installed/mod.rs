@@ -9,6 +9,7 @@ mod tests;
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
+use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
 
 use serde::de::{DeserializeOwned, IgnoredAny};
@@ -28,12 +29,19 @@ pub(crate) struct Installed {
     program: PathBuf,
     description: Description,
     patience: Duration,
+    /// What it said of its sockets at its last check.
+    checked_sockets: Mutex<Option<Vec<PathBuf>>>,
 }
 
 impl Installed {
     /// Asks `program` what it is.
     pub async fn load(program: PathBuf, env: &BTreeMap<String, String>) -> Result<Self, HostError> {
-        let mut host = Self { program, description: Description::default(), patience: PATIENCE };
+        let mut host = Self {
+            program,
+            description: Description::default(),
+            patience: PATIENCE,
+            checked_sockets: Mutex::default(),
+        };
         let context = Context::new(&host.description, &host.program, Map::new(), env);
         host.description = host.call(&context, protocol::DESCRIBE, None, None).await?;
         Ok(host)
@@ -74,7 +82,9 @@ impl Host for Installed {
     async fn check(&self, context: &Context) -> Result<(), HostError> {
         self.call::<IgnoredAny>(context, protocol::CHECK, None, None).await?;
         // `sockets` has no way to fail, and a fence must not be built from half an answer.
-        self.ask_sockets(context).await.map(drop)
+        let sockets = self.ask_sockets(context).await?;
+        *self.checked_sockets.lock().unwrap_or_else(PoisonError::into_inner) = Some(sockets);
+        Ok(())
     }
 
     async fn start(&self, context: &Context, launch: &Launch) -> Result<Terminal, HostError> {
@@ -94,6 +104,9 @@ impl Host for Installed {
     }
 
     fn sockets(&self, context: &Context) -> Vec<PathBuf> {
+        if let Some(sockets) = &*self.checked_sockets.lock().unwrap_or_else(PoisonError::into_inner) {
+            return sockets.clone();
+        }
         // The caller's thread may be driving a runtime, which cannot be entered twice.
         let ask = || {
             let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();

@@ -74,7 +74,7 @@ impl Session {
             last_sent: RefCell::default(),
             rested_at: Cell::new(Instant::now()),
         });
-        tokio::task::spawn_local(Observer::new(stage, &session.shared, config, pid, since).run());
+        stage.spawn_supervised("following the agent", Observer::new(stage, &session.shared, config, pid, since).run());
 
         stage.step("waiting for its session record");
         // A dialog comes before the prompt.

@@ -68,7 +68,7 @@ impl Session {
             tui
         })?;
         let observer = Rc::new(Observer::new(stage, &rpc, details.profile));
-        spawn_local(Rc::clone(&observer).run(notices));
+        stage.spawn_supervised("following the agent", Rc::clone(&observer).run(notices));
         let session = Rc::new(Self {
             stage: Rc::clone(stage),
             rpc,

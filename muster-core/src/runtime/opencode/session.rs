@@ -75,7 +75,7 @@ impl Session {
             },
         };
         let observer = Rc::new(Observer::new(stage, &api, &made.map_err(surprise)?)?);
-        spawn_local(Rc::clone(&observer).run(events));
+        stage.spawn_supervised("following the agent", Rc::clone(&observer).run(events));
         let (shown, is_shown) = watch::channel(false);
         let session = Rc::new(Self { stage: Rc::clone(stage), api, observer, addressing, is_shown });
         let background = Rc::clone(&session);

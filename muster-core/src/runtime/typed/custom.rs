@@ -99,7 +99,7 @@ impl Runtime for Custom {
         });
         stage.step("waiting for `ready` to match the screen");
         let observer = Rc::clone(&session);
-        tokio::task::spawn_local(async move { observer.observe().await });
+        stage.spawn_supervised("following the agent", async move { observer.observe().await });
         stage.progress.until(|status| matches!(status.activity, Activity::Idle | Activity::Waiting(_))).await;
         if let Activity::Waiting(dialog) = stage.progress.activity() {
             let message = format!("{} stopped at a dialog (\"{}\")", self.name, dialog.detail);

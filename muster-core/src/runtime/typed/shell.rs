@@ -66,7 +66,7 @@ impl Runtime for Shell {
             Rc::new(Session { stage: Rc::clone(stage), pid, command: RefCell::default(), scripts: Cell::new(0) });
         stage.step("waiting for the shell's prompt");
         let observer = Rc::clone(&session);
-        tokio::task::spawn_local(async move { observer.observe().await });
+        stage.spawn_supervised("following the agent", async move { observer.observe().await });
         stage.progress.until(|status| status.activity == Activity::Idle).await;
         super::begin(stage, &*session).await?;
         Ok(session)

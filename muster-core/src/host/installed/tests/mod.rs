@@ -124,6 +124,14 @@ async fn a_host_that_cannot_name_its_sockets_fails_its_check() {
 }
 
 #[tokio::test]
+async fn the_sockets_that_passed_the_check_are_the_ones_that_are_hidden() {
+    let machine = Machine::with(&["fickle"]);
+    let (host, context) = (machine.host("fickle").await.unwrap(), machine.context());
+    host.check(&context).await.unwrap();
+    assert_eq!(host.sockets(&context), [PathBuf::from("/run/daemon")]);
+}
+
+#[tokio::test]
 async fn only_executables_with_proper_names_count() {
     let mut machine = Machine::with(&["b", "a", "a.bak"]);
     fs::write(machine.dir.path().join("muster-host-text"), "").unwrap();
