@@ -3,7 +3,7 @@
 //! The format is not promised, so unknown rows and fields are passed over.
 
 use std::fs::File;
-use std::io::{BufRead, BufReader, Seek, SeekFrom};
+use std::io::{BufRead, BufReader, Read, Seek, SeekFrom};
 use std::path::Path;
 
 use jiff::Timestamp;
@@ -132,6 +132,9 @@ impl Row {
     }
 }
 
+/// The agent can write its transcript, so a row may have any length. One with pasted images has a few megabytes.
+const ROW_LIMIT: usize = 64 << 20;
+
 /// Reads a transcript as it grows.
 pub(super) struct Transcript {
     file: BufReader<File>,
@@ -153,9 +156,25 @@ impl Transcript {
         Some(Self { file: BufReader::new(file), line: Vec::new(), since })
     }
 
+    /// Reads on, and says whether `line` is now whole. Of a line past [`ROW_LIMIT`] only the end is kept, which is no row.
+    fn read_line(&mut self) -> bool {
+        loop {
+            let room = ROW_LIMIT - self.line.len();
+            if let Err(cause) = (&mut self.file).take(room as u64).read_until(b'\n', &mut self.line) {
+                tracing::warn!(%cause, "the transcript cannot be read");
+                return false;
+            }
+            if self.line.ends_with(b"\n") || self.line.len() < ROW_LIMIT {
+                return self.line.ends_with(b"\n");
+            }
+            // A byte that no row starts with.
+            self.line = vec![0];
+        }
+    }
+
     /// The next row that says something, if it has been written whole.
     pub fn next_row(&mut self) -> Option<Row> {
-        while self.file.read_until(b'\n', &mut self.line).is_ok() && self.line.ends_with(b"\n") {
+        while self.read_line() {
             let row: Value = serde_json::from_slice(&std::mem::take(&mut self.line)).unwrap_or_default();
             let is_old = row["timestamp"]
                 .as_str()
@@ -166,5 +185,24 @@ impl Transcript {
             }
         }
         None
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::io::Write;
+
+    use super::*;
+
+    #[test]
+    fn an_endless_row_is_not_kept_and_the_next_is_read() {
+        let mut file = tempfile::NamedTempFile::new().unwrap();
+        let mut transcript = Transcript::open(file.path(), Timestamp::UNIX_EPOCH).unwrap();
+        file.as_file().set_len(ROW_LIMIT as u64 + 100).unwrap();
+        assert!(transcript.next_row().is_none());
+        assert!(transcript.line.len() < 1000);
+        file.seek(SeekFrom::End(0)).unwrap();
+        file.write_all(b"\n{\"type\": \"system\", \"subtype\": \"turn_duration\"}\n").unwrap();
+        assert!(matches!(transcript.next_row(), Some(Row::TurnEnd)));
     }
 }
