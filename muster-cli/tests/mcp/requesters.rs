@@ -142,6 +142,10 @@ fn what_is_the_operators_to_choose_is_refused_by_name() {
     ] {
         laptop.fails("run", with(&json!({"runtime": "claude"}), more), "refused", words);
     }
+    let describe =
+        r#"[ "$1" = describe ] && said='{"name": "window"}'; echo "{\"protocol\": 1, \"ok\": ${said:-null}}""#;
+    bed.install("muster-host-window", &format!("#!/bin/sh\n{describe}\n"));
+    laptop.fails("run", json!({"runtime": "shell", "host": "window"}), "refused", "the host `window`");
     assert_eq!(bed.ok("list"), json!([]));
 }
 

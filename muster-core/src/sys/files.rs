@@ -47,8 +47,15 @@ pub(crate) fn read_text(source: impl Read, limit: usize) -> io::Result<String> {
     if bytes.len() > limit {
         return Err(io::ErrorKind::FileTooLarge.into());
     }
+    // Most files need no change, and are not copied.
+    let bytes = match String::from_utf8(bytes) {
+        Ok(text) if !text.starts_with('\u{feff}') && memchr::memchr(b'\r', text.as_bytes()).is_none() => {
+            return Ok(text);
+        }
+        Ok(text) => text.into_bytes(),
+        Err(not_utf8) => not_utf8.into_bytes(),
+    };
     match encoding_rs::UTF_8.decode(&bytes) {
-        (text, _, false) if !text.contains('\r') => Ok(text.into_owned()),
         (text, _, false) => Ok(text.replace("\r\n", "\n").replace('\r', "\n")),
         _ => Err(io::Error::new(io::ErrorKind::InvalidData, "it is not UTF-8 text; save it as UTF-8")),
     }

@@ -36,7 +36,7 @@ impl SettingsFile {
     /// Claude Code takes strict JSON, and in a task passes over any other file in silence.
     fn read(path: PathBuf, anchors: Vec<PathBuf>) -> Result<Self> {
         let Some(text) = setup::read_settings(&path)? else { return Ok(Self { path, values: Value::Null, anchors }) };
-        let values: Value = serde_json::from_str(&text).map_err(|cause| {
+        let values = text.parse::<Value>().map_err(|cause| {
             let why = cause.to_string();
             let why = why.split(" at line ").next().unwrap_or_default();
             setup::unreadable(&path, Some(cause.line()), format_args!("{why}; Claude Code takes only plain JSON"))

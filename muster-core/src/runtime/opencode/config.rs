@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use serde_json::{Value, json};
 
-use super::OVERLAY_VARIABLE;
+use super::{OVERLAY_VARIABLE, restrictions};
 use crate::error::{Error, ErrorKind, Result};
 use crate::model::var;
 use crate::runtime::{Wish, setup};
@@ -65,7 +65,10 @@ impl OpenCodeConfig {
         let more_dirs: Vec<PathBuf> = [in_home.clone()].into_iter().chain(named("OPENCODE_CONFIG_DIR")).collect();
         let mut reader = Reader { wish, layers: Vec::new() };
         for file in FILE_NAMES.map(|name| config_dir.join(name)).into_iter().chain(named("OPENCODE_CONFIG")) {
-            reader.add(file, read_json)?;
+            // An allowed pattern of the user's matters to Muster only where it replaces an earlier rule.
+            let has_rules = reader.layers.iter().any(|layer| !layer.values["permission"].is_null());
+            let parse_plain = if has_rules { str::parse } else { restrictions::parse };
+            reader.add(file, |wish, path, text| read_json(wish, path, text, parse_plain))?;
         }
         reader.add_markdown(config_dir, &MARKDOWN[2..])?;
         for dir in &more_dirs {
@@ -130,7 +133,9 @@ impl Reader<'_> {
     }
 
     fn add_files(&mut self, dir: &Path) -> Result<()> {
-        FILE_NAMES[1..].iter().try_for_each(|name| self.add(dir.join(name), read_json))
+        FILE_NAMES[1..]
+            .iter()
+            .try_for_each(|name| self.add(dir.join(name), |wish, path, text| read_json(wish, path, text, str::parse)))
     }
 
     fn add_markdown(&mut self, dir: &Path, kinds: &[(&str, &str, &str)]) -> Result<()> {
@@ -163,10 +168,15 @@ fn fill_variables(wish: &Wish, text: &str) -> String {
     filled
 }
 
-fn read_json(wish: &Wish, path: &Path, text: &str) -> Result<Value> {
+fn read_json(
+    wish: &Wish,
+    path: &Path,
+    text: &str,
+    parse_plain: fn(&str) -> serde_json::Result<Value>,
+) -> Result<Value> {
     let filled = if text.contains("{env:") { Cow::Owned(fill_variables(wish, text)) } else { Cow::Borrowed(text) };
     // Most files are plain JSON, which this parser reads several times as fast.
-    let parsed = serde_json::from_str(&filled)
+    let parsed = parse_plain(&filled)
         .or_else(|_not_plain| jsonc_parser::parse_to_serde_value::<Value>(&filled, &Default::default()));
     match parsed {
         // Keys are quoted in the record, and this one could be a secret.

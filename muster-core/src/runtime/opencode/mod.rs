@@ -8,6 +8,7 @@ mod observer;
 mod overlay;
 mod plan;
 mod project;
+mod restrictions;
 mod rules;
 mod session;
 mod task;

@@ -71,9 +71,7 @@ impl Rule {
 }
 
 /// The rules of the whole config or of one agent, in their order. `tools` is their older form.
-///
-/// Those that allow are left out unless `needs_allowed` holds for their tool. A config can have thousands.
-fn rules_of(scope: &Value, needs_allowed: impl Fn(&str) -> bool) -> Vec<Rule> {
+fn rules_of(scope: &Value) -> Vec<Rule> {
     let mut rules = Vec::new();
     for (tool, is_on) in scope["tools"].as_object().into_iter().flatten() {
         let tool = if ["write", "patch"].contains(&tool.as_str()) { "edit" } else { tool };
@@ -82,15 +80,14 @@ fn rules_of(scope: &Value, needs_allowed: impl Fn(&str) -> bool) -> Vec<Rule> {
     rules.extend(scope["permission"].as_str().map(|action| Rule::new("*", "*", action)));
     for (tool, entry) in scope["permission"].as_object().into_iter().flatten() {
         rules.extend(entry.as_str().map(|action| Rule::new(tool, "*", action)));
-        let has_allowed = needs_allowed(tool);
-        let patterns = entry.as_object().into_iter().flatten().filter(|(_, action)| has_allowed || *action != "allow");
+        let patterns = entry.as_object().into_iter().flatten();
         rules.extend(patterns.filter_map(|(pattern, action)| Some(Rule::new(tool, pattern, action.as_str()?))));
     }
     rules
 }
 
 /// Whether the user's rules for `tool` are stated again, by [`restate_defaults`].
-fn is_restated(tool: &str) -> bool {
+pub(super) fn is_restated(tool: &str) -> bool {
     let rule = Rule::new(tool, "*", "allow");
     RESTATED.iter().any(|other| rule.concerns(other))
 }
@@ -152,11 +149,11 @@ pub(super) fn apply(
                 first if first.is_null() => *first = Cow::Borrowed(values),
                 earlier => merge(earlier.to_mut(), present.map(|key| (key, values[key].clone())).collect()),
             }
-            dropped.extend(mode_of(&rules_of(values, |_| false), &layer.path));
+            dropped.extend(mode_of(&rules_of(values), &layer.path));
         }
     }
     let users: BTreeMap<Scope, Vec<Rule>> =
-        merged.iter().map(|(scope, values)| (scope.clone(), rules_of(values, is_restated))).collect();
+        merged.iter().map(|(scope, values)| (scope.clone(), rules_of(values))).collect();
     for (scope, rules) in &users {
         for rule in rules.iter().filter(|rule| rule.action_under(wish.permissions) != rule.action) {
             tables.change(scope, rule, rule.action_under(wish.permissions));
@@ -172,7 +169,7 @@ pub(super) fn apply(
             let applies = |of: &Scope| of.as_ref().is_none_or(|(_, name)| scope.iter().any(|(_, own)| own == name));
             let of_user = users.iter().filter(|(of, _)| applies(of)).flat_map(|(_, rules)| rules);
             let earlier: Vec<&Rule> = env_files.iter().chain(of_user).collect();
-            let rules = rules_of(values, |_| true);
+            let rules = rules_of(values);
             if !append_project(wish, &scope, &rules, &earlier, &mut tables) {
                 dropped.push(Dropped::new("allow rules", &layer.path, BY_LEVEL));
             }
