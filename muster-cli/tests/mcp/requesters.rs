@@ -116,7 +116,10 @@ fn the_level_normal_gives_no_unconfined_shell() {
 #[test]
 fn what_is_the_operators_to_choose_is_refused_by_name() {
     let bed = bed();
-    enrol(&bed, "[mcp_servers.notes]\ncommand = 'true'\n[plugins.extra]\nnpm = 'extra'\n[session]\nttl = '1h'");
+    enrol(
+        &bed,
+        "[mcp_servers.notes]\ncommand = 'true'\n[plugins.extra]\nnpm = 'extra'\n[session]\nttl = '1h'\nidle_timeout = '1h'",
+    );
     let mut laptop = calling(&bed, "laptop");
     for (more, words) in [
         (json!({"permissions": "deny"}), "`permissions`"),
