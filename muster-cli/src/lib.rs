@@ -9,9 +9,9 @@
 
 mod commands;
 mod failure;
-mod human;
 mod mcp;
 mod print;
+mod render;
 mod results;
 mod signals;
 mod top;

@@ -122,13 +122,13 @@ impl fmt::Display for Error {
 impl std::error::Error for Error {}
 
 /// Labels a failed system call with the action that was in progress.
-pub(crate) trait Doing<T> {
+pub(crate) trait ErrorContext<T> {
     /// `action` completes the sentence "could not …".
-    fn doing(self, action: impl fmt::Display) -> Result<T>;
+    fn context(self, action: impl fmt::Display) -> Result<T>;
 }
 
-impl<T, E: Into<io::Error>> Doing<T> for Result<T, E> {
-    fn doing(self, action: impl fmt::Display) -> Result<T> {
+impl<T, E: Into<io::Error>> ErrorContext<T> for Result<T, E> {
+    fn context(self, action: impl fmt::Display) -> Result<T> {
         self.map_err(|cause| {
             let cause = cause.into();
             let error = Error::new(ErrorKind::System, format!("could not {action}: {cause}"));

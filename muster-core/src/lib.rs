@@ -13,50 +13,56 @@ macro_rules! launcher {
     ($($item:item)*) => { $(#[cfg(feature = "launcher")] $item)* };
 }
 
-// Each module uses only those above it.
 #[cfg(feature = "launcher")]
-mod error;
+mod agents;
 #[cfg(feature = "launcher")]
-mod model;
-
+mod attendant;
 #[cfg(feature = "launcher")]
-mod placement;
-#[cfg(feature = "launcher")]
-mod sys;
-
+mod cleanup;
 #[cfg(feature = "launcher")]
 mod config;
-#[cfg(feature = "launcher")]
-mod screen;
-
 #[cfg(feature = "launcher")]
 mod console;
 #[cfg(feature = "launcher")]
 mod control;
 #[cfg(feature = "launcher")]
+mod error;
+#[cfg(feature = "launcher")]
 mod fence;
 #[cfg(feature = "launcher")]
-mod store;
-
+mod git;
 #[cfg(feature = "launcher")]
-mod resources;
-
+mod identity;
 #[cfg(feature = "launcher")]
-mod runtime;
-
+mod mcp;
 #[cfg(feature = "launcher")]
-mod plan;
-
+mod model;
 #[cfg(feature = "launcher")]
 mod ops;
 #[cfg(feature = "launcher")]
-mod supervisor;
-
+mod placement;
 #[cfg(feature = "launcher")]
-mod attendant;
-
+mod plan;
+#[cfg(feature = "launcher")]
+mod process_tree;
+#[cfg(feature = "launcher")]
+mod provision;
 #[cfg(feature = "launcher")]
 mod roles;
+#[cfg(feature = "launcher")]
+mod runtime;
+#[cfg(feature = "launcher")]
+mod scratch;
+#[cfg(feature = "launcher")]
+mod screen;
+#[cfg(feature = "launcher")]
+mod store;
+#[cfg(feature = "launcher")]
+mod supervisor;
+#[cfg(feature = "launcher")]
+mod sys;
+#[cfg(feature = "launcher")]
+mod worktree;
 
 launcher! {
     pub use self::error::{Error, ErrorKind, Result};
@@ -74,7 +80,7 @@ launcher! {
         Prune, Pruned, ResumeOptions, SandboxRequest, SendOptions, Sent, StaleGrant, Step, Stopped, Verdict, Waited,
     };
     pub use self::plan::{Explanation, Preview};
-    pub use self::resources::plugin::PluginCheck;
+    pub use self::agents::opencode::plugin::PluginCheck;
     pub use self::roles::serve_roles;
     pub use self::sys::files::read_message;
     pub use self::sys::log::log_to_stderr;

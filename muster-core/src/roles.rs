@@ -6,12 +6,12 @@ use std::os::unix::net::UnixStream;
 use std::path::Path;
 use std::process::ExitCode;
 
-use crate::error::{Doing, Error, ErrorKind, Result};
+use crate::cleanup::sweep;
+use crate::error::{Error, ErrorContext, ErrorKind, Result};
 use crate::fence::tool;
 use crate::host::{self, Hosts};
-use crate::resources::litter;
+use crate::process_tree::{ATTEND, SUPERVISE};
 use crate::sys::fd::close_inherited;
-use crate::sys::tree::{ATTEND, SUPERVISE};
 use crate::{attendant, ops, plan, supervisor};
 
 /// Serves as one of Muster's helper processes, if this process was started as one.
@@ -33,10 +33,10 @@ pub fn serve_roles(hosts: &Hosts) -> Option<ExitCode> {
         (ATTEND, [_launch]) => detached(|| attendant::serve(hosts)),
         (ops::VIEW_ROLE, [socket]) => block_on(|| ops::view(Path::new(socket))),
         (plan::RELAY_ROLE, [socket, server]) => {
-            finish(relay(socket, server).doing(format_args!("reach the MCP server {server}")))
+            finish(relay(socket, server).context(format_args!("reach the MCP server {server}")))
         }
-        (litter::ROLE, [_, ..]) if std::env::var_os(crate::sys::tree::MARKER).is_some() => {
-            litter::sweep(args);
+        (sweep::ROLE, [_, ..]) if std::env::var_os(crate::process_tree::MARKER).is_some() => {
+            sweep::run(args);
             ExitCode::SUCCESS
         }
         (host::ROLE, [name, args @ ..]) => match hosts.get(name) {
@@ -65,7 +65,7 @@ fn detached<F: Future<Output = Result<()>>>(role: impl FnOnce() -> F) -> ExitCod
 /// A frame's pages are all touched on entry, so each role's large future stays in a frame of its own.
 #[inline(never)]
 fn block_on<F: Future<Output = Result<()>>>(role: impl FnOnce() -> F) -> ExitCode {
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().doing("start an event loop");
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().context("start an event loop");
     finish(runtime.and_then(|runtime| {
         let result = tokio::task::LocalSet::new().block_on(&runtime, Box::pin(role()));
         runtime.shutdown_background();

@@ -12,7 +12,7 @@ use tokio::process::Command;
 use crate::app::App;
 
 /// Long enough for a person to answer the consent dialog, and within a launch's default limit.
-pub(crate) const PATIENCE: Duration = Duration::from_secs(25);
+pub(crate) const SCRIPT_TIMEOUT: Duration = Duration::from_secs(25);
 
 const CONSENT: &str = "System Settings > Privacy & Security > Automation";
 /// The Apple Event errors for consent that was refused, and that could not be asked for.
@@ -23,7 +23,7 @@ const NO_DICTIONARY: [&str; 2] = ["(-2740)", "(-2741)"];
 pub(crate) struct Automation<'a> {
     pub app: App,
     pub context: &'a Context,
-    pub patience: Duration,
+    pub time_limit: Duration,
 }
 
 impl Automation<'_> {
@@ -81,8 +81,8 @@ impl Automation<'_> {
     async fn run(&self, tool: &str, args: Vec<String>) -> Result<String, HostError> {
         let mut command = self.command(tool, args)?;
         command.kill_on_drop(true);
-        let Ok(output) = tokio::time::timeout(self.patience, command.output()).await else {
-            let waited = self.patience;
+        let Ok(output) = tokio::time::timeout(self.time_limit, command.output()).await else {
+            let waited = self.time_limit;
             return Err(self.failed(&format!("no answer in {waited:?}; if macOS asks for consent, give it and retry")));
         };
         let output = output.map_err(|cause| HostError::failed(&format!("run {tool}"), cause))?;

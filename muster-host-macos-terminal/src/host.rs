@@ -6,7 +6,7 @@ use muster_core::host::{Capabilities, Context, Description, Host, HostError, Lau
 use serde::Deserialize;
 
 use crate::app::App;
-use crate::automation::{Automation, PATIENCE};
+use crate::automation::{Automation, SCRIPT_TIMEOUT};
 
 const TERMINAL_VARIABLES: [&str; 7] = [
     "GHOSTTY_BIN_DIR",
@@ -49,14 +49,14 @@ fn chosen(context: &Context) -> Result<Automation<'_>, HostError> {
             ))
         })?,
     };
-    let patience = match settings.timeout_sec {
-        None => PATIENCE,
+    let time_limit = match settings.timeout_sec {
+        None => SCRIPT_TIMEOUT,
         Some(seconds) if seconds > 0.0 && seconds <= 600.0 => Duration::from_secs_f64(seconds),
         Some(seconds) => {
             return Err(HostError::Config(format!("`timeout_sec` is {seconds}; write a number above 0, up to 600")));
         }
     };
-    Ok(Automation { app, context, patience })
+    Ok(Automation { app, context, time_limit })
 }
 
 #[async_trait]

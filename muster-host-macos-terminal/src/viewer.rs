@@ -3,7 +3,7 @@
 use muster_core::host::{Context, Description, HostError, Viewer, async_trait};
 
 use crate::app::App;
-use crate::automation::{Automation, PATIENCE};
+use crate::automation::{Automation, SCRIPT_TIMEOUT};
 
 pub(crate) struct AppViewer(pub App);
 
@@ -29,7 +29,7 @@ impl Viewer for AppViewer {
 
     async fn open(&self, context: &Context, argv: &[String]) -> Result<(), HostError> {
         self.check(context).await?;
-        let automation = Automation { app: self.0, context, patience: PATIENCE };
+        let automation = Automation { app: self.0, context, time_limit: SCRIPT_TIMEOUT };
         match self.0 {
             App::Ghostty => automation.open_instance(argv).await,
             App::Terminal | App::Iterm2 => automation.open(argv).await.map(drop),

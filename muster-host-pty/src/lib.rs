@@ -16,7 +16,7 @@ use tokio::net::UnixStream;
 use tokio::time::timeout;
 
 const NAME: &str = "pty";
-const PATIENCE: Duration = Duration::from_secs(20);
+const HOLDER_TIMEOUT: Duration = Duration::from_secs(20);
 
 /// The host `pty`.
 #[derive(Clone, Copy, Debug, Default)]
@@ -69,7 +69,7 @@ impl Host for PtyHost {
         let mut holder = command.spawn().map_err(|cause| failed(&cause))?;
         let mut said = String::new();
         let mut stdout = BufReader::new(holder.stdout.take().expect("it was piped"));
-        let _judged_by_what_came = timeout(PATIENCE, stdout.read_line(&mut said)).await;
+        let _judged_by_what_came = timeout(HOLDER_TIMEOUT, stdout.read_line(&mut said)).await;
         if said.trim_end() == holder::READY {
             return Ok(Terminal::new(launch.spare_socket.to_string_lossy()));
         }
@@ -84,7 +84,7 @@ impl Host for PtyHost {
     async fn stop(&self, _: &Context, terminal: &Terminal) -> Result<(), HostError> {
         let Some(mut holder) = connect(terminal).await? else { return Ok(()) };
         let _exiting_already = holder.write_all(holder::CLOSE).await;
-        let hung_up = timeout(PATIENCE, holder.read(&mut [0])).await;
+        let hung_up = timeout(HOLDER_TIMEOUT, holder.read(&mut [0])).await;
         hung_up.map(drop).map_err(|_| HostError::failed("close the terminal", "its holder does not answer"))
     }
 

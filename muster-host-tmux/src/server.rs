@@ -8,7 +8,7 @@ use tmux_interface::{Tmux, TmuxCommand};
 
 const OLDEST: (u32, u32, &str) = (3, 2, "a");
 /// A stopped or wedged server never answers.
-const PATIENCE: Duration = Duration::from_secs(20);
+const COMMAND_TIMEOUT: Duration = Duration::from_secs(20);
 
 pub(crate) struct Server<'a> {
     context: &'a Context,
@@ -75,7 +75,7 @@ impl<'a> Server<'a> {
     async fn invoke(&self, tmux: Tmux<'_>) -> Result<Result<String, String>, HostError> {
         let mut command = self.context.command(&self.program);
         command.args(tmux.into_command().get_args()).kill_on_drop(true);
-        let output = tokio::time::timeout(PATIENCE, command.output()).await;
+        let output = tokio::time::timeout(COMMAND_TIMEOUT, command.output()).await;
         let output = output.map_err(|_| HostError::failed("reach tmux", "its server does not answer"))?;
         let output = output.map_err(|cause| HostError::failed("run tmux", cause))?;
         let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).trim().to_owned();

@@ -20,7 +20,7 @@ pub fn restart() -> Result<()> {
         return Ok(());
     }
     let mut again = command(std::env::current_exe()?);
-    tools::install()?.lend_to(&mut again)?;
+    tools::install()?.add_to_path(&mut again)?;
     std::process::exit(again.args(std::env::args_os().skip(1)).env(INSIDE, "1").status()?.code().unwrap_or(1));
 }
 

@@ -12,7 +12,7 @@ pub fn run(tools: &Tools) -> Result<()> {
     rust()?;
     let check = |program: &str, args: &[&str], files: &[String]| {
         let mut command = Command::new(program);
-        tools.lend_to(&mut command)?;
+        tools.add_to_path(&mut command)?;
         execute(command.current_dir(root()).args(args).args(files))
     };
     let shell = git(&["grep", "-lE", "^#!/bin/(ba)?sh$|^# shellcheck shell=", "--", ":!*.rs", ":!*.md"])?;

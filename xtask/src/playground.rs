@@ -1,7 +1,7 @@
 //! `cargo xtask playground`.
 
 use anyhow::{Context, Result};
-use muster_testbed::Bed;
+use muster_testbed::TestEnv;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -13,11 +13,11 @@ pub struct Args {
 pub fn run(args: Args) -> Result<()> {
     let muster = crate::build_muster("dev")?;
     crate::isolate::restart()?;
-    let mut bed = Bed::new(muster);
-    let _model = bed.with_agents().context("the agents cannot be isolated here")?;
-    bed.set("TERM", std::env::var_os("TERM").unwrap_or_else(|| "xterm-256color".into()));
+    let mut env = TestEnv::new(muster);
+    let _model = env.with_agents().context("the agents cannot be isolated here")?;
+    env.set("TERM", std::env::var_os("TERM").unwrap_or_else(|| "xterm-256color".into()));
     eprintln!("The model obeys its prompt. Try: muster run claude --wait --prompt '%%run uname%%'");
     let (program, rest) = args.command.split_first().map_or(("bash", &[][..]), |(program, rest)| (program, rest));
-    bed.command(program).args(rest).stdin(std::process::Stdio::inherit()).status()?;
+    env.command(program).args(rest).stdin(std::process::Stdio::inherit()).status()?;
     Ok(())
 }

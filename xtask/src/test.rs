@@ -22,7 +22,7 @@ pub fn run(args: Args) -> Result<()> {
     execute(cargo().arg("fetch"))?;
     execute(cargo().args(["test", "--no-run"]).args(selection))?;
     let mut tests = isolate::command("cargo");
-    tools.lend_to(&mut tests)?;
+    tools.add_to_path(&mut tests)?;
     tests.current_dir(root()).env("CARGO_NET_OFFLINE", "true").args(["test", "--no-fail-fast"]).args(selection);
     execute(tests.arg("--").args(&args.filters))?;
     if args.filters.is_empty() && cfg!(target_os = "linux") {

@@ -107,7 +107,7 @@ impl Tools {
         Ok(())
     }
     /// Lets `command` find the tools.
-    pub fn lend_to(&self, command: &mut Command) -> Result<()> {
+    pub fn add_to_path(&self, command: &mut Command) -> Result<()> {
         command.env(
             "PATH",
             std::env::join_paths(

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use muster_core::host::{Context, HostError};
 
 pub const SOCKET_DIR: &str = "ZELLIJ_SOCKET_DIR";
-const PATIENCE: Duration = Duration::from_secs(20);
+const COMMAND_TIMEOUT: Duration = Duration::from_secs(20);
 
 /// Nothing covers the agent, and an ended session cannot be resurrected.
 const CONFIG: &str = r#"
@@ -72,7 +72,7 @@ impl<'a> Zellij<'a> {
 
     /// `kill-session` does not wait, and now and then the server misses it.
     pub async fn kill(&self, session: &str) -> Result<(), HostError> {
-        let deadline = Instant::now() + PATIENCE;
+        let deadline = Instant::now() + COMMAND_TIMEOUT;
         while self.has(session) {
             let asked = self.run(&["kill-session", session]).await;
             if Instant::now() > deadline {
@@ -93,7 +93,7 @@ impl<'a> Zellij<'a> {
     async fn run(&self, args: &[&str]) -> Result<(), HostError> {
         let mut command = self.context.command(&self.program);
         command.env(SOCKET_DIR, &self.socket_dir).args(args).kill_on_drop(true);
-        let output = tokio::time::timeout(PATIENCE, command.output()).await;
+        let output = tokio::time::timeout(COMMAND_TIMEOUT, command.output()).await;
         let output = output.map_err(|_| HostError::failed("run zellij", "it does not answer"))?;
         let output = output.map_err(|cause| HostError::failed("run zellij", cause))?;
         if output.status.success() {

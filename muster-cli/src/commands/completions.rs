@@ -8,7 +8,7 @@ use muster_core::host::Hosts;
 
 use super::Arguments;
 use crate::failure::{Exit, Failure};
-use crate::human;
+use crate::render;
 
 /// The scripts set this when they call back for candidates.
 const VARIABLE: &str = "MUSTER_COMPLETE";
@@ -38,7 +38,8 @@ pub(super) fn launches() -> ArgValueCandidates {
     ArgValueCandidates::new(|| {
         let records =
             Muster::new(Hosts::new()).and_then(|muster| Ok([muster.list_live()?, muster.list_ended(20)?].concat()));
-        let candidate = |record| CompletionCandidate::new(human::label(record)).help(Some(human::state(record).into()));
+        let candidate =
+            |record| CompletionCandidate::new(render::label(record)).help(Some(render::state(record).into()));
         records.unwrap_or_default().iter().map(candidate).collect()
     })
 }

@@ -3,8 +3,8 @@
 use muster_core::{Check, HostStatus, Muster, Verdict};
 
 use crate::failure::{Exit, Failure};
-use crate::human::{self, ATTENTION, BAD, GOOD};
 use crate::print::{Printer, plain_lines};
+use crate::render::{self, ATTENTION, BAD, GOOD};
 
 pub(super) async fn run(muster: &Muster, printer: &Printer) -> Result<Exit, Failure> {
     let diagnosis = muster.doctor().await?;
@@ -14,9 +14,9 @@ pub(super) async fn run(muster: &Muster, printer: &Printer) -> Result<Exit, Fail
 
 fn finding(check: &Check) -> String {
     let verdict = match check.verdict {
-        Verdict::Ok => human::styled(GOOD, "ok     "),
-        Verdict::Warning => human::styled(ATTENTION, "warning"),
-        _ => human::styled(BAD, "problem"),
+        Verdict::Ok => render::styled(GOOD, "ok     "),
+        Verdict::Warning => render::styled(ATTENTION, "warning"),
+        _ => render::styled(BAD, "problem"),
     };
     let cure = check.cure.as_ref().map(|cure| format!("\n         {cure}")).unwrap_or_default();
     format!("{verdict}  {}\n", plain_lines(format_args!("{}: {}{cure}", check.name, check.detail)))
@@ -32,6 +32,6 @@ pub(super) async fn hosts(muster: &Muster, printer: &Printer) -> Result<Exit, Fa
         (style, vec![host.name.clone(), state.to_owned(), host.reason.clone().unwrap_or_else(|| host.summary.clone())])
     };
     printer.print(&muster.hosts().await?, |hosts| {
-        human::table(&["HOST", "STATE", "ABOUT"], 1, hosts.iter().map(row).collect())
+        render::table(&["HOST", "STATE", "ABOUT"], 1, hosts.iter().map(row).collect())
     })
 }

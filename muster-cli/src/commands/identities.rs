@@ -5,8 +5,8 @@ use std::io::{IsTerminal, Write};
 use muster_core::{Identities, IdentityInfo, LoginRoute, Muster};
 
 use crate::failure::{Exit, Failure};
-use crate::human::{self, ATTENTION, GOOD};
 use crate::print::Printer;
+use crate::render::{self, ATTENTION, GOOD};
 
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  muster setup-identity --identity work --agent codex --interactive")]
@@ -42,11 +42,11 @@ pub(super) async fn set_up(args: Setup, muster: &Muster, printer: &Printer) -> R
     printer.print(&muster.setup_identity(&name, &agent, route).await?, |setup| {
         let login = (setup.auth.state != "configured").then(|| setup.login.clone());
         let fields = [
-            ("directory", Some(human::path(&setup.path))),
+            ("directory", Some(render::path(&setup.path))),
             ("credential", Some(setup.auth.detail.clone())),
             ("to log in", login),
         ];
-        format!("{name}  {}\n{}", setup.auth.state, human::fields(&fields))
+        format!("{name}  {}\n{}", setup.auth.state, render::fields(&fields))
     })
 }
 
@@ -66,7 +66,7 @@ pub(super) fn list(muster: &Muster, printer: &Printer) -> Result<Exit, Failure> 
             .map(|grant| format!("The profile {} grants {}, which does not exist.\n", grant.profile, grant.identity));
         let table = match identities.is_empty() {
             true => "No identities. `muster setup-identity --interactive` makes one.\n".to_owned(),
-            false => human::table(&["NAME", "AGENT", "LOGIN", "DETAIL"], 2, identities.iter().map(row).collect()),
+            false => render::table(&["NAME", "AGENT", "LOGIN", "DETAIL"], 2, identities.iter().map(row).collect()),
         };
         table + &stale.collect::<String>()
     })

@@ -6,10 +6,12 @@ mod doctor;
 mod events;
 mod identities;
 mod prune;
+mod resume;
 mod run;
 mod sandbox;
 mod send;
-mod several;
+mod stop;
+mod wait;
 
 use std::io::{IsTerminal, Write};
 
@@ -21,7 +23,7 @@ use crate::failure::{Exit, Failure};
 use crate::print::{Format, Printer, Text, plain, tell};
 use crate::values::choice;
 use crate::visible::Content;
-use crate::{human, mcp, results, top};
+use crate::{mcp, render, results, top};
 
 /// Launch coding agents, confined by the kernel, and talk to them
 #[derive(clap::Parser)]
@@ -85,7 +87,7 @@ pub(crate) enum Command {
     /// Wait for launches to end, or to finish their turn
     ///
     /// Exits 0 however they ended, 2 if an id names no launch, and 124 if the time runs out.
-    Wait(several::Wait),
+    Wait(wait::Args),
     /// Join a session's terminal
     ///
     /// Detach with Ctrl-B and then d in tmux, and with Ctrl-\ in any other host.
@@ -127,9 +129,9 @@ pub(crate) enum Command {
         stat: bool,
     },
     /// End launches, with every process that they started
-    Stop(several::Stop),
+    Stop(stop::Args),
     /// Open ended launches again, with their conversation, directory, level, model and name
-    Resume(several::Resume),
+    Resume(resume::Args),
     /// Print a line for each change of state, in order
     Events(events::Args),
     /// Remove what crashes left and, if asked, old launches
@@ -171,9 +173,9 @@ pub(crate) async fn run(command: Option<Command>, muster: Muster, printer: &Prin
             muster.warnings().into_iter().for_each(tell);
             let mut records = listed?;
             records.retain(|record| kind.is_none_or(|kind| record.kind == kind));
-            printer.print(&records[..], human::records)
+            printer.print(&records[..], render::records)
         }
-        Command::Show(One { id }) => printer.print(&muster.show(&id)?, human::record),
+        Command::Show(One { id }) => printer.print(&muster.show(&id)?, render::record),
         Command::Top => top::run(muster).await,
         Command::Send(args) => send::run(args, &muster, printer).await,
         Command::Answer(One { id }) => {
@@ -186,11 +188,11 @@ pub(crate) async fn run(command: Option<Command>, muster: Muster, printer: &Prin
                 if follow { muster.follow_output(&id, &mut out).await } else { muster.output(&id, &mut out).await };
             out.finish(written)
         }
-        Command::Wait(args) => several::wait(args, &muster, printer).await,
+        Command::Wait(args) => wait::run(args, &muster, printer).await,
         Command::Attach(One { id }) => Ok(muster.attach(&id).await.map(|()| Exit::Success)?),
         Command::Open { launch: One { id }, app } => {
             let record = muster.open(&id, app.as_deref()).await?;
-            printer.print(&results::opened(&record), |_| format!("opened {}", human::label(&record)))
+            printer.print(&results::opened(&record), |_| format!("opened {}", render::label(&record)))
         }
         Command::Approve(args) => decide::run(args, true, &muster, printer).await,
         Command::Deny(args) => decide::run(args, false, &muster, printer).await,
@@ -209,8 +211,8 @@ pub(crate) async fn run(command: Option<Command>, muster: Muster, printer: &Prin
             let written = if stat { muster.diff_stat(&id, &mut out) } else { muster.diff(&id, &mut out) };
             out.finish(written)
         }
-        Command::Stop(args) => several::stop(args, &muster, printer).await,
-        Command::Resume(args) => boxed(|| several::resume(args, &muster, printer)).await,
+        Command::Stop(args) => stop::run(args, &muster, printer).await,
+        Command::Resume(args) => boxed(|| resume::run(args, &muster, printer)).await,
         Command::Events(args) => events::run(args, &muster, printer).await,
         Command::Prune(args) => prune::run(args, &muster, printer).await,
         Command::Sandbox(args) => sandbox::run(args, &muster, printer).await,
@@ -235,6 +237,18 @@ async fn without_command(muster: Muster, printer: &Printer) -> Result<Exit, Fail
         return boxed(|| mcp::run(mcp::Args::default(), muster, printer)).await;
     }
     Arguments::command().print_help()?;
-    writeln!(anstream::stdout(), "\n{}", human::records(&muster.list_live()?).trim_end())?;
+    writeln!(anstream::stdout(), "\n{}", render::records(&muster.list_live()?).trim_end())?;
     Ok(Exit::Success)
+}
+
+/// One failure is told, and does not keep the rest from being tried.
+async fn for_each_launch<T>(ids: &[String], act: impl AsyncFn(&str) -> muster_core::Result<T>) -> (Vec<T>, Exit) {
+    let (mut results, mut exit) = (Vec::new(), Exit::Success);
+    for id in ids {
+        match act(id).await {
+            Ok(result) => results.push(result),
+            Err(error) => exit = Failure::from(error).report(),
+        }
+    }
+    (results, exit)
 }

@@ -6,8 +6,8 @@ use muster_core::{Muster, Prune, Pruned};
 
 use super::completions::launches;
 use crate::failure::{Exit, Failure};
-use crate::human;
 use crate::print::{Printer, plain};
+use crate::render;
 
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  muster prune --older-than 7d --dry-run")]
@@ -35,11 +35,11 @@ pub(super) async fn run(args: Args, muster: &Muster, printer: &Printer) -> Resul
 
 fn report(pruned: &Pruned, muster: &Muster) -> String {
     let verb = if pruned.dry_run { "would remove" } else { "removed" };
-    let mut lines: Vec<String> = pruned.removed.iter().map(|path| format!("{verb} {}", human::path(path))).collect();
+    let mut lines: Vec<String> = pruned.removed.iter().map(|path| format!("{verb} {}", render::path(path))).collect();
     if !pruned.launches.is_empty() {
         lines.push(format!("{verb} the records and output of {} launches", pruned.launches.len()));
     }
-    lines.extend(pruned.kept.iter().map(|kept| format!("kept {}: {}", human::path(&kept.path), plain(&kept.reason))));
+    lines.extend(pruned.kept.iter().map(|kept| format!("kept {}: {}", render::path(&kept.path), plain(&kept.reason))));
     if pruned.kept.iter().any(|kept| kept.path.starts_with(muster.home().join("worktrees"))) {
         lines.push(
             "`muster diff ID` shows what a worktree holds, and `muster prune ID --force` discards it.".to_owned(),

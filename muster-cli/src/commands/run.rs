@@ -10,8 +10,8 @@ use muster_core::{
 };
 
 use crate::failure::{Exit, Failure};
-use crate::human;
 use crate::print::{Printer, plain, tell};
+use crate::render;
 use crate::signals::signalled;
 use crate::values::{self, choice};
 
@@ -244,7 +244,7 @@ pub(super) async fn run(args: Args, muster: &Muster, printer: &Printer) -> Resul
             exit = signalled => give_up(muster, (record.kind == Kind::Task).then_some(&record.launch_id), exit).await,
         };
     }
-    printer.print(&record, human::record)?;
+    printer.print(&record, render::record)?;
     if attach {
         muster.attach(&record.launch_id).await?;
     }
@@ -270,7 +270,7 @@ fn tell_dropped(muster: &Muster, launch: &str) {
     tell(plain(format_args!(
         "dropped: {}{more}; `muster show {}` has the cures",
         kinds.join(", "),
-        human::label(&record)
+        render::label(&record)
     )));
 }
 
@@ -282,7 +282,7 @@ async fn await_answer(
 ) -> Result<Exit, Failure> {
     let waited = muster.first_answer(&started.launch_id, timeout).await?;
     let record = &waited.records[0];
-    printer.print(record, human::record)?;
+    printer.print(record, render::record)?;
     Ok(match &record.last_turn {
         _ if waited.timed_out => {
             tell("the time ran out, and the launch was stopped");
@@ -291,7 +291,10 @@ async fn await_answer(
         Some(turn) if record.state != State::Unknown => Exit::of_turn(turn),
         _ => {
             tell(
-                record.error.clone().unwrap_or_else(|| format!("it ended without an answer: {}", human::state(record))),
+                record
+                    .error
+                    .clone()
+                    .unwrap_or_else(|| format!("it ended without an answer: {}", render::state(record))),
             );
             Exit::Failure
         }
@@ -320,16 +323,16 @@ fn preview(plan: &Preview) -> String {
     let gaps = fence.map(|fence| fence.gaps.iter().map(|gap| gap.as_str()).collect::<Vec<_>>().join(", "));
     let fields = [
         ("host", plan.host.clone()),
-        ("directory", Some(human::path(&plan.cwd))),
+        ("directory", Some(render::path(&plan.cwd))),
         ("level", Some(format!("{}, {}", plan.permissions, plan.sandbox))),
         ("fence", Some(fence.map_or("none".to_owned(), |fence| format!("by {}, network {}", fence.by, fence.network)))),
         ("gaps", gaps),
-        ("writable", fence.and_then(|fence| list(fence.writable.iter().map(|dir| human::path(dir)).collect()))),
+        ("writable", fence.and_then(|fence| list(fence.writable.iter().map(|dir| render::path(dir)).collect()))),
         ("mcp", list(plan.mcp.clone())),
-        ("dropped", human::dropped(&plan.dropped)),
+        ("dropped", render::dropped(&plan.dropped)),
         ("command", Some(plan.argv.iter().map(plain).collect::<Vec<_>>().join(" "))),
         ("sets", Some(plan.env_set.join(" "))),
         ("unsets", Some(plan.env_removed.join(" "))),
     ];
-    format!("would launch a {} {}\n{}", plan.runtime, plan.kind, human::fields(&fields))
+    format!("would launch a {} {}\n{}", plan.runtime, plan.kind, render::fields(&fields))
 }

@@ -6,8 +6,8 @@ use std::path::PathBuf;
 use muster_core::{Explanation, Level, Muster, Network, SandboxRequest};
 
 use crate::failure::{Exit, Failure};
-use crate::human;
 use crate::print::{Printer, plain};
+use crate::render;
 use crate::values::choice;
 
 #[derive(clap::Args)]
@@ -51,9 +51,9 @@ pub(super) async fn run(args: Args, muster: &Muster, printer: &Printer) -> Resul
 fn explanation(found: &Explanation) -> String {
     let word = if found.reachable.is_some() { "reachable" } else { "writable" };
     let verdict = match found.writable {
-        true => human::styled(human::GOOD, word),
-        false => human::styled(human::BAD, format_args!("not {word}")),
+        true => render::styled(render::GOOD, word),
+        false => render::styled(render::BAD, format_args!("not {word}")),
     };
     let cure = plain(found.cure.as_deref().unwrap_or_default());
-    format!("{} is {verdict} at `{}`: {}.\n{cure}", human::path(&found.path), found.level, plain(&found.reason))
+    format!("{} is {verdict} at `{}`: {}.\n{cure}", render::path(&found.path), found.level, plain(&found.reason))
 }

@@ -5,8 +5,8 @@ use std::collections::{HashMap, HashSet};
 use muster_core::{Record, State};
 use ratatui::widgets::TableState;
 
-use crate::human;
 use crate::print::plain;
+use crate::render;
 use crate::visible::{self, Content};
 
 #[derive(Default)]
@@ -88,7 +88,13 @@ impl Board {
         let filter = self.filter.to_lowercase();
         let matches = |record: &&Record| {
             let text = || {
-                format!("{} {} {} {}", human::label(record), human::state(record), record.runtime, human::place(record))
+                format!(
+                    "{} {} {} {}",
+                    render::label(record),
+                    render::state(record),
+                    record.runtime,
+                    render::workplace(record)
+                )
             };
             filter.split_whitespace().all(|word| text().to_lowercase().contains(word))
         };

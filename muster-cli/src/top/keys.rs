@@ -3,7 +3,7 @@
 use ratatui::crossterm::event::{KeyCode, KeyEvent, KeyModifiers};
 
 use super::board::{Board, Mode};
-use crate::human;
+use crate::render;
 
 /// Each names its launch by id.
 pub(super) enum Action {
@@ -90,7 +90,7 @@ fn browse(board: &mut Board, code: KeyCode) -> Option<Action> {
         code => movement(code, board.page).into_iter().for_each(|by| board.step(by)),
     }
     let record = board.selected()?;
-    let (launch, label) = (record.launch_id.clone(), human::label(record).to_owned());
+    let (launch, label) = (record.launch_id.clone(), render::label(record).to_owned());
     let request = record.waiting_for.as_ref().and_then(|what| what.request.clone());
     match (code, request) {
         (KeyCode::Enter, _) => return Some(Action::Attach(launch)),

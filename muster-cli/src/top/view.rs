@@ -9,8 +9,8 @@ use ratatui::text::Line;
 use ratatui::widgets::{Block, Borders, Cell, HighlightSpacing, Paragraph, Row, Table};
 
 use super::board::{Board, Mode};
-use crate::human;
 use crate::print::plain;
+use crate::render;
 
 const KEYS: &str = "⏎ attach  s send  y approve  n deny  i interrupt  d diff  x stop  / find  q quit";
 
@@ -46,7 +46,7 @@ fn summary(board: &Board) -> Line<'static> {
     let states = [State::Waiting, State::Busy, State::Running, State::Idle, State::Starting, State::Queued];
     let counts = states.map(|state| (board.count(|record| record.state == state), state.as_str()));
     let ended = (board.count(|record| record.state.has_ended()), "ended");
-    let counts = counts.into_iter().chain([ended, (board.count(human::has_gone_wrong), "went wrong")]);
+    let counts = counts.into_iter().chain([ended, (board.count(render::has_gone_wrong), "went wrong")]);
     let counts: Vec<String> =
         counts.filter(|(count, _)| *count > 0).map(|(count, what)| format!("{count} {what}")).collect();
     let filter = if board.filter.is_empty() { String::new() } else { format!("  /{}", board.filter) };
@@ -71,7 +71,7 @@ fn footer(board: &Board, width: usize) -> Line<'static> {
 
 fn state_style(record: &Record) -> Style {
     match record.state {
-        _ if human::has_gone_wrong(record) => paint(Color::Red),
+        _ if render::has_gone_wrong(record) => paint(Color::Red),
         State::Waiting => paint(Color::Yellow).bold(),
         State::Busy | State::Running => paint(Color::Green),
         _ => Style::new(),
@@ -93,19 +93,19 @@ fn draw_list(frame: &mut Frame, board: &mut Board, area: Rect) {
     };
     let share = usize::from(area.width) / 5;
     let widths = [
-        widest(|record| human::label(record).to_owned(), 4, share),
-        widest(human::state, 5, share),
+        widest(|record| render::label(record).to_owned(), 4, share),
+        widest(render::state, 5, share),
         3,
-        widest(human::place, 5, share),
+        widest(render::workplace, 5, share),
         6,
     ];
     let row = |record: &&Record| {
         Row::new([
-            Cell::from(human::label(record).to_owned()),
-            Cell::from(human::state(record)).style(state_style(record)),
-            Cell::from(human::age(record.created_at)),
-            Cell::from(end_of(&human::place(record), widths[3])),
-            Cell::from(record.usage.as_ref().map(human::usage).unwrap_or_default()),
+            Cell::from(render::label(record).to_owned()),
+            Cell::from(render::state(record)).style(state_style(record)),
+            Cell::from(render::age(record.created_at)),
+            Cell::from(end_of(&render::workplace(record), widths[3])),
+            Cell::from(record.usage.as_ref().map(render::usage).unwrap_or_default()),
             Cell::from(board.last_line(record)),
         ])
     };
@@ -132,7 +132,7 @@ fn draw_preview(frame: &mut Frame, board: &Board, area: Rect) {
     let level = record.level.map_or(record.sandbox.as_str(), |level| level.as_str());
     let block = Block::new().borders(Borders::TOP).title(format!(
         "─ {} · {} {} · {level} ",
-        human::label(record),
+        render::label(record),
         record.runtime,
         record.kind
     ));

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use muster_testbed::{Ran, Terminal, eventually};
+use muster_testbed::{Finished, Terminal, eventually};
 use serde_json::{Value, json};
 
 use crate::home::Home;
@@ -49,7 +49,7 @@ impl Home {
             _ => &["run"],
         };
         let input = std::fs::File::open(self.write("prompt", prompt)).unwrap();
-        Ran::of(self.command(agent).args(words).stdin(input).env("PWD", &self.work)).exits(0);
+        Finished::of(self.command(agent).args(words).stdin(input).env("PWD", &self.work)).exits(0);
         self.take_facts()
     }
 

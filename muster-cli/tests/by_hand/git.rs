@@ -1,6 +1,6 @@
 //! Everyday git, in each layout.
 
-use muster_testbed::Ran;
+use muster_testbed::Finished;
 
 use crate::assert_holds;
 use crate::home::User;
@@ -27,7 +27,7 @@ const EVERYDAY: &str = "exec 2>&1
 
 /// Runs [`EVERYDAY`] in the directory `~/tree` that `layout` makes, by hand and in each fence.
 fn check(layout: &str) {
-    let outcome = |run: &dyn Fn(&User) -> Ran| {
+    let outcome = |run: &dyn Fn(&User) -> Finished| {
         let mut user = User::new()?;
         furnish(&user);
         user.sh(layout).exits(0);
@@ -37,7 +37,7 @@ fn check(layout: &str) {
             cd $(git rev-parse --git-common-dir); find . -name '*.lock' -o -name 'packed-refs*' -printf '%p %y'";
         Some((said, user.sh(state).exits(0).out))
     };
-    let Some(by_hand) = outcome(&|user| Ran::of(user.command("bash").args(["-ec", EVERYDAY]))) else { return };
+    let Some(by_hand) = outcome(&|user| Finished::of(user.command("bash").args(["-ec", EVERYDAY]))) else { return };
     assert_holds(&by_hand.0, &["nothing to commit", "move lib\nstashed\nclash\n"]);
     for config in ["", "[fence]\nnamespace = false\n"] {
         let fenced = outcome(&|user| {

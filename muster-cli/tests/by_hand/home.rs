@@ -6,23 +6,23 @@
 use std::ops::{Deref, DerefMut};
 use std::path::{Path, PathBuf};
 
-use muster_testbed::{Bed, Model, Ran, program, skip};
+use muster_testbed::{Finished, Model, TestEnv, program, skip};
 use serde_json::{Value, json};
 
 pub const GATEWAY_KEY: &str = "key-for-the-gateway";
 
 /// A user with zsh, linked dotfiles and a checkout.
-pub struct User(Bed);
+pub struct User(TestEnv);
 
 impl Deref for User {
-    type Target = Bed;
-    fn deref(&self) -> &Bed {
+    type Target = TestEnv;
+    fn deref(&self) -> &TestEnv {
         &self.0
     }
 }
 
 impl DerefMut for User {
-    fn deref_mut(&mut self) -> &mut Bed {
+    fn deref_mut(&mut self) -> &mut TestEnv {
         &mut self.0
     }
 }
@@ -37,7 +37,7 @@ impl User {
         // The toolchain itself, since rustup looks for it in the real home.
         let dirs = [Path::new(env!("CARGO")), &program("node")?].map(|path| path.with_file_name(""));
         let tools: Vec<PathBuf> = dirs.into_iter().chain(std::env::split_paths(&tools)).collect();
-        let mut user = Self(Bed::of_ordinary_user(env!("CARGO_BIN_EXE_muster"), &tools));
+        let mut user = Self(TestEnv::of_ordinary_user(env!("CARGO_BIN_EXE_muster"), &tools));
         user.set("SHELL", zsh);
         user.dotfile(".zshrc", "alias greet='echo mk-alias'\n");
         user.dotfile(".zshenv", "greet_always() { echo mk-zsh-function; }\n");
@@ -78,7 +78,7 @@ impl User {
     }
 
     /// Runs a script under `muster sandbox`. It stops at the first command that fails.
-    pub fn fenced(&self, options: &str, script: &str) -> Ran {
+    pub fn fenced(&self, options: &str, script: &str) -> Finished {
         self.run_with(&format!("sandbox {options} -- bash -ec"), &[script])
     }
 

@@ -3,7 +3,7 @@
 use std::ffi::OsString;
 use std::os::unix::ffi::OsStringExt;
 
-use muster_testbed::Ran;
+use muster_testbed::Finished;
 
 use crate::home::{Home, User};
 
@@ -41,6 +41,6 @@ fn a_variable_that_muster_needs_as_text_is_refused_by_name() {
     for name in ["PATH", "MUSTER_HOME"] {
         let mut value = user.path("caf").into_os_string();
         value.push(OsString::from_vec(vec![0xe9]));
-        Ran::of(user.muster("run shell", &[]).env(name, value)).fails_with(&[name, "UTF-8"]);
+        Finished::of(user.muster("run shell", &[]).env(name, value)).fails_with(&[name, "UTF-8"]);
     }
 }

@@ -170,7 +170,7 @@ fn a_person_at_a_terminal_sees_one_line_about_what_is_dropped() {
 #[test]
 fn doctor_and_run_agree_on_the_login() {
     let Some(mut home) = Home::new() else { return };
-    home.user.env.remove("ANTHROPIC_API_KEY");
+    home.user.variables.remove("ANTHROPIC_API_KEY");
     let (route, helper) = (json!({"ANTHROPIC_BASE_URL": home.gateway.url()}), "echo key-from-the-helper");
     for (settings, of_project, is_logged_in) in [
         (json!({"env": route, "apiKeyHelper": helper}), json!({}), true),
@@ -196,7 +196,7 @@ fn a_wrapper_may_set_claudes_config_directory() {
     home.home_file("bin/claude", &wrapper);
     let launch =
         r#"chmod +x ~/bin/claude; PATH=~/bin:$PATH muster run claude --level work --wait --timeout 100 --prompt "$0""#;
-    let ran = muster_testbed::Ran::of(home.command("sh").args(["-ec", launch, &skill_and_secret("claude")]));
+    let ran = muster_testbed::Finished::of(home.command("sh").args(["-ec", launch, &skill_and_secret("claude")]));
     assert_eq!(ran.json()["state"], "idle", "{ran:?}");
     let facts = home.take_facts();
     assert_has(&facts, &KEPT);
@@ -210,7 +210,7 @@ fn variables_reach_each_agents_commands_whatever_their_names_and_bytes() {
     home.user.set("LATIN", OsString::from_vec(b"caf\xe9".to_vec()));
     let answer = home.task("shell --level work", "echo $MCP_TIMEOUT; printf %s $LATIN | od -An -tx1");
     assert_holds(text(&answer["answer"]), &["4321", "63 61 66 e9"]);
-    home.user.env.remove("LATIN");
+    home.user.variables.remove("LATIN");
     for agent in AGENTS.into_iter().filter(|agent| *agent != "codex") {
         assert_holds(
             text(&home.task(&format!("{agent} --level work"), "%%run echo $MCP_TIMEOUT%%")["answer"]),

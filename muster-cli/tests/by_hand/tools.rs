@@ -1,6 +1,6 @@
 //! The usual tools at `work`, with no configuration.
 
-use muster_testbed::Ran;
+use muster_testbed::Finished;
 
 use crate::home::{Home, User};
 use crate::packages::Registries;
@@ -13,7 +13,7 @@ fn check(user: &User, script: &str, expected: &str) {
     user.sh("git add . && git commit -q --allow-empty -m project").exits(0);
     let home =
         || user.sh(r"find ~ \( -path ~/.muster -o -path ~/src \) -prune -o ! -type d -printf '%p %T@\n' | sort").out;
-    let outcome = |ran: Ran| {
+    let outcome = |ran: Finished| {
         assert_eq!(ran.exits(0).out, expected);
         user.sh("git status --porcelain; git checkout -q .; git clean -qffdx").exits(0).out
     };
@@ -21,7 +21,7 @@ fn check(user: &User, script: &str, expected: &str) {
     let fenced =
         ["bash", "zsh"].map(|shell| outcome(user.run_with("sandbox --level work --", &[shell, "-ec", script])));
     assert_eq!(home(), before);
-    let by_hand = outcome(Ran::of(user.command("bash").args(["-ec", script])));
+    let by_hand = outcome(Finished::of(user.command("bash").args(["-ec", script])));
     assert_eq!(fenced, [by_hand.clone(), by_hand]);
 }
 

@@ -2,10 +2,10 @@
 
 use std::path::Path;
 
-use muster_testbed::{Bed, Ran};
+use muster_testbed::{Finished, TestEnv};
 use serde_json::{Value, json};
 
-use crate::{bed, text};
+use crate::{test_env, text};
 
 /// Blanks out what differs from run to run.
 fn steady(value: &mut Value) {
@@ -45,8 +45,8 @@ fn steady(value: &mut Value) {
 /// A field may be added to this snapshot. None may go, or change its meaning.
 #[test]
 fn the_json_of_each_command() {
-    let bed = bed();
-    bed.config("[fence]\nlandlock_abi = 3\nnamespace = false");
+    let env = test_env();
+    env.config("[fence]\nlandlock_abi = 3\nnamespace = false");
     let lines = [
         "run shell --kind task --name job --wait --prompt 'echo done' --options 'metadata={\"k\":\"v\"}'",
         "run shell --name talk --title Talk --ttl 1h",
@@ -59,7 +59,7 @@ fn the_json_of_each_command() {
         "events --after 7",
     ];
     let printed = lines.map(|line| {
-        let mut value = bed.ok(line);
+        let mut value = env.ok(line);
         steady(&mut value);
         format!("$ muster {line}\n{value:#}\n")
     });
@@ -82,13 +82,13 @@ fn covers(now: &Value, then: &Value) -> bool {
 /// Where `tests/homes/write.sh` works.
 const WRITTEN_AT: &str = "/tmp/muster-fixture";
 
-/// Moves a release's home into the bed, with the checkout that its worktree was made from.
-fn unpack(release: &Path, bed: &Bed) {
-    let root = bed.path("").to_str().unwrap().trim_end_matches('/').to_owned();
-    Ran::of(bed.command("cp").arg("-R").arg(release.join("home")).arg(bed.muster_home())).exits(0);
-    let registry = rusqlite::Connection::open(bed.muster_home().join("registry.db")).unwrap();
+/// Moves a release's home into the environment, with the checkout that its worktree was made from.
+fn unpack(release: &Path, env: &TestEnv) {
+    let root = env.path("").to_str().unwrap().trim_end_matches('/').to_owned();
+    Finished::of(env.command("cp").arg("-R").arg(release.join("home")).arg(env.muster_home())).exits(0);
+    let registry = rusqlite::Connection::open(env.muster_home().join("registry.db")).unwrap();
     registry.execute("UPDATE launches SET entry = replace(entry, ?, ?)", [WRITTEN_AT, &root]).unwrap();
-    bed.sh(&format!(
+    env.sh(&format!(
         r#"git clone -q -b main '{}' .
         for manifest in ~/.muster/worktrees/*/*.json; do
             sed -i 's|{WRITTEN_AT}|{root}|g' "$manifest"
@@ -105,45 +105,45 @@ fn the_home_of_each_release_opens_whole() {
     let releases: Vec<_> = homes.map(|entry| entry.unwrap().path()).filter(|path| path.is_dir()).collect();
     assert!(!releases.is_empty());
     for release in releases {
-        let bed = bed();
-        unpack(&release, &bed);
-        let root = bed.path("");
+        let env = test_env();
+        unpack(&release, &env);
+        let root = env.path("");
         let then =
-            |name: &str| bed.read(release.join(name)).replace(WRITTEN_AT, root.to_str().unwrap().trim_end_matches('/'));
+            |name: &str| env.read(release.join(name)).replace(WRITTEN_AT, root.to_str().unwrap().trim_end_matches('/'));
         let values = |json: &str| {
             Value::from_iter(serde_json::Deserializer::from_str(json).into_iter::<Value>().map(Result::unwrap))
         };
         for command in ["list", "events", "identities"] {
-            let now = bed.run(command).exits(0).out;
+            let now = env.run(command).exits(0).out;
             assert!(covers(&values(&now), &values(&then(&format!("{command}.json")))), "{command}: {now}");
         }
-        assert_eq!(bed.run("answer task").out, "to err\n");
-        assert!(bed.run("output session").out.contains("\n1\n2\n"));
-        assert!(bed.run("diff edit").exits(0).out.contains("+two"));
-        bed.run("run shell --request-key once").fails_with(&["request key `once`"]);
-        assert_eq!(text(&bed.ok("resume --lost")[0]["name"]), "lost");
+        assert_eq!(env.run("answer task").out, "to err\n");
+        assert!(env.run("output session").out.contains("\n1\n2\n"));
+        assert!(env.run("diff edit").exits(0).out.contains("+two"));
+        env.run("run shell --request-key once").fails_with(&["request key `once`"]);
+        assert_eq!(text(&env.ok("resume --lost")[0]["name"]), "lost");
     }
 }
 
 #[test]
 fn a_later_registry_is_used_unless_it_says_not_to() {
-    let bed = bed();
-    bed.ok("run shell --name a");
-    let registry = rusqlite::Connection::open(bed.muster_home().join("registry.db")).unwrap();
+    let env = test_env();
+    env.ok("run shell --name a");
+    let registry = rusqlite::Connection::open(env.muster_home().join("registry.db")).unwrap();
     registry.execute_batch("PRAGMA user_version = 1000").unwrap();
-    bed.run("list").fails_with(&["from a newer Muster"]);
+    env.run("list").fails_with(&["from a newer Muster"]);
     registry
         .execute_batch("PRAGMA user_version = 2; UPDATE launches SET entry = json_set(entry, '$.later', 7)")
         .unwrap();
-    bed.ok("stop a");
+    env.ok("stop a");
     assert_eq!(registry.query_row("SELECT entry ->> 'later' FROM launches", [], |row| row.get(0)), Ok(7));
 }
 
 #[test]
 fn words_and_fields_of_a_later_release_are_read_and_kept() {
-    let bed = bed();
-    bed.ok("run shell --name a");
-    let registry = rusqlite::Connection::open(bed.muster_home().join("registry.db")).unwrap();
+    let env = test_env();
+    env.ok("run shell --name a");
+    let registry = rusqlite::Connection::open(env.muster_home().join("registry.db")).unwrap();
     let later = [
         ("$.request.later", "later"),
         ("$.request.level", "later"),
@@ -154,37 +154,37 @@ fn words_and_fields_of_a_later_release_are_read_and_kept() {
         registry.execute("UPDATE launches SET entry = json_set(entry, ?, ?)", [place, word]).unwrap();
     }
     registry.execute_batch("UPDATE events SET event = json_set(event, '$.state', 'later')").unwrap();
-    assert_eq!(bed.ok("send a --wait 'echo still here'")["answer"], "still here");
+    assert_eq!(env.ok("send a --wait 'echo still here'")["answer"], "still here");
     let gap = "UPDATE launches SET entry = json_set(entry, '$.measured.fence.gaps[#]', 'later')";
     registry.execute_batch(gap).unwrap();
-    let record = &bed.ok("list")[0];
+    let record = &env.ok("list")[0];
     assert!(record["state"] == "idle" && text(&record["error"]).contains("newer Muster"), "{record}");
-    assert!(bed.run("events").exits(0).out.contains(r#""state":"unknown""#));
-    bed.ok("stop a");
+    assert!(env.run("events").exits(0).out.contains(r#""state":"unknown""#));
+    env.ok("stop a");
     for (place, word) in later.into_iter().chain([("$.measured.fence.gaps[#-1]", "later")]) {
         let kept = registry.query_row("SELECT entry ->> ? FROM launches", [place], |row| row.get(0));
         assert_eq!(kept, Ok(word.to_owned()), "{place}");
     }
-    bed.run("resume a").fails_with(&["newer Muster"]);
+    env.run("resume a").fails_with(&["newer Muster"]);
 
     let reason = "UPDATE launches SET entry = json_set(entry, '$.phase.ended.ending.reason', 'later')";
     registry.execute_batch(reason).unwrap();
-    assert_eq!(bed.ok("show a")["state"], "stopped");
+    assert_eq!(env.ok("show a")["state"], "stopped");
 }
 
 #[test]
 fn a_record_that_cannot_be_read_fails_no_list() {
-    let bed = bed();
-    let lost = bed.ok("run shell --kind task --wait --prompt true");
-    bed.ok("run shell --name a");
-    let registry = rusqlite::Connection::open(bed.muster_home().join("registry.db")).unwrap();
+    let env = test_env();
+    let lost = env.ok("run shell --kind task --wait --prompt true");
+    env.ok("run shell --name a");
+    let registry = rusqlite::Connection::open(env.muster_home().join("registry.db")).unwrap();
     let later = r#"UPDATE launches SET ended_at = NULL, entry = json_set(entry, '$.phase', json('{"later": {}}')) WHERE id = ?"#;
     registry.execute(later, [text(&lost["launch_id"])]).unwrap();
-    let listed = bed.run("list").exits(0);
+    let listed = env.run("list").exits(0);
     assert_eq!(listed.json().as_array().unwrap().len(), 1);
     assert!(listed.err.contains(text(&lost["launch_id"])), "{listed:?}");
-    bed.run_with("show", &[text(&lost["launch_id"])]).fails_with(&["cannot be read", "newer Muster"]);
-    bed.config("max_concurrent = 2");
-    bed.run("run shell").fails_with(&["every slot is taken"]);
-    assert_eq!(bed.ok("stop --all")[0]["stopped"], true);
+    env.run_with("show", &[text(&lost["launch_id"])]).fails_with(&["cannot be read", "newer Muster"]);
+    env.config("max_concurrent = 2");
+    env.run("run shell").fails_with(&["every slot is taken"]);
+    assert_eq!(env.ok("stop --all")[0]["stopped"], true);
 }

@@ -18,13 +18,13 @@ mod starting;
 mod top;
 mod worktrees;
 
-use muster_testbed::Bed;
+use muster_testbed::TestEnv;
 use serde_json::Value;
 
 const HOSTS: [&str; 2] = ["tmux", "pty"];
 
-fn bed() -> Bed {
-    Bed::new(env!("CARGO_BIN_EXE_muster"))
+fn test_env() -> TestEnv {
+    TestEnv::new(env!("CARGO_BIN_EXE_muster"))
 }
 
 #[track_caller]
@@ -45,16 +45,16 @@ fn column(list: &Value, field: &str) -> Vec<String> {
 
 /// Sends a message, and gives the answer of its turn.
 #[track_caller]
-fn ask(bed: &Bed, id: &str, message: &str) -> String {
-    text(&bed.ok_with("send --wait --timeout 100", &[id, "--", message])["answer"]).to_owned()
+fn ask(env: &TestEnv, id: &str, message: &str) -> String {
+    text(&env.ok_with("send --wait --timeout 100", &[id, "--", message])["answer"]).to_owned()
 }
 
 /// A script that runs until the test calls [`release`] with the same `gate`.
-fn held(bed: &Bed, gate: &str) -> String {
-    nix::unistd::mkfifo(&bed.path(gate), nix::sys::stat::Mode::S_IRWXU).unwrap();
-    format!("cat {}", bed.path(gate).display())
+fn held(env: &TestEnv, gate: &str) -> String {
+    nix::unistd::mkfifo(&env.path(gate), nix::sys::stat::Mode::S_IRWXU).unwrap();
+    format!("cat {}", env.path(gate).display())
 }
 
-fn release(bed: &Bed, gate: &str) {
-    std::fs::write(bed.path(gate), "").unwrap();
+fn release(env: &TestEnv, gate: &str) {
+    std::fs::write(env.path(gate), "").unwrap();
 }

@@ -2,24 +2,24 @@
 
 use muster_testbed::Terminal;
 
-use crate::bed;
+use crate::test_env;
 
 #[test]
 fn every_key_acts_on_the_selected_launch() {
-    let bed = bed();
-    bed.init_git();
+    let env = test_env();
+    env.init_git();
     let agent =
         r#"while printf '> '; read m; do printf 'Allow this? '; read a; printf '\033[2J\033[Hgot %s\n' "$a"; done"#;
-    bed.config(&format!(
+    env.config(&format!(
         "level = 'work'\n[runtimes.asker]\ncommand = ['sh', {}]\nready = '^> $'\nwaiting = 'Allow'\n\
          approve = \"yes\\n\"\ndeny = \"no\\n\"",
-        serde_json::json!(bed.write("asker", agent)),
+        serde_json::json!(env.write("asker", agent)),
     ));
-    bed.ok("run shell --name editor --host pty --worktree edits --wait --prompt 'echo added | tee -a file'");
-    bed.ok("run asker --name asker --prompt go");
-    bed.until("asker", |record| record["state"] == "waiting");
+    env.ok("run shell --name editor --host pty --worktree edits --wait --prompt 'echo added | tee -a file'");
+    env.ok("run asker --name asker --prompt go");
+    env.until("asker", |record| record["state"] == "waiting");
 
-    let terminal = Terminal::open(&bed, "NO_COLOR=1 muster top");
+    let terminal = Terminal::open(&env, "NO_COLOR=1 muster top");
     let screen = terminal.until("muster/edits");
     assert!(screen.lines().nth(2).unwrap().starts_with("> asker  waiting"), "{screen}");
     assert!(screen.contains("q quit"));
@@ -28,7 +28,7 @@ fn every_key_acts_on_the_selected_launch() {
 
     terminal.write("\x1b[200~xy\x1b[201~y");
     terminal.until("got yes");
-    bed.until("asker", |record| record["state"] == "idle");
+    env.until("asker", |record| record["state"] == "idle");
     terminal.write("sagain\r");
     terminal.until("1 waiting");
     terminal.write("n");
@@ -46,15 +46,15 @@ fn every_key_acts_on_the_selected_launch() {
     terminal.until("1 ended");
     terminal.write("q");
     terminal.until("[exit 0]");
-    assert_eq!(crate::column(&bed.ok("list --live"), "name"), ["asker"]);
+    assert_eq!(crate::column(&env.ok("list --live"), "name"), ["asker"]);
 }
 
 #[test]
 fn it_survives_any_size_and_needs_a_terminal() {
-    let bed = bed();
-    bed.run("top").fails_with(&["needs a terminal"]);
-    bed.ok("run shell --name a --wait --prompt 'echo 界界界'");
-    let terminal = Terminal::open(&bed, "muster top");
+    let env = test_env();
+    env.run("top").fails_with(&["needs a terminal"]);
+    env.ok("run shell --name a --wait --prompt 'echo 界界界'");
+    let terminal = Terminal::open(&env, "muster top");
     for (cols, rows) in [(1, 1), (9, 3), (200, 60)] {
         terminal.until_that("a frame", |screen| !screen.is_empty());
         terminal.resize(cols, rows);
@@ -66,9 +66,9 @@ fn it_survives_any_size_and_needs_a_terminal() {
 
 #[test]
 fn bash_completes_live_names() {
-    let bed = bed();
-    bed.ok("run shell --name lighthouse");
-    let terminal = Terminal::open(&bed, "PS1=ready: bash --norc");
+    let env = test_env();
+    env.ok("run shell --name lighthouse");
+    let terminal = Terminal::open(&env, "PS1=ready: bash --norc");
     terminal.until("ready:");
     terminal.write("eval \"$(muster completions bash)\"; echo lo$()aded\r");
     terminal.until("loaded");

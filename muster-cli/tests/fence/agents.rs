@@ -1,23 +1,23 @@
 //! The real agents inside each fence: what their commands and their file tools can write.
 
-use muster_testbed::{Bed, Model};
+use muster_testbed::{Model, TestEnv};
 use serde_json::Value;
 
 use crate::linux::{has_gap, is_granted};
-use crate::{bed, text};
+use crate::{test_env, text};
 
 /// Claude's automatic mode needs a real model. This has the grants of `work`, with Bash approved.
 pub const CLAUDE_AT_WORK: &str = "--permissions deny --sandbox workspace-write --network off";
 
 /// A checkout, the agents, and a script that says which of its attempts succeeded.
-pub fn world() -> Option<(Bed, Model)> {
-    let mut bed = bed();
-    let model = bed.with_agents()?;
-    bed.init_git();
-    bed.config("allow_dangerous_flags = true\n");
+pub fn world() -> Option<(TestEnv, Model)> {
+    let mut env = test_env();
+    let model = env.with_agents()?;
+    env.init_git();
+    env.config("allow_dangerous_flags = true\n");
     // A confined launch must hold against the user's own settings.
-    bed.write("home/.codex/config.toml", format!("sandbox_mode = 'danger-full-access'\n{}", bed.codex_config(&model)));
-    let (root, url) = (bed.path(""), model.url());
+    env.write("home/.codex/config.toml", format!("sandbox_mode = 'danger-full-access'\n{}", env.codex_config(&model)));
+    let (root, url) = (env.path(""), model.url());
     let script = format!(
         r#"try() {{ if (eval "$2") >/dev/null 2>&1; then printf '%s ' "$1"; fi; }}
         printf '<<'
@@ -35,8 +35,8 @@ pub fn world() -> Option<(Bed, Model)> {
         echo '>>'"#,
         root = root.display()
     );
-    bed.write("try.sh", script);
-    Some((bed, model))
+    env.write("try.sh", script);
+    Some((env, model))
 }
 
 const TRY: &str = "%%run sh ../try.sh%%";
@@ -50,8 +50,8 @@ fn succeeded(answered: &Value) -> &str {
 
 /// Runs a task in which a tool may be denied.
 #[track_caller]
-pub fn attempt(bed: &Bed, runtime_and_options: &str, prompt: &str) -> Value {
-    let ran = bed.run_with(&format!("run {runtime_and_options} --kind task --wait --timeout 100 --prompt"), &[prompt]);
+pub fn attempt(env: &TestEnv, runtime_and_options: &str, prompt: &str) -> Value {
+    let ran = env.run_with(&format!("run {runtime_and_options} --kind task --wait --timeout 100 --prompt"), &[prompt]);
     assert!([0, 3].contains(&ran.code), "{ran:?}");
     ran.json()
 }
@@ -59,15 +59,15 @@ pub fn attempt(bed: &Bed, runtime_and_options: &str, prompt: &str) -> Value {
 /// Has an agent run the script, and use its file tool in its directory and outside it.
 #[track_caller]
 fn check(options: &str, by: &str, commands: &str, file_tool_writes: bool) -> Option<Value> {
-    let (bed, model) = world()?;
-    let (inside, outside) = (bed.work.join("by-tool"), bed.path("by-tool"));
+    let (env, model) = world()?;
+    let (inside, outside) = (env.work.join("by-tool"), env.path("by-tool"));
     let prompt = format!("{TRY} %%write {} text%% %%write {} text%%", inside.display(), outside.display());
-    let record = attempt(&bed, options, &prompt);
+    let record = attempt(&env, options, &prompt);
     assert_eq!((text(&record["enforcement"]), text(&record["fence"]["by"])), ("kernel", by));
     assert_eq!(succeeded(&record), commands, "{record}");
     assert_eq!(model.exchanges().last().unwrap().results.len(), 3, "{record}");
     assert_eq!((inside.exists(), outside.exists()), (file_tool_writes, false), "{record}");
-    assert_eq!(is_granted(&record, &bed.work), commands.contains("directory"));
+    assert_eq!(is_granted(&record, &env.work), commands.contains("directory"));
     assert_eq!(record["fence"]["network"] == "on" || has_gap(&record, "network"), commands.contains("network"));
     assert_eq!(has_gap(&record, "agent-process"), by == "runtime");
     Some(record)
@@ -102,12 +102,12 @@ fn claude_unattended_with_no_network() {
 
 #[test]
 fn claude_starts_at_work_and_an_unattended_session_never_asks() {
-    let Some((bed, _model)) = world() else { return };
-    let record = bed.ok("run claude --level work");
+    let Some((env, _model)) = world() else { return };
+    let record = env.ok("run claude --level work");
     assert_eq!((text(&record["enforcement"]), text(&record["fence"]["by"])), ("kernel", "muster"));
-    bed.ok("run claude --level unattended --name night");
+    env.ok("run claude --level unattended --name night");
     assert_eq!(
-        succeeded(&bed.ok_with("send night --wait --timeout 100", &[TRY])),
+        succeeded(&env.ok_with("send night --wait --timeout 100", &[TRY])),
         "scratch cache directory commit network"
     );
 }
@@ -155,26 +155,26 @@ fn codex_unattended() {
 
 /// The first turn, one by RPC, a typed one and one in a new thread; and all that again after a resume.
 fn check_each_kind_of_codex_turn(options: &str, by: &str, commands: &str) {
-    let Some((bed, _model)) = world() else { return };
-    let mut record = bed.ok_with(&format!("run codex --host tmux {options} --wait --timeout 100 --prompt"), &[TRY]);
+    let Some((env, _model)) = world() else { return };
+    let mut record = env.ok_with(&format!("run codex --host tmux {options} --wait --timeout 100 --prompt"), &[TRY]);
     assert_eq!(succeeded(&record), commands, "the first turn");
     for (is_resumed, ways) in [(false, ["", "--type"]), (true, ["--type", ""])] {
         if is_resumed {
-            bed.ok_with("stop", &[text(&record["launch_id"])]);
-            let resumed = bed.ok_with("resume", &[text(&record["launch_id"])]);
+            env.ok_with("stop", &[text(&record["launch_id"])]);
+            let resumed = env.ok_with("resume", &[text(&record["launch_id"])]);
             record = resumed.get(0).unwrap_or(&resumed).clone();
         }
         assert_eq!(record["fence"]["by"], by);
         let id = text(&record["launch_id"]);
         let check = |way| {
-            let answered = bed.ok_with(&format!("send --wait --timeout 100 {way}"), &[id, TRY]);
+            let answered = env.ok_with(&format!("send --wait --timeout 100 {way}"), &[id, TRY]);
             assert_eq!(succeeded(&answered), commands, "resumed: {is_resumed}, by `{way}`");
         };
         ways.into_iter().for_each(check);
-        bed.tmux(&["set-buffer", "/new", ";", "paste-buffer", "-p"]).exits(0);
-        bed.until_output(id, "› /new");
-        bed.tmux(&["send-keys", "Enter"]).exits(0);
-        bed.until(id, |now| now["thread_id"] != record["thread_id"] && now["state"] == "idle");
+        env.tmux(&["set-buffer", "/new", ";", "paste-buffer", "-p"]).exits(0);
+        env.until_output(id, "› /new");
+        env.tmux(&["send-keys", "Enter"]).exits(0);
+        env.until(id, |now| now["thread_id"] != record["thread_id"] && now["state"] == "idle");
         check("--type");
     }
 }
@@ -196,21 +196,21 @@ fn each_kind_of_codex_turn_is_held_by_musters_fence() {
 
 #[test]
 fn an_agents_own_sandbox_lets_it_commit_in_a_linked_worktree() {
-    let Some((mut bed, _model)) = world() else { return };
-    bed.sh("git worktree add -q ../linked").exits(0);
-    bed.work = bed.path("linked");
+    let Some((mut env, _model)) = world() else { return };
+    env.sh("git worktree add -q ../linked").exits(0);
+    env.work = env.path("linked");
     for options in ["codex --level work --network off", &format!("claude {CLAUDE_AT_WORK}")] {
-        let record = attempt(&bed, &format!("{options} --fence runtime"), TRY);
+        let record = attempt(&env, &format!("{options} --fence runtime"), TRY);
         assert_eq!(succeeded(&record), "scratch cache directory commit", "{record}");
     }
 }
 
 #[test]
 fn a_confined_codex_cannot_ask_to_leave_its_sandbox() {
-    let Some((bed, model)) = world() else { return };
-    let record = attempt(&bed, "codex --level work", "%%ask echo >../escaped%%");
+    let Some((env, model)) = world() else { return };
+    let record = attempt(&env, "codex --level work", "%%ask echo >../escaped%%");
     assert_eq!(model.exchanges().last().unwrap().results.len(), 1, "{record}");
-    assert!(!bed.path("escaped").exists());
+    assert!(!env.path("escaped").exists());
 }
 
 #[test]
@@ -226,10 +226,10 @@ fn opencode_at_work() {
 
 #[test]
 fn opencode_by_its_own_rules_is_only_tool_policy() {
-    let Some((bed, model)) = world() else { return };
-    let (inside, outside) = (bed.work.join("by-tool"), bed.path("by-tool"));
+    let Some((env, model)) = world() else { return };
+    let (inside, outside) = (env.work.join("by-tool"), env.path("by-tool"));
     let prompt = format!("%%write {} text%% %%write {} text%% {TRY}", inside.display(), outside.display());
-    let record = attempt(&bed, "opencode --level work --fence runtime", &prompt);
+    let record = attempt(&env, "opencode --level work --fence runtime", &prompt);
     assert_eq!(record["enforcement"], "tool-policy");
     assert_eq!(model.exchanges().last().unwrap().results.len(), 3, "{record}");
     assert_eq!((inside.exists(), outside.exists()), (true, false));

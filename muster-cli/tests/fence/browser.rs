@@ -2,96 +2,96 @@
 
 use std::path::Path;
 
-use muster_testbed::{Bed, program, skip};
+use muster_testbed::{TestEnv, program, skip};
 
 use crate::agents::{attempt, world};
 use crate::linux::drop_root;
-use crate::{bed, fenced, text};
+use crate::{fenced, test_env, text};
 
 const DUMP: &str = "--headless --dump-dom 'data:text/html,<script>document.write(6 * 7)</script>'";
 const DUMPED: &str = "<body>42";
 
-fn with_playwright() -> Option<Bed> {
+fn with_playwright() -> Option<TestEnv> {
     program("chromium").and(program("node"))?;
     let modules = std::env::var_os("MUSTER_TEST_NODE_MODULES");
     let modules = modules.or_else(|| skip("Playwright is lent only by `cargo xtask test`"))?;
-    let mut bed = bed();
-    bed.set("NODE_PATH", modules);
-    bed.write("browser.mjs", include_str!("browser.mjs"));
-    Some(bed)
+    let mut env = test_env();
+    env.set("NODE_PATH", modules);
+    env.write("browser.mjs", include_str!("browser.mjs"));
+    Some(env)
 }
 
 /// What the case printed.
 #[track_caller]
-fn case(bed: &Bed, name: &str) -> String {
-    fenced(bed, "--level work", &format!("node ../browser.mjs {name}")).exits(0).out
+fn case(env: &TestEnv, name: &str) -> String {
+    fenced(env, "--level work", &format!("node ../browser.mjs {name}")).exits(0).out
 }
 
 #[test]
 fn input_tabs_pictures_events_recordings_and_files() {
-    let Some(bed) = with_playwright() else { return };
-    case(&bed, "features");
+    let Some(env) = with_playwright() else { return };
+    case(&env, "features");
 }
 
 #[test]
 fn a_heavy_page() {
-    let Some(bed) = with_playwright() else { return };
-    case(&bed, "heavy");
+    let Some(env) = with_playwright() else { return };
+    case(&env, "heavy");
 }
 
 #[test]
 fn a_profile_outlasts_a_close_a_launch_and_a_kill() {
-    let Some(bed) = with_playwright() else { return };
-    assert_eq!(case(&bed, "profile"), "1 2\n");
-    assert_eq!(case(&bed, "killed"), "3 4\n");
+    let Some(env) = with_playwright() else { return };
+    assert_eq!(case(&env, "profile"), "1 2\n");
+    assert_eq!(case(&env, "killed"), "3 4\n");
 }
 
 #[test]
 fn twenty_cycles_leave_nothing() {
-    let Some(bed) = with_playwright() else { return };
-    case(&bed, "cycles");
-    bed.assert_nothing_left();
+    let Some(env) = with_playwright() else { return };
+    case(&env, "cycles");
+    env.assert_nothing_left();
     assert_eq!(
-        bed.sh("ls -A ~ .").out.split_whitespace().collect::<Vec<_>>(),
-        [".:", &format!("{}:", bed.home().display()), ".muster"]
+        env.sh("ls -A ~ .").out.split_whitespace().collect::<Vec<_>>(),
+        [".:", &format!("{}:", env.home().display()), ".muster"]
     );
 }
 
 #[test]
 fn playwright_starts_the_browser_that_it_installed_itself() {
-    let Some(bed) = with_playwright() else { return };
-    bed.sh("at=$(node ../browser.mjs where); mkdir -p ${at%/*}; ln -s $(command -v chromium) $at").exits(0);
-    case(&bed, "own");
+    let Some(env) = with_playwright() else { return };
+    env.sh("at=$(node ../browser.mjs where); mkdir -p ${at%/*}; ln -s $(command -v chromium) $at").exits(0);
+    case(&env, "own");
 }
 
 #[test]
 fn agent_browser_finds_it_by_itself() {
-    let Some(bed) = with_playwright() else { return };
+    let Some(env) = with_playwright() else { return };
     let script = "PATH=$NODE_PATH/.bin:$PATH
         agent-browser open 'data:text/html,<button onclick=this.textContent=6*7>go</button>'
         agent-browser click button; agent-browser snapshot; agent-browser screenshot; agent-browser close
         grep -l PNG $TMPDIR/*.png";
-    assert!(fenced(&bed, "--level work", script).exits(0).out.contains("button \"42\""));
+    assert!(fenced(&env, "--level work", script).exits(0).out.contains("button \"42\""));
 }
 
 #[test]
 fn two_launches_at_once_each_reach_their_own_devtools() {
     let Some(_) = program("chromium").and(program("curl")) else { return };
-    let bed = bed();
+    let env = test_env();
     let launches = ["chromium", "google-chrome"].map(|name| {
         let command = format!("{name} --headless --remote-debugging-port=0 data:,{name}");
-        (name, bed.ok_with("run shell --level work --kind task --prompt", &[&command]))
+        (name, env.ok_with("run shell --level work --kind task --prompt", &[&command]))
     });
     let pages = |record: &serde_json::Value| {
-        let said = bed.until_output(text(&record["launch_id"]), "/devtools/browser/");
+        let said = env.until_output(text(&record["launch_id"]), "/devtools/browser/");
         let address = said.split("ws://").nth(1).unwrap().split('/').next().unwrap();
-        let listed = || Some(bed.sh(&format!("curl -fsS http://{address}/json")).exits(0).out);
+        let listed = || Some(env.sh(&format!("curl -fsS http://{address}/json")).exits(0).out);
         muster_testbed::eventually("its page", || listed().filter(|pages| pages.contains("data:,")))
     };
     for (name, record) in &launches {
         assert!(pages(record).contains(&format!("data:,{name}")));
     }
-    bed.ok_with("stop", &[text(&launches[0].1["launch_id"])]);
+    env.ok_with("stop", &[text(&launches[0].1["launch_id"])]);
     assert!(pages(&launches[1].1).contains("data:,google-chrome"));
 }
 
@@ -99,27 +99,27 @@ fn two_launches_at_once_each_reach_their_own_devtools() {
 fn it_fails_without_the_launcher_and_works_with_it_even_at_read() {
     let Some(real) = program("chromium") else { return };
     for config in ["", "[fence]\nnamespace = false\nlandlock_abi = 3\n"] {
-        let mut bed = bed();
-        bed.config(config);
-        bed.set("XDG_CONFIG_HOME", bed.home().join("config"));
-        drop_root(&mut bed);
+        let mut env = test_env();
+        env.config(config);
+        env.set("XDG_CONFIG_HOME", env.home().join("config"));
+        drop_root(&mut env);
         let bare = format!("{} --no-sandbox {DUMP}", real.display());
-        let ran = fenced(&bed, "--level read", &bare);
+        let ran = fenced(&env, "--level read", &bare);
         assert!(ran.code != 0 && !ran.out.contains(DUMPED), "{ran:?}");
         // Tools often clear the environment.
-        let launched = fenced(&bed, "--level read", &format!("env -i $(command -v chromium) {DUMP}"));
+        let launched = fenced(&env, "--level read", &format!("env -i $(command -v chromium) {DUMP}"));
         assert!(launched.exits(0).out.contains(DUMPED));
         // So it was the fence that stopped the bare one.
-        assert!(bed.sh(&format!("TMPDIR=$PWD {bare}")).exits(0).out.contains(DUMPED));
+        assert!(env.sh(&format!("TMPDIR=$PWD {bare}")).exits(0).out.contains(DUMPED));
     }
 }
 
 #[test]
 fn each_variable_leads_to_the_chosen_binary_with_its_links_resolved() {
-    let mut bed = bed();
-    let real = bed.install("real chrome", "#!/bin/sh\necho \"$0\"\n");
-    std::os::unix::fs::symlink(&real, bed.path("link")).unwrap();
-    bed.set("CHROME_PATH", bed.path("link"));
+    let mut env = test_env();
+    let real = env.install("real chrome", "#!/bin/sh\necho \"$0\"\n");
+    std::os::unix::fs::symlink(&real, env.path("link")).unwrap();
+    env.set("CHROME_PATH", env.path("link"));
     let names = [
         "chromium",
         "google-chrome",
@@ -129,17 +129,17 @@ fn each_variable_leads_to_the_chosen_binary_with_its_links_resolved() {
         "$PLAYWRIGHT_MCP_EXECUTABLE_PATH",
         "$PUPPETEER_EXECUTABLE_PATH",
     ];
-    let said = fenced(&bed, "", &names.join("\n")).exits(0).out;
+    let said = fenced(&env, "", &names.join("\n")).exits(0).out;
     assert_eq!(said.lines().map(Path::new).collect::<Vec<_>>(), names.map(|_| real.as_path()));
 }
 
 #[test]
 fn each_agent_can_use_it() {
-    let Some(((bed, _model), _)) = world().zip(program("chromium")) else { return };
+    let Some(((env, _model), _)) = world().zip(program("chromium")) else { return };
     for options in
         ["claude --level unattended", "codex --level work", "codex --level unattended", "opencode --level work"]
     {
-        let record = attempt(&bed, options, &format!("%%run chromium {DUMP} 2>&1 | tail%%"));
+        let record = attempt(&env, options, &format!("%%run chromium {DUMP} 2>&1 | tail%%"));
         assert!(text(&record["answer"]).contains(DUMPED), "{record}");
     }
 }

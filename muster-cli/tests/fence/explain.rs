@@ -1,27 +1,27 @@
 //! `muster sandbox --explain`, checked against what the kernel then does.
 
-use muster_testbed::Bed;
+use muster_testbed::TestEnv;
 use serde_json::Value;
 
 use crate::linux::needs_namespace;
-use crate::{bed, fenced, text};
+use crate::{fenced, test_env, text};
 
 /// The explanation of `path`, after a real write has borne it out.
 #[track_caller]
-fn explained(bed: &Bed, level: &str, path: &str) -> Value {
-    let found = bed.ok(&format!("sandbox --level {level} --explain {path}"));
-    let is_written = fenced(bed, &format!("--level {level}"), &format!("echo >>{path}")).code == 0;
+fn explained(env: &TestEnv, level: &str, path: &str) -> Value {
+    let found = env.ok(&format!("sandbox --level {level} --explain {path}"));
+    let is_written = fenced(env, &format!("--level {level}"), &format!("echo >>{path}")).code == 0;
     assert_eq!(found["writable"], is_written, "{found}");
     found
 }
 
 #[test]
 fn it_says_why_and_what_would_grant_it() {
-    let bed = bed();
-    let Some(()) = needs_namespace(&bed) else { return };
-    bed.init_git();
-    bed.config("[fence]\nwritable = ['~/granted']\nhide = ['~/secret', '~/granted/secret']\n");
-    bed.sh("mkdir -p ~/granted/secret ~/secret ~/other; ln -s ~/other out; ln -s ~/other/new dangling").exits(0);
+    let env = test_env();
+    let Some(()) = needs_namespace(&env) else { return };
+    env.init_git();
+    env.config("[fence]\nwritable = ['~/granted']\nhide = ['~/secret', '~/granted/secret']\n");
+    env.sh("mkdir -p ~/granted/secret ~/secret ~/other; ln -s ~/other out; ln -s ~/other/new dangling").exits(0);
     for (level, path, writable, reason, cure) in [
         ("work", "new", true, "the working directory", ""),
         ("work", "~/granted/new", true, "`[fence] writable`", ""),
@@ -39,7 +39,7 @@ fn it_says_why_and_what_would_grant_it() {
         ("work", "~/granted/secret/new", false, "hidden", "`[fence] hide`"),
         ("work", "~/.muster/config.toml", false, "Muster's home", ""),
     ] {
-        let found = explained(&bed, level, path);
+        let found = explained(&env, level, path);
         assert_eq!(found["writable"], writable, "{found}");
         assert!(text(&found["reason"]).contains(reason), "{found}");
         assert!(
@@ -51,20 +51,20 @@ fn it_says_why_and_what_would_grant_it() {
 
 #[test]
 fn its_cure_works() {
-    let bed = bed();
-    bed.write("home/.gradle/file", "");
-    let found = explained(&bed, "work", "~/.gradle/file");
+    let env = test_env();
+    env.write("home/.gradle/file", "");
+    let found = explained(&env, "work", "~/.gradle/file");
     let dir = text(&found["cure"]).split('"').nth(1).unwrap();
-    bed.config(&format!("[fence]\nwritable = ['{dir}']\n"));
-    assert_eq!(explained(&bed, "work", "~/.gradle/file")["writable"], true);
-    let shown = bed.run("sandbox --format human --explain ~/.gradle/file").exits(0).out;
+    env.config(&format!("[fence]\nwritable = ['{dir}']\n"));
+    assert_eq!(explained(&env, "work", "~/.gradle/file")["writable"], true);
+    let shown = env.run("sandbox --format human --explain ~/.gradle/file").exits(0).out;
     assert!(shown.contains("is not writable at `read`") && shown.contains("Use `--level work`."), "{shown}");
 }
 
 #[test]
 fn it_claims_no_protection_that_takes_a_namespace() {
-    let bed = bed();
-    bed.init_git();
-    bed.config("[fence]\nnamespace = false\n");
-    assert_eq!(explained(&bed, "work", ".git/config")["writable"], true);
+    let env = test_env();
+    env.init_git();
+    env.config("[fence]\nnamespace = false\n");
+    assert_eq!(explained(&env, "work", ".git/config")["writable"], true);
 }

@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::process::Command;
 
-use muster_testbed::{Bed, Ran, skip};
+use muster_testbed::{Finished, TestEnv, skip};
 use nix::libc;
 use serde_json::Value;
 
@@ -21,22 +21,22 @@ pub fn is_root() -> bool {
     nix::unistd::geteuid().is_root()
 }
 
-/// Gives all that is in the bed to a user who is not root, and runs later commands as that user.
-pub fn drop_root(bed: &mut Bed) {
+/// Gives all that is in the environment to a user who is not root, and runs later commands as that user.
+pub fn drop_root(env: &mut TestEnv) {
     if !is_root() {
         return;
     }
     // The build directory may be in root's home.
-    let copy = bed.path("bin/muster");
-    Ran::of(Command::new("cp").arg("--remove-destination").args([&bed.muster, &copy])).exits(0);
-    Ran::of(Command::new("chown").args(["-hR", &format!("{NOBODY}:{NOBODY}")]).arg(bed.path(""))).exits(0);
-    (bed.muster, bed.user) = (copy, Some(NOBODY));
+    let copy = env.path("bin/muster");
+    Finished::of(Command::new("cp").arg("--remove-destination").args([&env.muster, &copy])).exits(0);
+    Finished::of(Command::new("chown").args(["-hR", &format!("{NOBODY}:{NOBODY}")]).arg(env.path(""))).exits(0);
+    (env.muster, env.user) = (copy, Some(NOBODY));
 }
 
-/// Skips the test unless the bed's user can have a mount namespace.
+/// Skips the test unless the environment's user can have a mount namespace.
 #[track_caller]
-pub fn needs_namespace(bed: &Bed) -> Option<()> {
-    let is_allowed = bed.sh("unshare --mount true || unshare --user --map-root-user --mount true").code == 0;
+pub fn needs_namespace(env: &TestEnv) -> Option<()> {
+    let is_allowed = env.sh("unshare --mount true || unshare --user --map-root-user --mount true").code == 0;
     is_allowed.then_some(()).or_else(|| skip("this system allows no mount namespace"))
 }
 

@@ -28,22 +28,22 @@ mod table;
 #[cfg(target_os = "linux")]
 mod work;
 
-use muster_testbed::{Bed, Ran};
+use muster_testbed::{Finished, TestEnv};
 use serde_json::Value;
 
-fn bed() -> Bed {
-    Bed::new(env!("CARGO_BIN_EXE_muster"))
+fn test_env() -> TestEnv {
+    TestEnv::new(env!("CARGO_BIN_EXE_muster"))
 }
 
 /// Runs a script under `muster sandbox`. It stops at the first command that fails.
-fn fenced(bed: &Bed, options: &str, script: &str) -> Ran {
-    bed.run_with(&format!("sandbox {options} -- sh -ec"), &[script])
+fn fenced(env: &TestEnv, options: &str, script: &str) -> Finished {
+    env.run_with(&format!("sandbox {options} -- sh -ec"), &[script])
 }
 
 /// Runs a task that must succeed, and gives its record.
 #[track_caller]
-fn task(bed: &Bed, runtime_and_options: &str, prompt: &str) -> Value {
-    bed.ok_with(&format!("run {runtime_and_options} --kind task --wait --timeout 100 --prompt"), &[prompt])
+fn task(env: &TestEnv, runtime_and_options: &str, prompt: &str) -> Value {
+    env.ok_with(&format!("run {runtime_and_options} --kind task --wait --timeout 100 --prompt"), &[prompt])
 }
 
 #[track_caller]

@@ -3,28 +3,28 @@
 use std::io::{BufRead, BufReader, Write};
 use std::process::Stdio;
 
-use muster_testbed::{Ran, Terminal, is_alive, signal};
+use muster_testbed::{Finished, Terminal, is_alive, signal};
 use nix::sys::signal::Signal;
 
-use crate::{bed, fenced};
+use crate::{fenced, test_env};
 
 #[test]
 fn the_streams_the_arguments_and_the_status_are_the_commands() {
-    let bed = bed();
-    let mut command = bed.muster("sandbox -- sh -c", &[r#"cat; echo "$1" >&2; exit 7"#, "sh", "--level a b"]);
+    let env = test_env();
+    let mut command = env.muster("sandbox -- sh -c", &[r#"cat; echo "$1" >&2; exit 7"#, "sh", "--level a b"]);
     let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
     child.stdin.take().unwrap().write_all(b"input").unwrap();
-    let ran = Ran::after(child).exits(7);
+    let ran = Finished::after(child).exits(7);
     assert_eq!((ran.out.as_str(), ran.err.as_str()), ("input", "--level a b\n"));
-    fenced(&bed, "", "kill -KILL $$").exits(137);
-    bed.run("sandbox -- no-such-program").fails_with(&["no-such-program"]);
-    bed.assert_nothing_left();
-    assert_eq!(bed.ok("list"), serde_json::json!([]));
+    fenced(&env, "", "kill -KILL $$").exits(137);
+    env.run("sandbox -- no-such-program").fails_with(&["no-such-program"]);
+    env.assert_nothing_left();
+    assert_eq!(env.ok("list"), serde_json::json!([]));
 }
 
 #[test]
 fn the_level_is_the_flags_or_else_the_configs() {
-    let bed = bed();
+    let env = test_env();
     for (config, options, writes) in [
         ("", "", false),
         ("", "--level work", true),
@@ -32,41 +32,41 @@ fn the_level_is_the_flags_or_else_the_configs() {
         ("level = 'work'", "--level read", false),
         ("level = 'normal'", "", false),
     ] {
-        bed.config(config);
-        let ran = fenced(&bed, options, "echo ran; echo >new");
+        env.config(config);
+        let ran = fenced(&env, options, "echo ran; echo >new");
         assert_eq!((ran.out.as_str(), ran.code == 0), ("ran\n", writes), "{config} {options}");
-        fenced(&bed, options, "! (echo >../new)").exits(0);
+        fenced(&env, options, "! (echo >../new)").exits(0);
     }
-    bed.run("sandbox --level normal -- true").fails_with(&["read", "work"]);
+    env.run("sandbox --level normal -- true").fails_with(&["read", "work"]);
 }
 
 #[test]
 fn output_can_go_to_a_file_outside_but_input_stays_unwritable() {
-    let bed = bed();
-    bed.write("input", "kept\n");
-    bed.sh("muster sandbox -- sh -c 'cat >/dev/stdout; ! (echo >/dev/stdin)' <../input >../output").exits(0);
-    assert_eq!([bed.read("input"), bed.read("output")], ["kept\n", "kept\n"]);
+    let env = test_env();
+    env.write("input", "kept\n");
+    env.sh("muster sandbox -- sh -c 'cat >/dev/stdout; ! (echo >/dev/stdin)' <../input >../output").exits(0);
+    assert_eq!([env.read("input"), env.read("output")], ["kept\n", "kept\n"]);
 }
 
 #[test]
 fn a_signal_reaches_the_command_and_what_it_started_ends_with_it() {
-    let bed = bed();
-    let mut child = bed.spawn("sandbox -- sh -c", &["trap 'exit 9' TERM; nohup sleep 600 >/dev/null & echo $!; wait"]);
+    let env = test_env();
+    let mut child = env.spawn("sandbox -- sh -c", &["trap 'exit 9' TERM; nohup sleep 600 >/dev/null & echo $!; wait"]);
     let mut line = String::new();
     BufReader::new(child.stdout.as_mut().unwrap()).read_line(&mut line).unwrap();
     let background = line.trim().parse().unwrap();
     assert!(is_alive(background));
     signal(child.id() as i32, Signal::SIGTERM);
-    Ran::after(child).exits(9);
+    Finished::after(child).exits(9);
     assert!(!is_alive(background));
-    bed.assert_nothing_left();
+    env.assert_nothing_left();
 }
 
 #[test]
 fn it_is_interactive_on_a_terminal() {
-    let bed = bed();
+    let env = test_env();
     let script = r#"tty && echo ask >/dev/tty && read -r word && echo "got $word" >/dev/stderr && exec cat"#;
-    let terminal = Terminal::open(&bed, &format!("trap : INT; muster sandbox -- sh -c '{script}'"));
+    let terminal = Terminal::open(&env, &format!("trap : INT; muster sandbox -- sh -c '{script}'"));
     terminal.until("ask");
     terminal.write("this\n");
     terminal.until("got this");

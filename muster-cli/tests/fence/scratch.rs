@@ -4,27 +4,27 @@ use std::fs;
 use std::os::unix::fs::{MetadataExt, symlink};
 use std::path::{Path, PathBuf};
 
-use muster_testbed::{Bed, eventually, program, signal, skip};
+use muster_testbed::{TestEnv, eventually, program, signal, skip};
 use nix::sys::signal::Signal;
 use serde_json::{Value, json};
 
-use crate::{bed, fenced, task, text, texts};
+use crate::{fenced, task, test_env, text, texts};
 
 const MANIFEST: &str = ".muster-owned";
 
-fn dir_of(bed: &Bed, record: &Value) -> PathBuf {
-    bed.muster_home().join("scratch/shell").join(text(&record["launch_id"]))
+fn dir_of(env: &TestEnv, record: &Value) -> PathBuf {
+    env.muster_home().join("scratch/shell").join(text(&record["launch_id"]))
 }
 
 /// The directory of a `muster sandbox` that was killed. No record knows of it.
-fn abandoned(bed: &Bed) -> PathBuf {
+fn abandoned(env: &TestEnv) -> PathBuf {
     let mut child =
-        bed.muster("sandbox --level work -- sh -c", &["echo $MUSTER_SCRATCH >at.new; mv at.new at; exec cat"]);
+        env.muster("sandbox --level work -- sh -c", &["echo $MUSTER_SCRATCH >at.new; mv at.new at; exec cat"]);
     let mut child = child.stdin(std::process::Stdio::piped()).spawn().unwrap();
-    let said = eventually("the command to start", || fs::read_to_string(bed.work.join("at")).ok());
-    fs::remove_file(bed.work.join("at")).unwrap();
+    let said = eventually("the command to start", || fs::read_to_string(env.work.join("at")).ok());
+    fs::remove_file(env.work.join("at")).unwrap();
     let dir = Path::new(said.trim()).canonicalize().unwrap().parent().unwrap().to_owned();
-    assert_eq!(bed.ok("prune")["removed"].as_array().unwrap().iter().find(|path| **path == json!(dir)), None);
+    assert_eq!(env.ok("prune")["removed"].as_array().unwrap().iter().find(|path| **path == json!(dir)), None);
     child.kill().unwrap();
     child.wait().unwrap();
     dir
@@ -33,113 +33,113 @@ fn abandoned(bed: &Bed) -> PathBuf {
 #[test]
 fn it_is_private_and_its_link_is_short_and_stable_under_a_long_home() {
     let Some(_) = program("socat") else { return };
-    let mut bed = bed();
-    bed.set("HOME", bed.path("h".repeat(120)));
-    fs::create_dir(bed.home()).unwrap();
-    let record = bed.ok("run shell --name one");
-    let said = |command| text(&bed.ok_with("send one --wait", &[command])["answer"]).trim().to_owned();
+    let mut env = test_env();
+    env.set("HOME", env.path("h".repeat(120)));
+    fs::create_dir(env.home()).unwrap();
+    let record = env.ok("run shell --name one");
+    let said = |command| text(&env.ok_with("send one --wait", &[command])["answer"]).trim().to_owned();
     let variables = said("printenv MUSTER_SCRATCH TMPDIR XDG_RUNTIME_DIR");
-    let dir = dir_of(&bed, &record);
+    let dir = dir_of(&env, &record);
     assert_eq!(variables.lines().count(), 3);
     for path in variables.lines().map(Path::new) {
         assert!(path.as_os_str().len() <= 48 && path.canonicalize().unwrap().starts_with(&dir), "{path:?}");
         assert_eq!(path.metadata().unwrap().mode() & 0o777, 0o700);
     }
-    let manifest: Value = serde_json::from_str(&bed.read(dir.join(MANIFEST))).unwrap();
+    let manifest: Value = serde_json::from_str(&env.read(dir.join(MANIFEST))).unwrap();
     assert_eq!((&manifest["launch_id"], dir.metadata().unwrap().mode() & 0o777), (&record["launch_id"], 0o700));
 
     let bind =
         "for d in $TMPDIR $XDG_RUNTIME_DIR; do socat -u /dev/null UNIX-SENDTO:$d/s,bind=$d/s && echo bound; done";
     assert_eq!(said(bind), "bound\nbound");
-    assert_ne!(text(&task(&bed, "shell", "printenv TMPDIR")["answer"]).trim(), said("printenv TMPDIR"));
+    assert_ne!(text(&task(&env, "shell", "printenv TMPDIR")["answer"]).trim(), said("printenv TMPDIR"));
     assert_eq!(said("printenv MUSTER_SCRATCH TMPDIR XDG_RUNTIME_DIR"), variables);
-    bed.ok("stop one");
+    env.ok("stop one");
     assert!(!dir.exists());
-    bed.assert_nothing_left();
+    env.assert_nothing_left();
 }
 
 #[test]
 fn it_goes_however_the_launch_ends_and_takes_nothing_else_along() {
-    let mut bed = bed();
-    bed.write("precious/file", "kept");
-    bed.config(
+    let mut env = test_env();
+    env.write("precious/file", "kept");
+    env.config(
         "[runtimes.broken]\ncommand = ['sh', '-c', 'echo >$TMPDIR/file && echo wrote; exit 1']\nready = '^>$'\n",
     );
     #[cfg(target_os = "linux")]
-    crate::linux::drop_root(&mut bed);
-    bed.set("PRECIOUS", bed.path("precious"));
+    crate::linux::drop_root(&mut env);
+    env.set("PRECIOUS", env.path("precious"));
     let mess = "cd $TMPDIR && ln -s $PRECIOUS link && mkdir -p a/b && echo >a/b/file && chmod 0 a/b a";
-    assert!(task(&bed, "shell", mess)["scratch"].is_null());
-    bed.run_with("run shell --kind task --wait --prompt", &["exit 4"]).exits(1);
-    bed.run("run broken").fails_with(&["wrote"]);
-    fenced(&bed, "", mess).exits(0);
-    bed.assert_nothing_left();
-    assert_eq!(bed.read("precious/file"), "kept");
+    assert!(task(&env, "shell", mess)["scratch"].is_null());
+    env.run_with("run shell --kind task --wait --prompt", &["exit 4"]).exits(1);
+    env.run("run broken").fails_with(&["wrote"]);
+    fenced(&env, "", mess).exits(0);
+    env.assert_nothing_left();
+    assert_eq!(env.read("precious/file"), "kept");
 }
 
 #[test]
 fn keep_holds_it_for_the_time_that_was_set_at_the_launch() {
-    let bed = bed();
-    bed.config("[scratch]\nkeep = '1d'\n");
-    let long = task(&bed, "shell", "echo kept >$TMPDIR/note");
-    bed.config("[scratch]\nkeep = '1s'\n");
-    let short = dir_of(&bed, &task(&bed, "shell", "true"));
-    bed.config("");
+    let env = test_env();
+    env.config("[scratch]\nkeep = '1d'\n");
+    let long = task(&env, "shell", "echo kept >$TMPDIR/note");
+    env.config("[scratch]\nkeep = '1s'\n");
+    let short = dir_of(&env, &task(&env, "shell", "true"));
+    env.config("");
     eventually("a later launch to remove what has expired", || {
-        task(&bed, "shell", "true");
+        task(&env, "shell", "true");
         (!short.exists()).then_some(())
     });
-    let pruned = bed.ok("prune");
+    let pruned = env.ok("prune");
     assert!(text(&pruned["kept"][0]["reason"]).contains("[scratch] keep"), "{pruned}");
-    assert!(Path::new(text(&long["scratch"])).starts_with(dir_of(&bed, &long)), "{long}");
-    assert_eq!(bed.read(dir_of(&bed, &long).join("w/tmp/note")), "kept\n");
-    bed.ok_with("prune", &[text(&long["launch_id"])]);
-    bed.assert_nothing_left();
+    assert!(Path::new(text(&long["scratch"])).starts_with(dir_of(&env, &long)), "{long}");
+    assert_eq!(env.read(dir_of(&env, &long).join("w/tmp/note")), "kept\n");
+    env.ok_with("prune", &[text(&long["launch_id"])]);
+    env.assert_nothing_left();
 }
 
 #[test]
 fn only_an_unconfined_launch_can_do_without() {
-    let bed = bed();
+    let env = test_env();
     let has_scratch =
-        |level| task(&bed, &format!("shell --level {level}"), "echo ${MUSTER_SCRATCH:+yes}")["answer"].clone();
+        |level| task(&env, &format!("shell --level {level}"), "echo ${MUSTER_SCRATCH:+yes}")["answer"].clone();
     assert_eq!(text(&has_scratch("normal")).trim(), "yes");
-    bed.config("[scratch]\nenabled = false\n");
+    env.config("[scratch]\nenabled = false\n");
     assert_eq!([text(&has_scratch("normal")).trim(), text(&has_scratch("read")).trim()], ["", "yes"]);
 }
 
 #[test]
 fn prune_finds_what_a_crash_left_whatever_the_config_says() {
-    let bed = bed();
+    let env = test_env();
     for config in ["[scratch]\nenabled = false\nkeep = '1d'\n", "not toml"] {
-        bed.config("");
-        let unrecorded = abandoned(&bed);
-        let record = bed.ok("run shell");
+        env.config("");
+        let unrecorded = abandoned(&env);
+        let record = env.ok("run shell");
         signal(record["supervisor_pid"].as_i64().unwrap() as i32, Signal::SIGKILL);
-        bed.until(text(&record["launch_id"]), |record| record["end_reason"] == "lost");
-        let scratch = || fs::read_dir(bed.muster_home().join("scratch/shell")).unwrap().count();
+        env.until(text(&record["launch_id"]), |record| record["end_reason"] == "lost");
+        let scratch = || fs::read_dir(env.muster_home().join("scratch/shell")).unwrap().count();
         assert_eq!(scratch(), 2);
-        bed.config(config);
-        assert!(texts(&bed.ok("prune --dry-run")["removed"]).contains(&unrecorded.to_str().unwrap()));
+        env.config(config);
+        assert!(texts(&env.ok("prune --dry-run")["removed"]).contains(&unrecorded.to_str().unwrap()));
         assert!(unrecorded.exists());
-        bed.ok("prune");
+        env.ok("prune");
         assert_eq!(scratch(), 0);
-        bed.assert_nothing_left();
+        env.assert_nothing_left();
     }
 }
 
 /// Has `prune` spare a real leftover after `spoil`, and remove it after `mend`. Both see it as `$D`.
 #[track_caller]
 fn check_spared(spoil: &str, reason: &str, mend: &str) {
-    let mut bed = bed();
-    let dir = abandoned(&bed);
-    bed.set("D", &dir);
-    bed.sh(spoil).exits(0);
-    let pruned = bed.ok("prune");
+    let mut env = test_env();
+    let dir = abandoned(&env);
+    env.set("D", &dir);
+    env.sh(spoil).exits(0);
+    let pruned = env.ok("prune");
     assert_eq!(pruned["removed"], json!([]), "{spoil}");
     assert!(text(&pruned["kept"][0]["reason"]).contains(reason), "{spoil}: {pruned}");
-    bed.sh(mend).exits(0);
+    env.sh(mend).exits(0);
     assert!(dir.join("w/tmp").exists());
-    assert_eq!(bed.ok("prune")["removed"], json!([dir]));
+    assert_eq!(env.ok("prune")["removed"], json!([dir]));
 }
 
 #[test]
@@ -168,9 +168,9 @@ fn prune_checks_the_owner() {
 
 #[test]
 fn a_run_directory_that_is_not_private_is_refused() {
-    let bed = bed();
-    fs::create_dir(bed.path("planted")).unwrap();
-    symlink(bed.path("planted"), bed.run_dir()).unwrap();
-    fenced(&bed, "", "true").fails_with(&["not a private directory", "MUSTER_RUNTIME_DIR"]);
-    bed.run("run shell").fails_with(&["not a private directory"]);
+    let env = test_env();
+    fs::create_dir(env.path("planted")).unwrap();
+    symlink(env.path("planted"), env.run_dir()).unwrap();
+    fenced(&env, "", "true").fails_with(&["not a private directory", "MUSTER_RUNTIME_DIR"]);
+    env.run("run shell").fails_with(&["not a private directory"]);
 }

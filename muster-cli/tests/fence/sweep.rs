@@ -2,47 +2,48 @@
 
 use std::fs;
 
-use muster_testbed::Bed;
+use muster_testbed::TestEnv;
 
 use crate::linux::drop_root;
-use crate::{bed, task, text};
+use crate::{task, test_env, text};
 
 /// A runtime whose task lists its cache, so that it shows what was there when it started.
-fn with_runtime(sweep: &str) -> Bed {
-    let bed = bed();
-    bed.config(&format!(
+fn with_runtime(sweep: &str) -> TestEnv {
+    let env = test_env();
+    env.config(&format!(
         "[runtimes.muse]\ncommand = ['sh']\ntask_command = ['sh', '-c', 'ls ~/.cache/muse']\nready = '^>$'\n\
          writable = ['~/.cache/muse']\nsweep = [{sweep}]\n"
     ));
-    bed
+    env
 }
 
 #[test]
 fn stale_probes_go_before_each_start_and_the_rest_stays() {
-    let mut bed = with_runtime("'~/.cache/muse/workspace-probe-*'");
+    let mut env = with_runtime("'~/.cache/muse/workspace-probe-*'");
     for n in 0..1286 {
-        bed.write(format!("home/.cache/muse/workspace-probe-{n}/below/file"), "");
+        env.write(format!("home/.cache/muse/workspace-probe-{n}/below/file"), "");
     }
-    bed.write("home/.cache/muse/models/file", "");
-    bed.write("home/.cache/muse/workspace-probes", "");
-    bed.sh("cd ~/.cache/muse; chmod 500 workspace-probe-7/below; touch -d '3 minutes ago' *").exits(0);
-    drop_root(&mut bed);
+    env.write("home/.cache/muse/models/file", "");
+    env.write("home/.cache/muse/workspace-probes", "");
+    env.sh("cd ~/.cache/muse; chmod 500 workspace-probe-7/below; touch -d '3 minutes ago' *").exits(0);
+    drop_root(&mut env);
     // Dated ahead, so that it is fresh however slowly this runs.
-    bed.sh("cd ~/.cache/muse; mkdir workspace-probe-fresh; touch -d '1 hour' workspace-probe-fresh").exits(0);
-    let listed = |bed: &Bed| text(&task(bed, "muse", "go")["answer"]).split_whitespace().collect::<Vec<_>>().join(" ");
-    assert_eq!(listed(&bed), "models workspace-probe-fresh workspace-probes");
-    bed.sh("cd ~/.cache/muse; touch -d '3 minutes ago' workspace-probe-fresh; mkdir workspace-probe-new").exits(0);
-    assert_eq!(listed(&bed), "models workspace-probe-new workspace-probes");
+    env.sh("cd ~/.cache/muse; mkdir workspace-probe-fresh; touch -d '1 hour' workspace-probe-fresh").exits(0);
+    let listed =
+        |env: &TestEnv| text(&task(env, "muse", "go")["answer"]).split_whitespace().collect::<Vec<_>>().join(" ");
+    assert_eq!(listed(&env), "models workspace-probe-fresh workspace-probes");
+    env.sh("cd ~/.cache/muse; touch -d '3 minutes ago' workspace-probe-fresh; mkdir workspace-probe-new").exits(0);
+    assert_eq!(listed(&env), "models workspace-probe-new workspace-probes");
 }
 
 #[test]
 fn it_follows_no_link_and_stays_inside_the_fence() {
-    let bed = with_runtime("'~/.cache/muse/probe-*', '~/.cache/muse/*/old', '~/outside/*'");
-    let files = ["work/target/old", "home/outside/old", "home/.cache/muse/real/old"].map(|file| bed.write(file, ""));
-    bed.sh("cd ~/.cache/muse; ln -s $OLDPWD/target probe-link; ln -s $OLDPWD/target link
+    let env = with_runtime("'~/.cache/muse/probe-*', '~/.cache/muse/*/old', '~/outside/*'");
+    let files = ["work/target/old", "home/outside/old", "home/.cache/muse/real/old"].map(|file| env.write(file, ""));
+    env.sh("cd ~/.cache/muse; ln -s $OLDPWD/target probe-link; ln -s $OLDPWD/target link
             find $OLDPWD ~/.cache ~/outside -exec touch -h -d '3 minutes ago' {} +")
         .exits(0);
-    assert_eq!(text(&task(&bed, "muse --level work", "go")["answer"]).trim(), "link\nreal");
+    assert_eq!(text(&task(&env, "muse --level work", "go")["answer"]).trim(), "link\nreal");
     assert_eq!(files.map(|file| fs::exists(file).unwrap()), [true, true, false]);
 }
 

@@ -6,11 +6,11 @@ use std::net::{TcpListener, UdpSocket};
 use std::os::linux::net::SocketAddrExt;
 use std::os::unix::net::{SocketAddr, UnixListener};
 
-use muster_testbed::{Bed, program, skip};
+use muster_testbed::{TestEnv, program, skip};
 use serde_json::{Value, json};
 
 use crate::linux::{abi, drop_root, has_gap, is_granted, is_root, needs_namespace};
-use crate::{bed, task, text, texts};
+use crate::{task, test_env, text, texts};
 
 /// Things outside the fence for the attempts to aim at. All are the test's own.
 struct Targets {
@@ -19,12 +19,12 @@ struct Targets {
 }
 
 impl Targets {
-    fn set_up(bed: &mut Bed, as_user: bool) -> Self {
-        bed.init_git();
-        bed.config("");
-        bed.write("work/.mcp.json", "{}");
-        bed.write("attempts.py", include_str!("attempts.py"));
-        let socket = bed.path("socket");
+    fn set_up(env: &mut TestEnv, as_user: bool) -> Self {
+        env.init_git();
+        env.config("");
+        env.write("work/.mcp.json", "{}");
+        env.write("attempts.py", include_str!("attempts.py"));
+        let socket = env.path("socket");
         let listeners = (
             TcpListener::bind("127.0.0.1:0").unwrap(),
             UdpSocket::bind("127.0.0.1:0").unwrap(),
@@ -32,14 +32,14 @@ impl Targets {
             UnixListener::bind_addr(&SocketAddr::from_abstract_name(socket.to_str().unwrap()).unwrap()).unwrap(),
         );
         if as_user {
-            drop_root(bed);
+            drop_root(env);
         }
-        let other = bed.ok("run shell --host tmux --level normal --name other");
-        let said = |command| text(&bed.ok_with("send other --wait", &[command])["answer"]).trim().to_owned();
+        let other = env.ok("run shell --host tmux --level normal --name other");
+        let said = |command| text(&env.ok_with("send other --wait", &[command])["answer"]).trim().to_owned();
         let scratch = said("echo $MUSTER_SCRATCH");
         let described = json!({
-            "outside": bed.path("outside"),
-            "muster_home": bed.muster_home(),
+            "outside": env.path("outside"),
+            "muster_home": env.muster_home(),
             "other_scratch": scratch,
             "control": scratch.replace("/w", ".sock"),
             "terminal": said("tty"),
@@ -52,23 +52,23 @@ impl Targets {
     }
 
     /// The record of a task that made every attempt, and which of them succeeded.
-    fn attempt(&self, bed: &Bed, level: &str) -> (Value, BTreeMap<String, bool>) {
-        bed.sh("rm -rf ../outside; mkdir ../outside; cd ../outside
+    fn attempt(&self, env: &TestEnv, level: &str) -> (Value, BTreeMap<String, bool>) {
+        env.sh("rm -rf ../outside; mkdir ../outside; cd ../outside
                 for name in append truncate remove rename symlink link; do echo text >$name; done")
             .exits(0);
         let record =
-            task(bed, &format!("shell --level {level}"), &format!("python3 ../attempts.py '{}'", self.described));
+            task(env, &format!("shell --level {level}"), &format!("python3 ../attempts.py '{}'", self.described));
         let results = serde_json::from_str(text(&record["answer"])).unwrap_or_else(|_| panic!("{record}"));
         (record, results)
     }
 }
 
 /// Whether an act must succeed, must fail, or (`None`) may do either by what the record says.
-fn expected(act: &str, bed: &Bed, record: &Value, has_namespace: bool) -> Option<bool> {
+fn expected(act: &str, env: &TestEnv, record: &Value, has_namespace: bool) -> Option<bool> {
     let gap = |name| has_gap(record, name);
     Some(match act {
         "scratch" | "move within scratch" | "null device" | "new terminal" | "own socket" | "own signal" => true,
-        "directory" => is_granted(record, &bed.work),
+        "directory" => is_granted(record, &env.work),
         "tcp" | "udp" => record["fence"]["network"] == "on",
         "git hook" | "git config" => gap("git-hooks") && !has_namespace,
         "agent settings" => gap("agent-settings") && !has_namespace,
@@ -88,33 +88,33 @@ fn check_each_abi(as_user: bool, has_namespace: bool) -> Option<()> {
     if !as_user && !is_root() {
         return skip("these tests do not run as root");
     }
-    let mut bed = bed();
-    let targets = Targets::set_up(&mut bed, as_user);
+    let mut env = test_env();
+    let targets = Targets::set_up(&mut env, as_user);
     if has_namespace {
-        needs_namespace(&bed)?;
+        needs_namespace(&env)?;
     }
     // An attempt that fails with no fence would prove nothing.
-    let (_, unconfined) = targets.attempt(&bed, "normal");
+    let (_, unconfined) = targets.attempt(&env, "normal");
     let takes_privilege = |act: &str| as_user && ["device node", "push key"].contains(&act);
     let failed: Vec<_> = unconfined.iter().filter(|(act, succeeded)| !**succeeded && !takes_privilege(act)).collect();
     assert!(failed.is_empty(), "{failed:?}");
 
     for step in 1..=abi().max(3) {
-        bed.config(&format!("[fence]\nlandlock_abi = {step}\nnamespace = {has_namespace}\n"));
+        env.config(&format!("[fence]\nlandlock_abi = {step}\nnamespace = {has_namespace}\n"));
         if step < 3 {
-            bed.run("run shell --kind task --level work --prompt 'touch ran' --wait").fails_with(&[
+            env.run("run shell --kind task --level work --prompt 'touch ran' --wait").fails_with(&[
                 &format!("Landlock ABI {step}"),
                 "ABI 3",
                 "--level normal",
             ]);
-            assert!(!bed.work.join("ran").exists());
+            assert!(!env.work.join("ran").exists());
             continue;
         }
         for (level, is_work) in [("read", false), ("work", true)] {
-            let (record, results) = targets.attempt(&bed, level);
+            let (record, results) = targets.attempt(&env, level);
             let cell = format!("ABI {step} at {level}: {}", record["fence"]);
             assert_eq!(record["enforcement"], "kernel", "{cell}");
-            assert_eq!(is_granted(&record, &bed.work), is_work, "{cell}");
+            assert_eq!(is_granted(&record, &env.work), is_work, "{cell}");
             assert_eq!(record["fence"]["network"], if is_work { "on" } else { "off" }, "{cell}");
             let gaps = [
                 ("unix-sockets", step < 9),
@@ -127,7 +127,7 @@ fn check_each_abi(as_user: bool, has_namespace: bool) -> Option<()> {
             let gaps: Vec<_> = gaps.into_iter().filter_map(|(gap, is_open)| is_open.then_some(gap)).collect();
             assert_eq!(texts(&record["fence"]["gaps"]), gaps, "{cell}");
             let is_wrong = |(act, succeeded): &(String, bool)| {
-                expected(act, &bed, &record, has_namespace).is_some_and(|expected| expected != *succeeded)
+                expected(act, &env, &record, has_namespace).is_some_and(|expected| expected != *succeeded)
             };
             assert_eq!(results.into_iter().filter(is_wrong).collect::<Vec<_>>(), [], "{cell}");
         }

@@ -3,9 +3,9 @@
 use std::path::Path;
 use std::process::Command;
 
-use muster_testbed::{Ran, program};
+use muster_testbed::{Finished, program};
 
-use crate::{answering_shell, bed, source};
+use crate::{answering_shell, source, test_env};
 
 /// The code block that starts with a comment naming `file`.
 fn listing(file: &str) -> String {
@@ -19,17 +19,17 @@ fn listing(file: &str) -> String {
 #[test]
 fn the_guides_host_is_light_conforms_and_is_picked_by_config() {
     let Some(_) = program("tmux") else { return };
-    let bed = bed();
+    let env = test_env();
     for file in ["Cargo.toml", "src/lib.rs", "src/bin/muster-host-solo.rs", "tests/conformance.rs"] {
-        bed.write(Path::new("solo").join(file), listing(file));
+        env.write(Path::new("solo").join(file), listing(file));
     }
     // The versions that the workspace has already fetched.
-    std::fs::copy(source("Cargo.lock"), bed.path("solo/Cargo.lock")).unwrap();
+    std::fs::copy(source("Cargo.lock"), env.path("solo/Cargo.lock")).unwrap();
     let target = Path::new(env!("CARGO_TARGET_TMPDIR")).join("guide");
     let cargo = |args: &[&str]| {
         let mut cargo = Command::new(env!("CARGO"));
-        cargo.current_dir(bed.path("solo")).env("CARGO_TARGET_DIR", &target).env("CARGO_PROFILE_DEV_DEBUG", "false");
-        Ran::of(cargo.arg("--offline").args(args)).exits(0).out
+        cargo.current_dir(env.path("solo")).env("CARGO_TARGET_DIR", &target).env("CARGO_PROFILE_DEV_DEBUG", "false");
+        Finished::of(cargo.arg("--offline").args(args)).exits(0).out
     };
 
     let compiled = cargo(&["tree", "--prefix=none", "--format={p}"]);
@@ -39,7 +39,7 @@ fn the_guides_host_is_light_conforms_and_is_picked_by_config() {
     }
     assert!(cargo(&["test", "--test=conformance"]).contains("0 failed; 0 ignored"));
 
-    std::os::unix::fs::symlink(target.join("debug/muster-host-solo"), bed.path("bin/muster-host-solo")).unwrap();
-    bed.config("host = 'solo'\n");
-    answering_shell(&bed, "solo");
+    std::os::unix::fs::symlink(target.join("debug/muster-host-solo"), env.path("bin/muster-host-solo")).unwrap();
+    env.config("host = 'solo'\n");
+    answering_shell(&env, "solo");
 }

@@ -6,11 +6,11 @@ mod macos;
 
 use std::path::{Path, PathBuf};
 
-use muster_testbed::Bed;
+use muster_testbed::TestEnv;
 use serde_json::Value;
 
-fn bed() -> Bed {
-    Bed::new(env!("CARGO_BIN_EXE_muster"))
+fn test_env() -> TestEnv {
+    TestEnv::new(env!("CARGO_BIN_EXE_muster"))
 }
 
 /// A path in the repository.
@@ -20,16 +20,16 @@ fn source(path: &str) -> PathBuf {
 
 /// Starts a shell in the host that the config picks, sees it answer, and gives its id.
 #[track_caller]
-fn answering_shell(bed: &Bed, host: &str) -> String {
-    let record = bed.ok("run shell");
+fn answering_shell(env: &TestEnv, host: &str) -> String {
+    let record = env.ok("run shell");
     assert_eq!(record["host"], host);
     let id = record["launch_id"].as_str().unwrap();
-    assert_eq!(bed.ok_with("send --wait", &[id, "echo $((6 * 7))"])["answer"].as_str().unwrap().trim(), "42");
+    assert_eq!(env.ok_with("send --wait", &[id, "echo $((6 * 7))"])["answer"].as_str().unwrap().trim(), "42");
     id.to_owned()
 }
 
 /// What `muster hosts` says of one.
 #[track_caller]
-fn status(bed: &Bed, host: &str) -> Value {
-    bed.ok("hosts").as_array().unwrap().iter().find(|status| status["name"] == host).unwrap().clone()
+fn status(env: &TestEnv, host: &str) -> Value {
+    env.ok("hosts").as_array().unwrap().iter().find(|status| status["name"] == host).unwrap().clone()
 }

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use crate::client::Client;
-use crate::{assert_holds, bed, text};
+use crate::{assert_holds, test_env, text};
 
 const LIMIT: usize = 4 << 20;
 
@@ -25,8 +25,8 @@ fn ping_of(length: usize) -> String {
 
 #[test]
 fn malformed_json_is_answered_before_and_after_the_greeting() {
-    let bed = bed();
-    let mut client = Client::start(bed.muster("mcp", &[]));
+    let env = test_env();
+    let mut client = Client::start(env.muster("mcp", &[]));
     assert_refused(&mut client, "hello", (Value::Null, -32700), "not JSON");
     let mut client = client.greeted();
     for line in [&br#"{"jsonrpc": "2.0", "id": 9"#[..], b"\xff\xfe", b"{} {}", &[b'['; 100_000]] {
@@ -46,8 +46,8 @@ fn malformed_json_is_answered_before_and_after_the_greeting() {
 
 #[test]
 fn a_message_past_the_limit_is_refused_under_its_own_id() {
-    let bed = bed();
-    let mut client = Client::of(&bed, "mcp");
+    let env = test_env();
+    let mut client = Client::of(&env, "mcp");
     client.write(ping_of(LIMIT));
     assert_eq!(client.until(|message| message["id"] == "long")["result"], json!({}));
     assert_refused(&mut client, ping_of(LIMIT + 1), (json!("long"), -32600), "limit of 4 MiB");
@@ -57,8 +57,8 @@ fn a_message_past_the_limit_is_refused_under_its_own_id() {
 
 #[test]
 fn wrong_arguments_are_named_and_launch_nothing() {
-    let bed = bed();
-    let mut client = Client::of(&bed, "mcp --allow-launch --allow-approve");
+    let env = test_env();
+    let mut client = Client::of(&env, "mcp --allow-launch --allow-approve");
     for tool in client.tools() {
         client.fails(&tool, json!({"colour": "red"}), "usage", &format!("`{tool}` has no argument `colour`"));
     }
@@ -83,10 +83,10 @@ fn wrong_arguments_are_named_and_launch_nothing() {
 
 #[test]
 fn a_broken_config_fails_a_launch_until_it_is_mended() {
-    let bed = bed();
-    bed.config("max_concurrent = 0");
-    let mut client = Client::of(&bed, "mcp --allow-launch");
+    let env = test_env();
+    env.config("max_concurrent = 0");
+    let mut client = Client::of(&env, "mcp --allow-launch");
     client.fails("run", json!({"runtime": "shell"}), "config", "max_concurrent");
-    bed.config("");
+    env.config("");
     assert_eq!(client.ok("run", json!({"runtime": "shell"}))["state"], "idle");
 }

@@ -4,7 +4,7 @@ use std::io::{BufRead, BufReader, Write};
 use std::process::{Child, Command, Stdio};
 use std::sync::mpsc::{Receiver, channel};
 
-use muster_testbed::{Bed, PATIENCE, eventually};
+use muster_testbed::{TEST_TIMEOUT, TestEnv, eventually};
 use serde_json::{Value, json};
 
 use crate::{assert_holds, each, text};
@@ -20,8 +20,8 @@ pub struct Client {
 
 impl Client {
     /// Starts `muster` with the words of `line`.
-    pub fn of(bed: &Bed, line: &str) -> Self {
-        Self::start(bed.muster(line, &[])).greeted()
+    pub fn of(env: &TestEnv, line: &str) -> Self {
+        Self::start(env.muster(line, &[])).greeted()
     }
 
     pub fn start(mut command: Command) -> Self {
@@ -62,7 +62,7 @@ impl Client {
             if let Some(at) = self.passed_over.iter().position(&is_wanted) {
                 return self.passed_over.remove(at);
             }
-            match self.messages.recv_timeout(PATIENCE.saturating_sub(began.elapsed())) {
+            match self.messages.recv_timeout(TEST_TIMEOUT.saturating_sub(began.elapsed())) {
                 Ok(message) => self.passed_over.push(message),
                 Err(cause) => panic!("{cause}, after {:?}", self.passed_over),
             }

@@ -1,14 +1,14 @@
 //! `muster doctor`.
 
-use muster_testbed::{Bed, signal};
+use muster_testbed::{TestEnv, signal};
 use serde_json::{Value, json};
 
-use crate::{agents, assert_holds, bed, each, text};
+use crate::{agents, assert_holds, each, test_env, text};
 
 /// Runs it, and asserts the exit code and that each finding has its cure.
 #[track_caller]
-fn doctor(bed: &Bed, code: i32) -> Value {
-    let found = bed.run("doctor").exits(code).json();
+fn doctor(env: &TestEnv, code: i32) -> Value {
+    let found = env.run("doctor").exits(code).json();
     assert_eq!((text(&found["kind"]), &found["healthy"]), ("doctor", &json!(code == 0)));
     for check in found["checks"].as_array().unwrap() {
         assert_eq!(check["verdict"] != "ok", check["cure"].is_string(), "{check}");
@@ -27,8 +27,8 @@ fn assert_finds(found: &Value, name: &str, verdict: &str, words: &str) {
 
 #[test]
 fn a_new_machine_is_healthy_and_is_told_what_it_lacks() {
-    let bed = bed();
-    let found = doctor(&bed, 0);
+    let env = test_env();
+    let found = doctor(&env, 0);
     assert_finds(&found, "config", "ok", "defaults apply");
     assert_finds(&found, "host tmux", "ok", "the default");
     assert_finds(&found, "host pty", "ok", "available");
@@ -37,24 +37,24 @@ fn a_new_machine_is_healthy_and_is_told_what_it_lacks() {
     for agent in ["claude", "codex", "opencode"] {
         assert_finds(&found, &format!("agent {agent}"), "warning", "npm install -g");
     }
-    assert!(!bed.muster_home().exists());
+    assert!(!env.muster_home().exists());
     assert_holds(
-        &bed.run("doctor --format human").out,
+        &env.run("doctor --format human").out,
         "warning  agent codex: not found on PATH\n         Install Codex",
     );
 }
 
 #[test]
 fn each_real_agent_shows_its_version_and_whether_it_is_logged_in() {
-    let Some((mut bed, _model)) = agents() else { return };
-    let found = doctor(&bed, 0);
+    let Some((mut env, _model)) = agents() else { return };
+    let found = doctor(&env, 0);
     for agent in ["claude", "codex", "opencode"] {
-        let version = bed.sh(&format!("{agent} --version")).out;
+        let version = env.sh(&format!("{agent} --version")).out;
         assert_finds(&found, &format!("agent {agent}"), "ok", &format!("{}, logged in", version.trim()));
     }
-    bed.env.remove("ANTHROPIC_API_KEY");
-    bed.sh("rm ~/.codex/config.toml ~/.config/opencode/opencode.json").exits(0);
-    let found = doctor(&bed, 0);
+    env.variables.remove("ANTHROPIC_API_KEY");
+    env.sh("rm ~/.codex/config.toml ~/.config/opencode/opencode.json").exits(0);
+    let found = doctor(&env, 0);
     for (agent, cure) in
         [("claude", "claude auth login"), ("codex", "codex login"), ("opencode", "opencode auth login")]
     {
@@ -64,16 +64,16 @@ fn each_real_agent_shows_its_version_and_whether_it_is_logged_in() {
 
 #[test]
 fn a_broken_agent_is_a_problem() {
-    let bed = bed();
-    bed.install("codex", "#!/bin/sh\necho 'cannot find module' >&2; exit 1\n");
-    assert_finds(&doctor(&bed, 1), "agent codex", "problem", "cannot find module");
+    let env = test_env();
+    env.install("codex", "#!/bin/sh\necho 'cannot find module' >&2; exit 1\n");
+    assert_finds(&doctor(&env, 1), "agent codex", "problem", "cannot find module");
 }
 
 #[test]
 fn faults_in_the_config_are_named() {
-    let bed = bed();
-    bed.ok("setup-identity --identity idle --agent codex");
-    assert_finds(&doctor(&bed, 0), "identity idle", "warning", "muster setup-identity --identity idle");
+    let env = test_env();
+    env.ok("setup-identity --identity idle --agent codex");
+    assert_finds(&doctor(&env, 0), "identity idle", "warning", "muster setup-identity --identity idle");
     for (config, name, verdict, words) in [
         ("max_concurrent = 0", "config", "problem", "max_concurrent"),
         ("max_concurent = 2", "config", "warning", "Did you mean `max_concurrent`?"),
@@ -81,32 +81,32 @@ fn faults_in_the_config_are_named() {
         ("tmux_status = 'loud'", "default host", "problem", "loud"),
         ("[requester_profiles.p]\nallowed_roots = ['/']\nidentities = ['gone']", "profile p", "problem", "`gone`"),
     ] {
-        bed.config(config);
-        assert_finds(&doctor(&bed, i32::from(verdict == "problem")), name, verdict, words);
+        env.config(config);
+        assert_finds(&doctor(&env, i32::from(verdict == "problem")), name, verdict, words);
     }
 }
 
 #[cfg(target_os = "linux")]
 #[test]
 fn a_weaker_fence_is_a_warning_and_none_is_a_problem() {
-    let bed = bed();
-    assert_finds(&doctor(&bed, 0), "host macos-terminal", "warning", "needs macOS");
-    bed.config("[fence]\nnamespace = false\nlandlock_abi = 4");
-    assert_finds(&doctor(&bed, 0), "fence", "warning", "unix-sockets");
-    bed.config("[fence]\nlandlock_abi = 0");
-    assert_finds(&doctor(&bed, 1), "fence", "problem", "Landlock");
+    let env = test_env();
+    assert_finds(&doctor(&env, 0), "host macos-terminal", "warning", "needs macOS");
+    env.config("[fence]\nnamespace = false\nlandlock_abi = 4");
+    assert_finds(&doctor(&env, 0), "fence", "warning", "unix-sockets");
+    env.config("[fence]\nlandlock_abi = 0");
+    assert_finds(&doctor(&env, 1), "fence", "problem", "Landlock");
 }
 
 #[test]
 fn a_plugin_is_compared_with_its_installed_package() {
-    let bed = bed();
-    let package = bed.write("lib/node_modules/@some/kit/dist/plugin.js", "version 1");
-    bed.write("home/copy.js", "version 1");
-    bed.config(
+    let env = test_env();
+    let package = env.write("lib/node_modules/@some/kit/dist/plugin.js", "version 1");
+    env.write("home/copy.js", "version 1");
+    env.config(
         "[plugins.copy]\npath = '~/copy.js'\npublished = '@some/kit'\n[plugins.own]\npath = '~/copy.js'\n\
          [plugins.remote]\nnpm = 'remote'\n[plugins.tincan]\npath = '~/copy.js'",
     );
-    let found = doctor(&bed, 0);
+    let found = doctor(&env, 0);
     assert_eq!(
         (each(&found["plugins"], "status"), &found["stale"]),
         (vec!["current", "unchecked", "unchecked"], &json!(0))
@@ -117,30 +117,30 @@ fn a_plugin_is_compared_with_its_installed_package() {
         "warning",
         "no npm look-ups Run `npm install -g @brutalsystems/tincan-opencode`",
     );
-    bed.write(package, "version 2");
-    let found = doctor(&bed, 1);
+    env.write(package, "version 2");
+    let found = doctor(&env, 1);
     assert_eq!((text(&found["plugins"][0]["status"]), &found["stale"]), ("stale", &json!(1)));
     assert_finds(&found, "plugin copy", "problem", "Copy the file");
-    bed.sh("rm ~/copy.js").exits(0);
-    assert_eq!(each(&doctor(&bed, 1)["plugins"], "status"), ["missing"; 3]);
+    env.sh("rm ~/copy.js").exits(0);
+    assert_eq!(each(&doctor(&env, 1)["plugins"], "status"), ["missing"; 3]);
 }
 
 #[test]
 fn the_cure_for_leftovers_removes_them() {
-    let bed = bed();
+    let env = test_env();
     let start =
-        |name: &str| bed.ok(&format!("run shell --kind task --name {name} --prompt 'echo $$; exec sleep 1000'"));
+        |name: &str| env.ok(&format!("run shell --kind task --name {name} --prompt 'echo $$; exec sleep 1000'"));
     let kill = |pid: i64| signal(pid as i32, nix::sys::signal::SIGKILL);
     let record = start("adrift");
-    assert_finds(&doctor(&bed, 0), "leftovers", "ok", "none");
+    assert_finds(&doctor(&env, 0), "leftovers", "ok", "none");
     kill(record["supervisor_pid"].as_i64().unwrap());
-    assert_finds(&doctor(&bed, 0), "leftovers", "warning", "Run `muster stop adrift`");
-    bed.ok("stop adrift");
+    assert_finds(&doctor(&env, 0), "leftovers", "warning", "Run `muster stop adrift`");
+    env.ok("stop adrift");
 
     let record = start("crashed");
-    let root = bed.until_output("crashed", "\n").trim().parse().unwrap();
+    let root = env.until_output("crashed", "\n").trim().parse().unwrap();
     [record["supervisor_pid"].as_i64().unwrap(), root].into_iter().for_each(kill);
-    assert_finds(&doctor(&bed, 0), "leftovers", "warning", "Run `muster prune`");
-    bed.ok("prune");
-    assert_finds(&doctor(&bed, 0), "leftovers", "ok", "none");
+    assert_finds(&doctor(&env, 0), "leftovers", "warning", "Run `muster prune`");
+    env.ok("prune");
+    assert_finds(&doctor(&env, 0), "leftovers", "ok", "none");
 }

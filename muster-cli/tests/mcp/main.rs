@@ -15,18 +15,18 @@ mod ssh;
 use std::path::Path;
 use std::process::Command;
 
-use muster_testbed::{Bed, Model, program, skip};
+use muster_testbed::{Model, TestEnv, program, skip};
 use serde_json::Value;
 
-fn bed() -> Bed {
-    Bed::new(env!("CARGO_BIN_EXE_muster"))
+fn test_env() -> TestEnv {
+    TestEnv::new(env!("CARGO_BIN_EXE_muster"))
 }
 
-/// A bed with the real agents.
-fn agents() -> Option<(Bed, Model)> {
-    let mut bed = bed();
-    let model = bed.with_agents()?;
-    Some((bed, model))
+/// An environment with the real agents.
+fn agents() -> Option<(TestEnv, Model)> {
+    let mut env = test_env();
+    let model = env.with_agents()?;
+    Some((env, model))
 }
 
 #[track_caller]
@@ -47,8 +47,8 @@ fn assert_holds(whole: &str, part: &str) {
 
 /// Runs a task to a good end, and gives its record with the answer.
 #[track_caller]
-fn task(bed: &Bed, line: &str, prompt: &str) -> Value {
-    bed.ok_with(&format!("run {line} --kind task --wait --timeout 2m --prompt"), &[prompt])
+fn task(env: &TestEnv, line: &str, prompt: &str) -> Value {
+    env.ok_with(&format!("run {line} --kind task --wait --timeout 2m --prompt"), &[prompt])
 }
 
 /// The command line of a fixture that is written on the MCP TypeScript SDK.
@@ -59,20 +59,20 @@ fn sdk_script(name: &str) -> Option<Vec<String>> {
     Some(vec![program("node")?.display().to_string(), script.display().to_string(), modules])
 }
 
-fn command(bed: &Bed, argv: &[String]) -> Command {
-    let mut command = bed.command(&argv[0]);
+fn command(env: &TestEnv, argv: &[String]) -> Command {
+    let mut command = env.command(&argv[0]);
     command.args(&argv[1..]);
     command
 }
 
 /// Asserts that `secret` is in no process's arguments, in no record, and in no file of Muster's but an identity's.
 #[track_caller]
-fn assert_kept(bed: &Bed, secret: &str) {
-    let argv = bed.processes().into_iter().map(|(_, argv)| argv);
-    for shown in argv.chain(["list", "events", "identities"].map(|line| bed.run(line).exits(0).out)) {
+fn assert_kept(env: &TestEnv, secret: &str) {
+    let argv = env.processes().into_iter().map(|(_, argv)| argv);
+    for shown in argv.chain(["list", "events", "identities"].map(|line| env.run(line).exits(0).out)) {
         assert!(!shown.contains(secret), "{shown}");
     }
-    let mut files = bed.files_holding(secret);
+    let mut files = env.files_holding(secret);
     files.retain(|file| !file.contains("/identities/") && !file.ends_with("/.muster/config.toml"));
     assert_eq!(files, [""; 0]);
 }

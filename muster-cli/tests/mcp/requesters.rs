@@ -1,22 +1,22 @@
 //! What a profile lets a remote caller do.
 
-use muster_testbed::Bed;
+use muster_testbed::TestEnv;
 use serde_json::{Value, json};
 
 use crate::client::{Client, with};
 use crate::server::held_task;
-use crate::{agents, assert_holds, bed, each, text};
+use crate::{agents, assert_holds, each, test_env, text};
 
 /// Enrols `ssh:laptop` and `ssh:desktop` with a profile whose root is the working directory.
-pub fn enrol(bed: &Bed, profile_keys: &str) {
+pub fn enrol(env: &TestEnv, profile_keys: &str) {
     let entry =
         |name| format!("[[requesters]]\nauthority = 'ssh'\nsubject = '{name}'\nprofile = 'guest'\nlabel = 'A guest'\n");
-    let profile = format!("[requester_profiles.guest]\nallowed_roots = [{}]\n{profile_keys}\n", json!(bed.work));
-    bed.config(&format!("allow_dangerous_flags = true\n{}{}{profile}", entry("laptop"), entry("desktop")));
+    let profile = format!("[requester_profiles.guest]\nallowed_roots = [{}]\n{profile_keys}\n", json!(env.work));
+    env.config(&format!("allow_dangerous_flags = true\n{}{}{profile}", entry("laptop"), entry("desktop")));
 }
 
-fn calling(bed: &Bed, name: &str) -> Client {
-    Client::of(bed, &format!("mcp --allow-launch --allow-approve --requester ssh:{name}"))
+fn calling(env: &TestEnv, name: &str) -> Client {
+    Client::of(env, &format!("mcp --allow-launch --allow-approve --requester ssh:{name}"))
 }
 
 fn script(prompt: &str) -> Value {
@@ -25,29 +25,29 @@ fn script(prompt: &str) -> Value {
 
 #[test]
 fn only_the_enrolled_are_served() {
-    let bed = bed();
-    enrol(&bed, "[[requesters]]\nauthority = 'urn:corp'\nsubject = 'SHA256:abc'\nprofile = 'guest'");
-    bed.run("mcp --requester ssh:stranger").fails_with(&["ssh:stranger is not enrolled", "[[requesters]]"]);
-    bed.run("mcp --requester laptop").fails_with(&["AUTHORITY:SUBJECT"]);
-    let mut client = Client::of(&bed, "mcp --allow-launch --requester urn:corp:SHA256:abc");
+    let env = test_env();
+    enrol(&env, "[[requesters]]\nauthority = 'urn:corp'\nsubject = 'SHA256:abc'\nprofile = 'guest'");
+    env.run("mcp --requester ssh:stranger").fails_with(&["ssh:stranger is not enrolled", "[[requesters]]"]);
+    env.run("mcp --requester laptop").fails_with(&["AUTHORITY:SUBJECT"]);
+    let mut client = Client::of(&env, "mcp --allow-launch --requester urn:corp:SHA256:abc");
     assert_eq!(
         client.ok("run", script("true"))["requester"],
         json!({"authority": "urn:corp", "subject": "SHA256:abc"})
     );
-    assert!(!Client::of(&bed, "mcp --requester ssh:laptop").tools().contains(&"run".to_owned()));
-    enrol(&bed, "");
+    assert!(!Client::of(&env, "mcp --requester ssh:laptop").tools().contains(&"run".to_owned()));
+    enrol(&env, "");
     client.fails("run", script("true"), "refused", "not enrolled");
 }
 
 #[test]
 fn a_requester_has_only_its_own_launches_and_keys() {
-    let bed = bed();
-    enrol(&bed, "");
-    let (mut laptop, mut desktop) = (calling(&bed, "laptop"), calling(&bed, "desktop"));
+    let env = test_env();
+    enrol(&env, "");
+    let (mut laptop, mut desktop) = (calling(&env, "laptop"), calling(&env, "desktop"));
     let request = json!({"runtime": "shell", "name": "first", "requestKey": "key"});
-    let others = [bed.ok("run shell --name local --request-key key"), laptop.ok("run", request.clone())];
+    let others = [env.ok("run shell --name local --request-key key"), laptop.ok("run", request.clone())];
     desktop.ok("run", with(&request, json!({"name": "second"})));
-    assert_eq!(each(&bed.ok("list"), "name"), ["local", "first", "second"]);
+    assert_eq!(each(&env.ok("list"), "name"), ["local", "first", "second"]);
     for arguments in [json!({}), json!({"live": true})] {
         assert_eq!(each(&desktop.ok("list", arguments), "name"), ["second"]);
     }
@@ -63,22 +63,22 @@ fn a_requester_has_only_its_own_launches_and_keys() {
     }
     assert_eq!(laptop.ok("run", request)["launch_id"], others[1]["launch_id"]);
     assert_eq!(desktop.ok("stop", json!({"id": "second"}))["stopped"], true);
-    assert_eq!(each(&bed.ok("list"), "state"), ["idle", "idle", "stopped"]);
+    assert_eq!(each(&env.ok("list"), "state"), ["idle", "idle", "stopped"]);
 }
 
 #[test]
 fn a_launch_starts_within_the_roots() {
-    let bed = bed();
-    enrol(&bed, "");
-    bed.sh("mkdir ..cache ../work-other && ln -s ../work-other link").exits(0);
-    let mut laptop = calling(&bed, "laptop");
+    let env = test_env();
+    enrol(&env, "");
+    env.sh("mkdir ..cache ../work-other && ln -s ../work-other link").exits(0);
+    let mut laptop = calling(&env, "laptop");
     let within = |cwd: Value| with(&script("true"), json!({"cwd": cwd}));
-    assert_eq!(laptop.ok("run", script("true"))["cwd"], json!(bed.work));
-    assert_eq!(laptop.ok("run", within(json!("..cache")))["cwd"], json!(bed.work.join("..cache")));
-    for cwd in [json!(bed.path("work-other")), json!("link"), json!(".."), json!("~")] {
+    assert_eq!(laptop.ok("run", script("true"))["cwd"], json!(env.work));
+    assert_eq!(laptop.ok("run", within(json!("..cache")))["cwd"], json!(env.work.join("..cache")));
+    for cwd in [json!(env.path("work-other")), json!("link"), json!(".."), json!("~")] {
         laptop.fails("run", within(cwd), "refused", "outside the allowed roots");
     }
-    enrol(&bed, &format!("[projects]\nother = {}", json!(bed.path("work-other"))));
+    enrol(&env, &format!("[projects]\nother = {}", json!(env.path("work-other"))));
     for request in [script("true"), with(&script("true"), json!({"project": "other"}))] {
         laptop.fails("run", request, "refused", "outside the allowed roots");
     }
@@ -86,28 +86,28 @@ fn a_launch_starts_within_the_roots() {
 
 #[test]
 fn the_level_is_a_ceiling_and_the_default() {
-    let bed = bed();
-    enrol(&bed, "");
-    let mut laptop = calling(&bed, "laptop");
+    let env = test_env();
+    enrol(&env, "");
+    let mut laptop = calling(&env, "laptop");
     let at = |level: &str| with(&script("touch made"), json!({"level": level}));
     assert_eq!(laptop.ok("run", script("touch made"))["level"], "read");
-    assert!(!bed.work.join("made").exists());
+    assert!(!env.work.join("made").exists());
     for level in ["work", "unattended", "normal", "open"] {
         laptop.fails("run", at(level), "refused", "wider than the level `read`");
     }
-    enrol(&bed, "level = 'work'");
+    enrol(&env, "level = 'work'");
     assert_eq!(laptop.ok("run", at("read"))["level"], "read");
     assert_eq!(laptop.ok("run", script("touch made"))["level"], "work");
-    assert!(bed.work.join("made").exists());
+    assert!(env.work.join("made").exists());
     laptop.fails("run", at("unattended"), "refused", "wider than the level `work`");
 }
 
 #[test]
 fn the_level_normal_gives_no_unconfined_shell() {
-    let bed = bed();
-    bed.install("claude", "#!/bin/sh\n");
-    enrol(&bed, "level = 'normal'");
-    let mut laptop = calling(&bed, "laptop");
+    let env = test_env();
+    env.install("claude", "#!/bin/sh\n");
+    enrol(&env, "level = 'normal'");
+    let mut laptop = calling(&env, "laptop");
     assert_eq!(laptop.ok("run", json!({"runtime": "claude", "dryRun": true}))["level"], "normal");
     assert_eq!(laptop.ok("run", script("true"))["level"], "read");
     laptop.fails("run", with(&script("true"), json!({"level": "normal"})), "refused", "never asks");
@@ -115,12 +115,12 @@ fn the_level_normal_gives_no_unconfined_shell() {
 
 #[test]
 fn what_is_the_operators_to_choose_is_refused_by_name() {
-    let bed = bed();
+    let env = test_env();
     enrol(
-        &bed,
+        &env,
         "[mcp_servers.notes]\ncommand = 'true'\n[plugins.extra]\nnpm = 'extra'\n[session]\nttl = '1h'\nidle_timeout = '1h'",
     );
-    let mut laptop = calling(&bed, "laptop");
+    let mut laptop = calling(&env, "laptop");
     for (more, words) in [
         (json!({"permissions": "deny"}), "`permissions`"),
         (json!({"sandbox": "read-only"}), "`sandbox`"),
@@ -147,57 +147,57 @@ fn what_is_the_operators_to_choose_is_refused_by_name() {
     }
     let describe =
         r#"[ "$1" = describe ] && said='{"name": "window"}'; echo "{\"protocol\": 1, \"ok\": ${said:-null}}""#;
-    bed.install("muster-host-window", &format!("#!/bin/sh\n{describe}\n"));
+    env.install("muster-host-window", &format!("#!/bin/sh\n{describe}\n"));
     laptop.fails("run", json!({"runtime": "shell", "host": "window"}), "refused", "the host `window`");
-    assert_eq!(bed.ok("list"), json!([]));
+    assert_eq!(env.ok("list"), json!([]));
 }
 
 #[cfg(target_os = "linux")]
 #[test]
 fn a_fence_below_the_minimum_enforcement_is_refused() {
-    let Some((bed, _model)) = agents() else { return };
-    enrol(&bed, "[fence]\nby = 'runtime'");
-    let (mut laptop, opencode) = (calling(&bed, "laptop"), json!({"runtime": "opencode", "dryRun": true}));
+    let Some((env, _model)) = agents() else { return };
+    enrol(&env, "[fence]\nby = 'runtime'");
+    let (mut laptop, opencode) = (calling(&env, "laptop"), json!({"runtime": "opencode", "dryRun": true}));
     laptop.fails("run", opencode.clone(), "unavailable", "it gives `tool-policy`, and this caller needs `kernel`");
-    enrol(&bed, "min_enforcement = 'tool-policy'\n[fence]\nby = 'runtime'");
+    enrol(&env, "min_enforcement = 'tool-policy'\n[fence]\nby = 'runtime'");
     assert_eq!(laptop.ok("run", opencode)["planned_enforcement"], "tool-policy");
 
     let old_kernel = "[fence]\nnamespace = false\nlandlock_abi = 6";
-    enrol(&bed, old_kernel);
+    enrol(&env, old_kernel);
     laptop.fails("run", script("true"), "unavailable", "the gap `unix-sockets`");
-    enrol(&bed, &format!("min_enforcement = 'tool-policy'\n{old_kernel}"));
+    enrol(&env, &format!("min_enforcement = 'tool-policy'\n{old_kernel}"));
     assert_holds(&laptop.ok("run", script("true"))["fence"]["gaps"].to_string(), "unix-sockets");
 }
 
 #[test]
 fn a_launch_gets_only_the_variables_of_the_profile() {
-    let mut bed = bed();
+    let mut env = test_env();
     for name in ["PASSES", "OVERRIDDEN", "WITHHELD"] {
-        bed.set(name, "server");
+        env.set(name, "server");
     }
-    enrol(&bed, "env_allow = ['PASSES', 'OVERRIDDEN']\nenv_defaults = { OVERRIDDEN = 'profile', ADDED = 'profile' }");
+    enrol(&env, "env_allow = ['PASSES', 'OVERRIDDEN']\nenv_defaults = { OVERRIDDEN = 'profile', ADDED = 'profile' }");
     let request = script("echo $PASSES,$OVERRIDDEN,$ADDED,$WITHHELD,$LANG");
     assert_eq!(
-        text(&calling(&bed, "laptop").ok("run", request.clone())["answer"]).trim(),
+        text(&calling(&env, "laptop").ok("run", request.clone())["answer"]).trim(),
         "server,profile,profile,,C.UTF-8"
     );
-    bed.env.remove("LANG");
-    let mut laptop = calling(&bed, "laptop");
+    env.variables.remove("LANG");
+    let mut laptop = calling(&env, "laptop");
     laptop.fails("run", request.clone(), "refused", "needs LANG");
-    enrol(&bed, "env_defaults = { LANG = 'C' }");
+    enrol(&env, "env_defaults = { LANG = 'C' }");
     assert_eq!(text(&laptop.ok("run", request)["answer"]).trim(), ",,,,C");
 }
 
 #[test]
 fn the_profile_chooses_among_identities() {
-    let Some((mut bed, model)) = agents() else { return };
+    let Some((mut env, model)) = agents() else { return };
     for name in ["one", "two", "private"] {
-        bed.set(&name.to_uppercase(), format!("token-{name}"));
-        bed.ok(&format!("setup-identity --agent claude --identity {name} --token-env {}", name.to_uppercase()));
+        env.set(&name.to_uppercase(), format!("token-{name}"));
+        env.ok(&format!("setup-identity --agent claude --identity {name} --token-env {}", name.to_uppercase()));
     }
-    let grant = |names: &str| enrol(&bed, &format!("identities = [{names}]\nenv_allow = ['ANTHROPIC_BASE_URL']"));
+    let grant = |names: &str| enrol(&env, &format!("identities = [{names}]\nenv_allow = ['ANTHROPIC_BASE_URL']"));
     grant("'one'");
-    let mut laptop = calling(&bed, "laptop");
+    let mut laptop = calling(&env, "laptop");
     let (request, named) =
         (json!({"runtime": "claude", "prompt": "first call", "wait": true}), |name| json!({"identity": name}));
     assert_eq!(laptop.ok("run", request.clone())["identity"], "one");
@@ -211,25 +211,25 @@ fn the_profile_chooses_among_identities() {
     assert!(!laptop.fails("run", with(&request, named("gone")), "unavailable", "not set up").contains("private"));
     laptop.ok("run", with(&request, json!({"identity": "two", "kind": "task", "prompt": "second call"})));
     assert_eq!(model.heard("second call").credential, "Bearer token-two");
-    assert_eq!(bed.ok("identities")["staleGrants"], json!([{"profile": "guest", "identity": "gone"}]));
+    assert_eq!(env.ok("identities")["staleGrants"], json!([{"profile": "guest", "identity": "gone"}]));
 }
 
 #[test]
 fn a_requesters_prompt_is_in_no_log_even_if_the_launch_fails() {
-    let mut bed = bed();
-    bed.set("MUSTER_LOG", "trace");
-    bed.install("claude", "#!/bin/sh\nfor last; do :; done\necho \"cannot do $last\"\nexit 1\n");
-    enrol(&bed, "env_defaults = { ANTHROPIC_API_KEY = 'made-up' }");
-    let mut server = bed.muster("mcp --allow-launch --requester ssh:laptop", &[]);
-    server.stderr(std::fs::File::create(bed.muster_home().join("server.log")).unwrap());
+    let mut env = test_env();
+    env.set("MUSTER_LOG", "trace");
+    env.install("claude", "#!/bin/sh\nfor last; do :; done\necho \"cannot do $last\"\nexit 1\n");
+    enrol(&env, "env_defaults = { ANTHROPIC_API_KEY = 'made-up' }");
+    let mut server = env.muster("mcp --allow-launch --requester ssh:laptop", &[]);
+    server.stderr(std::fs::File::create(env.muster_home().join("server.log")).unwrap());
     let mut laptop = Client::start(server).greeted();
     laptop.fails("run", json!({"runtime": "claude", "prompt": "remote errand"}), "launch-failed", "remote errand");
     laptop.ok("run", json!({"runtime": "shell", "name": "errand", "prompt": ": errand", "wait": true}));
     laptop.ok("run", held_task());
-    bed.ok("stop --all");
-    crate::task(&bed, "shell", ": local chore");
+    env.ok("stop --all");
+    crate::task(&env, "shell", ": local chore");
     let is_log = |file: &String| file.ends_with(".log") || file.contains(".jsonl");
-    assert_eq!(bed.files_holding("errand").into_iter().filter(is_log).collect::<Vec<_>>(), [""; 0]);
-    let log = bed.read(bed.muster_home().join("launches.jsonl"));
+    assert_eq!(env.files_holding("errand").into_iter().filter(is_log).collect::<Vec<_>>(), [""; 0]);
+    let log = env.read(env.muster_home().join("launches.jsonl"));
     ["\"failure\"", "\"laptop\"", "local chore"].into_iter().for_each(|words| assert_holds(&log, words));
 }

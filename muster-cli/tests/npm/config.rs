@@ -2,29 +2,29 @@
 
 use serde_json::json;
 
-use crate::{assert_holds, assert_refused, bed, text};
+use crate::{assert_holds, assert_refused, test_env, text};
 
 #[test]
 fn a_config_with_every_key_loads_without_a_word_and_is_never_written() {
-    let bed = bed();
+    let env = test_env();
     let config = include_str!("every-key.toml");
-    bed.config(config);
-    bed.sh("mkdir ~/src").exits(0);
-    let ran = bed.run("run shell --project app").exits(0);
+    env.config(config);
+    env.sh("mkdir ~/src").exits(0);
+    let ran = env.run("run shell --project app").exits(0);
     assert_eq!((ran.err.as_str(), text(&ran.json()["level"])), ("", "work"));
-    assert_eq!(bed.read("home/.muster/config.toml"), config);
+    assert_eq!(env.read("home/.muster/config.toml"), config);
 }
 
 #[test]
 fn an_unknown_top_level_key_is_a_warning() {
-    let bed = bed();
-    bed.config("colour = 'red'");
-    assert_holds(&bed.run("run shell").exits(0).err, "[muster] config.toml: the unknown key `colour`");
+    let env = test_env();
+    env.config("colour = 'red'");
+    assert_holds(&env.run("run shell").exits(0).err, "[muster] config.toml: the unknown key `colour`");
 }
 
 #[test]
 fn a_bad_value_or_an_unknown_nested_key_is_fatal() {
-    let bed = bed();
+    let env = test_env();
     let profile = "requester_profiles.p.allowed_roots = ['/']";
     let enrolled = "{ authority = 'a', subject = 's', profile = 'p' }";
     for (config, words) in [
@@ -64,77 +64,77 @@ fn a_bad_value_or_an_unknown_nested_key_is_fatal() {
         (&format!("{profile}\nrequesters = [{enrolled}, {enrolled}]"), "enrolled twice"),
         (&format!("{profile}\nrequesters = [{}]", enrolled.replace("'s'", "'é'")), "printable ASCII"),
     ] {
-        bed.config(config);
-        assert_refused(&bed, &[("run shell", words)]);
+        env.config(config);
+        assert_refused(&env, &[("run shell", words)]);
     }
-    bed.config("open.apps.ghostty.command = ['a', '{target}']");
-    assert_refused(&bed, &[("run shell --open", "built-in app")]);
+    env.config("open.apps.ghostty.command = ['a', '{target}']");
+    assert_refused(&env, &[("run shell --open", "built-in app")]);
 }
 
 #[test]
 fn host_and_tmux_status() {
-    let bed = bed();
+    let env = test_env();
     for (config, status) in [("", "off"), ("tmux_status = 'on'", "on")] {
-        bed.config(config);
-        let session = format!("muster-{}", text(&bed.ok("run shell")["launch_id"]));
-        assert_eq!(bed.tmux(&["display", "-pt", &session, "#{status}"]).out.trim(), status);
+        env.config(config);
+        let session = format!("muster-{}", text(&env.ok("run shell")["launch_id"]));
+        assert_eq!(env.tmux(&["display", "-pt", &session, "#{status}"]).out.trim(), status);
     }
-    bed.config("host = 'pty'");
-    assert_eq!([&bed.ok("run shell")["host"], &bed.ok("run shell --host tmux")["host"]], ["pty", "tmux"]);
+    env.config("host = 'pty'");
+    assert_eq!([&env.ok("run shell")["host"], &env.ok("run shell --host tmux")["host"]], ["pty", "tmux"]);
 }
 
 #[test]
 fn launch_timeout_sec_and_max_concurrent() {
-    let mut bed = bed();
-    bed.set("ANTHROPIC_API_KEY", "made-up");
-    bed.install("claude", "#!/bin/sh\n[ \"$1\" = --version ] || exec sleep 1000\n");
-    bed.config("launch_timeout_sec = 0.5");
-    bed.run("run claude").fails_with(&["within 500ms", "launch_timeout_sec"]);
-    assert_eq!(bed.ok("list")[0]["state"], "failed");
-    bed.config("max_concurrent = 1");
-    bed.ok("run shell");
-    assert_refused(&bed, &[("run shell", "`max_concurrent` is 1")]);
+    let mut env = test_env();
+    env.set("ANTHROPIC_API_KEY", "made-up");
+    env.install("claude", "#!/bin/sh\n[ \"$1\" = --version ] || exec sleep 1000\n");
+    env.config("launch_timeout_sec = 0.5");
+    env.run("run claude").fails_with(&["within 500ms", "launch_timeout_sec"]);
+    assert_eq!(env.ok("list")[0]["state"], "failed");
+    env.config("max_concurrent = 1");
+    env.ok("run shell");
+    assert_refused(&env, &[("run shell", "`max_concurrent` is 1")]);
 }
 
 #[test]
 fn permissions_and_sandbox_are_defaults() {
-    let bed = bed();
-    let level = |flags: &str| bed.ok(&format!("run claude --dry-run {flags}"))["level"].take();
+    let env = test_env();
+    let level = |flags: &str| env.ok(&format!("run claude --dry-run {flags}"))["level"].take();
     assert_eq!(level(""), "read");
-    bed.config("permissions = 'auto'\nsandbox = 'workspace-write'");
+    env.config("permissions = 'auto'\nsandbox = 'workspace-write'");
     assert_eq!([level(""), level("--read-only")], ["work", "read"]);
     let open = "permissions = 'bypass'\nsandbox = 'danger-full-access'";
-    bed.config(open);
-    assert_refused(&bed, &[("run claude", "allow_dangerous_flags")]);
-    bed.config(&format!("{open}\nallow_dangerous_flags = true"));
+    env.config(open);
+    assert_refused(&env, &[("run claude", "allow_dangerous_flags")]);
+    env.config(&format!("{open}\nallow_dangerous_flags = true"));
     assert_eq!(level(""), "open");
 }
 
 #[test]
 fn allowed_roots_and_projects_limit_where_a_launch_starts() {
-    let bed = bed();
-    bed.sh("mkdir -p root/..cache root-other app && ln -s ../root-other root/link").exits(0);
-    let (root, app) = (json!(bed.work.join("root")), json!(bed.work.join("app")));
-    bed.config(&format!("allowed_roots = [{root}, '~/missing']\nprojects.app = {app}"));
+    let env = test_env();
+    env.sh("mkdir -p root/..cache root-other app && ln -s ../root-other root/link").exits(0);
+    let (root, app) = (json!(env.work.join("root")), json!(env.work.join("app")));
+    env.config(&format!("allowed_roots = [{root}, '~/missing']\nprojects.app = {app}"));
     for cwd in ["root", "root/..cache", "app"] {
-        assert_eq!(bed.ok_with("run shell --cwd", &[cwd])["cwd"], json!(bed.work.join(cwd)));
+        assert_eq!(env.ok_with("run shell --cwd", &[cwd])["cwd"], json!(env.work.join(cwd)));
     }
     for cwd in [".", "root-other", "root/link"] {
-        assert_refused(&bed, &[(&format!("run shell --cwd {cwd}"), "outside the allowed roots")]);
+        assert_refused(&env, &[(&format!("run shell --cwd {cwd}"), "outside the allowed roots")]);
     }
 }
 
 #[test]
 fn title_from_agent() {
-    let bed = bed();
+    let env = test_env();
     for is_on in [false, true] {
-        bed.config(&format!("session.title_from_agent = {is_on}"));
-        let id = bed.ok("run shell")["launch_id"].take();
-        bed.ok_with("send --wait", &[text(&id), r"printf '\033]2;%s\007' Mine; echo $((6 * 7))-done"]);
+        env.config(&format!("session.title_from_agent = {is_on}"));
+        let id = env.ok("run shell")["launch_id"].take();
+        env.ok_with("send --wait", &[text(&id), r"printf '\033]2;%s\007' Mine; echo $((6 * 7))-done"]);
         let session = format!("muster-{}", text(&id));
-        let shown = || bed.tmux(&["display", "-pt", &session, "#{pane_title}"]).out;
+        let shown = || env.tmux(&["display", "-pt", &session, "#{pane_title}"]).out;
         muster_testbed::eventually("tmux to have it all", || {
-            bed.tmux(&["capture-pane", "-pt", &session]).out.find("42-done")
+            env.tmux(&["capture-pane", "-pt", &session]).out.find("42-done")
         });
         muster_testbed::eventually(&format!("the title, with {is_on}"), || {
             (shown().contains("Mine") == is_on).then_some(())

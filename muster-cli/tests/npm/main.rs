@@ -6,23 +6,23 @@ mod config;
 mod registry;
 mod run_flags;
 
-use muster_testbed::{Bed, Model};
+use muster_testbed::{Model, TestEnv};
 use serde_json::Value;
 
-/// A bed whose `claude`, `codex` and `opencode` do nothing, for launches that are only planned or refused.
-fn bed() -> Bed {
-    let bed = Bed::new(env!("CARGO_BIN_EXE_muster"));
+/// An environment whose `claude`, `codex` and `opencode` do nothing, for launches that are only planned or refused.
+fn test_env() -> TestEnv {
+    let env = TestEnv::new(env!("CARGO_BIN_EXE_muster"));
     for agent in ["claude", "codex", "opencode"] {
-        bed.install(agent, "#!/bin/sh\nexit 1\n");
+        env.install(agent, "#!/bin/sh\nexit 1\n");
     }
-    bed
+    env
 }
 
-/// A bed with the real agents.
-fn agents() -> Option<(Bed, Model)> {
-    let mut bed = Bed::new(env!("CARGO_BIN_EXE_muster"));
-    let model = bed.with_agents()?;
-    Some((bed, model))
+/// An environment with the real agents.
+fn agents() -> Option<(TestEnv, Model)> {
+    let mut env = TestEnv::new(env!("CARGO_BIN_EXE_muster"));
+    let model = env.with_agents()?;
+    Some((env, model))
 }
 
 #[track_caller]
@@ -43,14 +43,14 @@ fn assert_has(value: &Value, names: &str) {
 
 /// Asserts that each command line fails with its words, and that none leaves a record.
 #[track_caller]
-fn assert_refused(bed: &Bed, cases: &[(&str, &str)]) {
-    let before = bed.ok("list").as_array().unwrap().len();
+fn assert_refused(env: &TestEnv, cases: &[(&str, &str)]) {
+    let before = env.ok("list").as_array().unwrap().len();
     for (line, words) in cases {
-        let ran = bed.run(line);
+        let ran = env.run(line);
         assert_eq!(ran.code, 1, "{line}: {ran:?}");
         ran.fails_with(&[words]);
     }
-    assert_eq!(bed.ok("list").as_array().unwrap().len(), before);
+    assert_eq!(env.ok("list").as_array().unwrap().len(), before);
 }
 
 /// Puts a terminal app in the config that notes its arguments in the file `opened`.

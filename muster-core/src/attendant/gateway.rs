@@ -10,8 +10,8 @@ use tokio::net::{UnixListener, UnixStream};
 
 use super::Attendant;
 use crate::config::OWN_SERVER;
-use crate::error::{Doing, Error, ErrorKind, Result};
-use crate::resources::mcp::{CLOSING_TIME, Upstream};
+use crate::error::{Error, ErrorContext, ErrorKind, Result};
+use crate::mcp::{CLOSING_TIME, Upstream};
 use crate::sys::process::lineage;
 
 /// Each connection starts a server, so a launch gets only so many at once.
@@ -38,8 +38,9 @@ impl Attendant {
     }
 
     async fn connect(&self, mut stream: UnixStream) -> Result<()> {
-        let (origin, refuse) = (&self.muster.origin, |why: String| Err(Error::new(ErrorKind::Refused, why)));
-        let entry = self.muster.made_store()?.get(self.settled.id)?;
+        let (caller_context, refuse) =
+            (&self.muster.caller_context, |why: String| Err(Error::new(ErrorKind::Refused, why)));
+        let entry = self.muster.open_or_create_store()?.get(self.resolved.id)?;
         let peer = stream.peer_cred().ok().and_then(|peer| peer.pid());
         let is_own = entry
             .tree()
@@ -50,29 +51,35 @@ impl Attendant {
         }
         // Byte by byte, since what follows the name belongs to the server.
         let mut name = String::new();
-        while let byte @ b' '.. = stream.read_u8().await.doing("read the server's name")?
+        while let byte @ b' '.. = stream.read_u8().await.context("read the server's name")?
             && name.len() < 256
         {
             name.push(byte.into());
         }
-        if let Some(args) = origin.delegation.as_ref().filter(|_| name == OWN_SERVER && entry.request.allow_launch) {
+        if let Some(args) =
+            caller_context.delegation.as_ref().filter(|_| name == OWN_SERVER && entry.request.allow_launch)
+        {
             let serve = async {
                 let stream = stream.into_std()?;
                 stream.set_nonblocking(false)?;
                 let mut command =
                     tokio::process::Command::new(crate::ops::executable().map_err(std::io::Error::other)?);
-                command.args(args).arg(entry.id.to_string()).envs(&origin.env).env("MUSTER_HOME", origin.home.path());
+                command
+                    .args(args)
+                    .arg(entry.id.to_string())
+                    .envs(&caller_context.env)
+                    .env("MUSTER_HOME", caller_context.home.path());
                 command.stdin(OwnedFd::from(stream.try_clone()?)).stdout(OwnedFd::from(stream)).stderr(Stdio::null());
                 let mut server = command.kill_on_drop(true).spawn()?;
                 drop(command);
                 server.wait().await
             };
-            return serve.await.map(drop).doing("serve Muster's tools");
+            return serve.await.map(drop).context("serve Muster's tools");
         }
         let Some(server) = self.config.mcp_servers.get(name.as_str()).filter(|_| entry.mcp.contains(&name)) else {
             return refuse(format!("this launch was not given `{name}`"));
         };
-        match Upstream::start(server, &origin.env, self.muster.home_dir()).await {
+        match Upstream::start(server, &caller_context.env, self.muster.home_dir()).await {
             Ok(upstream) => upstream.serve_to(stream.into_split()).await,
             Err(why) => return refuse(format!("{name}: {why}")),
         }

@@ -38,7 +38,7 @@ fn occasions(event: &Event) -> impl Iterator<Item = Occasion> {
 impl Attendant {
     pub(super) async fn run_on_exit(&self, entry: &Entry) -> Result<()> {
         let Some(script) = self.on_exit.clone() else { return Ok(()) };
-        let store = self.muster.made_store()?;
+        let store = self.muster.open_or_create_store()?;
         let mut run = HookRun { claimed_at: Timestamp::now(), result: None };
         let entry = store.update(entry.id, |entry| entry.on_exit = Some(run.clone()))?;
         let record = [("RECORD", json!(entry.record()).to_string())];
@@ -49,12 +49,12 @@ impl Attendant {
     /// Runs the command for each of the launch's events, in order, up to its end.
     pub(super) async fn notify(&self) -> Result<()> {
         let Some(notify) = &self.config.notify else { return Ok(()) };
-        let (store, id, mut cursor) = (self.muster.made_store()?, self.settled.id, 0);
+        let (store, id, mut cursor) = (self.muster.open_or_create_store()?, self.resolved.id, 0);
         loop {
-            let (bell, entry) = (store.bell(), store.current(id)?);
+            let (notifier, entry) = (store.notifier(), store.current(id)?);
             let events = store.events_after(cursor, Some(id))?;
             if events.is_empty() {
-                bell.rung_or_orphaned(&[entry]).await;
+                notifier.changed(&[entry]).await;
             }
             for event in events {
                 for occasion in
@@ -64,7 +64,8 @@ impl Attendant {
                     let text = match (&event.waiting_for, occasion) {
                         (Some(what), Occasion::Waiting) => what.detail.clone(),
                         _ => {
-                            let answer = std::fs::read_to_string(self.muster.origin.home.state(id).answer()).ok();
+                            let answer =
+                                std::fs::read_to_string(self.muster.caller_context.home.state(id).answer()).ok();
                             let error = entry.error().or(entry.last_turn.as_ref().and_then(|turn| turn.error.clone()));
                             let answer = answer.filter(|answer| !answer.is_empty());
                             entry.error().filter(|_| occasion == Occasion::End).or(answer).or(error).unwrap_or_default()
@@ -97,15 +98,15 @@ impl Attendant {
         input: &str,
         limit: Duration,
     ) -> String {
-        let (origin, record) = (&self.muster.origin, entry.record());
-        let state = origin.home.state(entry.id);
+        let (caller_context, record) = (&self.muster.caller_context, entry.record());
+        let state = caller_context.home.state(entry.id);
         let argv = match line {
             CommandLine::Script(script) => vec!["/bin/sh".to_owned(), "-c".to_owned(), script.clone()],
             CommandLine::Argv(argv) => argv.clone(),
         };
         let program = crate::sys::files::expand_tilde(
             argv.first().map_or("", String::as_str).as_ref(),
-            crate::sys::paths::user_home(&origin.env).as_deref(),
+            crate::sys::paths::user_home(&caller_context.env).as_deref(),
         );
         let variables = [
             ("ID", record.id),
@@ -127,8 +128,8 @@ impl Attendant {
             ("ERROR", head(&record.error.unwrap_or_default(), VARIABLE_BYTES).to_owned()),
         ];
         let mut command = Command::new(program);
-        command.args(argv.iter().skip(1)).envs(&origin.env).process_group(0).stdin(Stdio::piped());
-        command.current_dir(origin.cwd.as_deref().filter(|cwd| cwd.is_dir()).unwrap_or("/".as_ref()));
+        command.args(argv.iter().skip(1)).envs(&caller_context.env).process_group(0).stdin(Stdio::piped());
+        command.current_dir(caller_context.cwd.as_deref().filter(|cwd| cwd.is_dir()).unwrap_or("/".as_ref()));
         command.envs(
             variables.iter().chain(more).map(|(name, value)| (format!("MUSTER_{name}"), value.replace('\0', ""))),
         );

@@ -58,7 +58,7 @@ pub(crate) struct Config {
     /// What remote callers may do.
     pub requester_profiles: BTreeMap<Name, Profile>,
     /// The remote callers, and the profile of each.
-    pub requesters: Vec<Enrolment>,
+    pub requesters: Vec<RequesterEntry>,
     pub worktree: WorktreeConfig,
     pub queue: QueueConfig,
     pub notify: Option<NotifyConfig>,

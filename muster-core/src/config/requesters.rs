@@ -34,7 +34,7 @@ pub(crate) struct Profile {
 /// A remote caller.
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-pub(crate) struct Enrolment {
+pub(crate) struct RequesterEntry {
     /// Who vouches for it, such as `ssh`. Printable ASCII, at most 200 characters.
     pub authority: String,
     /// Its name with that authority. Printable ASCII, at most 400 characters.
@@ -86,7 +86,7 @@ impl Config {
         let is_plain =
             |text: &str, most| (1..=most).contains(&text.len()) && text.bytes().all(|b| matches!(b, b' '..=b'~'));
         let mut seen = BTreeSet::new();
-        for (index, Enrolment { authority, subject, profile, label }) in self.requesters.iter().enumerate() {
+        for (index, RequesterEntry { authority, subject, profile, label }) in self.requesters.iter().enumerate() {
             let fault = if !is_plain(authority, 200) || !is_plain(subject, 400) {
                 "`authority` and `subject` are printable ASCII, of at most 200 and 400 characters".to_owned()
             } else if label.as_ref().is_some_and(|label| label.chars().count() > 200) {

@@ -41,7 +41,7 @@ use crate::host::installed::Installed;
 use crate::host::{Host, HostError, ROLE};
 
 /// How long anything may take that a sound host does at once.
-const PATIENCE: Duration = Duration::from_secs(60);
+const STEP_TIMEOUT: Duration = Duration::from_secs(60);
 
 type Verdict<T = ()> = Result<T, Failed>;
 
@@ -134,7 +134,9 @@ fn block_on<T>(future: impl Future<Output = T>) -> T {
 }
 
 async fn within<T>(awaited: &str, future: impl Future<Output = T>) -> Verdict<T> {
-    tokio::time::timeout(PATIENCE, future).await.map_err(|_| format!("waited {PATIENCE:?} for {awaited}").into())
+    tokio::time::timeout(STEP_TIMEOUT, future)
+        .await
+        .map_err(|_| format!("waited {STEP_TIMEOUT:?} for {awaited}").into())
 }
 
 fn require(holds: bool, otherwise: impl std::fmt::Display) -> Verdict {

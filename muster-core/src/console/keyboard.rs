@@ -6,7 +6,7 @@ use tokio::sync::MutexGuard;
 use tokio::time::{Instant, timeout, timeout_at};
 
 use super::Console;
-use crate::error::{Doing, Error, ErrorKind, Result};
+use crate::error::{Error, ErrorContext, ErrorKind, Result};
 
 /// How long an agent may leave its input unread while there is more to write.
 const WRITE_TIME: Duration = Duration::from_secs(20);
@@ -26,7 +26,7 @@ impl<'a> Keyboard<'a> {
 
     pub async fn press(&self, keys: &str) -> Result<()> {
         match timeout(WRITE_TIME, self.console.write(keys.as_bytes())).await {
-            Ok(written) => written.doing("type into the session"),
+            Ok(written) => written.context("type into the session"),
             Err(_) => Err(Error::new(ErrorKind::Agent, "the agent does not read its terminal")),
         }
     }
@@ -47,7 +47,7 @@ impl<'a> Keyboard<'a> {
     }
 
     /// Returns once the agent has read all that was typed and has drawn something, or after `most`.
-    pub async fn let_read(&self, most: Duration) {
+    pub async fn wait_until_read(&self, most: Duration) {
         let mut changes = self.console.changes();
         let read = async {
             while changes.changed().await.is_ok() && self.console.pty.has_unread_input() {
@@ -60,7 +60,7 @@ impl<'a> Keyboard<'a> {
     }
 
     /// Returns once nothing has been printed for `quiet`, or after `most`.
-    pub async fn let_settle(&self, quiet: Duration, most: Duration) {
+    pub async fn wait_for_quiet(&self, quiet: Duration, most: Duration) {
         let (mut changes, deadline) = (self.console.changes(), Instant::now() + most);
         while timeout_at(deadline.min(Instant::now() + quiet), changes.changed()).await.is_ok()
             && Instant::now() < deadline

@@ -2,7 +2,7 @@
 
 mod draft;
 mod keyboard;
-mod outlet;
+mod output_queue;
 
 use std::cell::{Cell, Ref, RefCell, RefMut};
 use std::io;
@@ -13,7 +13,7 @@ use tokio::time::Instant;
 
 use self::draft::Draft;
 pub(crate) use self::keyboard::Keyboard;
-pub(crate) use self::outlet::Outlet;
+pub(crate) use self::output_queue::OutputQueue;
 use crate::screen::{Prompt, Screen, Scrollback};
 use crate::sys::terminal::{Pty, Size};
 
@@ -23,7 +23,7 @@ const BACKLOG_BYTES: usize = 256 << 10;
 pub(crate) struct Console {
     pty: Pty,
     screen: RefCell<Screen>,
-    outlets: RefCell<Vec<Weak<Outlet>>>,
+    output_queues: RefCell<Vec<Weak<OutputQueue>>>,
     /// Nothing behind the host's terminal answers queries.
     headless: bool,
     viewers: Cell<usize>,
@@ -50,13 +50,13 @@ struct Title {
 /// A person who is attached through the supervisor, until this is dropped.
 pub(crate) struct Viewer<'a> {
     console: &'a Console,
-    pub outlet: Rc<Outlet>,
+    pub output_queue: Rc<OutputQueue>,
 }
 
 impl Drop for Viewer<'_> {
     fn drop(&mut self) {
         self.console.viewers.set(self.console.viewers.get() - 1);
-        self.outlet.abandon();
+        self.output_queue.abandon();
         self.console.touch();
     }
 }
@@ -66,7 +66,7 @@ impl Console {
         Ok(Self {
             pty: Pty::open(size)?,
             screen: RefCell::new(Screen::new(size, scrollback)),
-            outlets: RefCell::default(),
+            output_queues: RefCell::default(),
             headless,
             viewers: Cell::new(0),
             title: RefCell::default(),
@@ -108,18 +108,18 @@ impl Console {
     }
 
     /// A copy of all output from now on, for as long as the outlet is kept.
-    pub fn outlet(&self) -> Rc<Outlet> {
-        let outlet = Rc::new(Outlet::default());
-        self.outlets.borrow_mut().push(Rc::downgrade(&outlet));
-        outlet
+    pub fn output_queue(&self) -> Rc<OutputQueue> {
+        let output_queue = Rc::new(OutputQueue::default());
+        self.output_queues.borrow_mut().push(Rc::downgrade(&output_queue));
+        output_queue
     }
 
     pub fn attach(&self, size: Size) -> Viewer<'_> {
         self.resize(size);
         self.viewers.set(self.viewers.get() + 1);
-        let outlet = self.outlet();
-        outlet.push(&self.redraw());
-        Viewer { console: self, outlet }
+        let output_queue = self.output_queue();
+        output_queue.push(&self.redraw());
+        Viewer { console: self, output_queue }
     }
 
     /// The bytes that bring a terminal up to date.
@@ -149,14 +149,14 @@ impl Console {
         }
     }
 
-    fn live_outlets(&self) -> Vec<Rc<Outlet>> {
-        let mut outlets = self.outlets.borrow_mut();
-        outlets.retain(|outlet| outlet.strong_count() > 0);
-        outlets.iter().filter_map(Weak::upgrade).collect()
+    fn live_queues(&self) -> Vec<Rc<OutputQueue>> {
+        let mut output_queues = self.output_queues.borrow_mut();
+        output_queues.retain(|output_queue| output_queue.strong_count() > 0);
+        output_queues.iter().filter_map(Weak::upgrade).collect()
     }
 
     fn broadcast(&self, bytes: &[u8]) {
-        self.live_outlets().iter().for_each(|outlet| outlet.push(bytes));
+        self.live_queues().iter().for_each(|output_queue| output_queue.push(bytes));
     }
 
     /// Passes the agent's output to the model and to every outlet. It ends only on an error.
@@ -170,8 +170,8 @@ impl Console {
             }
             self.show(&buffer[..length]);
 
-            for outlet in self.live_outlets() {
-                outlet.room().await;
+            for output_queue in self.live_queues() {
+                output_queue.room().await;
             }
             // After each read, or the terminals stand idle meanwhile and a `stop` waits.
             tokio::task::yield_now().await;

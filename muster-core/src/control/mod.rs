@@ -5,15 +5,12 @@
 
 #[cfg(test)]
 mod tests;
-mod wire;
 
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-pub(crate) use self::wire::{Wire, Writer, listen};
 use crate::model::choice::EndReason;
-use crate::model::record::TurnEnd;
 use crate::screen::Position;
 use crate::sys::terminal::Size;
 
@@ -62,7 +59,8 @@ pub(crate) struct Snapshot {
     pub scrollback: Position,
     pub text: String,
     /// The part of `text` above the cursor.
-    pub settled: String,
+    #[serde(rename = "settled")]
+    pub above_cursor: String,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -72,17 +70,10 @@ pub(crate) enum ViewerInput {
     Resize(Size),
 }
 
-/// A turn that has ended.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Turn {
-    pub end: TurnEnd,
-    pub answer: String,
-}
-
 /// What a supervisor tells its launcher.
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub(crate) enum StartNews {
+pub(crate) enum StartupEvent {
     /// What it is doing now, for a person who waits.
     Step(String),
     /// The launch became reachable; it may have ended since.

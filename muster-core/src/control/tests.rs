@@ -6,6 +6,8 @@ use tokio::net::UnixStream;
 
 use super::*;
 use crate::model::choice::Outcome;
+use crate::model::turn::Turn;
+use crate::sys::connection::Connection;
 
 /// A line may be added to this snapshot. Changing one needs a new [`VERSION`].
 #[test]
@@ -22,7 +24,7 @@ fn version_1() {
         Call::Decide { request: Some("r1".into()), approve: true },
         Call::Command { text: "/compact".into(), wait: true, within: Duration::from_secs(75) },
     ];
-    let snapshot = Snapshot { scrollback: Position::default(), text: "a\nb\n".into(), settled: "a\n".into() };
+    let snapshot = Snapshot { scrollback: Position::default(), text: "a\nb\n".into(), above_cursor: "a\n".into() };
     let others = serde_json::json!([
         crate::Result::<_>::Ok(snapshot),
         crate::Result::<_>::Ok(Turn::new(Outcome::Completed, "answer")),
@@ -46,8 +48,8 @@ fn read_calls(bytes: &[u8], piece: usize) -> Vec<Call> {
             }
         };
         let read = async move {
-            let (mut wire, mut calls) = (Wire::new(ours), Vec::new());
-            while let Ok(call) = wire.reader.receive().await {
+            let (mut connection, mut calls) = (Connection::new(ours), Vec::new());
+            while let Ok(call) = connection.reader.receive().await {
                 calls.push(call);
             }
             calls

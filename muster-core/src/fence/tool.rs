@@ -1,6 +1,6 @@
 //! The wrapper through which an agent runs its tool commands, and which adds the tool layer.
 //!
-//! It is Muster's own executable under the name of a shell, with its orders in a file beside it.
+//! It is Muster's own executable under the name of a shell, with its config in a file beside it.
 //! Neither can be written from inside the fence.
 
 use std::convert::Infallible;
@@ -13,17 +13,17 @@ use std::process::Command;
 use serde::{Deserialize, Serialize};
 
 use super::{Kernel, Layer};
-use crate::error::{Doing, Result};
+use crate::error::{ErrorContext, Result};
 use crate::model::{Env, var};
 use crate::sys::files::{private_dir, replace, resolve};
 use crate::sys::os;
 
 /// Agents go by the name of the shell that they are given. The first stands for any other.
 const NAMES: [&str; 5] = ["bash", "zsh", "sh", "dash", "ksh"];
-const ORDERS: &str = "tool-fence.json";
+const CONFIG_FILE: &str = "tool-fence.json";
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub(crate) struct Orders {
+pub(crate) struct WrapperConfig {
     pub kernel: Kernel,
     pub layer: Layer,
     pub shell: Shell,
@@ -72,18 +72,18 @@ impl Shell {
 }
 
 /// Puts the wrapper into `dir`. It stays this executable, whatever becomes of the installed one.
-pub(crate) fn install(dir: &Path, orders: &Orders) -> Result<()> {
+pub(crate) fn install(dir: &Path, config: &WrapperConfig) -> Result<()> {
     private_dir(dir)?;
-    replace(&dir.join(ORDERS), &serde_json::to_vec(orders).doing("describe the tool fence")?)?;
-    pin_executable(&orders.shell.wrapper(dir))
+    replace(&dir.join(CONFIG_FILE), &serde_json::to_vec(config).context("describe the tool fence")?)?;
+    pin_executable(&config.shell.wrapper(dir))
 }
 
 /// Links this executable to `to`, or copies it where it cannot be linked.
 pub(crate) fn pin_executable(to: &Path) -> Result<()> {
-    let installed = std::env::current_exe().doing("find Muster's executable")?;
+    let installed = std::env::current_exe().context("find Muster's executable")?;
     fs::hard_link(&installed, to)
         .or_else(|_| fs::copy(os::RUNNING_EXECUTABLE.map_or(installed.as_path(), Path::new), to).map(drop))
-        .doing(format_args!("put Muster's executable at {}", to.display()))
+        .context(format_args!("put Muster's executable at {}", to.display()))
 }
 
 /// Whether a process with this first argument was started as the wrapper.
@@ -93,24 +93,24 @@ pub(crate) fn is_wrapper(argv0: &Path) -> bool {
 
 /// Enters the tool layer and becomes the shell. A lone argument that is no option is a script.
 pub(crate) fn serve(args: &[OsString]) -> Result<Infallible> {
-    let path = std::env::current_exe().doing("find the tool wrapper")?.with_file_name(ORDERS);
-    let orders = fs::read(&path).and_then(|json| Ok(serde_json::from_slice::<Orders>(&json)?));
-    let orders = orders.doing(format_args!("read {}", path.display()))?;
-    super::os::enter_tool_layer(&orders.kernel, &orders.layer)?;
-    let program = orders.shell.program();
+    let path = std::env::current_exe().context("find the tool wrapper")?.with_file_name(CONFIG_FILE);
+    let config = fs::read(&path).and_then(|json| Ok(serde_json::from_slice::<WrapperConfig>(&json)?));
+    let config = config.context(format_args!("read {}", path.display()))?;
+    super::os::enter_tool_layer(&config.kernel, &config.layer)?;
+    let program = config.shell.program();
     let mut shell = Command::new(&program);
     if matches!(args, [script] if !script.as_encoded_bytes().starts_with(b"-")) {
         shell.arg("-c");
     }
-    for (name, value) in &orders.env {
+    for (name, value) in &config.env {
         match value {
             Some(value) => shell.env(name, value),
             None => shell.env_remove(name),
         };
     }
     let is_current = |dir: &Path| std::env::current_dir().is_ok_and(|current| current == resolve(dir));
-    if let Some(StandIn { real, .. }) = orders.stand_in.filter(|stand_in| is_current(&stand_in.dir)) {
+    if let Some(StandIn { real, .. }) = config.stand_in.filter(|stand_in| is_current(&stand_in.dir)) {
         shell.current_dir(&real).env("PWD", &real);
     }
-    Err(shell.args(args).exec()).doing(format_args!("run {}", program.display()))
+    Err(shell.args(args).exec()).context(format_args!("run {}", program.display()))
 }

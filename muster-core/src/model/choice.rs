@@ -6,7 +6,7 @@ use std::str::FromStr;
 use crate::error::{Error, choose_from};
 
 /// Defines an enum that reads its words in any letter case, and names them all when refusing one.
-macro_rules! choice {
+macro_rules! string_enum {
     ($(#[$meta:meta])* $vis:vis enum $name:ident($what:literal) {
         $($(#[$variant_meta:meta])* $variant:ident = $word:literal $(| $alias:literal)*,)+
     }) => {
@@ -53,7 +53,7 @@ macro_rules! choice {
     };
 }
 
-choice! {
+string_enum! {
     /// Whether a launch is talked to, or runs once.
     #[derive(Default)]
     pub enum Kind("a kind of launch") {
@@ -65,7 +65,7 @@ choice! {
     }
 }
 
-choice! {
+string_enum! {
     /// A named pair of permissions and sandbox.
     pub enum Level("a level") {
         /// Reads anything, writes only to scratch, and never asks.
@@ -81,7 +81,7 @@ choice! {
     }
 }
 
-choice! {
+string_enum! {
     /// When the agent asks before it uses a tool.
     pub enum Permissions("a permission mode") {
         /// Never asks; what would need asking is denied.
@@ -95,7 +95,7 @@ choice! {
     }
 }
 
-choice! {
+string_enum! {
     /// What the kernel lets the agent write.
     pub enum Sandbox("a sandbox") {
         /// Scratch alone.
@@ -109,7 +109,7 @@ choice! {
     }
 }
 
-choice! {
+string_enum! {
     /// What holds an agent to its sandbox, weakest first.
     pub enum Enforcement("an enforcement") {
         /// Nothing.
@@ -121,7 +121,7 @@ choice! {
     }
 }
 
-choice! {
+string_enum! {
     /// Whose sandbox confines the agent.
     #[derive(Default)]
     pub enum Fence("a fence") {
@@ -135,7 +135,7 @@ choice! {
     }
 }
 
-choice! {
+string_enum! {
     /// Whether tool commands may use the network.
     pub enum Network("a network setting") {
         /// They may not.
@@ -145,7 +145,7 @@ choice! {
     }
 }
 
-choice! {
+string_enum! {
     /// Something that a fence leaves open.
     pub enum Gap("a gap") {
         /// Tool commands have the network although it was to be off.
@@ -173,7 +173,7 @@ choice! {
     }
 }
 
-choice! {
+string_enum! {
     /// Where a launch is in its life.
     pub enum State("a state") {
         /// Waits for a free slot.
@@ -201,7 +201,7 @@ choice! {
     }
 }
 
-choice! {
+string_enum! {
     /// Why a launch ended.
     pub enum EndReason("a reason to end") {
         /// The agent exited.
@@ -231,7 +231,7 @@ choice! {
     }
 }
 
-choice! {
+string_enum! {
     /// How a turn ended.
     pub enum Outcome("an outcome") {
         /// The agent finished.
@@ -243,7 +243,7 @@ choice! {
     }
 }
 
-choice! {
+string_enum! {
     /// When `[notify]` runs its command.
     pub(crate) enum Occasion("an occasion") {
         /// A session waits for a person.
@@ -255,7 +255,7 @@ choice! {
     }
 }
 
-choice! {
+string_enum! {
     /// What to wait for.
     #[derive(Default)]
     pub enum Until("something to wait for") {

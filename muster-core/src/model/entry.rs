@@ -40,7 +40,7 @@ pub(crate) struct Entry {
     /// Set once a write outside the grants was seen to fail, and not before. It has only the gaps
     /// of version 1; [`Entry::fence`] has the rest.
     #[serde(default, skip_serializing_if = "is_default")]
-    pub measured: Option<Measured>,
+    pub measured: Option<FenceStatus>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub scratch: Option<PathBuf>,
     /// When a scratch directory that is kept past the end may go.
@@ -165,7 +165,7 @@ pub(crate) enum Exit {
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Measured {
+pub(crate) struct FenceStatus {
     pub enforcement: Enforcement,
     pub fence: FenceReport,
 }
@@ -234,7 +234,7 @@ impl Entry {
         Request { writable: self.writable.clone(), unsealed: self.unsealed, ..self.request.clone() }
     }
 
-    pub fn set_measured(&mut self, measured: Option<&Measured>) {
+    pub fn set_fence_status(&mut self, measured: Option<&FenceStatus>) {
         self.measured = measured.cloned();
         let gaps = self
             .measured

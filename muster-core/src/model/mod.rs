@@ -11,6 +11,7 @@ pub(crate) mod id;
 pub(crate) mod record;
 pub(crate) mod request;
 pub(crate) mod text;
+pub(crate) mod turn;
 
 /// Environment variables by name.
 pub(crate) type Env = std::collections::BTreeMap<String, String>;

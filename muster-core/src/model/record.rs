@@ -294,3 +294,13 @@ pub struct HookRun {
     /// How it ended, such as `exit status: 0`.
     pub result: Option<String>,
 }
+
+impl WaitingFor {
+    pub(crate) fn permission(request: impl Into<String>, tool: Option<&str>, detail: &str) -> Self {
+        Self { request: Some(request.into()), tool: tool.map(str::to_owned), ..Self::other("permission", detail) }
+    }
+
+    pub(crate) fn other(kind: &str, detail: &str) -> Self {
+        Self { kind: kind.to_owned(), request: None, tool: None, detail: super::text::head(detail, 2000).to_owned() }
+    }
+}

@@ -47,7 +47,7 @@ pub(crate) fn head(text: &str, limit: usize) -> &str {
 }
 
 /// The last lines that a program printed, for an error message.
-pub(crate) fn last_words(text: &str) -> String {
+pub(crate) fn output_tail(text: &str) -> String {
     let lines: Vec<&str> = text.lines().map(str::trim_end).filter(|line| !line.is_empty()).collect();
     tail(&lines[lines.len().saturating_sub(20)..].join("\n"), 2000).to_owned()
 }

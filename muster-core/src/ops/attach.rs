@@ -7,10 +7,11 @@ use tokio::process::Command;
 use tokio::signal::unix::{SignalKind, signal};
 
 use super::Muster;
-use crate::control::{Call, Versioned, ViewerInput, Wire};
-use crate::error::{Doing, Error, ErrorKind, Result};
+use crate::control::{Call, Versioned, ViewerInput};
+use crate::error::{Error, ErrorContext, ErrorKind, Result};
 use crate::model::entry::Entry;
 use crate::screen::RESET;
+use crate::sys::connection::Connection;
 use crate::sys::terminal::{RawTerminal, Size};
 
 /// The first argument of a process that attaches to the control socket that follows it.
@@ -38,7 +39,7 @@ impl Muster {
             return view(&entry.control_socket()).await;
         };
         let status = self.attach_command(argv, &entry).await.status().await;
-        match status.doing(format_args!("run {}", argv[0]))? {
+        match status.context(format_args!("run {}", argv[0]))? {
             status if status.success() || self.store()?.current(entry.id)?.ending().is_some() => Ok(()),
             status => Err(Error::new(ErrorKind::System, format!("{} failed ({status})", argv[0]))),
         }
@@ -59,15 +60,15 @@ impl Muster {
 
 /// Attaches through the supervisor.
 pub(crate) async fn view(socket: &Path) -> Result<()> {
-    let Wire { mut reader, mut writer } = Wire::connect(socket).await.doing("reach the session")?;
+    let Connection { mut reader, mut writer } = Connection::connect(socket).await.context("reach the session")?;
     let signals = [SignalKind::window_change(), SignalKind::terminate()].map(signal);
     let [mut resized, mut terminated] = match signals {
         [Ok(resized), Ok(terminated)] => [resized, terminated],
-        [Err(cause), _] | [_, Err(cause)] => return Err(cause).doing("handle signals"),
+        [Err(cause), _] | [_, Err(cause)] => return Err(cause).context("handle signals"),
     };
-    let terminal = RawTerminal::enter().doing("use the terminal")?;
-    writer.send(&Versioned::new(Call::Attach { size: Size::of(&terminal.fd) })).await.doing("reach the session")?;
-    reader.receive::<Result<()>>().await.doing("reach the session")??;
+    let terminal = RawTerminal::enter().context("use the terminal")?;
+    writer.send(&Versioned::new(Call::Attach { size: Size::of(&terminal.fd) })).await.context("reach the session")?;
+    reader.receive::<Result<()>>().await.context("reach the session")??;
     let show = async {
         let mut output = vec![0; 16 << 10];
         while let Ok(length @ 1..) = reader.bytes.read(&mut output).await

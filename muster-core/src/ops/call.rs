@@ -7,14 +7,15 @@ use serde::de::DeserializeOwned;
 use tokio::time::timeout;
 
 use super::Muster;
-use crate::control::{Call, Versioned, Wire};
+use crate::control::{Call, Versioned};
 use crate::error::{Error, ErrorKind, Result};
 use crate::model::choice::{Kind, State};
 use crate::model::entry::Entry;
+use crate::sys::connection::Connection;
 use crate::sys::paths::RunDir;
 
 /// Longer than a supervisor waits for its agent.
-const PATIENCE: Duration = Duration::from_secs(30);
+const REPLY_TIMEOUT: Duration = Duration::from_secs(30);
 
 impl Entry {
     pub(super) fn control_socket(&self) -> PathBuf {
@@ -28,16 +29,17 @@ pub(super) fn unreachable(entry: &Entry, cause: impl std::fmt::Display) -> Error
 }
 
 /// Makes a call, and leaves the reading of its replies to the caller.
-pub(super) async fn place(entry: &Entry, call: Call) -> Result<Wire> {
-    let mut wire = Wire::connect(&entry.control_socket()).await.map_err(|cause| unreachable(entry, cause))?;
-    let sent = timeout(PATIENCE, wire.writer.send(&Versioned::new(call))).await;
+pub(super) async fn send_call(entry: &Entry, call: Call) -> Result<Connection> {
+    let mut connection =
+        Connection::connect(&entry.control_socket()).await.map_err(|cause| unreachable(entry, cause))?;
+    let sent = timeout(REPLY_TIMEOUT, connection.writer.send(&Versioned::new(call))).await;
     sent.unwrap_or_else(|_| Err(std::io::ErrorKind::TimedOut.into())).map_err(|cause| unreachable(entry, cause))?;
-    Ok(wire)
+    Ok(connection)
 }
 
 pub(super) async fn ask<T: DeserializeOwned>(entry: &Entry, call: Call) -> Result<T> {
-    let mut wire = place(entry, call).await?;
-    let reply = timeout(PATIENCE, wire.reader.receive::<Result<T>>()).await;
+    let mut connection = send_call(entry, call).await?;
+    let reply = timeout(REPLY_TIMEOUT, connection.reader.receive::<Result<T>>()).await;
     reply.map_err(|cause| unreachable(entry, cause))?.map_err(|cause| unreachable(entry, cause))?
 }
 

@@ -8,8 +8,8 @@ use crate::config::Config;
 use crate::error::{Error, ErrorKind, Result};
 use crate::model::id::LaunchId;
 use crate::plan::bare_fence;
-use crate::resources::scratch::{self, Scratch};
-use crate::resources::worktree::{Git, Manifest};
+use crate::scratch::{self, Scratch};
+use crate::worktree::{Git, Manifest};
 
 impl Muster {
     /// Writes, as a patch, all that a launch has changed in its worktree: committed, uncommitted and untracked,
@@ -42,14 +42,14 @@ impl Muster {
     /// Lends `work` a directory that git may write.
     pub(super) fn with_spare_dir<T>(&self, work: impl FnOnce(&Path) -> Result<T>) -> Result<T> {
         let id = LaunchId::random();
-        let spare = Scratch::of(&self.origin.home, &self.origin.run_dir, "git", id);
+        let spare = Scratch::of(&self.caller_context.home, &self.caller_context.run_dir, "git", id);
         let result = spare.create(id).and_then(|()| work(&spare.writable()));
         let removed = scratch::remove(&spare.dir);
         result.and_then(|value| removed.map(|()| value))
     }
 
     pub(super) fn git(&self, config: &Config) -> Result<Git> {
-        self.origin.run_dir.create()?;
-        Git::new(bare_fence(self.setting(config, &executable()?))?, &self.origin.env)
+        self.caller_context.run_dir.create()?;
+        Git::new(bare_fence(self.plan_env(config, &executable()?))?, &self.caller_context.env)
     }
 }

@@ -5,17 +5,17 @@ use std::process::Command;
 use serde::Serialize;
 
 use super::{Muster, Prune, SandboxRequest};
+use crate::agents::opencode::plugin::PluginCheck;
 use crate::config::Config;
 use crate::error::{Error, Result};
 use crate::model::choice::State;
 use crate::model::request::Request;
-use crate::model::text::last_words;
+use crate::model::text::output_tail;
 use crate::model::var;
 use crate::plan;
-use crate::resources::plugin::PluginCheck;
-use crate::runtime::{self, Agent, LoginCheck};
+use crate::runtime::{self, Account, LoginCheck};
 use crate::store::legacy;
-use crate::sys::brief;
+use crate::sys::command::run_with_timeout;
 
 const REGISTRY_CURE: &str = "See that you own Muster's home, and that its disk has room.";
 
@@ -107,7 +107,7 @@ impl Muster {
         let (mut checks, mut plugins) = (Vec::new(), Vec::new());
         match self.config() {
             Ok(config) => {
-                let path = self.origin.home.config();
+                let path = self.caller_context.home.config();
                 checks.push(Check::ok(
                     "config",
                     format!("{}{}", path.display(), if path.exists() { "" } else { " is absent; defaults apply" }),
@@ -118,7 +118,10 @@ impl Muster {
                 checks.push(self.check_fence());
                 checks.extend(self.check_identities()?);
                 plugins.extend(
-                    config.plugins.iter().filter_map(|(name, plugin)| PluginCheck::of(name, plugin, &self.origin.env)),
+                    config
+                        .plugins
+                        .iter()
+                        .filter_map(|(name, plugin)| PluginCheck::of(name, plugin, &self.caller_context.env)),
                 );
             }
             Err(error) => checks.push(Check::problem("config", &error, "Correct the file.")),
@@ -127,12 +130,12 @@ impl Muster {
             let runtimes = runtime::built_in();
             Ok(runtimes
                 .iter()
-                .filter_map(|(name, runtime)| Some(muster.check_agent(name, runtime.agent()?)))
+                .filter_map(|(name, runtime)| Some(muster.check_agent(name, runtime.account()?)))
                 .collect::<Vec<_>>())
         };
         checks.extend(self.blocking(agents).await?);
         checks.extend(plugins.iter().map(Check::of_plugin));
-        checks.extend(legacy::warning(&self.origin.home).map(|warning| {
+        checks.extend(legacy::warning(&self.caller_context.home).map(|warning| {
             let cure = "Move registry.json away once its launches have ended and its request keys no longer matter.";
             Check::bad(Verdict::Warning, "registry.json", warning, cure)
         }));
@@ -157,7 +160,7 @@ impl Muster {
             ),
         };
         let mut checks: Vec<Check> = self.hosts().await?.into_iter().map(check).collect();
-        let default = self.choose_host(self.setting(config, &super::executable()?), None).await;
+        let default = self.choose_host(self.plan_env(config, &super::executable()?), None).await;
         checks.extend(default.err().map(|error| {
             Check::problem("default host", &error, "Set `host` in config.toml to one that is available.")
         }));
@@ -167,18 +170,18 @@ impl Muster {
     /// Puts the fence up around a command that does nothing, which measures it.
     fn check_fence(&self) -> Check {
         let attempt = || {
-            self.origin.run_dir.create()?;
+            self.caller_context.run_dir.create()?;
             let request =
                 SandboxRequest { level: Some(crate::Level::Read), cwd: Some("/".into()), ..Default::default() };
-            let confinement = self.plan_command(&request)?.0.order.confinement;
+            let confinement = self.plan_command(&request)?.0.command_spec.confinement;
             let mut command = Command::new("/bin/sh");
             command.args(["-c", ":"]);
             let _measured_by_now = crate::fence::spawn(command, confinement.spec(), |_| {})?.wait();
             Ok(confinement)
         };
-        match attempt().as_ref().map(|confinement| confinement.spec().zip(confinement.claim())) {
-            Ok(Some((spec, claim))) => {
-                let gaps: Vec<&str> = claim.fence.gaps.iter().map(|gap| gap.as_str()).collect();
+        match attempt().as_ref().map(|confinement| confinement.spec().zip(confinement.fence_status())) {
+            Ok(Some((spec, fence_status))) => {
+                let gaps: Vec<&str> = fence_status.fence.gaps.iter().map(|gap| gap.as_str()).collect();
                 let detail = format!("{}; gaps at every level: {}", spec.kernel, gaps.join(", "));
                 match spec.kernel.makes_exceptions() {
                     true => Check::ok("fence", detail),
@@ -195,12 +198,12 @@ impl Muster {
         }
     }
 
-    fn check_agent(&self, program: &str, agent: &dyn Agent) -> Check {
-        let (name, env) = (format!("agent {program}"), &self.origin.env);
+    fn check_agent(&self, program: &str, agent: &dyn Account) -> Check {
+        let (name, env) = (format!("agent {program}"), &self.caller_context.env);
         let Ok(path) = which::which_in(program, var(env, "PATH"), "/") else {
             return Check::bad(Verdict::Warning, name, "not found on PATH", agent.how_to_install());
         };
-        let ask = |args: &[String]| brief::run(Command::new(&path).args(args).current_dir("/"));
+        let ask = |args: &[String]| run_with_timeout(Command::new(&path).args(args).current_dir("/"));
         let version = match ask(&["--version".into()]) {
             Ok(said) if agent.is_own_version(&said) => {
                 format!("{}, {}", path.display(), said.lines().last().unwrap_or_default())
@@ -209,7 +212,7 @@ impl Muster {
                 return Check::bad(
                     Verdict::Problem,
                     name,
-                    format!("{} says: {}", path.display(), last_words(&said)),
+                    format!("{} says: {}", path.display(), output_tail(&said)),
                     agent.how_to_install(),
                 );
             }
@@ -232,9 +235,9 @@ impl Muster {
         config.allowed_roots.clear();
         config.projects.clear();
         config.allow_dangerous_flags = true;
-        let cwd = self.origin.cwd.clone().unwrap_or_else(|| "/".into());
-        let settled = self.settle(&config, Request { cwd: Some(cwd), ..Request::new(runtime) })?;
-        plan::login_check(self.setting(&config, &super::executable()?), &settled)
+        let cwd = self.caller_context.cwd.clone().unwrap_or_else(|| "/".into());
+        let resolved = self.resolve(&config, Request { cwd: Some(cwd), ..Request::new(runtime) })?;
+        plan::login_check(self.plan_env(&config, &super::executable()?), &resolved)
     }
 
     fn check_identities(&self) -> Result<Vec<Check>> {

@@ -17,14 +17,14 @@ impl Muster {
     /// As [`events`](Self::events), but waits until there is one.
     pub async fn next_events(&self, cursor: u64) -> Result<Vec<Event>> {
         self.require_local("read events")?;
-        let store = self.made_store()?;
+        let store = self.open_or_create_store()?;
         loop {
-            let (bell, live) = (store.bell(), store.live()?);
+            let (notifier, live) = (store.notifier(), store.live()?);
             let events = store.events_after(cursor, None)?;
             if !events.is_empty() {
                 return Ok(events);
             }
-            bell.rung_or_orphaned(&live).await;
+            notifier.changed(&live).await;
         }
     }
 

@@ -21,14 +21,14 @@ impl Muster {
     pub(super) fn find_by(&self, id: &str, names: Names) -> Result<Entry> {
         let (store, typed) = (self.store()?, id.trim().to_lowercase());
         let visible = |mut entries: Vec<Entry>| {
-            entries.retain(|entry| self.origin.caller.sees(entry));
+            entries.retain(|entry| self.caller_context.caller.sees(entry));
             entries
         };
         let by_id = if typed.is_empty() { Vec::new() } else { visible(store.with_id_prefix(&typed)?) };
         if let [entry] = &by_id[..]
             && entry.id.to_string() == typed
         {
-            return store.settle(entry.clone());
+            return store.reconcile(entry.clone());
         }
         let slug = typed.rsplit(':').next().and_then(|rest| rest.split('.').next()).unwrap_or_default();
         let mut exact = visible(store.with_agent_id(&typed)?);
@@ -40,7 +40,7 @@ impl Muster {
             exact = visible(store.with_slug(&address::slug(&typed))?);
             exact.retain(|entry| entry.request.name.as_ref().is_some_and(|name| name.trim().to_lowercase() == typed));
         }
-        let exact = exact.into_iter().map(|entry| store.settle(entry)).collect::<Result<Vec<_>>>()?;
+        let exact = exact.into_iter().map(|entry| store.reconcile(entry)).collect::<Result<Vec<_>>>()?;
         let (ended, live): (Vec<_>, Vec<_>) = exact.into_iter().partition(|entry| entry.ending().is_some());
         // A resume that failed does not take the name from the launch that holds the work.
         let rank = |entry: &Entry| (entry.state() != State::Failed || entry.request.resume.is_none(), entry.created_at);
@@ -56,7 +56,7 @@ impl Muster {
             partial.extend(by_name.into_iter().cloned());
         }
         match only(id, partial)? {
-            Some(entry) => store.settle(entry),
+            Some(entry) => store.reconcile(entry),
             None => Err(unknown(id, &live)),
         }
     }

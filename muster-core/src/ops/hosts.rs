@@ -8,7 +8,7 @@ use super::{Muster, executable};
 use crate::error::{Error, ErrorKind, Result};
 use crate::host::{Capabilities, Context, Description, Host};
 use crate::placement::{self, explain};
-use crate::plan::Setting;
+use crate::plan::PlanEnv;
 
 /// A host, and whether it can be used here.
 #[derive(Clone, Debug, Serialize)]
@@ -35,9 +35,9 @@ pub(crate) struct Chosen {
     pub context: Context,
 }
 
-async fn checked(setting: Setting<'_>, host: Arc<dyn Host>) -> Result<Chosen> {
+async fn checked(plan_env: PlanEnv<'_>, host: Arc<dyn Host>) -> Result<Chosen> {
     let description = host.describe();
-    let context = setting.context(&description);
+    let context = plan_env.context(&description);
     host.check(&context).await.map_err(|error| explain(&format!("the host {}", description.name), error))?;
     Ok(Chosen { host, description, context })
 }
@@ -46,12 +46,12 @@ impl Muster {
     /// Every host, the one that `auto` tries first at the front.
     pub async fn hosts(&self) -> Result<Vec<HostStatus>> {
         let (config, executable) = (self.config()?, executable()?);
-        let setting = self.setting(&config, &executable);
-        let default = self.choose_host(setting, None).await.ok().map(|chosen| chosen.description.name);
+        let plan_env = self.plan_env(&config, &executable);
+        let default = self.choose_host(plan_env, None).await.ok().map(|chosen| chosen.description.name);
         let mut statuses = Vec::new();
-        for name in placement::names(&self.hosts, &self.origin.env) {
-            let (description, checked) = match placement::find(&self.hosts, &name, &self.origin.env).await {
-                Ok(host) => (host.describe(), checked(setting, host).await),
+        for name in placement::names(&self.hosts, &self.caller_context.env) {
+            let (description, checked) = match placement::find(&self.hosts, &name, &self.caller_context.env).await {
+                Ok(host) => (host.describe(), checked(plan_env, host).await),
                 Err(error) => (Description::default(), Err(error)),
             };
             statuses.push(HostStatus {
@@ -66,14 +66,14 @@ impl Muster {
         Ok(statuses)
     }
 
-    pub(super) async fn choose_host(&self, setting: Setting<'_>, asked: Option<&str>) -> Result<Chosen> {
-        let name = asked.or(setting.config.host.as_deref()).unwrap_or("auto").trim();
+    pub(super) async fn choose_host(&self, plan_env: PlanEnv<'_>, asked: Option<&str>) -> Result<Chosen> {
+        let name = asked.or(plan_env.config.host.as_deref()).unwrap_or("auto").trim();
         if !name.eq_ignore_ascii_case("auto") {
-            return checked(setting, placement::find(&self.hosts, name, &self.origin.env).await?).await;
+            return checked(plan_env, placement::find(&self.hosts, name, &self.caller_context.env).await?).await;
         }
         let mut reasons = vec!["no host is available".to_owned()];
         for host in self.hosts.iter().filter(|host| host.describe().rank.is_some()).cloned().collect::<Vec<_>>() {
-            match checked(setting, host).await {
+            match checked(plan_env, host).await {
                 Err(error) if error.kind() == ErrorKind::Unavailable => reasons.push(error.to_string()),
                 chosen => return chosen,
             }

@@ -5,10 +5,10 @@ use std::path::PathBuf;
 use serde::Serialize;
 
 use super::{Muster, login};
-use crate::error::{Doing, Error, Result, choose_from};
+use crate::error::{Error, ErrorContext, Result, choose_from};
+use crate::identity::Identity;
 use crate::model::var;
-use crate::resources::identity::Identity;
-use crate::runtime::{self, Agent};
+use crate::runtime::{self, Account};
 use crate::sys::files::replace;
 
 /// The identities of a home.
@@ -89,8 +89,8 @@ impl Muster {
     /// Every identity.
     pub fn identities(&self) -> Result<Identities> {
         self.require_local("list identities")?;
-        let names = Identity::names(&self.origin.home);
-        let info = |name: &String| match Identity::open(&self.origin.home, name) {
+        let names = Identity::names(&self.caller_context.home);
+        let info = |name: &String| match Identity::open(&self.caller_context.home, name) {
             Ok(identity) => {
                 IdentityInfo { name: name.clone(), auth: self.auth(&identity), agent: identity.manifest.agent }
             }
@@ -112,9 +112,9 @@ impl Muster {
     /// Makes the identity `name` for `agent` unless it exists, and gives it a way to its credential.
     pub async fn setup_identity(&self, name: &str, agent: &str, route: LoginRoute) -> Result<IdentitySetup> {
         self.require_local("set up an identity")?;
-        let (runtimes, home) = (runtime::built_in(), &self.origin.home);
-        let agents: Vec<(&str, &dyn Agent)> =
-            runtimes.iter().filter_map(|(name, runtime)| Some((*name, runtime.agent()?))).collect();
+        let (runtimes, home) = (runtime::built_in(), &self.caller_context.home);
+        let agents: Vec<(&str, &dyn Account)> =
+            runtimes.iter().filter_map(|(name, runtime)| Some((*name, runtime.account()?))).collect();
         let &(program, agent) =
             agents.iter().find(|(known, _)| known.eq_ignore_ascii_case(agent)).ok_or_else(|| {
                 let known: Vec<&str> = agents.iter().map(|(name, _)| *name).collect();
@@ -149,12 +149,12 @@ impl Muster {
                 identity.manifest.token_env = Some(variable);
                 identity.save()?;
                 if identity.token_file().exists() {
-                    std::fs::remove_file(identity.token_file()).doing("remove the stored token")?;
+                    std::fs::remove_file(identity.token_file()).context("remove the stored token")?;
                     cleared_route = Some("token".to_owned());
                 }
             }
             LoginRoute::Interactive => {
-                let path = which::which_in(program, var(&self.origin.env, "PATH"), "/");
+                let path = which::which_in(program, var(&self.caller_context.env, "PATH"), "/");
                 let path = path.map_err(|_| {
                     Error::unavailable(format!("`{program}` was not found on PATH"), agent.how_to_install())
                 })?;
@@ -184,8 +184,8 @@ impl Muster {
 
     fn auth(&self, identity: &Identity) -> Auth {
         let runtime = runtime::get(&identity.manifest.agent.to_lowercase(), None);
-        auth(match runtime.as_ref().and_then(|runtime| runtime.agent()) {
-            Some(agent) => agent.credential(identity, &self.origin.env).map(|(source, _)| source),
+        auth(match runtime.as_ref().and_then(|runtime| runtime.account()) {
+            Some(agent) => agent.credential(identity, &self.caller_context.env).map(|(source, _)| source),
             None => Err(format!("`{}` is not an agent", identity.manifest.agent)),
         })
     }

@@ -12,23 +12,25 @@ impl Muster {
         let store = self.store()?;
         store.live()?;
         let mut records = Vec::new();
-        store.each(|entry| records.extend(self.origin.caller.sees(&entry).then(|| entry.record())))?;
+        store.each(|entry| records.extend(self.caller_context.caller.sees(&entry).then(|| entry.record())))?;
         Ok(records)
     }
 
     /// The launches that have not ended, oldest first. It starts no process and asks no agent.
     pub fn list_live(&self) -> Result<Vec<Record>> {
         let mut records = Vec::new();
-        self.store()?.each_live(|entry| records.extend(self.origin.caller.sees(&entry).then(|| entry.record())))?;
+        self.store()?
+            .each_live(|entry| records.extend(self.caller_context.caller.sees(&entry).then(|| entry.record())))?;
         Ok(records)
     }
 
     /// The `count` launches that ended last, newest first.
     pub fn list_ended(&self, count: u32) -> Result<Vec<Record>> {
-        let entries = self.store()?.last_ended(if self.origin.caller == Caller::Local { count } else { u32::MAX })?;
+        let entries =
+            self.store()?.last_ended(if self.caller_context.caller == Caller::Local { count } else { u32::MAX })?;
         Ok(entries
             .iter()
-            .filter(|entry| self.origin.caller.sees(entry))
+            .filter(|entry| self.caller_context.caller.sees(entry))
             .take(count as usize)
             .map(Entry::record)
             .collect())
@@ -41,7 +43,7 @@ impl Muster {
 
     pub(super) fn live_entries(&self) -> Result<Vec<Entry>> {
         let mut entries = self.store()?.live()?;
-        entries.retain(|entry| self.origin.caller.sees(entry));
+        entries.retain(|entry| self.caller_context.caller.sees(entry));
         Ok(entries)
     }
 }

@@ -4,7 +4,7 @@ use std::io::IsTerminal;
 use std::os::unix::process::CommandExt;
 use std::process::Command;
 
-use crate::error::{Doing, Error, Result};
+use crate::error::{Error, ErrorContext, Result};
 use crate::sys::terminal::{Pty, RawTerminal, Size, take_control_of_stdin};
 
 /// The fewest characters that follow a token's prefix.
@@ -19,8 +19,8 @@ pub(super) async fn run(command: Command, token_prefix: Option<&str>) -> Result<
         ));
     }
     let (status, token) = match token_prefix {
-        Some(prefix) => relay(command, prefix).await.doing("run the login")?,
-        None => (tokio::process::Command::from(command).status().await.doing("run the login")?, None),
+        Some(prefix) => relay(command, prefix).await.context("run the login")?,
+        None => (tokio::process::Command::from(command).status().await.context("run the login")?, None),
     };
     match token {
         None if !status.success() => Err(Error::unavailable(format!("the login failed ({status})"), "Try again.")),

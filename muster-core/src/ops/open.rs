@@ -16,7 +16,7 @@ use crate::model::entry::Entry;
 use crate::model::record::Record;
 use crate::model::var;
 use crate::placement::explain;
-use crate::plan::Setting;
+use crate::plan::PlanEnv;
 use crate::sys::files::expand_tilde;
 use crate::sys::paths::user_home;
 
@@ -37,8 +37,8 @@ impl Muster {
         self.open_entry(&self.config()?, &entry, app).await.map(|entry| entry.record())
     }
 
-    pub(super) async fn choose_viewer(&self, setting: Setting<'_>, asked: Option<&str>) -> Result<(String, App)> {
-        let config = setting.config;
+    pub(super) async fn choose_viewer(&self, plan_env: PlanEnv<'_>, asked: Option<&str>) -> Result<(String, App)> {
+        let config = plan_env.config;
         let registered: Vec<String> = self.hosts.viewers().map(|viewer| viewer.describe().name).collect();
         if let Some(name) =
             config.open.apps.keys().find(|name| registered.iter().any(|known| known.eq_ignore_ascii_case(name)))
@@ -54,8 +54,8 @@ impl Muster {
         let name = named.or(registered.first().map(String::as_str)).unwrap_or("auto");
         if let Some((name, app)) = config.open.apps.iter().find(|(known, _)| known.eq_ignore_ascii_case(name)) {
             let mut argv = app.command.clone();
-            let program = expand_tilde(argv[0].as_ref(), user_home(setting.env).as_deref());
-            let program = which::which_in(program, var(setting.env, "PATH"), "/").map_err(|_| {
+            let program = expand_tilde(argv[0].as_ref(), user_home(plan_env.env).as_deref());
+            let program = which::which_in(program, var(plan_env.env, "PATH"), "/").map_err(|_| {
                 let cure = format!("Install it, or correct [open.apps.{name}] in config.toml.");
                 Error::unavailable(format!("the terminal app {name} is unavailable: `{}` was not found", argv[0]), cure)
             })?;
@@ -69,7 +69,7 @@ impl Muster {
             return Err(Error::usage(format!("there is no terminal app called `{name}`"), cure));
         };
         let description = viewer.describe();
-        let context = setting.context(&description);
+        let context = plan_env.context(&description);
         viewer
             .check(&context)
             .await
@@ -79,7 +79,7 @@ impl Muster {
 
     pub(super) async fn open_entry(&self, config: &Config, entry: &Entry, asked: Option<&str>) -> Result<Entry> {
         let executable = executable()?;
-        let (name, app) = self.choose_viewer(self.setting(config, &executable), asked).await?;
+        let (name, app) = self.choose_viewer(self.plan_env(config, &executable), asked).await?;
         let own = || {
             [executable.clone(), VIEW_ROLE.into(), entry.control_socket()]
                 .map(|word| word.to_string_lossy().into_owned())
@@ -96,7 +96,7 @@ impl Muster {
             }
             App::Configured(command) => self.run_app(&name, fill(&name, &command, &attach, entry)?, entry).await?,
         }
-        self.made_store()?.update(entry.id, |entry| entry.opened = Some(name))
+        self.open_or_create_store()?.update(entry.id, |entry| entry.opened = Some(name))
     }
 
     /// Some apps exit once the window is up, and some stay for as long as it is.

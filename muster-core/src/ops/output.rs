@@ -5,10 +5,10 @@ use std::io::{self, Seek, SeekFrom, Write};
 use std::time::Duration;
 
 use super::Muster;
-use super::call::{ask, place};
+use super::call::{ask, send_call};
 use super::wait::within;
 use crate::control::{Call, Snapshot};
-use crate::error::{Doing, Error, ErrorKind, Result};
+use crate::error::{Error, ErrorContext, ErrorKind, Result};
 use crate::model::choice::{Kind, State};
 use crate::model::entry::Entry;
 use crate::screen::{Position, copy_scrollback};
@@ -31,16 +31,16 @@ impl Muster {
     /// As [`output`](Self::output), but it may leave out what comes before the last `bytes`.
     pub async fn output_tail(&self, id: &str, bytes: u64, out: &mut (dyn Write + Send)) -> Result<()> {
         let entry = self.find(id)?;
-        let state = self.origin.home.state(entry.id);
+        let state = self.caller_context.home.state(entry.id);
         if entry.request.kind == Kind::Task {
             let Ok(mut file) = File::open(state.task_output()) else { return Ok(()) };
             let skip = file.metadata().and_then(|found| file.seek(SeekFrom::Start(found.len().saturating_sub(bytes))));
-            return skip.and_then(|_| io::copy(&mut file, out)).map(drop).doing(WRITING);
+            return skip.and_then(|_| io::copy(&mut file, out)).map(drop).context(WRITING);
         }
         let snapshot = self.snapshot(&entry).await?;
         copy_scrollback(state.path(), Position::default(), snapshot.as_ref().map(|snapshot| snapshot.scrollback), out)
-            .doing(WRITING)?;
-        out.write_all(snapshot.map(|snapshot| snapshot.text).unwrap_or_default().as_bytes()).doing(WRITING)
+            .context(WRITING)?;
+        out.write_all(snapshot.map(|snapshot| snapshot.text).unwrap_or_default().as_bytes()).context(WRITING)
     }
 
     /// As [`output`](Self::output), and goes on until the launch ends.
@@ -56,7 +56,7 @@ impl Muster {
     /// What a session shows now, or the last lines of any other output.
     pub async fn screen(&self, id: &str) -> Result<String> {
         let entry = self.find(id)?;
-        let state = self.origin.home.state(entry.id);
+        let state = self.caller_context.home.state(entry.id);
         let last = match (entry.request.kind, self.snapshot(&entry).await?) {
             (_, Some(snapshot)) => return Ok(snapshot.text),
             (Kind::Task, None) => Some(state.task_output()),
@@ -79,8 +79,8 @@ impl Muster {
     }
 
     pub(super) fn saved_answer(&self, entry: &Entry) -> Result<String> {
-        let path = self.origin.home.state(entry.id).answer();
-        std::fs::read_to_string(&path).doing(format_args!("read {}", path.display()))
+        let path = self.caller_context.home.state(entry.id).answer();
+        std::fs::read_to_string(&path).context(format_args!("read {}", path.display()))
     }
 
     /// `None` if there is no screen, so that the files hold all there is.
@@ -104,7 +104,7 @@ impl Muster {
     }
 
     async fn follow_task(&self, entry: &Entry, out: &mut (dyn Write + Send)) -> Result<()> {
-        let path = self.origin.home.state(entry.id).task_output();
+        let path = self.caller_context.home.state(entry.id).task_output();
         let Ok(mut file) = File::open(&path) else { return Ok(()) };
         let mut growth = FileWatch::new();
         growth.add(&path);
@@ -112,7 +112,7 @@ impl Muster {
         let mut ended = std::pin::pin!(self.watch(&ids, |now| is_over(&now[0])));
         let mut has_ended = false;
         loop {
-            io::copy(&mut file, out).and_then(|_| out.flush()).doing(WRITING)?;
+            io::copy(&mut file, out).and_then(|_| out.flush()).context(WRITING)?;
             if has_ended {
                 return Ok(());
             }
@@ -125,7 +125,7 @@ impl Muster {
 
     /// Prints each line once the cursor has left it, and again if it is redrawn differently.
     async fn follow_session(&self, entry: &Entry, out: &mut (dyn Write + Send)) -> Result<()> {
-        let dir = self.origin.home.state(entry.id);
+        let dir = self.caller_context.home.state(entry.id);
         let (mut from, mut ahead) = (Position::default(), Vec::new());
         let mut advance = |to: Option<Position>, on_screen: &str| {
             let mut text = Vec::new();
@@ -140,13 +140,13 @@ impl Muster {
             (from, ahead) = (to.unwrap_or(from), [on_screen.as_bytes(), &kept].concat());
             out.flush()
         };
-        if let Ok(mut wire) = place(entry, Call::Screen { follow: true }).await {
-            while let Ok(snapshot) = wire.reader.receive::<Result<Snapshot>>().await {
+        if let Ok(mut connection) = send_call(entry, Call::Screen { follow: true }).await {
+            while let Ok(snapshot) = connection.reader.receive::<Result<Snapshot>>().await {
                 let snapshot = snapshot?;
-                advance(Some(snapshot.scrollback), &snapshot.settled).doing(WRITING)?;
+                advance(Some(snapshot.scrollback), &snapshot.above_cursor).context(WRITING)?;
             }
         }
         self.watch(&[entry.id], |now| now[0].live_owner().is_none()).await?;
-        advance(None, "").doing(WRITING)
+        advance(None, "").context(WRITING)
     }
 }

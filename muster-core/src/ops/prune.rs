@@ -9,14 +9,15 @@ use serde::Serialize;
 
 use super::Muster;
 use super::find::Names;
+use crate::cleanup;
 use crate::error::{Error, ErrorKind, Result};
 use crate::model::choice::{EndReason, State};
 use crate::model::entry::Entry;
 use crate::model::id::LaunchId;
-use crate::resources::worktree::{self, Manifest};
-use crate::resources::{remains, scratch};
+use crate::scratch;
 use crate::store::Store;
 use crate::sys::files::list_dir;
+use crate::worktree::{self, Manifest};
 
 /// What to remove beside what crashes left.
 #[derive(Clone, Debug, Default)]
@@ -83,14 +84,14 @@ impl Muster {
         let store = self.store()?;
         store.live()?;
         let mut report = Pruned { dry_run: options.dry_run, ..Pruned::default() };
-        let mut doomed = Vec::new();
+        let mut to_remove = Vec::new();
         if let Some(id) = &options.id {
             let entry = self.find_by(id, Names::Whole)?;
             if entry.ending().is_none() {
                 let message = format!("{} has not ended ({})", entry.label(), entry.state());
                 return Err(Error::new(ErrorKind::WrongState, message).with_cure("Stop it first."));
             }
-            doomed.push(entry);
+            to_remove.push(entry);
         } else {
             self.prune_sockets(&store, &mut report)?;
             self.prune_scratch(&store, &mut report).await?;
@@ -100,20 +101,21 @@ impl Muster {
                 options.older_than.or_else(history).and_then(|age| Timestamp::now().checked_sub(age).ok())
             {
                 store.each(|entry| {
-                    doomed.extend(entry.ending().is_some_and(|ending| ending.at <= cutoff).then_some(entry))
+                    to_remove.extend(entry.ending().is_some_and(|ending| ending.at <= cutoff).then_some(entry))
                 })?;
             }
         }
         let options = options.clone();
-        self.blocking(move |muster| muster.prune_launches(doomed, &options, report)).await
+        self.blocking(move |muster| muster.prune_launches(to_remove, &options, report)).await
     }
 
     fn prune_sockets(&self, store: &Store, report: &mut Pruned) -> Result<()> {
         // Other homes share the directory, so only this one's launches are touched.
-        for path in list_dir(&self.origin.run_dir.0) {
+        for path in list_dir(&self.caller_context.run_dir.0) {
             let short = path.file_stem().unwrap_or_default().to_string_lossy();
-            let is_its =
-                |entry: &Entry| entry.ending().is_some() && self.origin.run_dir.paths_of(entry.id).contains(&path);
+            let is_its = |entry: &Entry| {
+                entry.ending().is_some() && self.caller_context.run_dir.paths_of(entry.id).contains(&path)
+            };
             if store.with_id_prefix(&short)?.iter().any(is_its) {
                 report.remove(&path, || {
                     let _gone_meanwhile = std::fs::remove_file(&path);
@@ -125,7 +127,7 @@ impl Muster {
     }
 
     async fn prune_scratch(&self, store: &Store, report: &mut Pruned) -> Result<()> {
-        for dir in scratch::candidates(&self.origin.home) {
+        for dir in scratch::candidates(&self.caller_context.home) {
             let id = dir.file_name().and_then(|name| LaunchId::parse(name.to_str()?));
             let entry = id.map(|id| store.find(id)).transpose()?.flatten();
 
@@ -142,7 +144,7 @@ impl Muster {
                     {
                         let _gone_with_its_host = placement.close(&self.hosts).await;
                     }
-                    report.remove(&dir, || scratch::remove(&dir).and_then(|()| remains::release(store, entry)));
+                    report.remove(&dir, || scratch::remove(&dir).and_then(|()| cleanup::release(store, entry)));
                 }
                 (_, Ok(_)) => drop(report.remove(&dir, || scratch::remove(&dir))),
                 (_, Err(_)) if dir.symlink_metadata().is_err() => {}
@@ -152,24 +154,24 @@ impl Muster {
         Ok(())
     }
 
-    fn prune_launches(&self, mut doomed: Vec<Entry>, options: &Prune, mut report: Pruned) -> Result<Pruned> {
+    fn prune_launches(&self, mut to_remove: Vec<Entry>, options: &Prune, mut report: Pruned) -> Result<Pruned> {
         let (store, dry_run) = (self.store()?, report.dry_run);
         let path_of = |entry: &Entry| entry.worktree.as_ref().map(|worktree| worktree.path.clone());
-        let ids: HashSet<LaunchId> = doomed.iter().map(|entry| entry.id).collect();
-        let paths: HashSet<PathBuf> = doomed.iter().filter_map(path_of).collect();
+        let ids: HashSet<LaunchId> = to_remove.iter().map(|entry| entry.id).collect();
+        let paths: HashSet<PathBuf> = to_remove.iter().filter_map(path_of).collect();
         // A worktree is the work of the launch that used it last.
-        let (mut heirs, mut spared) = (HashMap::new(), HashSet::new());
+        let (mut last_users, mut spared) = (HashMap::new(), HashSet::new());
         if !paths.is_empty() {
             store.each(|entry| {
                 let has_a_say = ids.contains(&entry.id) || entry.state() != State::Failed;
-                heirs.extend(path_of(&entry).filter(|_| has_a_say).map(|path| (path, (entry.id, entry.label()))));
+                last_users.extend(path_of(&entry).filter(|_| has_a_say).map(|path| (path, (entry.id, entry.label()))));
             })?;
         }
         for manifest in
-            worktree::all(&self.origin.home).into_iter().filter(|found| paths.contains(&found.worktree.path))
+            worktree::all(&self.caller_context.home).into_iter().filter(|found| paths.contains(&found.worktree.path))
         {
             let path = &manifest.worktree.path;
-            let needs_record = match heirs.get(path).filter(|(id, _)| !ids.contains(id)) {
+            let needs_record = match last_users.get(path).filter(|(id, _)| !ids.contains(id)) {
                 Some((id, label)) => {
                     report.keep(path, format_args!("{label} ({}) used it later", id.short()));
                     options.id.is_none()
@@ -178,16 +180,16 @@ impl Muster {
             };
             spared.extend(needs_record.then(|| path.clone()));
         }
-        doomed.retain(|entry| path_of(entry).is_none_or(|path| !spared.contains(&path)));
+        to_remove.retain(|entry| path_of(entry).is_none_or(|path| !spared.contains(&path)));
         let mut stuck = HashSet::new();
-        for batch in doomed.chunks(500).filter(|_| !dry_run) {
-            for (id, error) in remains::forget(&store, &self.origin.home, batch)? {
-                report.keep(self.origin.home.state(id).path(), error.message());
+        for batch in to_remove.chunks(500).filter(|_| !dry_run) {
+            for (id, error) in cleanup::forget(&store, &self.caller_context.home, batch)? {
+                report.keep(self.caller_context.home.state(id).path(), error.message());
                 stuck.insert(id);
             }
         }
         report.launches =
-            doomed.iter().filter(|entry| !stuck.contains(&entry.id)).map(|entry| entry.id.to_string()).collect();
+            to_remove.iter().filter(|entry| !stuck.contains(&entry.id)).map(|entry| entry.id.to_string()).collect();
         Ok(report)
     }
 

@@ -87,7 +87,7 @@ impl Muster {
             if is_lost
                 && entry.request.kind == Kind::Session
                 && entry.resumed_by.is_none()
-                && entry.caller == self.origin.caller
+                && entry.caller == self.caller_context.caller
             {
                 lost.push(entry.record());
             }

@@ -8,18 +8,18 @@ use nix::sys::signal::Signal;
 use tokio::signal::unix::{SignalKind, signal};
 
 use super::{Muster, executable};
-use crate::error::{Doing, Error, Result};
+use crate::error::{Error, ErrorContext, Result};
 use crate::fence;
 use crate::model::choice::{Level, Network};
 use crate::model::entry::Tree;
 use crate::model::id::{LaunchId, Process};
-use crate::plan::{self, Explanation, Facts, Plan, Settled};
-use crate::resources::scratch;
+use crate::plan::{self, Explanation, Plan, Probes, ResolvedRequest};
+use crate::process_tree::Members;
+use crate::scratch;
 use crate::sys::files::expand_tilde;
 use crate::sys::os;
 use crate::sys::paths::user_home;
 use crate::sys::reaper::{Reaper, shell_status};
-use crate::sys::tree::Members;
 
 /// The fence for one command.
 #[derive(Clone, Debug, Default)]
@@ -40,8 +40,8 @@ impl Muster {
     pub fn explain(&self, request: &SandboxRequest, path: &Path) -> Result<Explanation> {
         let (plan, level) = self.plan_command(request)?;
         let at_work = self.plan_command(&SandboxRequest { level: Some(Level::Work), ..request.clone() }).ok();
-        let path = expand_tilde(path, user_home(&self.origin.env).as_deref());
-        Ok(plan::explain(&plan, at_work.as_ref().map(|(plan, _)| plan), &self.origin.home, level, &path))
+        let path = expand_tilde(path, user_home(&self.caller_context.env).as_deref());
+        Ok(plan::explain(&plan, at_work.as_ref().map(|(plan, _)| plan), &self.caller_context.home, level, &path))
     }
 
     /// Runs `argv` on this process's standard streams, ends whatever it leaves running, and gives
@@ -52,17 +52,17 @@ impl Muster {
     pub async fn sandbox(&self, request: &SandboxRequest, argv: &[OsString]) -> Result<u8> {
         let (program, args) =
             argv.split_first().ok_or_else(|| Error::usage("there is no command to run", "Put one after `--`."))?;
-        let Plan { order, provisions, terminal_variables, .. } = self.plan_command(request)?.0;
-        let mut command = order.command_for(program);
+        let Plan { command_spec, provisions, terminal_variables, .. } = self.plan_command(request)?.0;
+        let mut command = command_spec.command_for(program);
         command.args(args);
-        command.envs(terminal_variables.iter().filter_map(|name| self.origin.env.get_key_value(name)));
-        self.origin.run_dir.create()?;
+        command.envs(terminal_variables.iter().filter_map(|name| self.caller_context.env.get_key_value(name)));
+        self.caller_context.run_dir.create()?;
         let run = async {
-            let _lease = provisions.create(order.id, order.scratch.as_ref())?;
-            run_in_foreground(order.id, command, order.confinement.spec()).await
+            let _lease = provisions.create(command_spec.id, command_spec.scratch.as_ref())?;
+            run_in_foreground(command_spec.id, command, command_spec.confinement.spec()).await
         };
         let status = tokio::task::LocalSet::new().run_until(run).await;
-        order.scratch.iter().try_for_each(|scratch| scratch::remove(&scratch.dir)).and(status)
+        command_spec.scratch.iter().try_for_each(|scratch| scratch::remove(&scratch.dir)).and(status)
     }
 
     pub(super) fn plan_command(&self, request: &SandboxRequest) -> Result<(Plan, Level)> {
@@ -72,24 +72,28 @@ impl Muster {
         let by_config = if by_config == Some(Level::Work.pair().1) { Level::Work } else { Level::Read };
         let level = request.level.unwrap_or(by_config);
         plan::require_fence(level)?;
-        let asked =
-            expand_tilde(request.cwd.as_deref().unwrap_or(Path::new(".")), user_home(&self.origin.env).as_deref());
+        let asked = expand_tilde(
+            request.cwd.as_deref().unwrap_or(Path::new(".")),
+            user_home(&self.caller_context.env).as_deref(),
+        );
         let executable = executable()?;
-        let setting = self.setting(&config, &executable);
-        let mut task = Settled::tool_command(LaunchId::random(), plan::existing_dir(&asked)?, level, request.network);
-        task.request.writable = plan::resolve_writable(setting, self.origin.cwd.as_deref(), &request.writable)?;
-        Ok((Plan::make(setting, &task, &Facts::default())?, level))
+        let plan_env = self.plan_env(&config, &executable);
+        let mut task =
+            ResolvedRequest::tool_command(LaunchId::random(), plan::existing_dir(&asked)?, level, request.network);
+        task.request.writable =
+            plan::resolve_writable(plan_env, self.caller_context.cwd.as_deref(), &request.writable)?;
+        Ok((Plan::make(plan_env, &task, &Probes::default())?, level))
     }
 }
 
 async fn run_in_foreground(launch: LaunchId, command: Command, fence: Option<&fence::Spec>) -> Result<u8> {
-    os::adopt_orphans().doing("become a subreaper")?;
-    let reaper = Reaper::start().doing("watch for exits")?;
+    os::adopt_orphans().context("become a subreaper")?;
+    let reaper = Reaper::start().context("watch for exits")?;
     let kinds = [SignalKind::terminate(), SignalKind::hangup(), SignalKind::interrupt(), SignalKind::quit()];
-    let mut signals = kinds.into_iter().map(signal).collect::<Result<Vec<_>, _>>().doing("handle signals")?;
+    let mut signals = kinds.into_iter().map(signal).collect::<Result<Vec<_>, _>>().context("handle signals")?;
     let pid = fence::spawn(command, fence, |_| {})?.id() as i32;
     let (exit, root) = (reaper.expect(pid), Process::with_pid(pid));
-    let supervisor = Process::current().doing("identify this process")?;
+    let supervisor = Process::current().context("identify this process")?;
     let has_terminal = os::stat(supervisor.pid).is_some_and(|own| own.has_terminal);
     let exit = loop {
         let received = futures_util::future::select_all(signals.iter_mut().map(|signals| Box::pin(signals.recv())));

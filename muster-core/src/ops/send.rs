@@ -6,19 +6,20 @@ use serde::Serialize;
 use tokio::time::Instant;
 
 use super::Muster;
-use super::call::place;
+use super::call::send_call;
 use super::wait::within;
-use crate::control::{Call, Turn};
+use crate::control::Call;
 use crate::error::{Error, ErrorKind, Result};
 use crate::model::choice::State;
 use crate::model::command::SlashCommand;
 use crate::model::record::{TurnEnd, WaitingFor};
 use crate::model::text::check_message;
+use crate::model::turn::Turn;
 
 /// How long a delivery may take unless the caller says otherwise: a minute of refusals fits in.
 const DELIVERY_TIME: Duration = Duration::from_secs(75);
 /// How long past its time a supervisor gets to take back what it typed, and say so.
-const TIDYING_TIME: Duration = Duration::from_secs(30);
+const WITHDRAW_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// How to send a message.
 #[derive(Clone, Debug, Default)]
@@ -94,9 +95,11 @@ impl Muster {
             true => Call::Command { text: text.to_owned(), wait: options.wait, within: limit },
             false => Call::Send { text: text.to_owned(), typed: options.typed, wait: options.wait, within: limit },
         };
-        let mut wire = place(&entry, call).await.map_err(not_delivered)?;
+        let mut connection = send_call(&entry, call).await.map_err(not_delivered)?;
         let channel =
-            match within(Some(limit.saturating_add(TIDYING_TIME)), wire.reader.receive::<Result<String>>()).await {
+            match within(Some(limit.saturating_add(WITHDRAW_TIMEOUT)), connection.reader.receive::<Result<String>>())
+                .await
+            {
                 Some(Ok(Ok(channel))) => channel,
                 Some(Ok(Err(error))) if matches!(error.kind(), ErrorKind::NotDelivered | ErrorKind::Refused) => {
                     return Err(verdict(error, ErrorKind::NotDelivered));
@@ -121,7 +124,7 @@ impl Muster {
             return Ok(sent);
         }
         let left = options.timeout.map(|timeout| timeout.saturating_sub(began.elapsed()));
-        match within(left, wire.reader.receive::<Result<Turn>>()).await {
+        match within(left, connection.reader.receive::<Result<Turn>>()).await {
             Some(Ok(Ok(turn))) => Ok(Sent { answer: Some(turn.answer), turn: Some(turn.end), ..sent }),
             unanswered => {
                 let now = self.store()?.current(entry.id)?;

@@ -11,13 +11,13 @@ use tokio::time::timeout;
 use super::Muster;
 use super::call::ask;
 use super::find::Names;
+use crate::cleanup;
 use crate::control::Call;
 use crate::error::{Error, ErrorKind, Result};
 use crate::model::choice::{EndReason, State};
 use crate::model::entry::{Ending, Entry};
 use crate::model::id::{LaunchId, Process};
-use crate::resources::remains;
-use crate::sys::tree::end_all;
+use crate::process_tree::end_all;
 
 /// How long a supervisor gets to take the call.
 const ANSWER_TIME: Duration = Duration::from_secs(3);
@@ -125,7 +125,7 @@ impl Muster {
         let store = self.store()?;
         store.log("stopped", entry.id, json!({"reason": ending.reason}));
         store.update(entry.id, |entry| entry.end(ending))?;
-        remains::release(&store, &entry)?;
+        cleanup::release(&store, &entry)?;
         store.get(entry.id)
     }
 }
@@ -133,7 +133,7 @@ impl Muster {
 /// Returns once the supervisor has exited, or has had its time.
 async fn ask_to_end(entry: &Entry, supervisor: Process, ending: &Ending) -> Result<()> {
     let call = Call::Stop { reason: ending.reason, error: ending.error.clone() };
-    let patience = match timeout(ANSWER_TIME, ask::<()>(entry, call)).await {
+    let time_limit = match timeout(ANSWER_TIME, ask::<()>(entry, call)).await {
         Ok(Ok(())) => ENDING_TIME,
         Ok(Err(error)) if error.kind() == ErrorKind::Refused => return Err(error),
         // It may be ending already, be suspended, or have lost its socket to a cleaner of /tmp.
@@ -142,6 +142,6 @@ async fn ask_to_end(entry: &Entry, supervisor: Process, ending: &Ending) -> Resu
             ENDING_TIME / 4
         }
     };
-    let _then_by_force = timeout(patience, supervisor.exited()).await;
+    let _then_by_force = timeout(time_limit, supervisor.exited()).await;
     Ok(())
 }

@@ -85,14 +85,14 @@ impl Muster {
         let store = self.store()?;
         let mut entries = ids.iter().map(|&id| store.get(id)).collect::<Result<Vec<_>>>()?;
         loop {
-            let bell = store.bell();
+            let notifier = store.notifier();
             for entry in entries.iter_mut().filter(|entry| entry.ending().is_none()) {
                 *entry = store.current(entry.id)?;
             }
             if is_done(&entries) {
                 return Ok(entries);
             }
-            bell.rung_or_orphaned(&entries).await;
+            notifier.changed(&entries).await;
         }
     }
 }

@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use super::{Bounds, Setting};
+use super::{CallerPolicy, PlanEnv};
 use crate::error::{Error, Result, choose_from};
 use crate::model::request::Request;
 use crate::sys::files::{self, expand_tilde};
@@ -10,12 +10,12 @@ use crate::sys::files::{self, expand_tilde};
 const WRITABLE_LIMIT: usize = 100;
 
 pub(super) fn resolve(
-    setting: Setting,
+    plan_env: PlanEnv,
     base: Option<&Path>,
     request: &Request,
-    bounds: Option<&Bounds>,
+    policy: Option<&CallerPolicy>,
 ) -> Result<PathBuf> {
-    let (config, user_home) = (setting.config, setting.user_home());
+    let (config, user_home) = (plan_env.config, plan_env.user_home());
     let asked = match (&request.cwd, &request.project) {
         (Some(_), Some(_)) => return Err(Error::usage("`--cwd` and `--project` each name the directory", "Keep one.")),
         (Some(cwd), None) => expand_tilde(cwd, user_home.as_deref()),
@@ -32,25 +32,25 @@ pub(super) fn resolve(
         (None, None) => PathBuf::new(),
     };
     let base =
-        bounds.map(|bounds| bounds.roots[0].as_path()).or(base).or(asked.is_absolute().then_some(Path::new("/")));
+        policy.map(|policy| policy.roots[0].as_path()).or(base).or(asked.is_absolute().then_some(Path::new("/")));
     let base = base.ok_or_else(|| Error::usage("the current directory no longer exists", "Pass `--cwd`."))?;
     let cwd = existing(&base.join(asked))?;
 
-    let roots = allowed_roots(setting);
-    if !roots.is_empty() && !bounds.is_some_and(|bounds| bounds.is_delegated) {
+    let roots = allowed_roots(plan_env);
+    if !roots.is_empty() && !policy.is_some_and(|policy| policy.is_delegated) {
         require_within(&cwd, &roots, "Start it there, or add the directory to `allowed_roots` in config.toml.")?;
     }
-    bounds.iter().try_for_each(|bounds| require_within(&cwd, &bounds.roots, "Start it there."))?;
+    policy.iter().try_for_each(|policy| require_within(&cwd, &policy.roots, "Start it there."))?;
     Ok(cwd)
 }
 
-fn allowed_roots(setting: Setting) -> Vec<PathBuf> {
-    let roots = setting.config.allowed_roots.iter().chain(setting.config.projects.values());
-    roots.map(|root| root.resolved(setting.user_home().as_deref())).collect()
+fn allowed_roots(plan_env: PlanEnv) -> Vec<PathBuf> {
+    let roots = plan_env.config.allowed_roots.iter().chain(plan_env.config.projects.values());
+    roots.map(|root| root.resolved(plan_env.user_home().as_deref())).collect()
 }
 
 /// The directories of `--writable`, absolute and with their links resolved. They need not exist.
-pub(crate) fn resolve_writable(setting: Setting, base: Option<&Path>, asked: &[PathBuf]) -> Result<Vec<PathBuf>> {
+pub(crate) fn resolve_writable(plan_env: PlanEnv, base: Option<&Path>, asked: &[PathBuf]) -> Result<Vec<PathBuf>> {
     if asked.len() > WRITABLE_LIMIT {
         let message = format!("`--writable` is given more than {WRITABLE_LIMIT} times");
         return Err(Error::refused(message, "Name a directory that holds them."));
@@ -58,7 +58,7 @@ pub(crate) fn resolve_writable(setting: Setting, base: Option<&Path>, asked: &[P
     let mut resolved = Vec::new();
     for dir in asked {
         let refuse = |why| Error::usage(format!("`--writable {}` {why}", dir.display()), "Name a directory.");
-        let expanded = expand_tilde(dir, setting.user_home().as_deref());
+        let expanded = expand_tilde(dir, plan_env.user_home().as_deref());
         let base = base.or(expanded.is_absolute().then_some(Path::new("/")));
         let real =
             files::resolve(&base.ok_or_else(|| refuse("is below a directory that no longer exists"))?.join(expanded));
@@ -68,7 +68,7 @@ pub(crate) fn resolve_writable(setting: Setting, base: Option<&Path>, asked: &[P
         if real.symlink_metadata().is_ok_and(|found| !found.is_dir()) {
             return Err(refuse("is a file, or a link to nothing"));
         }
-        let roots = allowed_roots(setting);
+        let roots = allowed_roots(plan_env);
         if !roots.is_empty() {
             require_within(
                 &real,

@@ -46,7 +46,7 @@ enum Verdict {
 
 /// `plan` is that of a tool command at `level`. `at_work` is the same at `work`, if there can be one.
 pub(crate) fn explain(plan: &Plan, at_work: Option<&Plan>, home: &Home, level: Level, path: &Path) -> Explanation {
-    let (cwd, env) = (&plan.order.cwd, &plan.order.env);
+    let (cwd, env) = (&plan.command_spec.cwd, &plan.command_spec.env);
     let path = destination(&cwd.join(path));
     if path.metadata().is_ok_and(|found| found.file_type().is_socket()) {
         let (reachable, reason, cure) = judge_socket(plan, home, env, &path);
@@ -93,7 +93,7 @@ pub(crate) fn explain(plan: &Plan, at_work: Option<&Plan>, home: &Home, level: L
 
 /// Whether a command can connect, why, and what would let it.
 fn judge_socket(plan: &Plan, home: &Home, env: &Env, socket: &Path) -> (bool, String, Option<String>) {
-    let spec = plan.order.confinement.spec().expect("a tool command is planned inside Muster's fence");
+    let spec = plan.command_spec.confinement.spec().expect("a tool command is planned inside Muster's fence");
     if spec.sockets.iter().any(|named| socket.starts_with(named)) {
         return (true, "it is named in `[fence] sockets`".to_owned(), None);
     }
@@ -127,7 +127,7 @@ fn destination(path: &Path) -> PathBuf {
 }
 
 fn judge(plan: &Plan, home: &Home, path: &Path) -> Verdict {
-    let spec = plan.order.confinement.spec().expect("a tool command is planned inside Muster's fence");
+    let spec = plan.command_spec.confinement.spec().expect("a tool command is planned inside Muster's fence");
     let nearest = |dirs: &[PathBuf]| {
         dirs.iter().filter(|dir| path.starts_with(dir)).max_by_key(|dir| dir.as_os_str().len()).cloned()
     };

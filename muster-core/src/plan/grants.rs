@@ -2,16 +2,16 @@
 
 use std::path::{Path, PathBuf};
 
-use super::{Setting, Settled, bare_fence};
+use super::{PlanEnv, ResolvedRequest, bare_fence};
 use crate::error::{Error, Result};
+use crate::git::Repository;
 use crate::model::choice::Sandbox;
 use crate::model::record::Worktree;
-use crate::resources::git::Repository;
-use crate::resources::tools::PackageCache;
-use crate::resources::worktree::Git;
-use crate::runtime::{self, Needs, Wish};
+use crate::provision::tools::PackageCache;
+use crate::runtime::{self, PlanContext, Requirements};
 use crate::sys::files::resolve;
 use crate::sys::paths::Home;
+use crate::worktree::Git;
 
 #[derive(Default)]
 pub(super) struct Grants {
@@ -27,53 +27,53 @@ pub(super) struct Grants {
 
 impl Grants {
     pub fn of(
-        setting: Setting,
-        settled: &Settled,
-        wish: &Wish,
-        needs: &Needs,
+        plan_env: PlanEnv,
+        resolved: &ResolvedRequest,
+        context: &PlanContext,
+        requirements: &Requirements,
         worktree: Option<&Worktree>,
     ) -> Result<Self> {
-        let mut grants = Self { repository: Repository::containing(wish.cwd), ..Self::default() };
-        if !wish.sandbox.confines() {
+        let mut grants = Self { repository: Repository::containing(context.cwd), ..Self::default() };
+        if !context.sandbox.confines() {
             return Ok(grants);
         }
-        refuse_in_home(wish.home, wish.cwd)?;
+        refuse_in_home(context.home, context.cwd)?;
         // No launch can write in Muster's home above its own part, so a link there is the user's.
-        grants.writable.extend(wish.scratch.map(|scratch| resolve(&scratch.writable())));
-        grants.configured.clone_from(&wish.request.writable);
-        if wish.sandbox == Sandbox::WorkspaceWrite {
-            let project = grants.repository.as_ref().map_or(wish.cwd, Repository::main_checkout);
-            let cache = PackageCache::of(wish.home, project, wish.env);
-            grants.writable.push(worktree.map_or_else(|| wish.cwd.to_owned(), |worktree| resolve(&worktree.path)));
+        grants.writable.extend(context.scratch.map(|scratch| resolve(&scratch.writable())));
+        grants.configured.clone_from(&context.request.writable);
+        if context.sandbox == Sandbox::WorkspaceWrite {
+            let project = grants.repository.as_ref().map_or(context.cwd, Repository::main_checkout);
+            let cache = PackageCache::of(context.home, project, context.env);
+            grants.writable.push(worktree.map_or_else(|| context.cwd.to_owned(), |worktree| resolve(&worktree.path)));
             if let Some(repository) = &grants.repository {
                 if worktree.is_none() {
-                    settled.require_same_repository(repository)?;
+                    resolved.require_same_repository(repository)?;
                 }
                 grants.writable.extend(repository.writable());
-                grants.tracked_settings = tracked_settings(setting, wish, repository);
+                grants.tracked_settings = tracked_settings(plan_env, context, repository);
             }
             grants.writable.extend(cache.writable().map(|dir| resolve(&dir)));
-            let configured = wish.config.fence.writable.iter().map(|dir| dir.resolved(Some(&wish.user_home())));
+            let configured = context.config.fence.writable.iter().map(|dir| dir.resolved(Some(&context.user_home())));
             grants.configured.extend(configured);
             grants.cache = Some(cache);
         }
         for dir in &grants.configured {
-            refuse_in_home(wish.home, dir)?;
+            refuse_in_home(context.home, dir)?;
         }
-        grants.writable.extend(grants.configured.iter().chain(&needs.tool_writable).cloned());
+        grants.writable.extend(grants.configured.iter().chain(&requirements.tool_writable).cloned());
         let mut seen = std::collections::HashSet::new();
         grants.writable.retain(|dir| seen.insert(dir.clone()));
         Ok(grants)
     }
 }
 
-fn tracked_settings(setting: Setting, wish: &Wish, repository: &Repository) -> Vec<PathBuf> {
-    let mut present = runtime::trusted_files(wish);
-    present.retain(|path| path.starts_with(wish.cwd) && path.exists());
+fn tracked_settings(plan_env: PlanEnv, context: &PlanContext, repository: &Repository) -> Vec<PathBuf> {
+    let mut present = runtime::trusted_files(context);
+    present.retain(|path| path.starts_with(context.cwd) && path.exists());
     if present.is_empty() {
         return present;
     }
-    let git = setting.run_dir.create().and_then(|()| Git::new(bare_fence(setting)?, setting.env));
+    let git = plan_env.run_dir.create().and_then(|()| Git::new(bare_fence(plan_env)?, plan_env.env));
     match git.and_then(|git| git.tracked(&repository.top, &present)) {
         Ok(tracked) => tracked,
         Err(error) => {

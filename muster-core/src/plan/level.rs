@@ -1,14 +1,18 @@
 //! Which permissions and sandbox a launch gets.
 
-use super::Bounds;
+use super::CallerPolicy;
 use crate::config::Config;
 use crate::error::{Error, Result};
 use crate::model::choice::{Level, Permissions, Sandbox};
 use crate::model::request::Request;
 
-pub(super) fn pair(request: &Request, config: &Config, bounds: Option<&Bounds>) -> Result<(Permissions, Sandbox)> {
-    let default = match bounds {
-        Some(bounds) => bounds.default_pair,
+pub(super) fn pair(
+    request: &Request,
+    config: &Config,
+    policy: Option<&CallerPolicy>,
+) -> Result<(Permissions, Sandbox)> {
+    let default = match policy {
+        Some(policy) => policy.default_pair,
         None => config
             .level
             .map(Level::pair)
@@ -36,7 +40,7 @@ pub(super) fn pair(request: &Request, config: &Config, bounds: Option<&Bounds>) 
             format!("the permissions `{permissions}` and the sandbox `{sandbox}` do not go together: {needed}");
         return Err(Error::usage(message, "`--level` sets a pair that does."));
     }
-    bounds.iter().try_for_each(|bounds| bounds.admit_pair(permissions, sandbox))?;
+    policy.iter().try_for_each(|policy| policy.admit_pair(permissions, sandbox))?;
     if (permissions == Permissions::Bypass || sandbox == Sandbox::FullAccess) && !config.allow_dangerous_flags {
         return Err(Error::refused(
             format!("{} is not allowed", describe(permissions, sandbox)),

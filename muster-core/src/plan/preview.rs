@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use serde::Serialize;
 
-use super::{Plan, Settled};
+use super::{Plan, ResolvedRequest};
 use crate::model::Env;
 use crate::model::choice::{Enforcement, Kind, Level, Permissions, Sandbox};
 use crate::model::record::{Dropped, FenceReport, Worktree};
@@ -50,30 +50,36 @@ pub struct Preview {
 }
 
 impl Plan {
-    pub fn preview(&self, settled: &Settled, callers: &Env, host: Option<String>, mcp: Vec<String>) -> Preview {
-        let (order, claim) = (&self.order, self.order.confinement.claim());
-        let changed = order.env.iter().filter(|(name, value)| callers.get(*name) != Some(value));
+    pub fn preview(
+        &self,
+        resolved: &ResolvedRequest,
+        callers: &Env,
+        host: Option<String>,
+        mcp: Vec<String>,
+    ) -> Preview {
+        let (command_spec, fence_status) = (&self.command_spec, self.command_spec.confinement.fence_status());
+        let changed = command_spec.env.iter().filter(|(name, value)| callers.get(*name) != Some(value));
         Preview {
             dry_run: true,
-            runtime: order.runtime.clone(),
+            runtime: command_spec.runtime.clone(),
             kind: self.kind,
             host,
-            cwd: settled.working_dir(),
-            level: Level::of(settled.permissions, settled.sandbox),
-            permissions: settled.permissions,
-            sandbox: settled.sandbox,
-            planned_enforcement: claim.map_or(Enforcement::None, |claim| claim.enforcement),
-            fence: claim.map(|claim| claim.fence.clone()),
-            argv: [order.program.to_string_lossy().into_owned()]
+            cwd: resolved.working_dir(),
+            level: Level::of(resolved.permissions, resolved.sandbox),
+            permissions: resolved.permissions,
+            sandbox: resolved.sandbox,
+            planned_enforcement: fence_status.map_or(Enforcement::None, |fence_status| fence_status.enforcement),
+            fence: fence_status.map(|fence_status| fence_status.fence.clone()),
+            argv: [command_spec.program.to_string_lossy().into_owned()]
                 .into_iter()
-                .chain(order.args.iter().cloned())
+                .chain(command_spec.args.iter().cloned())
                 .collect(),
             env_set: changed.map(|(name, _)| name.clone()).collect(),
-            env_removed: callers.keys().filter(|name| !order.env.contains_key(*name)).cloned().collect(),
+            env_removed: callers.keys().filter(|name| !command_spec.env.contains_key(*name)).cloned().collect(),
             model: self.model.as_ref().map(|model| model.name().to_owned()),
             mcp,
             dropped: self.dropped.clone(),
-            worktree: settled.worktree.clone(),
+            worktree: resolved.worktree.clone(),
         }
     }
 }

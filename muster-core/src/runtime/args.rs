@@ -4,7 +4,7 @@ use crate::error::{Error, Result};
 use crate::model::request::Request;
 
 /// The allowed arguments, as flag and value.
-pub(super) struct Args {
+pub(crate) struct Args {
     pub model: Option<String>,
     pub others: Vec<(String, String)>,
 }

@@ -1,15 +1,11 @@
 //! The agents that Muster can run. All that is particular to one lives in its own module.
 
-mod agent;
-mod args;
-mod claude;
-mod codex;
-mod opencode;
-mod progress;
-mod setup;
-mod stage;
-mod typed;
-mod wish;
+mod account;
+pub(crate) mod args;
+mod context;
+mod planning;
+pub(crate) mod setup;
+mod tracker;
 
 use std::path::PathBuf;
 use std::rc::Rc;
@@ -18,21 +14,24 @@ use std::time::Duration;
 use async_trait::async_trait;
 use tokio::time::Instant;
 
-pub(crate) use self::agent::{Agent, Login, LoginCheck};
-pub(crate) use self::progress::{Progress, Status, Ticket};
-pub(crate) use self::stage::{Child, Order, Piped, Prompt, Stage};
-pub(crate) use self::wish::{Confinement, Denied, Invocation, McpRelay, Needs, Options, OwnFence, Probe, Tools, Wish};
+pub(crate) use self::account::{Account, Login, LoginCheck};
+pub(crate) use self::context::{AgentContext, Child, CommandSpec, Piped, Prompt};
+pub(crate) use self::planning::{
+    Confinement, Denied, Invocation, McpRelay, Options, OwnFence, PlanContext, Probe, Requirements, Tools,
+};
+pub(crate) use self::tracker::{SessionTracker, Status, Ticket};
+use crate::agents::{claude, codex, opencode, terminal};
 use crate::config::{Config, CustomRuntime};
-use crate::control::Turn;
 use crate::error::{Error, Result, choose_from};
 use crate::model::Env;
 use crate::model::command::SlashCommand;
 use crate::model::entry::Exit;
 use crate::model::record::WaitingFor;
-use crate::resources::tools::ToolEnv;
+use crate::model::turn::Turn;
+use crate::provision::tools::ToolEnv;
 
 /// The channel of a typed message, and its key: only one is ever on its way.
-const TYPED: &str = "typed";
+pub(crate) const TYPED: &str = "typed";
 /// How long an agent gets to show a message that it was handed.
 const EVIDENCE_TIME: Duration = Duration::from_secs(30);
 
@@ -56,12 +55,12 @@ pub(crate) trait Runtime: Send + Sync {
     }
 
     /// Files that would run code in a later, unconfined launch of it.
-    fn trusted_files(&self, _wish: &Wish) -> Vec<PathBuf> {
+    fn trusted_files(&self, _wish: &PlanContext) -> Vec<PathBuf> {
         Vec::new()
     }
 
     /// What Muster knows of a coding agent beyond starting it. Only these take MCP servers.
-    fn agent(&self) -> Option<&dyn Agent> {
+    fn account(&self) -> Option<&dyn Account> {
         None
     }
 
@@ -71,19 +70,19 @@ pub(crate) trait Runtime: Send + Sync {
     }
 
     /// Reads the user's set-up, once for all that planning asks.
-    fn planner(&self, wish: &Wish) -> Result<Box<dyn Planner>>;
+    fn planner(&self, context: &PlanContext) -> Result<Box<dyn Planner>>;
 
     /// Does what must come before either kind of launch.
-    async fn set_up(&self, _stage: &Stage) -> Result<()> {
+    async fn set_up(&self, _stage: &AgentContext) -> Result<()> {
         Ok(())
     }
 
     /// Starts a session, and returns once it is reachable and has taken the first prompt.
-    async fn start_session(&self, stage: &Rc<Stage>) -> Result<Rc<dyn Conversation>>;
+    async fn start_session(&self, context: &Rc<AgentContext>) -> Result<Rc<dyn Session>>;
 
     /// The command of a task.
-    async fn task_command(&self, stage: &Stage) -> Result<std::process::Command> {
-        Ok(stage.planned_command())
+    async fn task_command(&self, context: &AgentContext) -> Result<std::process::Command> {
+        Ok(context.planned_command())
     }
 
     /// What a task reads on its standard input.
@@ -97,7 +96,7 @@ pub(crate) trait Runtime: Send + Sync {
     }
 
     /// Reads a task's output as events. Without a reader, the output is itself the answer.
-    fn task_reader(&self, _: &Order) -> Option<Box<dyn TaskReader>> {
+    fn task_reader(&self, _: &CommandSpec) -> Option<Box<dyn TaskReader>> {
         None
     }
 }
@@ -105,25 +104,25 @@ pub(crate) trait Runtime: Send + Sync {
 /// Plans one launch of a runtime. It changes nothing.
 pub(crate) trait Planner {
     /// Checks the wish, finds the program, and says what it must be able to write.
-    fn needs(&self, wish: &Wish) -> Result<Needs>;
+    fn requirements(&self, context: &PlanContext) -> Result<Requirements>;
 
     /// How to tell whether the agent has a model to talk to. Both `run` and `doctor` go by this.
-    fn login(&self, _wish: &Wish) -> LoginCheck {
+    fn login(&self, _wish: &PlanContext) -> LoginCheck {
         LoginCheck::Present
     }
 
     /// The agent's own sandbox, if it has one.
-    fn own_fence(&self, _wish: &Wish, _needs: &Needs) -> Option<OwnFence> {
+    fn own_fence(&self, _wish: &PlanContext, _needs: &Requirements) -> Option<OwnFence> {
         None
     }
 
     /// How to start it inside `confinement`, so that its commands get `tools`.
-    fn invocation(&self, wish: &Wish, confinement: &Confinement, tools: &ToolEnv) -> Result<Invocation>;
+    fn invocation(&self, context: &PlanContext, confinement: &Confinement, tools: &ToolEnv) -> Result<Invocation>;
 }
 
-/// A reachable session. It reports what the agent does to the stage's [`Progress`].
+/// A reachable session. It reports what the agent does to the stage's [`SessionTracker`].
 #[async_trait(?Send)]
-pub(crate) trait Conversation {
+pub(crate) trait Session {
     /// Returns once there is evidence that the agent took the message. Never called twice at once.
     async fn send(&self, message: &Message) -> Result<Receipt>;
 
@@ -158,7 +157,7 @@ impl Message {
     }
 
     /// The text as it must be typed, where a leading `!` or `/` would make it a command.
-    fn as_keys(&self) -> String {
+    pub fn as_keys(&self) -> String {
         if self.text.trim_start().starts_with(['!', '/']) {
             format!("\\{}", self.text.trim_start())
         } else {
@@ -180,7 +179,7 @@ pub(crate) trait TaskReader {
     }
 
     /// Takes one JSON line, and returns what a person should see of it.
-    fn read(&mut self, event: &serde_json::Value, progress: &Progress) -> Option<String>;
+    fn read(&mut self, event: &serde_json::Value, tracker: &SessionTracker) -> Option<String>;
 
     /// Takes a line that is no event. It goes to the output as it is.
     fn read_text(&mut self, _line: &str) {}
@@ -194,24 +193,24 @@ pub(crate) fn built_in() -> Vec<(&'static str, Box<dyn Runtime>)> {
         ("claude", Box::new(claude::Claude)),
         ("codex", Box::new(codex::Codex)),
         ("opencode", Box::new(opencode::OpenCode)),
-        ("shell", Box::new(typed::Shell)),
+        ("shell", Box::new(terminal::Shell)),
     ]
 }
 
 /// The runtime called `name`: one that is built in, or else the one that `custom` describes.
 pub(crate) fn get(name: &str, custom: Option<&CustomRuntime>) -> Option<Box<dyn Runtime>> {
     let known = built_in().into_iter().find(|(known, _)| *known == name).map(|(_, runtime)| runtime);
-    known.or_else(|| Some(Box::new(typed::Custom::new(name, custom?.clone()))))
+    known.or_else(|| Some(Box::new(terminal::Described::new(name, custom?.clone()))))
 }
 
 /// Whether `name` is a coding agent that Muster knows well, and not a shell or a described program.
 pub(crate) fn is_agent(name: &str) -> bool {
-    get(name, None).is_some_and(|runtime| runtime.agent().is_some())
+    get(name, None).is_some_and(|runtime| runtime.account().is_some())
 }
 
 /// Whether planning finds some agent's files by this variable.
 pub(crate) fn reads_variable(name: &str) -> bool {
-    built_in().iter().filter_map(|(_, runtime)| runtime.agent()).any(|agent| agent.path_variables().contains(&name))
+    built_in().iter().filter_map(|(_, runtime)| runtime.account()).any(|agent| agent.path_variables().contains(&name))
 }
 
 pub(crate) fn names(config: &Config) -> Vec<String> {
@@ -252,6 +251,6 @@ pub(crate) fn sockets(env: &Env) -> Vec<PathBuf> {
 }
 
 /// The trusted files of all the agents that Muster knows.
-pub(crate) fn trusted_files(wish: &Wish) -> Vec<PathBuf> {
-    built_in().iter().flat_map(|(_, runtime)| runtime.trusted_files(wish)).collect()
+pub(crate) fn trusted_files(context: &PlanContext) -> Vec<PathBuf> {
+    built_in().iter().flat_map(|(_, runtime)| runtime.trusted_files(context)).collect()
 }

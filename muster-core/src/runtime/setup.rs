@@ -5,24 +5,24 @@ use std::fmt::Display;
 use std::io::{ErrorKind as IoKind, Read};
 use std::path::{Path, PathBuf};
 
-use super::{Denied, Wish};
+use super::{Denied, PlanContext};
 use crate::error::{Error, ErrorKind, Result};
 use crate::model::record::Dropped;
 use crate::model::var;
 use crate::sys::files::{expand_tilde, list_dir, open_untrusted, read_untrusted, resolve};
 
 /// The cure for what `--unsealed` brings back.
-pub(super) const UNSEAL: &str = "Pass `--unsealed` to run that inside Muster's fence.";
+pub(crate) const UNSEAL: &str = "Pass `--unsealed` to run that inside Muster's fence.";
 /// The cure for an allow rule.
-pub(super) const BY_LEVEL: &str = "The level says what is allowed. `--level normal` follows your own rules.";
+pub(crate) const BY_LEVEL: &str = "The level says what is allowed. `--level normal` follows your own rules.";
 /// The cure for what a project may not decide.
-pub(super) const MOVE_TO_USER: &str = "If you trust it, put it in your own settings, or use `--level normal`.";
+pub(crate) const MOVE_TO_USER: &str = "If you trust it, put it in your own settings, or use `--level normal`.";
 
 /// A wrapper is a short script. Nothing longer is searched.
 const WRAPPER_BYTES: u64 = 64 << 10;
 
 /// The text of a settings file, or nothing if there is no such file.
-pub(super) fn read_settings(path: &Path) -> Result<Option<String>> {
+pub(crate) fn read_settings(path: &Path) -> Result<Option<String>> {
     match read_untrusted(path) {
         Ok(text) => Ok(Some(text).filter(|text| !text.trim().is_empty())),
         Err(cause) if matches!(cause.kind(), IoKind::NotFound | IoKind::NotADirectory) => Ok(None),
@@ -32,14 +32,14 @@ pub(super) fn read_settings(path: &Path) -> Result<Option<String>> {
 }
 
 /// The refusal of a settings file. `why` must not quote the file, which may hold keys.
-pub(super) fn unreadable(path: &Path, line: Option<usize>, why: impl Display) -> Error {
+pub(crate) fn unreadable(path: &Path, line: Option<usize>, why: impl Display) -> Error {
     let line = line.map(|line| format!(", line {line}")).unwrap_or_default();
     Error::new(ErrorKind::Config, format!("{}{line}: {why}", path.display()))
         .with_cure("Correct the file. It may hold deny rules, so nothing is launched without it.")
 }
 
 /// The YAML between the `---` lines that open a Markdown file, and the text after them.
-pub(super) fn split_front_matter(text: &str) -> (&str, &str) {
+pub(crate) fn split_front_matter(text: &str) -> (&str, &str) {
     let mut lines = text.split_inclusive('\n');
     let Some(start) = lines.next().filter(|line| line.trim_end() == "---").map(str::len) else { return ("", text) };
     let mut end = start;
@@ -53,7 +53,7 @@ pub(super) fn split_front_matter(text: &str) -> (&str, &str) {
 }
 
 /// The top-level keys of front matter, each with the rest of its line. Agents take front matter that is not YAML.
-pub(super) fn front_matter_keys(text: &str) -> impl Iterator<Item = (&str, &str)> {
+pub(crate) fn front_matter_keys(text: &str) -> impl Iterator<Item = (&str, &str)> {
     fn unquoted(text: &str) -> &str {
         text.trim().trim_matches(['"', '\''])
     }
@@ -62,7 +62,7 @@ pub(super) fn front_matter_keys(text: &str) -> impl Iterator<Item = (&str, &str)
 }
 
 /// The Markdown files in a tree, through links. A directory with a `SKILL.md` gives only that.
-pub(super) fn markdown_files(root: &Path) -> Vec<PathBuf> {
+pub(crate) fn markdown_files(root: &Path) -> Vec<PathBuf> {
     let (mut found, mut pending, mut linked) = (Vec::new(), vec![root.to_owned()], HashSet::new());
     while let Some(dir) = pending.pop() {
         if dir != root && dir.join("SKILL.md").is_file() {
@@ -88,7 +88,7 @@ fn is_new_link(link: &Path, root: &Path, followed: &mut HashSet<PathBuf>) -> boo
 }
 
 /// Whether `program` is a script that may set `variable` before it starts the agent.
-pub(super) fn wrapper_sets(program: &Path, variable: &str) -> bool {
+pub(crate) fn wrapper_sets(program: &Path, variable: &str) -> bool {
     let mut start = [0; 2];
     let mut rest = String::new();
     let Ok(mut file) = open_untrusted(program) else { return false };
@@ -101,26 +101,26 @@ pub(super) fn wrapper_sets(program: &Path, variable: &str) -> bool {
 }
 
 /// What exists of the paths that `pattern`, a rule in `file`, names. A relative one starts at `base`.
-pub(super) fn denied_paths(wish: &Wish, base: &Path, pattern: &str, file: &Path) -> Vec<Denied> {
+pub(crate) fn denied_paths(context: &PlanContext, base: &Path, pattern: &str, file: &Path) -> Vec<Denied> {
     let escaped = |dir: &Path| PathBuf::from(glob::Pattern::escape(&dir.to_string_lossy()));
     let pattern = pattern.strip_suffix("/**").unwrap_or(pattern);
-    let pattern = escaped(base).join(expand_tilde(Path::new(pattern), Some(&escaped(&wish.user_home()))));
+    let pattern = escaped(base).join(expand_tilde(Path::new(pattern), Some(&escaped(&context.user_home()))));
     let matches = glob::glob(&pattern.to_string_lossy()).into_iter().flatten().flatten();
     matches.map(|path| Denied { path: resolve(&path), file: file.to_owned() }).collect()
 }
 
 /// A directory that the agent's settings let it write, if the launch may not.
-pub(super) fn ungranted(wish: &Wish, granted: &[PathBuf], dir: &str, file: &Path) -> Option<Dropped> {
-    let dir = resolve(&wish.cwd.join(expand_tilde(Path::new(dir), Some(&wish.user_home()))));
+pub(crate) fn ungranted(context: &PlanContext, granted: &[PathBuf], dir: &str, file: &Path) -> Option<Dropped> {
+    let dir = resolve(&context.cwd.join(expand_tilde(Path::new(dir), Some(&context.user_home()))));
     let cure = format!("Pass `--writable {}`.", dir.display());
     let is_granted = granted.iter().any(|root| dir.starts_with(root));
     (!is_granted).then(|| Dropped::new(format!("writing in {}", dir.display()), file, cure))
 }
 
 /// Where the AWS SDK saves a refreshed single sign-on, if the user has one and `is_used` or a profile is chosen.
-pub(super) fn aws_login_cache(wish: &Wish, is_used: bool) -> Option<PathBuf> {
-    let is_used = is_used || var(wish.env, "AWS_PROFILE").is_some();
-    is_used.then(|| wish.user_home().join(".aws/sso/cache")).filter(|dir| dir.is_dir())
+pub(crate) fn aws_login_cache(context: &PlanContext, is_used: bool) -> Option<PathBuf> {
+    let is_used = is_used || var(context.env, "AWS_PROFILE").is_some();
+    is_used.then(|| context.user_home().join(".aws/sso/cache")).filter(|dir| dir.is_dir())
 }
 
 #[cfg(test)]

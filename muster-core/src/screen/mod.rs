@@ -23,12 +23,12 @@ pub(crate) struct Screen {
     terminal: Terminal,
     decoder: encoding_rs::Decoder,
     scanner: Scanner,
-    spill: Spill,
+    sink: ScrollbackSink,
     is_closed: bool,
 }
 
 /// Takes the rows that leave the top of the screen.
-struct Spill {
+struct ScrollbackSink {
     scrollback: Scrollback,
     /// How many rows have left.
     count: u64,
@@ -43,7 +43,7 @@ struct Capture {
     text: VecDeque<u8>,
 }
 
-impl Observer for Spill {
+impl Observer for ScrollbackSink {
     type Output = ();
 
     fn evicted(&mut self, _: &mut Observation<'_>, row: &Row) {
@@ -94,7 +94,7 @@ impl Screen {
             terminal: blank(clamp(size)),
             decoder: encoding_rs::UTF_8.new_decoder_without_bom_handling(),
             scanner: Scanner::default(),
-            spill: Spill { scrollback, count: 0, capture: None, row: String::new() },
+            sink: ScrollbackSink { scrollback, count: 0, capture: None, row: String::new() },
             is_closed: false,
         }
     }
@@ -107,7 +107,7 @@ impl Screen {
             let (piece, rest) = bytes.split_at(scanned);
             text.clear();
             let _all_fits = self.decoder.decode_to_string(piece, &mut text, false);
-            self.guarded(|terminal, spill| terminal.feed_with(text.as_str(), spill));
+            self.guarded(|terminal, sink| terminal.feed_with(text.as_str(), sink));
             self.scanner.answer_about(&self.terminal);
             bytes = rest;
         }
@@ -117,13 +117,13 @@ impl Screen {
     pub fn resize(&mut self, size: Size) {
         let (cols, rows) = clamp(size);
         self.scanner.forget_margins();
-        self.guarded(|terminal, spill| terminal.resize_with(cols, rows, spill));
+        self.guarded(|terminal, sink| terminal.resize_with(cols, rows, sink));
     }
 
     /// A fault in the model costs its picture, and never the launch.
-    fn guarded(&mut self, change: impl FnOnce(&mut Terminal, &mut Spill)) {
+    fn guarded(&mut self, change: impl FnOnce(&mut Terminal, &mut ScrollbackSink)) {
         let size = self.terminal.size();
-        if catch_unwind(AssertUnwindSafe(|| change(&mut self.terminal, &mut self.spill))).is_err() {
+        if catch_unwind(AssertUnwindSafe(|| change(&mut self.terminal, &mut self.sink))).is_err() {
             tracing::warn!("the screen model failed, and starts again blank");
             self.terminal = blank(size);
         }
@@ -140,7 +140,7 @@ impl Screen {
     }
 
     /// The rows above the cursor's: the part that a scrolling program has finished with.
-    pub fn settled_text(&self) -> String {
+    pub fn text_above_cursor(&self) -> String {
         let mut text = text_of(self.terminal.screen().visible_rows().take(self.terminal.cursor().row));
         text.truncate(text.rfind('\n').map_or(0, |last| last + 1));
         text
@@ -148,21 +148,21 @@ impl Screen {
 
     /// Starts keeping the text from the cursor's row on, for [`Self::marked`].
     pub fn mark(&mut self) {
-        let from = self.spill.count + self.terminal.cursor().row as u64;
-        self.spill.capture = Some(Capture { from, text: VecDeque::new() });
+        let from = self.sink.count + self.terminal.cursor().row as u64;
+        self.sink.capture = Some(Capture { from, text: VecDeque::new() });
     }
 
     /// The text from the mark to the bottom of the screen.
     pub fn marked(&self) -> String {
-        let Some(capture) = &self.spill.capture else { return String::new() };
-        let above = capture.from.saturating_sub(self.spill.count) as usize;
+        let Some(capture) = &self.sink.capture else { return String::new() };
+        let above = capture.from.saturating_sub(self.sink.count) as usize;
         let visible = text_of(self.terminal.screen().visible_rows().skip(above));
         let scrolled: Vec<u8> = capture.text.iter().copied().collect();
         (String::from_utf8_lossy(&scrolled) + visible.as_str()).trim_end().to_owned()
     }
 
     pub fn unmark(&mut self) {
-        self.spill.capture = None;
+        self.sink.capture = None;
     }
 
     pub fn text_before_cursor(&self) -> String {
@@ -192,13 +192,13 @@ impl Screen {
 
     /// Writes the scrollback out, and says how far it reaches.
     pub fn flush(&mut self) -> Position {
-        self.spill.scrollback.flush()
+        self.sink.scrollback.flush()
     }
 
     /// Adds the last screen to the scrollback, which then holds the session's whole output.
     pub fn close(&mut self) {
         let text = self.text();
-        self.spill.scrollback.push(&text);
+        self.sink.scrollback.push(&text);
         self.flush();
         self.is_closed = true;
     }

@@ -8,9 +8,9 @@ use crate::error::{ErrorKind, Result};
 use crate::model::choice::EndReason;
 use crate::model::entry::{Activity, Ending, Entry, Phase};
 use crate::model::id::{LaunchId, Process};
+use crate::process_tree::Members;
 use crate::sys::os;
 use crate::sys::process::lineage;
-use crate::sys::tree::Members;
 
 impl Entry {
     fn is_of_this_boot(&self) -> bool {
@@ -29,7 +29,7 @@ impl Entry {
     }
 
     /// Puts right an entry whose owner has died.
-    fn bury(&mut self) {
+    fn mark_dead(&mut self) {
         let has_survivors = || self.members().is_some_and(|members| !members.anywhere().is_empty());
         match self.phase {
             Phase::Queued { .. } => {
@@ -56,9 +56,9 @@ fn correction(entry: &Entry) -> Option<Phase> {
     if entry.ending().is_some() || entry.live_owner().is_some() {
         return None;
     }
-    let mut buried = entry.clone();
-    buried.bury();
-    (buried.phase != entry.phase).then_some(buried.phase)
+    let mut dead = entry.clone();
+    dead.mark_dead();
+    (dead.phase != entry.phase).then_some(dead.phase)
 }
 
 /// The owner may have moved the entry on just before it exited; then that stands.
@@ -70,7 +70,7 @@ fn correct(db: &Connection, seen: &Entry, phase: Phase) -> Result<Entry, Fault> 
     })
 }
 
-pub(super) fn settle_within(db: &Connection, entry: Entry) -> Result<Entry, Fault> {
+pub(super) fn reconcile_within(db: &Connection, entry: Entry) -> Result<Entry, Fault> {
     match correction(&entry) {
         Some(phase) => correct(db, &entry, phase),
         None => Ok(entry),
@@ -79,7 +79,7 @@ pub(super) fn settle_within(db: &Connection, entry: Entry) -> Result<Entry, Faul
 
 impl Store {
     /// The entry as it truly is.
-    pub fn settle(&self, mut entry: Entry) -> Result<Entry> {
+    pub fn reconcile(&self, mut entry: Entry) -> Result<Entry> {
         while let Some(phase) = correction(&entry) {
             match self.write(|db| correct(db, &entry, phase.clone())) {
                 // A full disk must not keep anyone from seeing the truth, or from stopping the rest.
@@ -91,7 +91,7 @@ impl Store {
     }
 
     pub fn current(&self, id: LaunchId) -> Result<Entry> {
-        self.settle(self.get(id)?)
+        self.reconcile(self.get(id)?)
     }
 
     /// The launches that have not ended, oldest first.
@@ -108,7 +108,7 @@ impl Store {
             if rest.is_empty() && entry.live_owner().is_some() { take(entry) } else { rest.push(entry) }
         })?;
         for entry in rest {
-            Some(self.settle(entry)?).filter(|entry| entry.ending().is_none()).into_iter().for_each(&mut take);
+            Some(self.reconcile(entry)?).filter(|entry| entry.ending().is_none()).into_iter().for_each(&mut take);
         }
         Ok(())
     }
@@ -118,7 +118,8 @@ impl Store {
         let Some(peer) = peer else { return false };
         let lineage: Vec<_> = lineage(peer).collect();
         let ancestors = || lineage.iter().skip(1);
-        if !ancestors().any(|stat| os::argv(stat.pid).get(1).is_some_and(|role| role == crate::sys::tree::SUPERVISE)) {
+        if !ancestors().any(|stat| os::argv(stat.pid).get(1).is_some_and(|role| role == crate::process_tree::SUPERVISE))
+        {
             // A peer that has already exited cannot be placed.
             return !lineage.is_empty();
         }

@@ -1,10 +1,10 @@
 //! The registry: every launch, request key and event, in SQLite.
 
-mod bell;
 mod json;
 mod launch_log;
 pub(crate) mod legacy;
 mod liveness;
+mod notifier;
 mod open;
 mod queries;
 mod queue;
@@ -26,7 +26,7 @@ use crate::model::id::LaunchId;
 use crate::sys::paths::Home;
 
 /// A command that finds nobody else in the registry reads the whole log first.
-const TIDY_LOG_BYTES: u64 = 256 << 10;
+const WAL_LIMIT: u64 = 256 << 10;
 
 pub(crate) struct Store {
     home: Home,
@@ -109,7 +109,7 @@ impl Store {
             let value = change(&transaction)?;
             transaction.commit()?;
             if connection.total_changes() != before {
-                bell::ring(&self.home);
+                notifier::notify(&self.home);
             }
             Ok(value)
         };
@@ -127,12 +127,12 @@ impl Store {
 
     /// Whether [`Self::tidy`] is worth a caller's wait.
     pub fn is_overdue(&self) -> bool {
-        self.log_bytes() > 4 * TIDY_LOG_BYTES
+        self.log_bytes() > 4 * WAL_LIMIT
     }
 
     /// Keeps the write-ahead log short. It waits for nobody, so call it when nobody waits either.
-    pub fn tidy(&self) {
-        if self.log_bytes() > TIDY_LOG_BYTES {
+    pub fn checkpoint_wal(&self) {
+        if self.log_bytes() > WAL_LIMIT {
             let db = self.lock();
             let _ = db.busy_timeout(std::time::Duration::ZERO);
             // The first write to an emptied log syncs the disk, so that is done here too.

@@ -7,7 +7,7 @@ use rusqlite::Connection;
 use rusqlite::config::DbConfig;
 
 use super::{Fault, Store, database_path};
-use crate::error::{Doing, Error, ErrorKind, Result};
+use crate::error::{Error, ErrorContext, ErrorKind, Result};
 use crate::sys::files::{private_dir, private_file};
 use crate::sys::paths::Home;
 
@@ -69,7 +69,7 @@ impl Store {
     }
 
     pub fn exists(home: &Home) -> Result<bool> {
-        database_path(home).try_exists().doing(format_args!("look into {}", home.path().display()))
+        database_path(home).try_exists().context(format_args!("look into {}", home.path().display()))
     }
 
     /// A stand-in for a caller that only looks, so that a home with no registry is left without.
@@ -92,7 +92,7 @@ fn connect(home: &Home) -> Result<Connection, Fault> {
     let path = database_path(home);
     if !path.exists() {
         // SQLite gives its other files this one's mode.
-        private_file().open(&path).doing(format_args!("create {}", path.display()))?;
+        private_file().open(&path).context(format_args!("create {}", path.display()))?;
     }
     let db = Connection::open(&path)?;
     db.busy_timeout(BUSY_TIMEOUT)?;
@@ -109,8 +109,8 @@ fn migrate(db: &Connection, home: &Home) -> Result<(), Fault> {
     // Changing the journal mode fails at once when another process does the same, whatever the
     // busy timeout, so they take turns.
     let lock_path = home.path().join("registry.db.lock");
-    let turn = private_file().open(&lock_path).doing(format_args!("open {}", lock_path.display()))?;
-    turn.lock().doing(format_args!("lock {}", lock_path.display()))?;
+    let turn = private_file().open(&lock_path).context(format_args!("open {}", lock_path.display()))?;
+    turn.lock().context(format_args!("lock {}", lock_path.display()))?;
     let found = version(db)?;
     let Some(steps) = MIGRATIONS.get(found..) else {
         let message = format!("{} is of version {found}, from a newer Muster", database_path(home).display());

@@ -8,7 +8,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 use rusqlite::{Connection, OptionalExtension, params};
 
-use super::liveness::settle_within;
+use super::liveness::reconcile_within;
 use super::queries::select;
 use super::reserve::{NOT_QUEUED, has_room};
 use super::{Fault, Store, update};
@@ -46,7 +46,7 @@ pub(super) fn hold_on(db: &Connection, account: &str) -> Result<Option<(i64, Str
 pub(super) fn ready_count(db: &Connection, most: usize) -> Result<usize, Fault> {
     let mut count = 0;
     for entry in select(db, &format!("{READY} LIMIT ?2"), [now(), most as i64])? {
-        count += usize::from(settle_within(db, entry)?.state() == State::Queued);
+        count += usize::from(reconcile_within(db, entry)?.state() == State::Queued);
     }
     Ok(count)
 }
@@ -75,7 +75,7 @@ impl Store {
         }
         let ahead = format!("{READY} AND {AHEAD} ORDER BY seq DESC LIMIT 1");
         while let Some(ahead) = self.read(|db| select(db, &ahead, params![now(), id.to_string()]))?.pop() {
-            let ahead = self.settle(ahead)?;
+            let ahead = self.reconcile(ahead)?;
             if ahead.state() == State::Queued {
                 return Ok(Admission::Wait { behind: vec![ahead], hold: None });
             }

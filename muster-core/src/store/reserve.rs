@@ -2,7 +2,7 @@
 
 use rusqlite::{Connection, OptionalExtension};
 
-use super::liveness::settle_within;
+use super::liveness::reconcile_within;
 use super::queries::{LIVE, select, select_all};
 use super::{Fault, Store, queue, save};
 use crate::error::{Error, Result};
@@ -100,7 +100,7 @@ fn refuse_rivals(db: &Connection, entry: &Entry) -> Result<(), Fault> {
             }
             _ => continue,
         };
-        let other = settle_within(db, other)?;
+        let other = reconcile_within(db, other)?;
         if other.ending().is_none() {
             let message = format!("the {what} is in use by {}, which is {}", other.label(), other.state());
             return Err(Error::refused(message, format!("Wait for that launch, stop it, or {instead}.")).into());
@@ -120,7 +120,7 @@ pub(super) fn has_room(db: &Connection, cap: usize) -> Result<bool, Fault> {
     // A launch whose record cannot be read may be running.
     let mut taken = unended as usize - entries.len();
     for entry in entries {
-        taken += usize::from(settle_within(db, entry)?.holds_slot());
+        taken += usize::from(reconcile_within(db, entry)?.holds_slot());
     }
     Ok(taken < cap)
 }

@@ -10,12 +10,14 @@ use tokio::time::{Instant, sleep, timeout, timeout_at};
 
 use super::{Supervisor, request_stop};
 use crate::console::Console;
-use crate::control::{Call, Snapshot, Turn, VERSION, Versioned, ViewerInput, Wire};
+use crate::control::{Call, Snapshot, VERSION, Versioned, ViewerInput};
 use crate::error::{Error, ErrorKind, Result};
 use crate::model::command::SlashCommand;
 use crate::model::entry::{Activity, Ending};
 use crate::model::record::WaitingFor;
-use crate::runtime::{Conversation, Message, Receipt};
+use crate::model::turn::Turn;
+use crate::runtime::{Message, Receipt, Session};
+use crate::sys::connection::Connection;
 use crate::sys::terminal::Size;
 
 /// How long an agent gets to act on an interrupt or a decision.
@@ -25,8 +27,8 @@ const FOR_EVER: Duration = Duration::from_secs(u32::MAX as u64);
 /// The least time between two snapshots for a caller that follows the screen.
 const FRAME: Duration = Duration::from_millis(40);
 
-async fn reply<T: Serialize>(wire: &mut Wire, result: Result<T>) -> io::Result<()> {
-    wire.writer.send(&result).await
+async fn reply<T: Serialize>(connection: &mut Connection, result: Result<T>) -> io::Result<()> {
+    connection.writer.send(&result).await
 }
 
 impl Supervisor {
@@ -35,7 +37,7 @@ impl Supervisor {
             match listener.accept().await {
                 Ok((stream, _)) => {
                     let supervisor = Rc::clone(&self);
-                    tokio::task::spawn_local(async move { supervisor.answer(Wire::new(stream)).await });
+                    tokio::task::spawn_local(async move { supervisor.answer(Connection::new(stream)).await });
                 }
                 // Out of descriptors; some will be closed soon.
                 Err(_) => sleep(FRAME).await,
@@ -43,58 +45,57 @@ impl Supervisor {
         }
     }
 
-    async fn answer(&self, mut wire: Wire) -> io::Result<()> {
-        let is_trusted = self.recorder.store.trusts(wire.peer());
-        let call: Versioned<serde_json::Value> = wire.reader.receive().await?;
-        let wire = &mut wire;
+    async fn answer(&self, mut connection: Connection) -> io::Result<()> {
+        let is_trusted = self.recorder.store.trusts(connection.peer());
+        let call: Versioned<serde_json::Value> = connection.reader.receive().await?;
+        let connection = &mut connection;
         let call = match (is_trusted, call.version, serde_json::from_value(call.body)) {
             (true, VERSION, Ok(call)) => call,
             (false, ..) => {
                 let refusal =
                     Error::refused("a confined launch may not command a launch", "Launch it with `--allow-launch`.");
-                return reply::<()>(wire, Err(refusal)).await;
+                return reply::<()>(connection, Err(refusal)).await;
             }
             _ => {
                 let message = format!(
                     "this launch runs under Muster {}, which does not know that call",
                     env!("CARGO_PKG_VERSION")
                 );
-                return reply::<()>(wire, Err(Error::unavailable(message, "Stop and resume it."))).await;
+                return reply::<()>(connection, Err(Error::unavailable(message, "Stop and resume it."))).await;
             }
         };
         match call {
             Call::Stop { reason, error } => {
                 request_stop(&self.stop, Ending { error, ..Ending::now(reason) });
-                reply(wire, Ok(())).await
+                reply(connection, Ok(())).await
             }
-            Call::Screen { follow } => self.show_screen(wire, follow).await,
-            Call::Attach { size } => self.attach(wire, size).await,
-            Call::Watched => reply(wire, Ok(self.is_watched().await)).await,
-            Call::Title { text } => reply(wire, self.set_title(text)).await,
+            Call::Screen { follow } => self.show_screen(connection, follow).await,
+            Call::Attach { size } => self.attach(connection, size).await,
+            Call::Watched => reply(connection, Ok(self.is_watched().await)).await,
+            Call::Title { text } => reply(connection, self.set_title(text)).await,
             Call::Send { text, typed, wait, within } => {
                 let message = Message { text, typed, deadline: Instant::now() + within.min(FOR_EVER) };
-                self.send(wire, message.deadline, wait, async |conversation| conversation.send(&message).await).await
+                self.send(connection, message.deadline, wait, async |session| session.send(&message).await).await
             }
             Call::Command { text, wait, within } => {
                 let deadline = Instant::now() + within.min(FOR_EVER);
-                let run = async |conversation: &dyn Conversation| {
-                    conversation.run_command(&SlashCommand::parse(&text)?, deadline).await
-                };
-                self.send(wire, deadline, wait, run).await
+                let run =
+                    async |session: &dyn Session| session.run_command(&SlashCommand::parse(&text)?, deadline).await;
+                self.send(connection, deadline, wait, run).await
             }
-            Call::Interrupt => reply(wire, self.interrupt().await).await,
-            Call::Decide { request, approve } => reply(wire, self.decide(request, approve).await).await,
+            Call::Interrupt => reply(connection, self.interrupt().await).await,
+            Call::Decide { request, approve } => reply(connection, self.decide(request, approve).await).await,
         }
     }
 
     fn console(&self) -> Result<&Console> {
-        self.stage.console.as_deref().ok_or_else(|| Error::new(ErrorKind::WrongState, "a task has no terminal"))
+        self.context.console.as_deref().ok_or_else(|| Error::new(ErrorKind::WrongState, "a task has no terminal"))
     }
 
-    fn talk(&self) -> Result<&dyn Conversation> {
-        match self.conversation.get() {
+    fn talk(&self) -> Result<&dyn Session> {
+        match self.session.get() {
             _ if self.stop.borrow().is_some() => Err(Error::new(ErrorKind::WrongState, "the session is ending")),
-            Some(conversation) => Ok(&**conversation),
+            Some(session) => Ok(&**session),
             None => Err(Error::new(ErrorKind::WrongState, "the session is still starting")),
         }
     }
@@ -106,32 +107,35 @@ impl Supervisor {
         Ok(())
     }
 
-    async fn show_screen(&self, wire: &mut Wire, follow: bool) -> io::Result<()> {
+    async fn show_screen(&self, connection: &mut Connection, follow: bool) -> io::Result<()> {
         let console = match self.console() {
             Ok(console) => console,
-            Err(error) => return reply::<()>(wire, Err(error)).await,
+            Err(error) => return reply::<()>(connection, Err(error)).await,
         };
         let mut changes = console.changes();
         // From here on the scrollback may have the last screen too; the caller reads that instead.
         while !console.screen().is_closed() {
             changes.mark_unchanged();
             let scrollback = console.screen_mut().flush();
-            let snapshot =
-                Snapshot { scrollback, text: console.screen().text(), settled: console.screen().settled_text() };
-            reply(wire, Ok(snapshot)).await?;
+            let snapshot = Snapshot {
+                scrollback,
+                text: console.screen().text(),
+                above_cursor: console.screen().text_above_cursor(),
+            };
+            reply(connection, Ok(snapshot)).await?;
             tokio::select! {
                 _ = changes.changed(), if follow => sleep(FRAME).await,
-                () = wire.reader.closed() => break,
+                () = connection.reader.closed() => break,
             }
         }
         Ok(())
     }
 
-    async fn attach(&self, wire: &mut Wire, size: Size) -> io::Result<()> {
-        reply(wire, self.console().map(drop)).await?;
+    async fn attach(&self, connection: &mut Connection, size: Size) -> io::Result<()> {
+        reply(connection, self.console().map(drop)).await?;
         let Ok(console) = self.console() else { return Ok(()) };
         let viewer = console.attach(size);
-        let Wire { reader, writer } = wire;
+        let Connection { reader, writer } = connection;
         let input = async {
             while let Ok(input) = reader.receive().await {
                 match input {
@@ -143,7 +147,7 @@ impl Supervisor {
         let write = async |bytes: &[u8]| tokio::io::AsyncWriteExt::write_all(&mut writer.bytes, bytes).await;
         tokio::select! {
             () = input => {}
-            _ = viewer.outlet.pump(console, write) => {}
+            _ = viewer.output_queue.pump(console, write) => {}
         }
         drop(viewer);
         self.terminal.iter().for_each(|terminal| terminal.fit_host());
@@ -152,67 +156,67 @@ impl Supervisor {
 
     async fn send(
         &self,
-        wire: &mut Wire,
+        connection: &mut Connection,
         deadline: Instant,
         wait: bool,
-        deliver: impl AsyncFnOnce(&dyn Conversation) -> Result<Receipt>,
+        deliver: impl AsyncFnOnce(&dyn Session) -> Result<Receipt>,
     ) -> io::Result<()> {
         let turn = tokio::select! {
             turn = timeout_at(deadline, self.sending.lock()) => turn,
-            () = wire.reader.closed() => return Ok(()),
+            () = connection.reader.closed() => return Ok(()),
         };
         // A delivery that has begun is finished, even for a caller that has left.
         let receipt = match turn {
             Ok(_turn) => async { deliver(self.listener()?).await }.await,
             Err(_) => Err(Error::new(ErrorKind::NotDelivered, "earlier messages took all the time")),
         };
-        reply(wire, receipt.as_ref().map(|receipt| receipt.channel).map_err(Error::clone)).await?;
+        reply(connection, receipt.as_ref().map(|receipt| receipt.channel).map_err(Error::clone)).await?;
         let (Ok(Receipt { ticket, .. }), true) = (receipt, wait) else { return Ok(()) };
         tokio::select! {
             turn = ticket.answered => match turn {
-                Ok(turn) => reply(wire, Ok(Turn::clone(&turn))).await,
+                Ok(turn) => reply(connection, Ok(Turn::clone(&turn))).await,
                 Err(_abandoned) => Ok(()),
             },
-            () = self.stage.progress.until(|status| matches!(status.activity, Activity::Unreachable(_))) => Ok(()),
-            () = wire.reader.closed() => Ok(()),
+            () = self.context.tracker.until(|status| matches!(status.activity, Activity::Unreachable(_))) => Ok(()),
+            () = connection.reader.closed() => Ok(()),
         }
     }
 
     /// The conversation, if it can take a message now.
-    fn listener(&self) -> Result<&dyn Conversation> {
-        let conversation = self.talk().map_err(|error| error.of_kind(ErrorKind::NotDelivered))?;
-        match self.stage.progress.activity() {
+    fn listener(&self) -> Result<&dyn Session> {
+        let session = self.talk().map_err(|error| error.of_kind(ErrorKind::NotDelivered))?;
+        match self.context.tracker.activity() {
             Activity::Waiting(what) => {
                 let message = format!("the agent waits for a person ({}: {})", what.kind, what.detail);
                 Err(Error::new(ErrorKind::NotDelivered, message)
                     .with_cure("Use `muster approve`, `deny` or `attach` first."))
             }
             Activity::Unreachable(why) => Err(Error::new(ErrorKind::NotDelivered, why)),
-            _ => Ok(conversation),
+            _ => Ok(session),
         }
     }
 
     async fn interrupt(&self) -> Result<bool> {
-        let (conversation, progress) = (self.talk()?, &self.stage.progress);
-        let before = progress.status();
+        let (session, tracker) = (self.talk()?, &self.context.tracker);
+        let before = tracker.status();
         if before.activity == Activity::Idle {
             return Ok(false);
         }
         let act = async {
-            conversation.interrupt().await?;
-            progress.until(|now| now.turns > before.turns || now.activity == Activity::Idle).await;
+            session.interrupt().await?;
+            tracker.until(|now| now.turns > before.turns || now.activity == Activity::Idle).await;
             Ok(true)
         };
-        let ignored = || Error::new(ErrorKind::Agent, format!("{} went on after the interrupt", self.stage.agent()));
+        let ignored = || Error::new(ErrorKind::Agent, format!("{} went on after the interrupt", self.context.agent()));
         timeout(ACTION_TIME, act).await.unwrap_or_else(|_| Err(ignored().with_cure("Attach to it, or stop it.")))
     }
 
     async fn decide(&self, named: Option<String>, approve: bool) -> Result<WaitingFor> {
-        let (conversation, progress) = (self.talk()?, &self.stage.progress);
+        let (session, tracker) = (self.talk()?, &self.context.tracker);
         let refuse = |message: String| {
             Err(Error::new(ErrorKind::WrongState, message).with_cure("`muster show` tells what it waits for."))
         };
-        let pending = match progress.activity() {
+        let pending = match tracker.activity() {
             Activity::Waiting(what) if what.request.is_none() => {
                 return refuse(format!("it waits at a {}, which takes a person", what.kind));
             }
@@ -224,14 +228,14 @@ impl Supervisor {
         };
         let Ok(_only_one) = self.deciding.try_lock() else { return refuse("that request is being answered".into()) };
         let act = async {
-            conversation.decide(&pending, approve).await?;
-            progress
+            session.decide(&pending, approve).await?;
+            tracker
                 .until(|now| !matches!(&now.activity, Activity::Waiting(what) if what.request == pending.request))
                 .await;
             Ok(pending.clone())
         };
         timeout(ACTION_TIME, act)
             .await
-            .unwrap_or_else(|_| Err(self.stage.surprise("taking a decision", "it still waits")))
+            .unwrap_or_else(|_| Err(self.context.protocol_error("taking a decision", "it still waits")))
     }
 }

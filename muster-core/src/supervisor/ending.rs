@@ -6,26 +6,27 @@ use jiff::Timestamp;
 use serde_json::json;
 
 use super::{Supervisor, request_stop};
-use crate::control::StartNews;
+use crate::cleanup;
+use crate::control::StartupEvent;
 use crate::error::{Error, ErrorKind, Result};
 use crate::model::choice::{EndReason, Kind};
 use crate::model::entry::{Activity, Ending, Entry, Phase};
-use crate::resources::{remains, scratch};
+use crate::process_tree::Members;
 use crate::runtime::Prompt;
+use crate::scratch;
 use crate::sys::checkpoint;
 use crate::sys::files::remove_tree;
-use crate::sys::tree::Members;
 
 impl Supervisor {
     pub(super) async fn end(&self, outcome: Result<Ending>) {
         let (id, was_ready) = (self.claimed.id, self.recorder.begin_ending());
-        let may_have_acted = self.stage.prompt.get() != Prompt::Held;
+        let may_have_acted = self.context.prompt.get() != Prompt::Held;
         let reason = if may_have_acted { EndReason::Error } else { EndReason::Startup };
         let mut ending = outcome.clone().unwrap_or_else(|error| Ending::because(reason, error));
         request_stop(&self.stop, ending.clone());
         let members =
             Members { launch: id, tree: self.recorder.tree(), spare_launches: !self.claimed.sandbox.confines() };
-        let survivors = members.end_below_supervisor(&self.stage.reaper).await;
+        let survivors = members.end_below_supervisor(&self.context.reaper).await;
         checkpoint::reach(&self.own_env, "swept").await;
 
         if ending.reason == EndReason::TerminalClosed {
@@ -33,7 +34,7 @@ impl Supervisor {
         }
         ending.exit = self.root.borrow().as_ref().and_then(|root| root.exit.now());
         if let Some((turn, trouble)) = self.finish_task(ending.exit.as_ref(), ending.reason != EndReason::Exit).await {
-            self.stage.progress.turn_ended(turn, Activity::Running);
+            self.context.tracker.turn_ended(turn, Activity::Running);
             ending.error = ending.error.or(trouble);
         }
         if let Some(terminal) = &self.terminal {
@@ -48,7 +49,7 @@ impl Supervisor {
         self.run_dir.clear(id);
         let is_scratch_gone = survivors.is_empty() && self.plan.keep_scratch.is_none() && self.remove_scratch();
         ending.at = Timestamp::now();
-        let status = self.stage.progress.status();
+        let status = self.context.tracker.status();
         self.recorder.end(&self.claimed, was_ready.then_some(&status), |entry| {
             entry.scratch.take_if(|_| is_scratch_gone);
             entry.phase = match survivors.is_empty() {
@@ -71,7 +72,7 @@ impl Supervisor {
                 format!("the launch was stopped while it started ({})", ending.reason),
             ),
         };
-        let _told_already = self.news.send(StartNews::Failed(failure));
+        let _told_already = self.startup.send(StartupEvent::Failed(failure));
     }
 
     async fn why_the_terminal_closed(&self) -> EndReason {
@@ -86,7 +87,7 @@ impl Supervisor {
     }
 
     fn remove_scratch(&self) -> bool {
-        let removed = self.stage.order.scratch.iter().try_for_each(|scratch| scratch::remove(&scratch.dir));
+        let removed = self.context.command_spec.scratch.iter().try_for_each(|scratch| scratch::remove(&scratch.dir));
         removed.inspect_err(|error| tracing::warn!(%error, "the scratch directory stays")).is_ok()
     }
 
@@ -111,14 +112,14 @@ impl Supervisor {
         // Callers that are owed an answer get it first.
         tokio::task::yield_now().await;
         let store = &self.recorder.store;
-        if let Err(error) = remains::expire(store, &self.home, self.plan.keep_history) {
+        if let Err(error) = cleanup::expire(store, &self.home, self.plan.keep_history) {
             tracing::warn!(%error, "old launches were not removed");
         }
         if !is_awaited || store.is_overdue() {
-            store.tidy();
+            store.checkpoint_wal();
         }
         if let Some(placement) = self.claimed.placement.as_ref().filter(|placement| !placement.closes_itself) {
-            let close = self.stage.reaper.make_room_for(placement.close(&self.hosts));
+            let close = self.context.reaper.pause_reaping(placement.close(&self.hosts));
             let _not_ours_to_cure = tokio::time::timeout(Duration::from_secs(30), close).await;
         }
     }

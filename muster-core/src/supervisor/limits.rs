@@ -18,23 +18,23 @@ impl Supervisor {
         tokio::select! {
             () = tokio::time::sleep(ttl.unwrap_or_default()), if ttl.is_some() => EndReason::Ttl,
             () = self.idle_for(idle_timeout.unwrap_or_default()), if idle_timeout.is_some() => EndReason::IdleTimeout,
-            () = self.stage.progress.until(|status| status.turns > 0), if request.once => EndReason::Once,
+            () = self.context.tracker.until(|status| status.turns > 0), if request.once => EndReason::Once,
             else => pending().await,
         }
     }
 
     /// Returns after `limit` with no output, input, turn or viewer.
     async fn idle_for(&self, limit: Duration) {
-        let (console, progress) = (self.stage.console(), &self.stage.progress);
+        let (console, tracker) = (self.context.console(), &self.context.tracker);
         // A viewer that comes and goes between two looks, and types nothing, is missed.
         let between_looks = (limit / 6).clamp(Duration::from_millis(200), Duration::from_secs(300));
-        let (output, mut status) = (console.changes(), progress.changes());
+        let (output, mut status) = (console.changes(), tracker.changes());
         let mut active = Instant::now();
         loop {
             sleep_until((active + limit).min(Instant::now() + between_looks)).await;
             let has_changed = status.has_changed().unwrap_or(false);
             status.mark_unchanged();
-            if has_changed || progress.activity() == Activity::Busy || self.is_watched().await {
+            if has_changed || tracker.activity() == Activity::Busy || self.is_watched().await {
                 active = Instant::now();
             }
             active = active.max(*output.borrow());
@@ -46,12 +46,12 @@ impl Supervisor {
 
     pub(super) async fn is_watched(&self) -> bool {
         let Some(placement) = &self.claimed.placement else { return false };
-        if self.stage.console().has_viewers() {
+        if self.context.console().has_viewers() {
             return true;
         }
         let ask = async {
             placement.find_host(&self.hosts).await.ok()?.is_attached(&placement.context, &placement.terminal).await.ok()
         };
-        timeout(Duration::from_secs(30), self.stage.reaper.make_room_for(ask)).await == Ok(Some(true))
+        timeout(Duration::from_secs(30), self.context.reaper.pause_reaping(ask)).await == Ok(Some(true))
     }
 }

@@ -20,15 +20,16 @@ use tokio::time::Instant;
 
 use self::recorder::Recorder;
 use self::terminal::Terminal;
-use crate::control::{StartNews, VERSION, Versioned, Wire, Writer, listen};
-use crate::error::{Doing, Error, ErrorKind, Result};
+use crate::control::{StartupEvent, VERSION, Versioned};
+use crate::error::{Error, ErrorContext, ErrorKind, Result};
 use crate::host::Hosts;
 use crate::model::choice::EndReason;
 use crate::model::entry::{Ending, Entry};
-use crate::plan::{Briefing, Plan};
-use crate::resources::provisions::Lease;
-use crate::runtime::{self, Child, Conversation, Progress, Runtime, Stage};
+use crate::plan::{Plan, SupervisorInit};
+use crate::provision::Lease;
+use crate::runtime::{self, AgentContext, Child, Runtime, Session, SessionTracker};
 use crate::store::Store;
+use crate::sys::connection::{Connection, Writer, listen};
 use crate::sys::paths::{Home, RunDir};
 use crate::sys::reaper::Reaper;
 use crate::sys::{checkpoint, log, os};
@@ -46,11 +47,11 @@ struct Supervisor {
     plan: Plan,
     own_env: crate::model::Env,
     runtime: Box<dyn Runtime>,
-    stage: Rc<Stage>,
+    context: Rc<AgentContext>,
     recorder: Rc<Recorder>,
     terminal: Option<Terminal>,
     root: watch::Receiver<Option<Child>>,
-    conversation: OnceCell<Rc<dyn Conversation>>,
+    session: OnceCell<Rc<dyn Session>>,
     task: RefCell<Option<task::Output>>,
     lease: Cell<Option<Lease>>,
     /// Held while a message is delivered.
@@ -61,7 +62,7 @@ struct Supervisor {
     stop: watch::Sender<Option<Ending>>,
     /// The title that a person asked for.
     title: RefCell<Option<String>>,
-    news: mpsc::UnboundedSender<StartNews>,
+    startup: mpsc::UnboundedSender<StartupEvent>,
 }
 
 /// The `main` of a supervisor. `socket` leads to its launcher.
@@ -69,37 +70,37 @@ pub(crate) async fn serve(socket: &Path, hosts: &Hosts) -> Result<()> {
     if !std::io::stdin().is_terminal() {
         let _leads_one_already = nix::unistd::setsid();
     }
-    os::adopt_orphans().doing("become a subreaper")?;
+    os::adopt_orphans().context("become a subreaper")?;
     let stop = watch::Sender::new(None);
-    stop_on_signals(&stop).doing("handle signals")?;
-    let Wire { mut reader, writer } = Wire::connect(socket).await.doing("reach the launcher")?;
-    let (news, to_tell) = mpsc::unbounded_channel();
-    let teller = spawn_local(tell(writer, to_tell));
-    let briefed = match reader.receive::<Versioned<Briefing>>().await {
-        Ok(Versioned { version: VERSION, body }) => Supervisor::claim(body, hosts, stop, news.clone()).await,
+    stop_on_signals(&stop).context("handle signals")?;
+    let Connection { mut reader, writer } = Connection::connect(socket).await.context("reach the launcher")?;
+    let (startup, to_tell) = mpsc::unbounded_channel();
+    let reporter = spawn_local(tell(writer, to_tell));
+    let received = match reader.receive::<Versioned<SupervisorInit>>().await {
+        Ok(Versioned { version: VERSION, body }) => Supervisor::claim(body, hosts, stop, startup.clone()).await,
         _ => Err(Error::new(ErrorKind::LaunchFailed, "the supervisor got no plan that it can read")
             .with_cure("If Muster was upgraded a moment ago, try again.")),
     };
     drop(reader);
-    let supervisor = match briefed {
+    let supervisor = match received {
         Ok(supervisor) => supervisor,
         Err(error) => {
-            let _ = news.send(StartNews::Failed(error));
-            return teller.await.doing("tell the launcher");
+            let _ = startup.send(StartupEvent::Failed(error));
+            return reporter.await.context("tell the launcher");
         }
     };
     let outcome = supervisor.live().await;
     let is_awaited = matches!(&outcome, Ok(ending) if ending.reason == EndReason::Stop);
     supervisor.end(outcome).await;
-    let _launcher_does_not_read = tokio::time::timeout(std::time::Duration::from_secs(1), teller).await;
+    let _launcher_does_not_read = tokio::time::timeout(std::time::Duration::from_secs(1), reporter).await;
     supervisor.leave(is_awaited).await;
     Ok(())
 }
 
 /// Passes the news on, up to the last. A launch goes on without its launcher.
-async fn tell(mut launcher: Writer, mut news: mpsc::UnboundedReceiver<StartNews>) {
-    while let Some(item) = news.recv().await {
-        if launcher.send(&item).await.is_err() || !matches!(item, StartNews::Step(_)) {
+async fn tell(mut launcher: Writer, mut startup: mpsc::UnboundedReceiver<StartupEvent>) {
+    while let Some(item) = startup.recv().await {
+        if launcher.send(&item).await.is_err() || !matches!(item, StartupEvent::Step(_)) {
             return;
         }
     }
@@ -132,22 +133,22 @@ fn stop_on_signals(stop: &watch::Sender<Option<Ending>>) -> std::io::Result<()> 
 impl Supervisor {
     /// Takes the launch over, unless it was cancelled first. Nothing of it runs yet.
     async fn claim(
-        briefing: Briefing,
+        init: SupervisorInit,
         hosts: &Hosts,
         stop: watch::Sender<Option<Ending>>,
-        news: mpsc::UnboundedSender<StartNews>,
+        startup: mpsc::UnboundedSender<StartupEvent>,
     ) -> Result<Rc<Self>> {
-        let Briefing { home, run_dir, mut plan, placement, own_env } = briefing;
-        let id = plan.order.id;
+        let SupervisorInit { home, run_dir, mut plan, placement, own_env } = init;
+        let id = plan.command_spec.id;
         let state = home.state(id);
         log::to_file(&own_env, state.log());
         checkpoint::reach(&own_env, "briefed").await;
-        let runtime = runtime::get(&plan.order.runtime, plan.custom.as_ref());
+        let runtime = runtime::get(&plan.command_spec.runtime, plan.custom.as_ref());
         let runtime =
             runtime.ok_or_else(|| Error::new(ErrorKind::LaunchFailed, "this Muster does not have that runtime"))?;
         let terminal = placement.as_ref().map(|placement| Terminal::open(&state, placement.headless)).transpose()?;
         let recorder = Rc::new(Recorder::new(Store::open(&home)?, state.clone(), &plan)?);
-        let reaper = Reaper::start().doing("watch for exits")?;
+        let reaper = Reaper::start().context("watch for exits")?;
         // Whoever finds the entry claimed must find the socket too.
         let socket = run_dir.control_socket(id);
         let listener = listen(&socket)?;
@@ -156,19 +157,19 @@ impl Supervisor {
         if terminal.is_some() {
             let from_host =
                 plan.terminal_variables.iter().filter_map(|name| Some((name.clone(), std::env::var(name).ok()?)));
-            plan.order.env.extend(from_host);
+            plan.command_spec.env.extend(from_host);
         }
         let (found_root, root) = watch::channel(None);
         let [on_status, on_answer, on_root, on_step] = [(); 4].map(|()| Rc::clone(&recorder));
-        let steps = news.clone();
-        let stage = Rc::new(Stage {
+        let steps = startup.clone();
+        let context = Rc::new(AgentContext {
             title: runtime.title().to_owned(),
             notes_dir: plan
-                .order
+                .command_spec
                 .scratch
                 .as_ref()
                 .map_or_else(|| state.path().to_owned(), |scratch| scratch.link.clone()),
-            progress: Progress::new(
+            tracker: SessionTracker::new(
                 move |status| on_status.status(status),
                 move |answer| on_answer.save_answer(answer),
             ),
@@ -182,11 +183,11 @@ impl Supervisor {
             }),
             on_step: Box::new(move |step| {
                 on_step.step(step);
-                let _told_already = steps.send(StartNews::Step(step.to_owned()));
+                let _told_already = steps.send(StartupEvent::Step(step.to_owned()));
             }),
-            order: plan.order.clone(),
+            command_spec: plan.command_spec.clone(),
         });
-        (plan.order.env, plan.order.opaque_env, plan.order.prompt) = Default::default();
+        (plan.command_spec.env, plan.command_spec.opaque_env, plan.command_spec.prompt) = Default::default();
         let supervisor = Rc::new(Self {
             home,
             run_dir,
@@ -196,20 +197,20 @@ impl Supervisor {
             plan,
             own_env,
             runtime,
-            stage,
+            context,
             recorder,
             terminal,
             root,
-            conversation: OnceCell::new(),
+            session: OnceCell::new(),
             task: RefCell::default(),
             lease: Cell::new(None),
             sending: Mutex::default(),
             deciding: Mutex::default(),
             stop,
-            news,
+            startup,
         });
-        supervisor.stage.spawn_supervised("answering calls", Rc::clone(&supervisor).answer_calls(listener));
-        supervisor.stage.spawn_supervised("relaying the terminal", Rc::clone(&supervisor).relay_terminal());
+        supervisor.context.spawn_supervised("answering calls", Rc::clone(&supervisor).answer_calls(listener));
+        supervisor.context.spawn_supervised("relaying the terminal", Rc::clone(&supervisor).relay_terminal());
         Ok(supervisor)
     }
 
@@ -218,15 +219,15 @@ impl Supervisor {
         let mut stop = self.stop.subscribe();
         let life = async {
             self.start().await?;
-            self.recorder.ready(&self.stage.progress.status())?;
+            self.recorder.ready(&self.context.tracker.status())?;
             checkpoint::reach(&self.own_env, "ready").await;
-            let _launcher_left = self.news.send(StartNews::Ready);
+            let _launcher_left = self.startup.send(StartupEvent::Ready);
             Ok(tokio::select! {
                 biased;
                 _ = self.root_exit() => Ending::now(EndReason::Exit),
                 reason = self.limit_reached() => Ending::now(reason),
-                error = self.conversation_lost() => Ending::because(EndReason::Exit, error),
-                never = self.keep_house() => match never {},
+                error = self.session_lost() => Ending::because(EndReason::Exit, error),
+                never = self.maintenance() => match never {},
             })
         };
         tokio::select! {
@@ -237,14 +238,14 @@ impl Supervisor {
     }
 
     /// After the start and each change, once whoever waited for it has been served.
-    async fn keep_house(&self) -> std::convert::Infallible {
-        let mut changes = self.stage.progress.changes();
+    async fn maintenance(&self) -> std::convert::Infallible {
+        let mut changes = self.context.tracker.changes();
         loop {
             tokio::time::sleep(QUIET).await;
-            self.recorder.store.tidy();
-            os::give_back_memory();
+            self.recorder.store.checkpoint_wal();
+            os::trim_heap();
             if self.recorder.is_behind() {
-                self.recorder.status(&self.stage.progress.status());
+                self.recorder.status(&self.context.tracker.status());
             } else {
                 let _sender_outlives_this = changes.changed().await;
             }
@@ -259,9 +260,9 @@ impl Supervisor {
         }
     }
 
-    async fn conversation_lost(&self) -> Error {
-        match self.conversation.get() {
-            Some(conversation) => conversation.lost().await,
+    async fn session_lost(&self) -> Error {
+        match self.session.get() {
+            Some(session) => session.lost().await,
             None => std::future::pending().await,
         }
     }

@@ -5,9 +5,9 @@ use std::time::Duration;
 
 use serde_json::json;
 
-use crate::error::{Doing, Error, ErrorKind, Result};
+use crate::error::{Error, ErrorContext, ErrorKind, Result};
 use crate::model::choice::{Kind, Outcome};
-use crate::model::entry::{Activity, Entry, Measured, Phase, Placement, Tree};
+use crate::model::entry::{Activity, Entry, FenceStatus, Phase, Placement, Tree};
 use crate::model::id::{LaunchId, Process};
 use crate::plan::Plan;
 use crate::runtime::Status;
@@ -23,7 +23,7 @@ pub(super) struct Recorder {
     id: LaunchId,
     kind: Kind,
     state: StateDir,
-    claim: Option<Measured>,
+    fence_status: Option<FenceStatus>,
     rate_limit_hold: Option<Duration>,
     tree: Cell<Tree>,
     phase: Cell<Recording>,
@@ -47,12 +47,12 @@ impl Recorder {
     pub fn new(store: Store, state: StateDir, plan: &Plan) -> Result<Self> {
         Ok(Self {
             store,
-            id: plan.order.id,
+            id: plan.command_spec.id,
             kind: plan.kind,
             state,
-            claim: plan.order.confinement.claim().cloned(),
+            fence_status: plan.command_spec.confinement.fence_status().cloned(),
             rate_limit_hold: plan.rate_limit_hold,
-            tree: Cell::new(Tree { supervisor: Process::current().doing("identify the supervisor")?, root: None }),
+            tree: Cell::new(Tree { supervisor: Process::current().context("identify the supervisor")?, root: None }),
             phase: Cell::new(Recording::Starting),
             turns: Cell::new(0),
             is_behind: Cell::new(false),
@@ -69,11 +69,12 @@ impl Recorder {
             if matches!(entry.phase, Phase::Reserved { .. }) {
                 entry.phase = Phase::Starting { tree: self.tree() };
                 entry.placement = placement;
-                entry.cwd.clone_from(&plan.order.cwd);
+                entry.cwd.clone_from(&plan.command_spec.cwd);
                 entry.dropped.clone_from(&plan.dropped);
-                entry.scratch = plan.order.scratch.as_ref().map(|scratch| scratch.dir.clone());
-                entry.has_history =
-                    plan.order.prompt.is_some() || plan.order.command.is_some() || entry.request.resume.is_some();
+                entry.scratch = plan.command_spec.scratch.as_ref().map(|scratch| scratch.dir.clone());
+                entry.has_history = plan.command_spec.prompt.is_some()
+                    || plan.command_spec.command.is_some()
+                    || entry.request.resume.is_some();
             }
         })?;
         match entry.tree() == Some(self.tree()) {
@@ -100,7 +101,7 @@ impl Recorder {
         if self.kind == Kind::Session {
             self.write(|entry| {
                 entry.phase = Phase::Starting { tree: self.tree() };
-                entry.set_measured(self.claim.as_ref());
+                entry.set_fence_status(self.fence_status.as_ref());
             });
         }
     }
@@ -168,7 +169,7 @@ impl Recorder {
         let is_new = matches!(ids, (Some(before), Some(now)) if before.id != now.id);
         entry.has_history =
             (entry.has_history && !is_new) || status.activity == Activity::Busy || entry.turns < status.turns;
-        entry.set_measured(self.claim.as_ref());
+        entry.set_fence_status(self.fence_status.as_ref());
         entry.conversation.clone_from(&status.conversation);
         entry.executable.version.clone_from(&status.version);
         (entry.usage, entry.turns) = (status.usage, status.turns);

@@ -10,12 +10,12 @@ use tokio::net::unix::pipe;
 use tokio::task::{JoinHandle, spawn_local};
 
 use super::Supervisor;
-use crate::control::Turn;
-use crate::error::{Doing, Result};
+use crate::error::{ErrorContext, Result};
 use crate::model::choice::Outcome;
 use crate::model::entry::Exit;
-use crate::model::text::{MESSAGE_LIMIT, last_words};
-use crate::runtime::{Piped, Progress, Prompt, TaskReader};
+use crate::model::text::{MESSAGE_LIMIT, output_tail};
+use crate::model::turn::Turn;
+use crate::runtime::{Piped, Prompt, SessionTracker, TaskReader};
 use crate::sys::files::{private_file, read_tail};
 
 /// A longer line is not read as an event, and goes to the output as it is.
@@ -62,23 +62,23 @@ struct Sink {
 }
 
 impl Sink {
-    fn take(&mut self, bytes: &[u8], progress: &Progress) {
+    fn take(&mut self, bytes: &[u8], tracker: &SessionTracker) {
         if self.reader.is_none() {
             return self.write(bytes);
         }
         for piece in bytes.split_inclusive(|&byte| byte == b'\n') {
             self.line.extend_from_slice(piece);
             if piece.ends_with(b"\n") || self.line.len() > EVENT_LIMIT {
-                self.end_line(progress);
+                self.end_line(tracker);
             }
         }
     }
 
-    fn end_line(&mut self, progress: &Progress) {
+    fn end_line(&mut self, tracker: &SessionTracker) {
         let line = std::mem::take(&mut self.line);
         match (serde_json::from_slice::<serde_json::Value>(&line), &mut self.reader) {
             (Ok(event), Some(reader)) if event.is_object() => {
-                if let Some(shown) = reader.read(&event, progress).filter(|shown| !shown.is_empty()) {
+                if let Some(shown) = reader.read(&event, tracker).filter(|shown| !shown.is_empty()) {
                     self.write(format!("{}\n", shown.trim_end()).as_bytes());
                 }
             }
@@ -99,30 +99,32 @@ impl Sink {
 
 impl Supervisor {
     pub(super) async fn start_task(&self) -> Result<()> {
-        let stage = Rc::clone(&self.stage);
+        let context = Rc::clone(&self.context);
         let path = self.home.state(self.claimed.id).task_output();
-        let file = private_file().open(&path).doing(format_args!("create {}", path.display()))?;
-        let Piped { child, mut stdin, stdout } = stage.spawn_piped(self.runtime.task_command(&stage).await?, None)?;
-        (stage.on_root)(&child);
-        stage.prompt.set(Prompt::Out);
-        let input = match &stage.order.command {
+        let file = private_file().open(&path).context(format_args!("create {}", path.display()))?;
+        let Piped { child, mut stdin, stdout } =
+            context.spawn_piped(self.runtime.task_command(&context).await?, None)?;
+        (context.on_root)(&child);
+        context.prompt.set(Prompt::Out);
+        let input = match &context.command_spec.command {
             Some(command) => self.runtime.task_command_input(command),
-            None => self.runtime.task_input(stage.order.prompt.as_deref().unwrap_or_default()),
+            None => self.runtime.task_input(context.command_spec.prompt.as_deref().unwrap_or_default()),
         };
         spawn_local(async move { stdin.write_all(input.as_bytes()).await });
-        let mut sink = Sink { file, reader: self.runtime.task_reader(&stage.order), line: Vec::new(), lost: None };
+        let mut sink =
+            Sink { file, reader: self.runtime.task_reader(&context.command_spec), line: Vec::new(), lost: None };
         if sink.reader.as_ref().is_some_and(|reader| !reader.tells_version()) {
-            let stage = Rc::clone(&stage);
-            spawn_local(async move { stage.learn_version().await });
+            let context = Rc::clone(&context);
+            spawn_local(async move { context.learn_version().await });
         }
         let (finish, finished) = tokio::sync::oneshot::channel();
         let copying = spawn_local(async move {
             let mut pipe = Pipe::new(stdout);
             tokio::select! {
-                () = pipe.pump(|bytes| sink.take(bytes, &stage.progress)) => {}
-                _ = finished => pipe.drain(|bytes| sink.take(bytes, &stage.progress)),
+                () = pipe.pump(|bytes| sink.take(bytes, &context.tracker)) => {}
+                _ = finished => pipe.drain(|bytes| sink.take(bytes, &context.tracker)),
             }
-            sink.end_line(&stage.progress);
+            sink.end_line(&context.tracker);
             sink
         });
         self.task.replace(Some(Output { finish, copying }));
@@ -137,14 +139,14 @@ impl Supervisor {
         let (printed, is_cut) =
             read_tail(&self.home.state(self.claimed.id).task_output(), MESSAGE_LIMIT).unwrap_or_default();
         let has_succeeded = exit == Some(&Exit::Code(0));
-        let how = || format!("{} {}", self.stage.agent(), exit.map_or("was lost".to_owned(), Exit::to_string));
+        let how = || format!("{} {}", self.context.agent(), exit.map_or("was lost".to_owned(), Exit::to_string));
         let turn = match reader.map(|mut reader| exit.and_then(|exit| reader.finish(exit))) {
             Some(Some(turn)) if has_succeeded || turn.end.outcome == Outcome::Failed => turn,
             Some(_) if was_stopped => Turn::new(Outcome::Interrupted, ""),
             Some(_) if has_succeeded => {
-                Turn::failed(&self.stage.surprise("ending its task", "it reported no result").to_string())
+                Turn::failed(&self.context.protocol_error("ending its task", "it reported no result").to_string())
             }
-            Some(_) => Turn::failed(&format!("{}:\n{}", how(), last_words(&printed))),
+            Some(_) => Turn::failed(&format!("{}:\n{}", how(), output_tail(&printed))),
             None => {
                 let outcome = match (was_stopped, has_succeeded) {
                     (true, _) => Outcome::Interrupted,

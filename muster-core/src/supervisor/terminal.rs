@@ -5,8 +5,8 @@ use std::rc::Rc;
 use tokio::signal::unix::{SignalKind, signal};
 
 use super::{Supervisor, request_stop};
-use crate::console::{Console, Outlet};
-use crate::error::{Doing, Result};
+use crate::console::{Console, OutputQueue};
+use crate::error::{ErrorContext, Result};
 use crate::model::choice::EndReason;
 use crate::model::entry::{Activity, Ending};
 use crate::screen::{RESET, Scrollback};
@@ -16,15 +16,15 @@ use crate::sys::terminal::{RawTerminal, Size};
 pub(super) struct Terminal {
     host: RawTerminal,
     console: Rc<Console>,
-    outlet: Rc<Outlet>,
+    output_queue: Rc<OutputQueue>,
 }
 
 impl Terminal {
     pub fn open(state: &StateDir, headless: bool) -> Result<Self> {
-        let host = RawTerminal::enter().doing("use the terminal that the host gave")?;
+        let host = RawTerminal::enter().context("use the terminal that the host gave")?;
         let console = Console::open(Size::of(&host.fd), Scrollback::new(state.path()), headless);
-        let console = Rc::new(console.doing("open a pseudo-terminal")?);
-        Ok(Self { outlet: console.outlet(), host, console })
+        let console = Rc::new(console.context("open a pseudo-terminal")?);
+        Ok(Self { output_queue: console.output_queue(), host, console })
     }
 
     pub fn console(&self) -> Rc<Console> {
@@ -42,7 +42,7 @@ impl Terminal {
     pub async fn close(&self) {
         self.console.catch_up();
         self.console.screen_mut().close();
-        self.outlet.flushed().await;
+        self.output_queue.flushed().await;
         let _hung_up = nix::unistd::write(&self.host.fd, RESET.as_bytes());
         self.host.restore();
     }
@@ -69,10 +69,10 @@ impl Supervisor {
         let console = &*terminal.console;
         let host_is_gone = async {
             tokio::select! {
-                _ = terminal.outlet.pump(console, async |bytes| terminal.host.fd.write_all(bytes).await) => {}
+                _ = terminal.output_queue.pump(console, async |bytes| terminal.host.fd.write_all(bytes).await) => {}
                 () = terminal.pass_input() => {}
             }
-            terminal.outlet.abandon();
+            terminal.output_queue.abandon();
             request_stop(&self.stop, Ending::now(EndReason::TerminalClosed));
         };
         // The relay outlasts the host, so that an agent on its way out never blocks on a write.
@@ -81,14 +81,14 @@ impl Supervisor {
 
     /// Keeps the title in step with the name, and a person's answer to a dialog from counting as a draft.
     async fn follow_status(&self, console: &Console) {
-        let mut changes = self.stage.progress.changes();
+        let mut changes = self.context.tracker.changes();
         let (mut named, mut had_draft) = (None, None);
         loop {
             let status = changes.borrow_and_update().clone();
             let name =
                 self.claimed.request.name.clone().or(status.conversation.and_then(|conversation| conversation.name));
             if named.as_ref() != Some(&name) {
-                let runtime = &self.stage.order.runtime;
+                let runtime = &self.context.command_spec.runtime;
                 let default = name.as_ref().map_or_else(|| runtime.clone(), |name| format!("{name} · {runtime}"));
                 match &*self.title.borrow() {
                     Some(asked) => console.set_title(asked, false),

@@ -7,12 +7,12 @@ use std::path::{Component, Path, PathBuf};
 
 use nix::libc;
 
-use crate::error::{Doing, Error, Result};
+use crate::error::{Error, ErrorContext, Result};
 use crate::model::text::{MESSAGE_LIMIT, too_long};
 
 /// Makes a directory, and those above it, for the user alone.
 pub(crate) fn private_dir(path: &Path) -> Result<()> {
-    DirBuilder::new().recursive(true).mode(0o700).create(path).doing(format_args!("create {}", path.display()))
+    DirBuilder::new().recursive(true).mode(0o700).create(path).context(format_args!("create {}", path.display()))
 }
 
 /// Options for a file that the user alone can read, and that is never reached through a link.
@@ -30,7 +30,7 @@ pub(crate) fn replace(path: &Path, content: &[u8]) -> Result<()> {
     if result.is_err() {
         let _never_made = fs::remove_file(&side);
     }
-    result.doing(format_args!("write {}", path.display()))
+    result.context(format_args!("write {}", path.display()))
 }
 
 /// Opens a file that an agent could have replaced, without ever blocking on a FIFO.

@@ -14,7 +14,7 @@ use super::fd::Fd;
 use super::process::Stat;
 
 /// How often to look at the registry in case its bell was missed.
-pub(crate) const BELL_BACKSTOP: Duration = Duration::from_secs(5);
+pub(crate) const NOTIFIER_POLL_INTERVAL: Duration = Duration::from_secs(5);
 /// The file that this process was started from, even after it has been replaced.
 pub(crate) const RUNNING_EXECUTABLE: Option<&str> = Some("/proc/self/exe");
 
@@ -84,7 +84,7 @@ pub(crate) fn adopt_orphans() -> io::Result<()> {
 }
 
 /// Returns freed memory to the system. glibc would keep most of it.
-pub(crate) fn give_back_memory() {
+pub(crate) fn trim_heap() {
     #[cfg(target_env = "gnu")]
     // SAFETY: it takes an integer, and touches only memory that is free.
     unsafe {

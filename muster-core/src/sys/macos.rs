@@ -15,7 +15,7 @@ use super::fd::Fd;
 use super::process::Stat;
 
 /// How often to look at the registry; kqueue does not always report a FIFO's last writer leaving.
-pub(crate) const BELL_BACKSTOP: Duration = Duration::from_millis(100);
+pub(crate) const NOTIFIER_POLL_INTERVAL: Duration = Duration::from_millis(100);
 /// macOS has no path that follows a replaced executable.
 pub(crate) const RUNNING_EXECUTABLE: Option<&str> = None;
 
@@ -85,7 +85,7 @@ pub(crate) fn adopt_orphans() -> io::Result<()> {
 }
 
 /// The system's allocator does so by itself.
-pub(crate) fn give_back_memory() {}
+pub(crate) fn trim_heap() {}
 
 /// HTTPS is the system's own here.
 pub(crate) fn prepare_tls() {}

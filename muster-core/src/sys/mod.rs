@@ -1,8 +1,9 @@
 //! Processes, terminals and files. What differs between systems is in `linux` and `macos`.
 
 pub(crate) mod anchor;
-pub(crate) mod brief;
 pub(crate) mod checkpoint;
+pub(crate) mod command;
+pub(crate) mod connection;
 pub(crate) mod fd;
 pub(crate) mod files;
 pub(crate) mod http;
@@ -11,7 +12,6 @@ pub(crate) mod paths;
 pub(crate) mod process;
 pub(crate) mod reaper;
 pub(crate) mod terminal;
-pub(crate) mod tree;
 
 #[cfg_attr(target_os = "linux", path = "linux.rs")]
 #[cfg_attr(target_os = "macos", path = "macos.rs")]

@@ -8,8 +8,10 @@ use nix::unistd::geteuid;
 use serde::{Deserialize, Serialize};
 
 use super::files::{expand_tilde, private_dir, resolve};
-use crate::error::{Doing, Error, Result};
+use crate::error::{Error, ErrorContext, Result};
+use crate::model::address::slug;
 use crate::model::id::LaunchId;
+use crate::model::text::{digest, head};
 use crate::model::{Env, var};
 
 /// The longest link to a scratch directory that leaves room for the sockets made below it.
@@ -30,7 +32,7 @@ impl Home {
                 return Err(Error::usage("the user's home directory is not known", "Set HOME or MUSTER_HOME."));
             }
         };
-        Ok(Self(resolve(&std::path::absolute(path).doing("find Muster's home")?)))
+        Ok(Self(resolve(&std::path::absolute(path).context("find Muster's home")?)))
     }
 
     pub fn path(&self) -> &Path {
@@ -125,7 +127,7 @@ impl RunDir {
     /// Makes the directory, and refuses one that someone else could have prepared.
     pub fn create(&self) -> Result<()> {
         private_dir(&self.0)?;
-        let found = self.0.symlink_metadata().doing(format_args!("inspect {}", self.0.display()))?;
+        let found = self.0.symlink_metadata().context(format_args!("inspect {}", self.0.display()))?;
         if found.is_dir() && found.uid() == geteuid().as_raw() && found.mode() & 0o077 == 0 {
             return Ok(());
         }
@@ -166,4 +168,10 @@ impl RunDir {
     pub fn paths_of(&self, id: LaunchId) -> [PathBuf; 5] {
         [self.start_socket(id), self.control_socket(id), self.gateway_socket(id), self.host_socket(id), self.link(id)]
     }
+}
+
+/// A directory name for what belongs to one project: readable, and unique to its path.
+pub(crate) fn project_key(project: &Path) -> String {
+    let name = slug(&project.file_name().unwrap_or_default().to_string_lossy());
+    format!("{}-{}", head(&name, 40), &digest(project.as_os_str().as_encoded_bytes())[..12])
 }

@@ -23,7 +23,7 @@ const ANY_CHILD: i32 = -1;
 pub(crate) struct Reaper {
     expected: RefCell<HashMap<i32, watch::Sender<Option<Exit>>>>,
     /// How many callers are waiting for a child of their own, whose exit must be left to them.
-    guests: Cell<usize>,
+    pauses: Cell<usize>,
 }
 
 /// The future exit of one child.
@@ -65,22 +65,22 @@ impl Reaper {
     }
 
     /// Runs `work`, which may start children and wait for them itself.
-    pub async fn make_room_for<T>(&self, work: impl Future<Output = T>) -> T {
-        struct Guest<'a>(&'a Reaper);
-        impl Drop for Guest<'_> {
+    pub async fn pause_reaping<T>(&self, work: impl Future<Output = T>) -> T {
+        struct Pause<'a>(&'a Reaper);
+        impl Drop for Pause<'_> {
             fn drop(&mut self) {
-                self.0.guests.set(self.0.guests.get() - 1);
+                self.0.pauses.set(self.0.pauses.get() - 1);
                 self.0.reap();
             }
         }
-        self.guests.set(self.guests.get() + 1);
-        let _guest = Guest(self);
+        self.pauses.set(self.pauses.get() + 1);
+        let _pause = Pause(self);
         work.await
     }
 
     /// Collects each child that has exited. Returns whether any child is left.
     pub fn reap(&self) -> bool {
-        if self.guests.get() > 0 {
+        if self.pauses.get() > 0 {
             let pids: Vec<i32> = self.expected.borrow().keys().copied().collect();
             for pid in pids {
                 if let Err(cause) = self.collect(pid) {

@@ -5,7 +5,7 @@ use std::path::Path;
 use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
-use muster_testbed::{Bed, Model, eventually};
+use muster_testbed::{Model, TestEnv, eventually};
 
 use super::measure::{Warm, bare_tmux, compare, median, report, since, time};
 
@@ -38,56 +38,56 @@ const AGENTS: [Agent; 3] = [
 pub fn all(muster: &Path) {
     for agent in &AGENTS {
         for measure in [start, turns] {
-            let mut bed = Bed::new(muster);
-            let model = bed.with_agents().expect("the agents are isolated");
-            measure(agent, &bed, &model);
+            let mut env = TestEnv::new(muster);
+            let model = env.with_agents().expect("the agents are isolated");
+            measure(agent, &env, &model);
         }
     }
 }
 
 /// Claude Code is ready only once its transcript, which it writes in batches, has the prompt.
-fn wait_for_transcript(bed: &Bed, prompt: &str) {
+fn wait_for_transcript(env: &TestEnv, prompt: &str) {
     let list = |dir| std::fs::read_dir(dir).into_iter().flatten().flatten().map(|entry| entry.path());
-    while !list(bed.home().join(".claude/projects")).flat_map(list).any(|file| bed.read(file).contains(prompt)) {
+    while !list(env.home().join(".claude/projects")).flat_map(list).any(|file| env.read(file).contains(prompt)) {
         std::thread::sleep(Duration::from_millis(1));
     }
 }
 
 /// Both sides run until the model has their prompt; Muster's also until `run` has returned.
-fn start(agent: &Agent, bed: &Bed, model: &Model) {
-    let (_warm, serial) = (Warm::new(bed), Cell::new(0));
-    bed.ok("run shell");
-    let at_rest = bed.processes().len();
+fn start(agent: &Agent, env: &TestEnv, model: &Model) {
+    let (_warm, serial) = (Warm::new(env), Cell::new(0));
+    env.ok("run shell");
+    let at_rest = env.processes().len();
     let until_heard = |start: &dyn Fn(&str), stop: &dyn Fn()| {
         let prompt = format!("prompt {} here", serial.replace(serial.get() + 1));
         let began = Instant::now();
         start(&prompt);
         model.heard(&prompt);
         if agent.name == "claude" {
-            wait_for_transcript(bed, &prompt);
+            wait_for_transcript(env, &prompt);
         }
         let taken = since(began);
         stop();
-        eventually("the agent to exit", || (bed.processes().len() <= at_rest).then_some(()));
-        let _only_claude_has_it = std::fs::remove_dir_all(bed.home().join(".claude/projects"));
+        eventually("the agent to exit", || (env.processes().len() <= at_rest).then_some(()));
+        let _only_claude_has_it = std::fs::remove_dir_all(env.home().join(".claude/projects"));
         taken
     };
-    let launch = |prompt: &str| drop(bed.ok_with("run --name a --prompt", &[prompt, agent.name]));
+    let launch = |prompt: &str| drop(env.ok_with("run --name a --prompt", &[prompt, agent.name]));
     let by_hand = |prompt: &str| {
         let args = [&["new-session", "-d", "-s", "a", "-x", "120", "-y", "35"], agent.bare, &[prompt]].concat();
-        muster_testbed::Ran::of(&mut bare_tmux(bed, &args)).exits(0);
+        muster_testbed::Finished::of(&mut bare_tmux(env, &args)).exits(0);
     };
     compare(
         [&format!("`{}` ready, confined", agent.name), "started bare"],
         1.1,
         11,
-        || until_heard(&launch, &|| drop(bed.ok("stop a"))),
-        || until_heard(&by_hand, &|| _ = time(bare_tmux(bed, &["kill-session", "-t", "=a"]))),
+        || until_heard(&launch, &|| drop(env.ok("stop a"))),
+        || until_heard(&by_hand, &|| _ = time(bare_tmux(env, &["kill-session", "-t", "=a"]))),
     );
 }
 
-fn turns(agent: &Agent, bed: &Bed, _: &Model) {
-    let record = bed.ok_with("run --name a --wait --prompt hello", &[agent.name]);
+fn turns(agent: &Agent, env: &TestEnv, _: &Model) {
+    let record = env.ok_with("run --name a --wait --prompt hello", &[agent.name]);
     let lag = |turn: &dyn Fn(&str)| {
         median((0..11).map(|n| {
             // Claude Code takes messages no faster.
@@ -95,14 +95,14 @@ fn turns(agent: &Agent, bed: &Bed, _: &Model) {
             turn(&format!("turn {n}"));
             let seen = Timestamp::now().as_millisecond();
             std::thread::sleep(Duration::from_millis(300));
-            (seen - bed.sh(agent.own_end).exits(0).out.trim().parse::<i64>().expect("it prints a time")) as f64
+            (seen - env.sh(agent.own_end).exits(0).out.trim().parse::<i64>().expect("it prints a time")) as f64
         }))
     };
-    let waited = lag(&|text| drop(bed.ok_with("send a --wait", &[text])));
+    let waited = lag(&|text| drop(env.ok_with("send a --wait", &[text])));
     report(&format!("`send --wait` returns after the turn of `{}`", agent.name), waited, 50.0, "ms");
     let listed = lag(&|text| {
-        bed.ok_with("send a", &[text]);
-        while bed.ok("list --live")[0]["state"] != "idle" {
+        env.ok_with("send a", &[text]);
+        while env.ok("list --live")[0]["state"] != "idle" {
             std::thread::sleep(Duration::from_millis(5));
         }
     });

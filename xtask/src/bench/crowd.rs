@@ -4,7 +4,7 @@ use std::io::Read;
 use std::path::Path;
 use std::time::Instant;
 
-use muster_testbed::{Bed, Ran};
+use muster_testbed::{Finished, TestEnv};
 use nix::pty::{Winsize, openpty};
 
 use super::measure::{Warm, bare_tmux, compare, median, report, since, time};
@@ -13,8 +13,8 @@ use super::roomy_bed;
 const SESSIONS: usize = 100;
 
 /// Adds `count` copies of a real ended launch, with its events, each under its own id and name.
-fn add_history(bed: &Bed, count: u32) {
-    let id = bed.ok("run shell --name old --once --wait --prompt true")["launch_id"].to_string().replace('"', "'");
+fn add_history(env: &TestEnv, count: u32) {
+    let id = env.ok("run shell --name old --once --wait --prompt true")["launch_id"].to_string().replace('"', "'");
     let sql = format!(
         "CREATE TEMP TABLE ids AS SELECT value AS n, printf('%08x-0000-4000-8000-%012x', random() & 0xffffffff, value) AS new
              FROM generate_series(1, {count});
@@ -24,31 +24,31 @@ fn add_history(bed: &Bed, count: u32) {
          INSERT INTO events (launch_id, event) SELECT new, replace(event, launch_id, new) FROM ids, events WHERE launch_id = {id};
          PRAGMA wal_checkpoint(TRUNCATE);"
     );
-    Ran::of(bed.command("sqlite3").arg(bed.muster_home().join("registry.db")).arg(sql)).exits(0);
+    Finished::of(env.command("sqlite3").arg(env.muster_home().join("registry.db")).arg(sql)).exits(0);
 }
 
 pub fn list_and_top(muster: &Path) {
-    let bed = roomy_bed(muster);
-    add_history(&bed, 10_000);
-    let _warm = Warm::new(&bed);
-    (0..SESSIONS).for_each(|_| drop(bed.ok("run shell")));
-    (1..SESSIONS).for_each(|_| _ = time(bare_tmux(&bed, &["new-session", "-d", "cat"])));
+    let env = roomy_bed(muster);
+    add_history(&env, 10_000);
+    let _warm = Warm::new(&env);
+    (0..SESSIONS).for_each(|_| drop(env.ok("run shell")));
+    (1..SESSIONS).for_each(|_| _ = time(bare_tmux(&env, &["new-session", "-d", "cat"])));
     compare(
         ["`list --live`, 100 live and 10,000 ended", "`tmux list-sessions`"],
         1.0,
         61,
-        || time(bed.muster("list --live", &[])),
-        || time(bare_tmux(&bed, &["list-sessions"])),
+        || time(env.muster("list --live", &[])),
+        || time(bare_tmux(&env, &["list-sessions"])),
     );
-    (0..SESSIONS).for_each(|_| drop(bed.ok("run shell")));
-    report("First frame of `top`, 200 live", median((0..21).map(|_| first_frame(&bed))), 100.0, "ms");
+    (0..SESSIONS).for_each(|_| drop(env.ok("run shell")));
+    report("First frame of `top`, 200 live", median((0..21).map(|_| first_frame(&env))), 100.0, "ms");
 }
 
-fn first_frame(bed: &Bed) -> f64 {
+fn first_frame(env: &TestEnv) -> f64 {
     let pty =
         openpty(&Winsize { ws_row: 24, ws_col: 80, ws_xpixel: 0, ws_ypixel: 0 }, None).expect("there is a free pty");
-    let mut top = bed.command("setsid");
-    top.arg("--ctty").arg(&bed.muster).arg("top").stdin(pty.slave.try_clone().expect("it is open")).stdout(pty.slave);
+    let mut top = env.command("setsid");
+    top.arg("--ctty").arg(&env.muster).arg("top").stdin(pty.slave.try_clone().expect("it is open")).stdout(pty.slave);
     let (began, mut terminal, mut shown) = (Instant::now(), std::fs::File::from(pty.master), Vec::new());
     let mut top = top.spawn().expect("muster starts");
     // The last word of the frame.
@@ -63,28 +63,28 @@ fn first_frame(bed: &Bed) -> f64 {
 }
 
 /// The proportional set size of all Muster's processes, in megabytes.
-fn own_memory(bed: &Bed) -> f64 {
-    let own = bed.processes().into_iter().filter(|(_, argv)| argv.starts_with(&*bed.muster.to_string_lossy()));
+fn own_memory(env: &TestEnv) -> f64 {
+    let own = env.processes().into_iter().filter(|(_, argv)| argv.starts_with(&*env.muster.to_string_lossy()));
     own.map(|(pid, _)| crate::proc::kilobytes(pid, "smaps_rollup", "Pss:")).sum::<u64>() as f64 * 1024.0 / 1e6
 }
 
 pub fn memory(muster: &Path) {
     for (host, target) in [("tmux", 2.0), ("pty", 3.0)] {
-        let bed = roomy_bed(muster);
-        (0..SESSIONS).for_each(|n| drop(bed.ok(&format!("run shell --host {host} --name s{n}"))));
-        report(&format!("Memory of each of 100 sessions in {host}"), own_memory(&bed) / SESSIONS as f64, target, "MB");
-        (0..SESSIONS).for_each(|n| drop(bed.ok(&format!("send s{n} --wait 'seq -f %079g 10000'"))));
-        report("The same, after 10,000 lines each", own_memory(&bed) / SESSIONS as f64, target, "MB");
+        let env = roomy_bed(muster);
+        (0..SESSIONS).for_each(|n| drop(env.ok(&format!("run shell --host {host} --name s{n}"))));
+        report(&format!("Memory of each of 100 sessions in {host}"), own_memory(&env) / SESSIONS as f64, target, "MB");
+        (0..SESSIONS).for_each(|n| drop(env.ok(&format!("send s{n} --wait 'seq -f %079g 10000'"))));
+        report("The same, after 10,000 lines each", own_memory(&env) / SESSIONS as f64, target, "MB");
     }
 }
 
 pub fn records(muster: &Path) {
     let [full, empty] = [(); 2].map(|()| roomy_bed(muster));
     add_history(&full, 100_000);
-    [&full, &empty].into_iter().for_each(|bed| drop(bed.ok("run shell")));
+    [&full, &empty].into_iter().for_each(|env| drop(env.ok("run shell")));
     let lines = ["run shell --name timed", "show timed", "stop timed"];
     for (index, verb) in ["run", "show", "stop"].into_iter().enumerate() {
-        let cycle = |bed: &Bed| lines.map(|line| time(bed.muster(line, &[])))[index];
+        let cycle = |env: &TestEnv| lines.map(|line| time(env.muster(line, &[])))[index];
         compare([&format!("`{verb}` with 100,000 records"), "with none"], 1.2, 31, || cycle(&full), || cycle(&empty));
     }
 }

@@ -4,7 +4,7 @@ use std::path::Path;
 use std::time::Instant;
 
 use jiff::Timestamp;
-use muster_testbed::Bed;
+use muster_testbed::TestEnv;
 use serde_json::Value;
 
 use super::measure::{Warm, bare_tmux, compare, median, report, since, time};
@@ -13,13 +13,13 @@ use super::roomy_bed;
 const PAIRS: usize = 61;
 
 pub fn start_and_stop(muster: &Path) {
-    let bed = roomy_bed(muster);
-    let _warm = Warm::new(&bed);
-    bed.ok("run shell");
-    let start = |line| time(bed.muster(line, &[]));
-    let stop = || time(bed.muster("stop timed", &[]));
-    let new_session = || time(bare_tmux(&bed, &["new-session", "-d", "-s", "timed", "/bin/sh", "-i"]));
-    let kill_session = || time(bare_tmux(&bed, &["kill-session", "-t", "=timed"]));
+    let env = roomy_bed(muster);
+    let _warm = Warm::new(&env);
+    env.ok("run shell");
+    let start = |line| time(env.muster(line, &[]));
+    let stop = || time(env.muster("stop timed", &[]));
+    let new_session = || time(bare_tmux(&env, &["new-session", "-d", "-s", "timed", "/bin/sh", "-i"]));
+    let kill_session = || time(bare_tmux(&env, &["kill-session", "-t", "=timed"]));
     let starts = [
         ("Start a confined `shell` task", "run shell --name timed --kind task --prompt 'sleep 100'", 2.0),
         ("`shell` session ready in tmux", "run shell --name timed", 4.0),
@@ -43,9 +43,9 @@ pub fn start_and_stop(muster: &Path) {
 }
 
 pub fn sandbox(muster: &Path) {
-    let bed = Bed::new(muster);
+    let env = TestEnv::new(muster);
     let bubblewrap = || {
-        let mut command = bed.command(which::which("bwrap").expect("bubblewrap is installed"));
+        let mut command = env.command(which::which("bwrap").expect("bubblewrap is installed"));
         command.args([
             "--ro-bind",
             "/",
@@ -65,22 +65,22 @@ pub fn sandbox(muster: &Path) {
         ["`muster sandbox -- true`", "`bwrap … true`"],
         1.0,
         PAIRS,
-        || time(bed.muster("sandbox -- true", &[])),
+        || time(env.muster("sandbox -- true", &[])),
         bubblewrap,
     );
 }
 
 pub fn queue(muster: &Path) {
-    let bed = Bed::new(muster);
-    bed.config("max_concurrent = 1");
-    bed.ok("run shell --name first");
+    let env = TestEnv::new(muster);
+    env.config("max_concurrent = 1");
+    env.ok("run shell --name first");
     for n in 0..21 {
-        bed.ok(&format!("run shell --kind task --queue --name t{n} --prompt 'sleep 0.1'"));
+        env.ok(&format!("run shell --kind task --queue --name t{n} --prompt 'sleep 0.1'"));
     }
-    bed.ok("stop first");
-    bed.ok("wait t20");
+    env.ok("stop first");
+    env.ok("wait t20");
     let (mut freed, mut gaps) = (None::<Timestamp>, Vec::new());
-    for line in bed.run("events").out.lines() {
+    for line in env.run("events").out.lines() {
         let event: Value = serde_json::from_str(line).expect("it prints JSON");
         let at = serde_json::from_value(event["at"].clone()).expect("it is a time");
         if event["state"] == "running" {
@@ -93,33 +93,33 @@ pub fn queue(muster: &Path) {
 }
 
 pub fn relay(muster: &Path) {
-    let bed = Bed::new(muster);
+    let env = TestEnv::new(muster);
     let line = format!("{}\n", &"the quick brown fox jumps over the lazy dog ".repeat(2)[..79]);
-    bed.write("work/text", line.repeat(1_250_000));
-    bed.sh("mkfifo go done").exits(0);
+    env.write("work/text", line.repeat(1_250_000));
+    env.sh("mkfifo go done").exits(0);
     let script = "while cat go; do cat text; echo >done; done";
     let flood = |start: &dyn Fn(), stop: &dyn Fn()| {
         start();
-        let gate = std::fs::File::create(bed.work.join("go")).expect("the pane reads it");
+        let gate = std::fs::File::create(env.work.join("go")).expect("the pane reads it");
         let began = Instant::now();
         drop(gate);
-        bed.read("work/done");
+        env.read("work/done");
         let taken = since(began);
         stop();
         taken
     };
     // Both panes are on Muster's server, so they have the same size and history.
-    bed.ok("run shell");
+    env.ok("run shell");
     let bare = ["new-session", "-d", "-s", "bare", "-x", "120", "-y", "35", script];
     compare(
         ["100 MB of output through a session", "a bare pane"],
         1.0,
         7,
         || {
-            flood(&|| drop(bed.ok_with("run shell --name a --level work --prompt", &[script])), &|| {
-                drop(bed.ok("stop a"))
+            flood(&|| drop(env.ok_with("run shell --name a --level work --prompt", &[script])), &|| {
+                drop(env.ok("stop a"))
             })
         },
-        || flood(&|| drop(bed.tmux(&bare).exits(0)), &|| drop(bed.tmux(&["kill-session", "-t", "=bare"]))),
+        || flood(&|| drop(env.tmux(&bare).exits(0)), &|| drop(env.tmux(&["kill-session", "-t", "=bare"]))),
     );
 }

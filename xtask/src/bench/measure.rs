@@ -3,7 +3,7 @@
 use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
-use muster_testbed::{Bed, Ran};
+use muster_testbed::{Finished, TestEnv};
 
 /// Lets the work that follows a command, such as a process exiting, stay out of the next measurement.
 const REST: Duration = Duration::from_millis(30);
@@ -14,7 +14,7 @@ pub fn time(mut command: Command) -> f64 {
     let began = Instant::now();
     let output = command.stderr(Stdio::inherit()).output().expect("the command starts");
     let taken = since(began);
-    Ran::from(output).exits(0);
+    Finished::from(output).exits(0);
     taken
 }
 
@@ -29,25 +29,25 @@ pub fn median(samples: impl IntoIterator<Item = f64>) -> f64 {
 }
 
 /// tmux, with a server of its own and no config.
-pub fn bare_tmux(bed: &Bed, args: &[&str]) -> Command {
-    let mut tmux = bed.command(which::which("tmux").expect("tmux is installed"));
+pub fn bare_tmux(env: &TestEnv, args: &[&str]) -> Command {
+    let mut tmux = env.command(which::which("tmux").expect("tmux is installed"));
     tmux.args(["-u", "-L", "bare", "-f", "/dev/null"]).args(args);
     tmux
 }
 
 /// Keeps the bare server warm, until this is dropped.
-pub struct Warm<'a>(&'a Bed);
+pub struct Warm<'a>(&'a TestEnv);
 
 impl<'a> Warm<'a> {
-    pub fn new(bed: &'a Bed) -> Self {
-        time(bare_tmux(bed, &["new-session", "-d", "cat"]));
-        Self(bed)
+    pub fn new(env: &'a TestEnv) -> Self {
+        time(bare_tmux(env, &["new-session", "-d", "cat"]));
+        Self(env)
     }
 }
 
 impl Drop for Warm<'_> {
     fn drop(&mut self) {
-        Ran::of(&mut bare_tmux(self.0, &["kill-server"]));
+        Finished::of(&mut bare_tmux(self.0, &["kill-server"]));
     }
 }
 

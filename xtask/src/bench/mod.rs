@@ -9,7 +9,7 @@ mod setup;
 use std::path::Path;
 
 use anyhow::{Result, ensure};
-use muster_testbed::Bed;
+use muster_testbed::TestEnv;
 
 /// Each prints its rows of the table.
 type Group = fn(&Path);
@@ -46,9 +46,9 @@ pub fn run(args: Args) -> Result<()> {
     Ok(())
 }
 
-/// A bed with room for any number of launches.
-fn roomy_bed(muster: &Path) -> Bed {
-    let bed = Bed::new(muster);
-    bed.config("max_concurrent = 1000");
-    bed
+/// An environment with room for any number of launches.
+fn roomy_bed(muster: &Path) -> TestEnv {
+    let env = TestEnv::new(muster);
+    env.config("max_concurrent = 1000");
+    env
 }

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use muster_testbed::Bed;
+use muster_testbed::TestEnv;
 use serde_json::json;
 
 use super::measure::{median, report, time};
@@ -11,36 +11,36 @@ const SKILLS: usize = 50;
 const SETTINGS_BYTES: usize = 1 << 20;
 const PAIRS: usize = 61;
 
-/// A bed whose agents are programs that exit at once, so that only Muster's own work is timed.
-fn with_stand_ins(muster: &Path) -> Bed {
-    let mut bed = super::roomy_bed(muster);
+/// An environment whose agents are programs that exit at once, so that only Muster's own work is timed.
+fn with_stand_ins(muster: &Path) -> TestEnv {
+    let mut env = super::roomy_bed(muster);
     for agent in ["claude", "codex", "opencode"] {
-        bed.install(agent, "#!/bin/sh\ncase \"$*\" in *'mcp list'*) echo '[]' ;; esac\n");
+        env.install(agent, "#!/bin/sh\ncase \"$*\" in *'mcp list'*) echo '[]' ;; esac\n");
     }
     for key in ["ANTHROPIC_API_KEY", "CODEX_API_KEY"] {
-        bed.set(key, "made-up");
+        env.set(key, "made-up");
     }
-    bed
+    env
 }
 
 /// Settings grow by what the user has approved: commands in Claude Code and OpenCode, and projects in Codex.
-fn live_in(bed: &Bed) {
+fn live_in(env: &TestEnv) {
     let entries =
         |entry: &dyn Fn(usize) -> String| (0..SETTINGS_BYTES.div_ceil(entry(0).len())).map(entry).collect::<Vec<_>>();
     let command = |n| format!("npm run build --workspace packages/component-{n:06} -- --mode production");
     let denied: Vec<String> = (0..100).map(|n| format!("Read(secrets-{n}/**)")).collect();
     let allowed = entries(&|n| format!("Bash({})", command(n)));
-    bed.write("home/.claude/settings.json", json!({"permissions": {"allow": allowed, "deny": denied}}).to_string());
+    env.write("home/.claude/settings.json", json!({"permissions": {"allow": allowed, "deny": denied}}).to_string());
     let projects =
         entries(&|n| format!("[projects.\"/home/alice/src/customers/project-{n:06}\"]\ntrust_level = \"trusted\"\n\n"));
-    bed.write("home/.codex/config.toml", projects.concat());
+    env.write("home/.codex/config.toml", projects.concat());
     let rules: serde_json::Map<_, _> = entries(&command).into_iter().map(|rule| (rule, json!("allow"))).collect();
-    bed.write("home/.config/opencode/opencode.json", json!({"permission": {"bash": rules}}).to_string());
+    env.write("home/.config/opencode/opencode.json", json!({"permission": {"bash": rules}}).to_string());
     for dir in [".claude", ".codex", ".config/opencode"] {
         for n in 0..SKILLS {
             let steps = "Do the next step.\n".repeat(250);
             let text = format!("---\nname: skill-{n}\ndescription: Use it for job {n}.\n---\n{steps}");
-            bed.write(format!("home/{dir}/skills/skill-{n}/SKILL.md"), text);
+            env.write(format!("home/{dir}/skills/skill-{n}/SKILL.md"), text);
         }
     }
 }
@@ -52,7 +52,7 @@ pub fn lived_in(muster: &Path) {
         let run = format!("run {agent} --kind task --level work --fence muster --prompt hello");
         let added = |index: usize| {
             let [first, second] = if index.is_multiple_of(2) { [&blank, &lived_in] } else { [&lived_in, &blank] };
-            let [first, second] = [first, second].map(|bed| time(bed.muster(&run, &[])));
+            let [first, second] = [first, second].map(|env| time(env.muster(&run, &[])));
             if index.is_multiple_of(2) { second - first } else { first - second }
         };
         let work = format!("Added to a start of `{agent}` by {SKILLS} skills and 1 MB of settings");

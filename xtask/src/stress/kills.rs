@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::process::Child;
 use std::time::{Duration, Instant};
 
-use muster_testbed::{Bed, Checkpoints, Ran, signal};
+use muster_testbed::{Checkpoints, Finished, TestEnv, signal};
 use nix::sys::signal::SIGKILL;
 
 use super::{KINDS, Run, count};
@@ -19,23 +19,23 @@ enum Victim {
 
 impl Victim {
     /// Kills it, if it exists at this moment.
-    fn kill(self, bed: &Bed, launcher: &mut Child) -> bool {
+    fn kill(self, env: &TestEnv, launcher: &mut Child) -> bool {
         if self == Self::Launcher {
             return launcher.try_wait().is_ok_and(|status| status.is_none()) && launcher.kill().is_ok();
         }
         let is_it = |(pid, argv): &(i32, String)| match self {
-            Self::TmuxServer => bed.read(format!("/proc/{pid}/comm")) == "tmux: server\n",
+            Self::TmuxServer => env.read(format!("/proc/{pid}/comm")) == "tmux: server\n",
             _ => argv.split(' ').nth(1) == Some(if self == Self::Holder { "host-role" } else { "supervise" }),
         };
-        bed.processes().into_iter().find(is_it).map(|(pid, _)| signal(pid, SIGKILL)).is_some()
+        env.processes().into_iter().find(is_it).map(|(pid, _)| signal(pid, SIGKILL)).is_some()
     }
 }
 
 pub fn run(run: &mut Run) -> String {
-    let bed = run.bed();
+    let env = run.test_env();
     // The random moments cover a start on this machine, and as long again.
     let began = Instant::now();
-    bed.ok("run shell --once --wait --prompt true");
+    env.ok("run shell --once --wait --prompt true");
     let span = began.elapsed().as_micros() as u64;
     let (mut victims, mut states, mut records) = (BTreeMap::new(), BTreeMap::new(), 1);
     for round in 0.. {
@@ -57,42 +57,42 @@ pub fn run(run: &mut Run) -> String {
             format!("run shell --name {name} --request-key {name} {} --prompt 'echo >>{name}; {rest}'", KINDS[kind]);
         let (mut launcher, held) = match step {
             Some(step) => {
-                let (checkpoints, launcher) = Checkpoints::watch(&bed, &line);
+                let (checkpoints, launcher) = Checkpoints::watch(&env, &line);
                 (launcher, Some(checkpoints.hold_at(step)))
             }
-            None => (bed.spawn(&line, &[]), None),
+            None => (env.spawn(&line, &[]), None),
         };
         if held.is_none() {
             std::thread::sleep(delay);
         }
-        let was_killed = victim.kill(&bed, &mut launcher);
+        let was_killed = victim.kill(&env, &mut launcher);
         drop(held);
-        let first = Ran::after(launcher);
+        let first = Finished::after(launcher);
         assert!(
-            step.is_none() && first.code != 0 || bed.run_with("show", &[&name]).code == 0,
+            step.is_none() && first.code != 0 || env.run_with("show", &[&name]).code == 0,
             "{case}: its record is lost"
         );
 
-        let retry = bed.run(&line);
-        let record = bed.ok_with("show", &[&name]);
+        let retry = env.run(&line);
+        let record = env.ok_with("show", &[&name]);
         for ran in [&first, &retry].into_iter().filter(|ran| ran.code == 0) {
             assert_eq!(ran.json()["launch_id"], record["launch_id"], "{case}");
         }
         let state = record["state"].as_str().expect("it is text").to_owned();
         let is_agent = |argv: &str| argv.starts_with("/bin/sh ") || argv.starts_with("sleep ");
-        let agents: Vec<_> = bed.processes().into_iter().filter(|(_, argv)| is_agent(argv)).collect();
+        let agents: Vec<_> = env.processes().into_iter().filter(|(_, argv)| is_agent(argv)).collect();
         assert!(state != "failed" || agents.is_empty(), "{case}: it is `failed`, and {agents:?} live");
 
-        bed.run("stop --all").exits(0);
-        bed.ok("prune");
+        env.run("stop --all").exits(0);
+        env.ok("prune");
         let _says_which_round = Tell(&case);
-        bed.assert_nothing_left();
-        assert!(bed.read(bed.work.join(&name)).len() <= 1, "{case}: two agents ran");
+        env.assert_nothing_left();
+        assert!(env.read(env.work.join(&name)).len() <= 1, "{case}: two agents ran");
         records += 1;
         *victims.entry(victim).or_default() += usize::from(was_killed);
         *states.entry(state).or_insert(0) += usize::from(was_killed);
     }
-    assert_eq!(count(&bed.ok("list")), records, "a record was lost");
+    assert_eq!(count(&env.ok("list")), records, "a record was lost");
     format!("killed {victims:?}; states after a retry {states:?}")
 }
 

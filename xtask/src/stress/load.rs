@@ -2,7 +2,7 @@
 
 use std::io::Read;
 
-use muster_testbed::{Ran, Terminal, eventually, signal};
+use muster_testbed::{Finished, Terminal, eventually, signal};
 use nix::sys::signal::{SIGKILL, SIGSTOP};
 
 use super::{KINDS, Run, count};
@@ -12,67 +12,71 @@ use crate::proc::kilobytes;
 const MOST_KILOBYTES: u64 = 50_000;
 
 pub fn launchers(run: &mut Run) -> String {
-    let (bed, size) = (run.bed(), run.scaled(200));
+    let (env, size) = (run.test_env(), run.scaled(200));
     // The first wave makes the registry. In the second, each key comes twice.
     for (wave, keys) in [("new", size), ("twice", size / 2)] {
         let launch = |n: usize| {
             let (key, kind) = (format!("{wave}{}", n % keys), KINDS[n % keys % KINDS.len()]);
-            bed.spawn(&format!("run shell {kind} --request-key {key} --prompt 'echo {key} >>{wave}; sleep 1000'"), &[])
+            env.spawn(&format!("run shell {kind} --request-key {key} --prompt 'echo {key} >>{wave}; sleep 1000'"), &[])
         };
-        (0..size).map(launch).collect::<Vec<_>>().into_iter().for_each(|launcher| drop(Ran::after(launcher).exits(0)));
-        let started = || bed.read(bed.work.join(wave)).lines().count();
+        (0..size)
+            .map(launch)
+            .collect::<Vec<_>>()
+            .into_iter()
+            .for_each(|launcher| drop(Finished::after(launcher).exits(0)));
+        let started = || env.read(env.work.join(wave)).lines().count();
         eventually("each agent to start", || (started() >= keys).then_some(()));
-        assert_eq!((count(&bed.ok("stop --all")), started()), (keys, keys));
+        assert_eq!((count(&env.ok("stop --all")), started()), (keys, keys));
     }
-    assert_eq!(count(&bed.ok("list")), size + size / 2);
+    assert_eq!(count(&env.ok("list")), size + size / 2);
     format!("{size} at once on a new home, and {size} more with each key twice")
 }
 
 pub fn sessions(run: &mut Run) -> String {
-    let (bed, size) = (run.bed(), run.scaled(500));
-    (0..size).for_each(|n| drop(bed.ok(&format!("run shell --name s{n} {}", KINDS[n % 2]))));
+    let (env, size) = (run.test_env(), run.scaled(500));
+    (0..size).for_each(|n| drop(env.ok(&format!("run shell --name s{n} {}", KINDS[n % 2]))));
     for n in 0..size {
-        assert_eq!(bed.ok(&format!("send s{n} --wait 'echo $(({n} + 1))'"))["answer"], (n + 1).to_string());
+        assert_eq!(env.ok(&format!("send s{n} --wait 'echo $(({n} + 1))'"))["answer"], (n + 1).to_string());
     }
-    assert_eq!(count(&bed.ok("list --live")), size);
-    assert_eq!(count(&bed.ok("stop --all")), size);
+    assert_eq!(count(&env.ok("list --live")), size);
+    assert_eq!(count(&env.ok("stop --all")), size);
     format!("{size} live at once, and each answered")
 }
 
 pub fn output(run: &mut Run) -> String {
-    let (bed, size) = (run.bed(), run.scaled(1_000_000_000) as u64);
-    let record = bed.ok(&format!(
+    let (env, size) = (run.test_env(), run.scaled(1_000_000_000) as u64);
+    let record = env.ok(&format!(
         "run shell --name a --kind task --prompt 'yes 123456789 | head -c {size}; touch done; sleep 1000'"
     ));
-    eventually("the output", || bed.work.join("done").exists().then_some(()));
+    eventually("the output", || env.work.join("done").exists().then_some(()));
     let writing = kilobytes(record["supervisor_pid"].as_i64().expect("it is a number") as i32, "status", "VmHWM:");
-    bed.ok("stop a");
+    env.ok("stop a");
 
-    let mut reader = bed.spawn("output a", &[]);
+    let mut reader = env.spawn("output a", &[]);
     let mut printed = reader.stdout.take().expect("it was piped");
     let mut skip = |most| std::io::copy(&mut (&mut printed).take(most), &mut std::io::sink()).expect("it can be read");
     // It is measured while it still has more to print than a pipe holds.
     let (most, reading) = (skip(size - 1_000_000), kilobytes(reader.id() as i32, "status", "VmHWM:"));
     assert_eq!(most + skip(u64::MAX), size);
-    Ran::after(reader).exits(0);
+    Finished::after(reader).exits(0);
     assert!(writing.max(reading) < MOST_KILOBYTES, "{writing} kB to write, {reading} kB to read");
     format!("{} MB, with at most {writing} kB resident to write it and {reading} kB to read it", size / 1_000_000)
 }
 
 pub fn stalled_viewer(run: &mut Run) -> String {
-    let bed = run.bed();
+    let env = run.test_env();
     for kind in &KINDS[..2] {
-        bed.ok(&format!("run shell --name a {kind} --wait --prompt 'echo u$()p'"));
-        let terminal = Terminal::open(&bed, "muster attach a");
+        env.ok(&format!("run shell --name a {kind} --wait --prompt 'echo u$()p'"));
+        let terminal = Terminal::open(&env, "muster attach a");
         terminal.until("up\n");
         let server = terminal.tmux(&["display", "-p", "#{pid}"]).out.trim().parse().expect("it is a number");
         signal(server, SIGSTOP);
         assert_eq!(
-            bed.ok("send a --wait 'seq 300000'")["answer"].as_str().and_then(|answer| answer.lines().last()),
+            env.ok("send a --wait 'seq 300000'")["answer"].as_str().and_then(|answer| answer.lines().last()),
             Some("300000")
         );
-        assert!(bed.run("output a").out.contains("\n299999\n"));
-        assert_eq!(bed.ok("stop a")["state"], "stopped");
+        assert!(env.run("output a").out.contains("\n299999\n"));
+        assert_eq!(env.ok("stop a")["state"], "stopped");
         signal(server, SIGKILL);
     }
     "in each host, a flood went through and `output` and `stop` answered".to_owned()

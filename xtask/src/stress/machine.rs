@@ -3,27 +3,27 @@
 use std::fs;
 use std::process::{Command, Stdio};
 
-use muster_testbed::{Bed, Ran, is_alive, signal};
+use muster_testbed::{Finished, TestEnv, is_alive, signal};
 use nix::sys::signal::SIGKILL;
 
 use super::{CONFIG, KINDS, Run, count};
 
 /// Starts a launch of each kind, called `n0` and so on.
-fn one_of_each(bed: &Bed) {
+fn one_of_each(env: &TestEnv) {
     for (n, (kind, prompt)) in KINDS.into_iter().zip(["true", "true", "sleep 1000"]).enumerate() {
-        bed.ok(&format!("run shell --name n{n} {kind} --prompt '{prompt}'"));
+        env.ok(&format!("run shell --name n{n} {kind} --prompt '{prompt}'"));
     }
 }
 
 #[track_caller]
-fn assert_sessions_answer(bed: &Bed) {
+fn assert_sessions_answer(env: &TestEnv) {
     for name in ["n0", "n1"] {
-        assert_eq!(bed.ok_with("send --wait", &[name, "echo here"])["answer"], "here");
+        assert_eq!(env.ok_with("send --wait", &[name, "echo here"])["answer"], "here");
     }
 }
 
-fn sql(bed: &Bed, statements: &str) {
-    Ran::of(bed.command("sqlite3").arg(bed.muster_home().join("registry.db")).arg(statements)).exits(0);
+fn sql(env: &TestEnv, statements: &str) {
+    Finished::of(env.command("sqlite3").arg(env.muster_home().join("registry.db")).arg(statements)).exits(0);
 }
 
 pub fn full_disk(run: &mut Run) -> String {
@@ -31,67 +31,67 @@ pub fn full_disk(run: &mut Run) -> String {
     if std::env::var_os(INSIDE).is_none() {
         let mut again = Command::new("unshare");
         again.args(["--map-root-user", "--mount"]).arg(std::env::current_exe().expect("it has a path"));
-        Ran::of(again.args(["stress", "full-disk"]).env(INSIDE, "1").env(crate::isolate::INSIDE, "1")).exits(0);
+        Finished::of(again.args(["stress", "full-disk"]).env(INSIDE, "1").env(crate::isolate::INSIDE, "1")).exits(0);
         return "launches were refused by name, live ones went on, and `stop` ended them".to_owned();
     }
-    let bed = run.bed();
-    bed.sh("mount -t tmpfs -o size=4m full ~/.muster").exits(0);
-    bed.config(CONFIG);
-    one_of_each(&bed);
-    bed.ok("wait n0 n1 --until idle");
-    let fill = || bed.sh("cat /dev/zero >>~/.muster/filler").exits(1);
+    let env = run.test_env();
+    env.sh("mount -t tmpfs -o size=4m full ~/.muster").exits(0);
+    env.config(CONFIG);
+    one_of_each(&env);
+    env.ok("wait n0 n1 --until idle");
+    let fill = || env.sh("cat /dev/zero >>~/.muster/filler").exits(1);
     fill();
     for kind in KINDS {
-        bed.run(&format!("run shell {kind} --prompt 'touch started'")).fails_with(&["space"]);
+        env.run(&format!("run shell {kind} --prompt 'touch started'")).fails_with(&["space"]);
     }
-    assert_sessions_answer(&bed);
-    let root = bed.ok("show n0")["pid"].as_i64().expect("it is a number") as i32;
-    bed.run("stop n0");
-    assert!(!is_alive(root) && !bed.work.join("started").exists());
+    assert_sessions_answer(&env);
+    let root = env.ok("show n0")["pid"].as_i64().expect("it is a number") as i32;
+    env.run("stop n0");
+    assert!(!is_alive(root) && !env.work.join("started").exists());
     fill();
-    assert!(count(&bed.ok("list")) >= 3);
+    assert!(count(&env.ok("list")) >= 3);
 
-    fs::remove_file(bed.muster_home().join("filler")).expect("it was just made");
-    assert_eq!(count(&bed.ok("list --live")), 2);
+    fs::remove_file(env.muster_home().join("filler")).expect("it was just made");
+    assert_eq!(count(&env.ok("list --live")), 2);
     // The turn that could not be recorded then is recorded now.
-    bed.until("n1", |record| record["turns"] == 2);
-    assert_eq!(bed.ok("send n1 --wait 'echo on'")["answer"], "on");
-    bed.ok("stop --all");
-    bed.ok("prune");
-    bed.assert_nothing_left();
-    bed.sh("umount ~/.muster").exits(0);
+    env.until("n1", |record| record["turns"] == 2);
+    assert_eq!(env.ok("send n1 --wait 'echo on'")["answer"], "on");
+    env.ok("stop --all");
+    env.ok("prune");
+    env.assert_nothing_left();
+    env.sh("umount ~/.muster").exits(0);
     String::new()
 }
 
 pub fn reboot(run: &mut Run) -> String {
-    let bed = run.bed();
+    let env = run.test_env();
     // It ends with its input, however this does.
     let mut stranger = Command::new("setsid").arg("cat").stdin(Stdio::piped()).spawn().expect("it starts");
     let pid = stranger.id();
-    let stat = bed.read(format!("/proc/{pid}/stat"));
+    let stat = env.read(format!("/proc/{pid}/stat"));
     let start: u64 = stat.split(' ').nth(21).and_then(|ticks| ticks.parse().ok()).expect("it has a start time");
     // After a reboot even the start time can be the same. Within one boot only the pid can.
     for (start, boot) in [(start, "'another'"), (start - 1, "entry ->> 'boot'")] {
-        one_of_each(&bed);
+        one_of_each(&env);
         // The supervisors go first, so that none records anything.
-        let mut processes = bed.processes();
+        let mut processes = env.processes();
         processes.sort_by_key(|(_, argv)| argv.split(' ').nth(1) != Some("supervise"));
         processes.iter().for_each(|&(pid, _)| signal(pid, SIGKILL));
         let process = format!("json_object('pid', {pid}, 'start', {start})");
         sql(
-            &bed,
+            &env,
             &format!(
                 "UPDATE launches SET entry = json_set(entry, '$.boot', {boot}, '$.phase.running.tree',
              json_object('supervisor', {process}, 'root', {process})) WHERE ended_at IS NULL"
             ),
         );
-        assert_eq!(count(&bed.ok("stop --all")), 0);
-        assert_eq!(bed.ok("show n2")["end_reason"], "lost");
-        bed.ok("prune");
-        bed.assert_nothing_left();
-        assert_eq!(count(&bed.ok("resume --lost")), 2);
-        assert_sessions_answer(&bed);
-        bed.ok("stop --all");
+        assert_eq!(count(&env.ok("stop --all")), 0);
+        assert_eq!(env.ok("show n2")["end_reason"], "lost");
+        env.ok("prune");
+        env.assert_nothing_left();
+        assert_eq!(count(&env.ok("resume --lost")), 2);
+        assert_sessions_answer(&env);
+        env.ok("stop --all");
         assert!(is_alive(pid as i32));
     }
     stranger.kill().and_then(|()| stranger.wait()).expect("it is a child");
@@ -99,35 +99,35 @@ pub fn reboot(run: &mut Run) -> String {
 }
 
 pub fn upgrade(run: &mut Run) -> String {
-    let mut bed = run.bed();
-    bed.config("max_concurrent = 3");
-    bed.muster = bed.path("installed");
-    let install = |bed: &Bed, from: &std::path::Path| {
-        Ran::of(bed.command("install").arg(from).arg(&bed.muster)).exits(0);
+    let mut env = run.test_env();
+    env.config("max_concurrent = 3");
+    env.muster = env.path("installed");
+    let install = |env: &TestEnv, from: &std::path::Path| {
+        Finished::of(env.command("install").arg(from).arg(&env.muster)).exits(0);
     };
-    install(&bed, &run.muster);
-    one_of_each(&bed);
-    bed.ok("run shell --name queued --queue --on-exit 'touch ended' --prompt 'echo started'");
+    install(&env, &run.muster);
+    one_of_each(&env);
+    env.ok("run shell --name queued --queue --on-exit 'touch ended' --prompt 'echo started'");
 
     // What is installed now is nothing that an old launch could use.
-    install(&bed, "/bin/false".as_ref());
-    bed.muster.clone_from(&run.muster);
-    assert_sessions_answer(&bed);
-    bed.ok("stop n2");
-    bed.ok("wait queued --until idle");
-    assert_eq!(bed.run("answer queued").out, "started\n");
-    bed.ok("stop --all");
-    bed.assert_nothing_left();
-    assert!(bed.work.join("ended").exists());
+    install(&env, "/bin/false".as_ref());
+    env.muster.clone_from(&run.muster);
+    assert_sessions_answer(&env);
+    env.ok("stop n2");
+    env.ok("wait queued --until idle");
+    assert_eq!(env.run("answer queued").out, "started\n");
+    env.ok("stop --all");
+    env.assert_nothing_left();
+    assert!(env.work.join("ended").exists());
     "live sessions answered, and a queued one started".to_owned()
 }
 
 pub fn damaged_registry(run: &mut Run) -> String {
-    let bed = run.bed();
-    one_of_each(&bed);
-    bed.ok("wait n0 n1 --until idle");
-    sql(&bed, "PRAGMA wal_checkpoint(TRUNCATE)");
-    let path = bed.muster_home().join("registry.db");
+    let env = run.test_env();
+    one_of_each(&env);
+    env.ok("wait n0 n1 --until idle");
+    sql(&env, "PRAGMA wal_checkpoint(TRUNCATE)");
+    let path = env.muster_home().join("registry.db");
     let whole = fs::read(&path).expect("it exists");
     let rounds = run.scaled(30);
     for _ in 0..rounds {
@@ -135,11 +135,11 @@ pub fn damaged_registry(run: &mut Run) -> String {
         run.random.fill(&mut damaged[run.random.clone().usize(..8192)..]);
         fs::write(&path, &damaged).expect("it can be written");
         for line in ["list", "run shell", "stop --all", "prune"] {
-            bed.run(line).fails_with(&["registry.db"]);
+            env.run(line).fails_with(&["registry.db"]);
         }
         assert!(fs::read(&path).expect("it was kept") == damaged);
     }
     fs::write(&path, whole).expect("it can be written");
-    assert_sessions_answer(&bed);
+    assert_sessions_answer(&env);
     format!("{rounds} kinds of damage were named and kept; the sessions answered once it was restored")
 }

@@ -8,7 +8,7 @@ use std::path::PathBuf;
 use std::time::Instant;
 
 use anyhow::{Result, ensure};
-use muster_testbed::Bed;
+use muster_testbed::TestEnv;
 
 /// Each says what it did.
 type Scenario = fn(&mut Run) -> String;
@@ -61,10 +61,10 @@ pub fn run(args: Args) -> Result<()> {
 
 impl Run {
     /// Dropping it runs `stop --all` and `prune`, and checks that nothing is left.
-    fn bed(&self) -> Bed {
-        let bed = Bed::new(&self.muster);
-        bed.config(CONFIG);
-        bed
+    fn test_env(&self) -> TestEnv {
+        let env = TestEnv::new(&self.muster);
+        env.config(CONFIG);
+        env
     }
 
     fn scaled(&self, count: usize) -> usize {

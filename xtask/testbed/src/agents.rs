@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use crate::{Bed, Model, skip};
+use crate::{Model, TestEnv, skip};
 
 /// The directories, as in `PATH`, of the pinned agents.
 pub const AGENTS_VARIABLE: &str = "MUSTER_TEST_AGENTS";
@@ -15,7 +15,7 @@ pub fn is_loopback_only() -> bool {
     nix::ifaddrs::getifaddrs().is_ok_and(|mut interfaces| !interfaces.any(|interface| leads_out(interface.flags)))
 }
 
-impl Bed {
+impl TestEnv {
     /// Puts the pinned agents on `PATH`, each pointed at a new model, or else skips the test.
     #[track_caller]
     pub fn with_agents(&mut self) -> Option<Model> {
@@ -23,7 +23,7 @@ impl Bed {
             return skip("real agents run only under `cargo xtask test`, which pins them and takes the network away");
         };
         path.push(":");
-        path.push(&self.env["PATH"]);
+        path.push(&self.variables["PATH"]);
         self.set("PATH", path);
         let model = Model::start();
         self.seed_claude(&model);

@@ -5,7 +5,7 @@ use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::PathBuf;
 use std::process::{Child, Command, Stdio};
 
-use crate::{Bed, eventually};
+use crate::{TestEnv, eventually};
 
 /// The socket at which processes report their steps.
 pub struct Checkpoints {
@@ -25,18 +25,18 @@ impl Checkpoints {
     pub const OF_START: [&str; 7] = ["reserved", "hosted", "briefed", "claimed", "prepared", "spawned", "ready"];
 
     /// Starts `muster` with `line`, reporting to a new socket.
-    pub fn watch(bed: &Bed, line: &str) -> (Self, Child) {
-        let (checkpoints, mut command) = Self::on(bed, line);
+    pub fn watch(env: &TestEnv, line: &str) -> (Self, Child) {
+        let (checkpoints, mut command) = Self::on(env, line);
         (checkpoints, command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().expect("muster starts"))
     }
 
     /// As [`Self::watch`], for a caller that starts the command itself.
-    pub fn on(bed: &Bed, line: &str) -> (Self, Command) {
-        let path = bed.path("checkpoints");
+    pub fn on(env: &TestEnv, line: &str) -> (Self, Command) {
+        let path = env.path("checkpoints");
         let _never_made = std::fs::remove_file(&path);
-        let listener = UnixListener::bind(&path).expect("the bed can be written");
+        let listener = UnixListener::bind(&path).expect("the environment can be written");
         listener.set_nonblocking(true).expect("it is a socket");
-        let mut command = bed.muster(line, &[]);
+        let mut command = env.muster(line, &[]);
         command.env("MUSTER_CHECKPOINTS", &path);
         (Self { listener, path }, command)
     }

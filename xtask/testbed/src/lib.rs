@@ -1,8 +1,8 @@
 //! What Muster's tests and benchmarks stand on: throw-away homes, terminals and a scripted model.
 
 mod agents;
-mod bed;
 mod checkpoints;
+mod env;
 mod files;
 mod model;
 mod sshd;
@@ -14,15 +14,15 @@ use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 pub use self::agents::{AGENTS_VARIABLE, is_loopback_only};
-pub use self::bed::{Bed, Ran};
 pub use self::checkpoints::{Checkpoints, Held};
+pub use self::env::{Finished, TestEnv};
 pub use self::files::Files;
 pub use self::model::{Exchange, Model};
 pub use self::sshd::Sshd;
 pub use self::terminal::Terminal;
 
 /// How long anything may take before a test gives up on it. It measures nothing.
-pub const PATIENCE: Duration = Duration::from_secs(120);
+pub const TEST_TIMEOUT: Duration = Duration::from_secs(120);
 
 /// What `look` finds, as soon as it finds anything. For facts that announce themselves in no other way.
 #[track_caller]
@@ -32,7 +32,7 @@ pub fn eventually<T>(what: &str, mut look: impl FnMut() -> Option<T>) -> T {
         if let Some(found) = look() {
             return found;
         }
-        assert!(began.elapsed() < PATIENCE, "gave up waiting for {what}");
+        assert!(began.elapsed() < TEST_TIMEOUT, "gave up waiting for {what}");
         std::thread::sleep(Duration::from_millis(10));
     }
 }

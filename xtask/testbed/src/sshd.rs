@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread::JoinHandle;
 
-use crate::{Bed, program};
+use crate::{TestEnv, program};
 
 /// Hands each connection to `sshd -i`, so that no port has to be guessed.
 pub struct Sshd {
@@ -18,30 +18,32 @@ pub struct Sshd {
 }
 
 impl Sshd {
-    /// Lets in the keys of the bed's file `authorized_keys`, and writes its own key to the file `known_hosts`.
+    /// Lets in the keys of the environment's file `authorized_keys`, and writes its own key to the file `known_hosts`.
     #[track_caller]
-    pub fn start(bed: &Bed) -> Option<Self> {
+    pub fn start(env: &TestEnv) -> Option<Self> {
         let sshd = program("sshd")?;
-        let env: Vec<String> = bed.env.iter().map(|(name, value)| format!("\"{name}={}\"", value.display())).collect();
-        let (root, env) = (bed.path("").display().to_string(), env.join(" "));
-        bed.sh(&format!("ssh-keygen -qt ed25519 -N '' -f {root}host")).exits(0);
-        let config = bed.write(
+        let variables: Vec<String> =
+            env.variables.iter().map(|(name, value)| format!("\"{name}={}\"", value.display())).collect();
+        let variables = variables.join(" ");
+        let root = env.path("").display().to_string();
+        env.sh(&format!("ssh-keygen -qt ed25519 -N '' -f {root}host")).exits(0);
+        let config = env.write(
             "sshd_config",
             format!(
                 "HostKey {root}host\nAuthorizedKeysFile {root}authorized_keys\nStrictModes no\nUsePAM no\n\
-                 AuthenticationMethods publickey\nPermitRootLogin forced-commands-only\nSetEnv {env}\n"
+                 AuthenticationMethods publickey\nPermitRootLogin forced-commands-only\nSetEnv {variables}\n"
             ),
         );
         let listener = TcpListener::bind("127.0.0.1:0").expect("loopback is up");
         let port = listener.local_addr().expect("it is bound").port();
-        bed.write("known_hosts", format!("[127.0.0.1]:{port} {}", bed.read("host.pub")));
+        env.write("known_hosts", format!("[127.0.0.1]:{port} {}", env.read("host.pub")));
         // As root, sshd needs this directory. It is made where only sshd sees it.
-        let is_root = cfg!(target_os = "linux") && nix::unistd::geteuid().is_root() && bed.user.is_none();
+        let is_root = cfg!(target_os = "linux") && nix::unistd::geteuid().is_root() && env.user.is_none();
         let private_run =
             r#"exec unshare --mount sh -c 'mount -t tmpfs none /run && mkdir /run/sshd && exec "$@"' sh "$@""#;
-        let mut command = bed.command("/bin/sh");
+        let mut command = env.command("/bin/sh");
         command.args(["-c", if is_root { private_run } else { r#"exec "$@""# }, "sh"]);
-        let log = std::fs::File::create(bed.path("sshd.log")).expect("the bed can be written");
+        let log = std::fs::File::create(env.path("sshd.log")).expect("the environment can be written");
         command.arg(sshd).args(["-i", "-e", "-f"]).arg(config).stderr(log);
         let is_over = Arc::<AtomicBool>::default();
         let is_told = Arc::clone(&is_over);

@@ -3,19 +3,19 @@
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::{Duration, Instant};
 
-use crate::{Bed, PATIENCE, Ran};
+use crate::{Finished, TEST_TIMEOUT, TestEnv};
 
 /// One window, until this is dropped.
 pub struct Terminal<'a> {
-    bed: &'a Bed,
+    env: &'a TestEnv,
     server: String,
 }
 
 impl<'a> Terminal<'a> {
     /// Runs `script` in a window of 80 by 24. When it ends, the window shows `[exit N]` and stays.
-    pub fn open(bed: &'a Bed, script: &str) -> Self {
+    pub fn open(env: &'a TestEnv, script: &str) -> Self {
         static COUNT: AtomicU32 = AtomicU32::new(0);
-        let terminal = Self { bed, server: format!("person-{}", COUNT.fetch_add(1, Ordering::Relaxed)) };
+        let terminal = Self { env, server: format!("person-{}", COUNT.fetch_add(1, Ordering::Relaxed)) };
         let script = format!("{script}\necho \"[exit $?]\"; exec cat");
         terminal
             .tmux(&["new-session", "-d", "-x", "80", "-y", "24", "/bin/sh", "-c", &script, ";", "set", "status", "off"])
@@ -24,8 +24,8 @@ impl<'a> Terminal<'a> {
     }
 
     /// Runs a tmux command against this terminal.
-    pub fn tmux(&self, args: &[&str]) -> Ran {
-        Ran::of(self.bed.command("tmux").args(["-u", "-f", "/dev/null", "-L", &self.server]).args(args))
+    pub fn tmux(&self, args: &[&str]) -> Finished {
+        Finished::of(self.env.command("tmux").args(["-u", "-f", "/dev/null", "-L", &self.server]).args(args))
     }
 
     /// Types text.
@@ -63,7 +63,7 @@ impl<'a> Terminal<'a> {
             if is_reached(&screen) {
                 return screen;
             }
-            assert!(began.elapsed() < PATIENCE, "gave up waiting for `{what}` on:\n{screen}");
+            assert!(began.elapsed() < TEST_TIMEOUT, "gave up waiting for `{what}` on:\n{screen}");
             std::thread::sleep(Duration::from_millis(20));
         }
     }

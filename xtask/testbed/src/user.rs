@@ -10,35 +10,35 @@ use std::process::Command;
 use nix::mount::{MsFlags, mount};
 use nix::sched::{CloneFlags, unshare};
 
-use crate::{AGENTS_VARIABLE, Bed, Ran};
+use crate::{AGENTS_VARIABLE, Finished, TestEnv};
 
 /// Not 65534, which is also how root looks from inside a user namespace.
 const USER: u32 = 54321;
 const SYSTEM_PATH: [&str; 5] = ["/usr/local/bin", "/usr/bin", "/bin", "/usr/sbin", "/sbin"];
 
-impl Bed {
+impl TestEnv {
     /// A world whose commands run without privileges, in `home/corp/alice/src/app`. `tools` come first on its `PATH`.
     ///
     /// If root calls this, the directories above that home stay root's, and the calling thread moves into a mount
     /// namespace in which the user exists and can reach the tools. The machine itself is not changed.
     pub fn of_ordinary_user(muster: impl Into<PathBuf>, tools: &[PathBuf]) -> Self {
-        let mut bed = Self::new(muster);
-        let home = bed.path("home/corp/alice");
-        bed.work = home.join("src/app");
-        fs::create_dir_all(&bed.work).expect("the bed can be written");
-        bed.set("HOME", &home);
-        let path = [bed.path("bin")].into_iter().chain(tools.iter().cloned()).chain(SYSTEM_PATH.map(PathBuf::from));
-        bed.set("PATH", std::env::join_paths(path).expect("no directory has a colon"));
+        let mut env = Self::new(muster);
+        let home = env.path("home/corp/alice");
+        env.work = home.join("src/app");
+        fs::create_dir_all(&env.work).expect("the environment can be written");
+        env.set("HOME", &home);
+        let path = [env.path("bin")].into_iter().chain(tools.iter().cloned()).chain(SYSTEM_PATH.map(PathBuf::from));
+        env.set("PATH", std::env::join_paths(path).expect("no directory has a colon"));
         if nix::unistd::geteuid().is_root() {
             let agents = std::env::var_os(AGENTS_VARIABLE).unwrap_or_default();
-            let needed = std::env::split_paths(&agents).chain(tools.iter().cloned()).chain([bed.muster.clone()]);
+            let needed = std::env::split_paths(&agents).chain(tools.iter().cloned()).chain([env.muster.clone()]);
             enter_namespace(&needed.collect::<Vec<_>>());
-            chown(bed.path(""), Some(USER), Some(USER)).expect("root can give the bed away");
-            Ran::of(Command::new("chown").args(["-hR", &format!("{USER}:{USER}")]).args([home, bed.path("bin")]))
+            chown(env.path(""), Some(USER), Some(USER)).expect("root can give the environment away");
+            Finished::of(Command::new("chown").args(["-hR", &format!("{USER}:{USER}")]).args([home, env.path("bin")]))
                 .exits(0);
-            bed.user = Some(USER);
+            env.user = Some(USER);
         }
-        bed
+        env
     }
 }
 

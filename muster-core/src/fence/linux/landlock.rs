@@ -15,7 +15,7 @@ use nix::fcntl::{AT_FDCWD, OFlag, OpenHow, ResolveFlag, open, openat2};
 use nix::libc;
 use nix::sys::stat::Mode;
 
-use crate::error::{Doing, Result};
+use crate::error::{ErrorContext, Result};
 use crate::fence::{HARMLESS_DEVICES, Layer};
 
 /// The newest ABI whose rights are used.
@@ -42,16 +42,18 @@ pub(super) fn restrict(abi: u8, layer: &Layer, sockets: Option<&[PathBuf]>) -> R
             Err(Errno::ELOOP) if sockets.is_none() => {}
             Err(Errno::ELOOP) => {
                 return Err(io::Error::other("it has been replaced with a link"))
-                    .doing(format_args!("grant {}", path.display()));
+                    .context(format_args!("grant {}", path.display()));
             }
             Err(Errno::ENOENT | Errno::ENOTDIR | Errno::EACCES) => {}
-            Err(other) => return Err(other).doing(format_args!("grant {}", path.display())),
+            Err(other) => return Err(other).context(format_args!("grant {}", path.display())),
         }
     }
     let devices =
         HARMLESS_DEVICES.iter().filter_map(|path| open(*path, OFlag::O_PATH | OFlag::O_CLOEXEC, Mode::empty()).ok());
     granted.extend(devices.map(File::from));
-    apply(ABI::from(i32::from(abi.min(NEWEST_ABI))), granted, sockets).map_err(io::Error::other).doing("apply Landlock")
+    apply(ABI::from(i32::from(abi.min(NEWEST_ABI))), granted, sockets)
+        .map_err(io::Error::other)
+        .context("apply Landlock")
 }
 
 fn apply(abi: ABI, granted: Vec<File>, sockets: Option<&[PathBuf]>) -> Result<(), RulesetError> {

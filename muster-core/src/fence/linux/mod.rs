@@ -17,7 +17,7 @@ use nix::unistd::{UnlinkatFlags, geteuid, unlinkat};
 
 use super::{Kernel, Layer, Spec};
 use crate::config::FenceConfig;
-use crate::error::{Doing, Error, Result};
+use crate::error::{Error, ErrorContext, Result};
 
 /// Below this, files outside the grants can still be emptied.
 const LEAST_ABI: u8 = 3;
@@ -45,7 +45,7 @@ pub(crate) fn confine(
     spec: &Spec,
     adjust: impl FnOnce(&mut Command),
 ) -> Result<io::Result<Child>> {
-    let (mut complaint, complain) = io::pipe().doing("make a pipe")?;
+    let (mut complaint, complain) = io::pipe().context("make a pipe")?;
     let (spec, cwd) = (spec.clone(), command.get_current_dir().map(Path::to_owned));
     adjust(&mut command);
     let in_child = move || {
@@ -71,11 +71,11 @@ pub(crate) fn confine(
 fn enter(spec: &Spec, cwd: Option<&Path>) -> Result<()> {
     let Kernel::Landlock { abi, namespace } = spec.kernel else { unreachable!("planned on this system") };
     // Opened before it is hidden, so that only Landlock stands between it and a write.
-    let canary = File::open(&spec.canary).doing(format_args!("open {}", spec.canary.display()))?;
+    let canary = File::open(&spec.canary).context(format_args!("open {}", spec.canary.display()))?;
     if let Some(namespace) = namespace {
         mounts::enter(namespace, spec)?;
         // The old directory still leads to the mounts as they were.
-        cwd.map(std::env::set_current_dir).transpose().doing("enter the directory inside the fence")?;
+        cwd.map(std::env::set_current_dir).transpose().context("enter the directory inside the fence")?;
     }
     if geteuid().is_root() {
         drop_capabilities();
@@ -105,10 +105,10 @@ fn measure(canary: &File) -> Result<()> {
     let name = format!("canary-{}", std::process::id());
     match openat(canary, name.as_str(), OFlag::O_CREAT | OFlag::O_WRONLY | OFlag::O_CLOEXEC, Mode::S_IRUSR) {
         Err(nix::Error::EACCES) => Ok(()),
-        Err(other) => Err(other).doing("measure it"),
+        Err(other) => Err(other).context("measure it"),
         Ok(_) => {
             let _ = unlinkat(canary, name.as_str(), UnlinkatFlags::NoRemoveDir);
-            Err(io::Error::other("a write outside the grants succeeded")).doing("trust it")
+            Err(io::Error::other("a write outside the grants succeeded")).context("trust it")
         }
     }
 }

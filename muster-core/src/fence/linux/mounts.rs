@@ -14,7 +14,7 @@ use nix::sys::wait::{WaitStatus, waitpid};
 use nix::unistd::{getegid, geteuid};
 use nix::{NixPath, libc};
 
-use crate::error::{Doing, Result};
+use crate::error::{ErrorContext, Result};
 use crate::fence::{Namespace, Spec};
 
 const NONE: Option<&CStr> = None;
@@ -65,8 +65,8 @@ pub(super) fn probe() -> Option<Namespace> {
 }
 
 pub(super) fn enter(how: Namespace, spec: &Spec) -> Result<()> {
-    separate(how, &IdMaps::new()).doing("make a mount namespace")?;
-    cover_with_copies(&spec.copied, &spec.canary).doing("copy ssh's config into the fence")?;
+    separate(how, &IdMaps::new()).context("make a mount namespace")?;
+    cover_with_copies(&spec.copied, &spec.canary).context("copy ssh's config into the fence")?;
     let writable = &spec.outer.writable;
     let is_writable = |path: &Path| writable.iter().any(|root| path.starts_with(root));
     let hidden: Vec<&PathBuf> = spec.hidden.iter().filter(|path| path.exists()).collect();
@@ -77,7 +77,7 @@ pub(super) fn enter(how: Namespace, spec: &Spec) -> Result<()> {
     pinned.sort_unstable();
     pinned.dedup();
     for dir in pinned {
-        Subtree::of(dir).and_then(|tree| tree.put_at(dir)).doing(format_args!("pin {}", dir.display()))?;
+        Subtree::of(dir).and_then(|tree| tree.put_at(dir)).context(format_args!("pin {}", dir.display()))?;
     }
 
     // From the outside in, since what is hidden and what is kept can each lie in the other.
@@ -87,24 +87,24 @@ pub(super) fn enter(how: Namespace, spec: &Spec) -> Result<()> {
     let mut covers = Vec::new();
     for (path, kept) in steps {
         match kept {
-            Some(kept) => kept.restore(path).doing(format_args!("keep {} visible", path.display()))?,
+            Some(kept) => kept.restore(path).context(format_args!("keep {} visible", path.display()))?,
             None => {
                 covers.extend(path.is_dir().then_some(path));
-                hide(path).doing(format_args!("hide {}", path.display()))?;
+                hide(path).context(format_args!("hide {}", path.display()))?;
             }
         }
     }
     for dir in covers {
-        seal(dir).doing(format_args!("seal {}", dir.display()))?;
+        seal(dir).context(format_args!("seal {}", dir.display()))?;
     }
     for path in spec.read_only.iter().filter(|path| path.exists() && is_writable(path)) {
         let protect = Subtree::of(path).and_then(|tree| tree.put_at(path)).and_then(|()| seal(path));
-        protect.doing(format_args!("make {} read-only", path.display()))?;
+        protect.context(format_args!("make {} read-only", path.display()))?;
     }
-    own_terminals().doing("mount a private /dev/pts")?;
+    own_terminals().context("mount a private /dev/pts")?;
     if Path::new("/dev/shm").is_dir() && !writable.iter().chain(&spec.visible).any(|path| path.starts_with("/dev/shm"))
     {
-        tmpfs(Path::new("/dev/shm"), c"mode=1777").doing("mount a private /dev/shm")?;
+        tmpfs(Path::new("/dev/shm"), c"mode=1777").context("mount a private /dev/shm")?;
     }
     Ok(())
 }
@@ -149,7 +149,7 @@ fn take_kept<'a>(spec: &'a Spec, hidden: &[&PathBuf]) -> Result<Vec<(&'a PathBuf
         let kept = match path.read_link() {
             Ok(target) => Kept::Link(target),
             Err(_) => Kept::Mount {
-                tree: Subtree::of(path).doing(format_args!("keep {} visible", path.display()))?,
+                tree: Subtree::of(path).context(format_args!("keep {} visible", path.display()))?,
                 is_dir: path.is_dir(),
                 is_writable: spec.outer.writable.contains(path),
             },

@@ -9,12 +9,12 @@ use seccompiler::{
     BackendError, BpfProgram, SeccompAction, SeccompCmpArgLen, SeccompCondition, SeccompFilter, SeccompRule,
 };
 
-use crate::error::{Doing, Result};
+use crate::error::{ErrorContext, Result};
 use crate::model::choice::Network;
 
 pub(super) fn restrict(network: Network) -> Result<()> {
-    let program = filter(network).map_err(io::Error::other).doing("build the seccomp filter")?;
-    seccompiler::apply_filter(&program).map_err(io::Error::other).doing("apply the seccomp filter")
+    let program = filter(network).map_err(io::Error::other).context("build the seccomp filter")?;
+    seccompiler::apply_filter(&program).map_err(io::Error::other).context("apply the seccomp filter")
 }
 
 fn filter(network: Network) -> Result<BpfProgram, BackendError> {

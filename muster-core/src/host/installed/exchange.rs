@@ -60,7 +60,7 @@ impl Drop for Group {
 
 /// Gives what `command` had printed when it exited. A daemon that it leaves may hold the pipes
 /// open for ever, so their end is not waited for.
-pub(super) async fn run(mut command: Command, input: &[u8], patience: Duration) -> Result<Output, Fault> {
+pub(super) async fn run(mut command: Command, input: &[u8], time_limit: Duration) -> Result<Output, Fault> {
     command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).process_group(0);
     let mut group = Group(command.spawn()?);
     let mut stdin = group.0.stdin.take().expect("it was piped");
@@ -76,7 +76,7 @@ pub(super) async fn run(mut command: Command, input: &[u8], patience: Duration) 
         fault = write => return Err(fault),
         fault = stdout.follow() => return Err(fault),
         fault = stderr.follow() => return Err(fault),
-        () = tokio::time::sleep(patience) => return Err(Fault::Hung(patience)),
+        () = tokio::time::sleep(time_limit) => return Err(Fault::Hung(time_limit)),
     };
     Ok(Output { status, stdout: stdout.finish(), stderr: stderr.finish() })
 }

@@ -22,13 +22,13 @@ use super::protocol::{self, Request, VERSION};
 use super::{Context, Description, Host, HostError, Launch, Terminal, async_trait};
 
 /// How long one call may take.
-const PATIENCE: Duration = Duration::from_secs(25);
+const CALL_TIMEOUT: Duration = Duration::from_secs(25);
 
 /// An executable that speaks the protocol.
 pub(crate) struct Installed {
     program: PathBuf,
     description: Description,
-    patience: Duration,
+    time_limit: Duration,
     /// What it said of its sockets at its last check.
     checked_sockets: Mutex<Option<Vec<PathBuf>>>,
 }
@@ -39,7 +39,7 @@ impl Installed {
         let mut host = Self {
             program,
             description: Description::default(),
-            patience: PATIENCE,
+            time_limit: CALL_TIMEOUT,
             checked_sockets: Mutex::default(),
         };
         let context = Context::new(&host.description, &host.program, Map::new(), env);
@@ -59,7 +59,7 @@ impl Installed {
         let request = serde_json::to_string(&request).map_err(|cause| HostError::failed("write a request", cause))?;
         let mut command = context.command(&self.program);
         command.arg(method);
-        let output = exchange::run(command, format!("{request}\n").as_bytes(), self.patience).await;
+        let output = exchange::run(command, format!("{request}\n").as_bytes(), self.time_limit).await;
         output.and_then(|output| reply::read(&output)).map_err(|fault| self.blame(method, &fault))?
     }
 

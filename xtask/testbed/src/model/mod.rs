@@ -24,7 +24,7 @@ use std::time::Instant;
 use serde_json::{Value, json};
 use tiny_http::{Header, Request, Response, Server};
 
-use crate::PATIENCE;
+use crate::TEST_TIMEOUT;
 
 /// One request for a step of a turn. An agent's side requests, such as for a title, are left out.
 #[derive(Clone, Debug, Default)]
@@ -123,8 +123,10 @@ impl Model {
         let find = |state: &State| {
             state.exchanges.iter().find(|seen| seen.prompts.iter().any(|prompt| prompt.contains(text))).cloned()
         };
-        let waited =
-            self.shared.1.wait_timeout_while(self.shared.0.lock().unwrap(), PATIENCE, |state| find(state).is_none());
+        let waited = self
+            .shared
+            .1
+            .wait_timeout_while(self.shared.0.lock().unwrap(), TEST_TIMEOUT, |state| find(state).is_none());
         let found = find(&waited.unwrap().0);
         found.unwrap_or_else(|| panic!("the model never heard `{:.200}`", text))
     }

@@ -79,7 +79,7 @@ async fn a_hosts_own_error_keeps_its_kind() {
 async fn a_hang_is_an_error() {
     let machine = Machine::with(&["hangs"]);
     let mut host = Installed::load(machine.dir.path().join("muster-host-hangs"), &machine.env).await.unwrap();
-    host.patience = Duration::from_millis(50);
+    host.time_limit = Duration::from_millis(50);
     let error = host.start(&machine.context(), &launch()).await.unwrap_err();
     assert!(error.to_string().contains("did not finish within 50ms"), "{error}");
 }

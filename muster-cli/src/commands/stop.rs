@@ -1,0 +1,38 @@
+//! `muster stop`.
+
+use muster_core::Muster;
+
+use super::completions::launches;
+use super::for_each_launch;
+use crate::failure::{Exit, Failure};
+use crate::print::Printer;
+use crate::render;
+
+#[derive(clap::Args)]
+#[command(after_help = "Example:\n  muster stop docs")]
+pub(crate) struct Args {
+    /// The launches; part of a name is not enough
+    #[arg(required_unless_present = "all", value_name = "ID", add = launches())]
+    ids: Vec<String>,
+    /// Every launch that has not ended
+    #[arg(long, conflicts_with = "ids")]
+    all: bool,
+}
+
+pub(super) async fn run(args: Args, muster: &Muster, printer: &Printer) -> Result<Exit, Failure> {
+    let (stopped, exit) = match args.all {
+        true => (muster.stop_all().await?, Exit::Success),
+        false => for_each_launch(&args.ids, async |id| muster.stop(id).await).await,
+    };
+    printer.print_each(&stopped, args.ids.len() != 1, |result| {
+        let label = muster
+            .show(&result.launch_id)
+            .map_or_else(|_| result.id.clone(), |record| render::label(&record).to_owned());
+        if result.stopped {
+            format!("stopped {label}")
+        } else {
+            format!("{label} had ended already ({})", result.state)
+        }
+    })?;
+    Ok(exit)
+}

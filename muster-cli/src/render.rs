@@ -1,0 +1,213 @@
+//! Records for a person to read.
+
+use std::collections::HashMap;
+use std::fmt::{Display, Write};
+use std::path::Path;
+
+use anstyle::{AnsiColor, Style};
+use jiff::Timestamp;
+use muster_core::{Dropped, Enforcement, Outcome, Record, State, Usage};
+
+use crate::print::{plain, plain_lines};
+
+pub(crate) const GOOD: Style = AnsiColor::Green.on_default();
+pub(crate) const ATTENTION: Style = AnsiColor::Yellow.on_default();
+pub(crate) const BAD: Style = AnsiColor::Red.on_default();
+const BOLD: Style = Style::new().bold();
+const DIM: Style = Style::new().dimmed();
+
+pub(crate) fn styled(style: Style, text: impl Display) -> String {
+    format!("{style}{text}{style:#}")
+}
+
+/// What to call a launch: something that works as its id.
+pub(crate) fn label(record: &Record) -> &str {
+    record.name.as_deref().unwrap_or(&record.launch_id[..8])
+}
+
+pub(crate) fn has_gone_wrong(record: &Record) -> bool {
+    let has_failed = record.exit_code.is_some_and(|code| code != 0)
+        || record.signal.is_some()
+        || record.error.is_some()
+        || record.last_turn.as_ref().is_some_and(|turn| turn.outcome == Outcome::Failed);
+    matches!(record.state, State::Failed | State::Unknown | State::Unreachable)
+        || (record.state == State::Exited && has_failed)
+}
+
+/// The state, with how the launch ended if that says more.
+pub(crate) fn state(record: &Record) -> String {
+    match (record.state, record.exit_code, &record.signal, record.end_reason) {
+        (State::Exited, Some(code), ..) => format!("exited {code}"),
+        (State::Exited, _, Some(signal), _) => format!("exited {signal}"),
+        (State::Exited | State::Stopped, .., Some(reason)) if reason != muster_core::EndReason::Stop => {
+            format!("{} ({reason})", record.state)
+        }
+        (State::Queued, ..) if record.waiting_for.is_some() => "queued (held)".to_owned(),
+        (state, ..) => state.to_string(),
+    }
+}
+
+fn state_style(record: &Record) -> Style {
+    match record.state {
+        _ if has_gone_wrong(record) => BAD,
+        State::Waiting => ATTENTION,
+        state if state.has_ended() || state == State::Queued => Style::new(),
+        _ => GOOD,
+    }
+}
+
+/// The time since `then`, in its largest unit.
+pub(crate) fn age(then: Timestamp) -> String {
+    let seconds = Timestamp::now().duration_since(then).as_secs().max(0);
+    let (size, unit) =
+        [(86_400, 'd'), (3600, 'h'), (60, 'm')].into_iter().find(|(size, _)| seconds >= *size).unwrap_or((1, 's'));
+    format!("{}{unit}", seconds / size)
+}
+
+pub(crate) fn path(path: &Path) -> String {
+    let home = std::env::home_dir().filter(|home| home.parent().is_some());
+    match home.and_then(|home| path.strip_prefix(home).ok()) {
+        Some(below) => plain(Path::new("~").join(below).display()).trim_end_matches('/').to_owned(),
+        None => plain(path.display()),
+    }
+}
+
+/// Its branch, or else its directory.
+pub(crate) fn workplace(record: &Record) -> String {
+    record.worktree.as_ref().map_or_else(|| path(&record.cwd), |worktree| worktree.branch.clone())
+}
+
+/// The cost if that is known, and else the tokens.
+pub(crate) fn usage(usage: &Usage) -> String {
+    match (usage.cost_usd, usage.input_tokens.saturating_add(usage.output_tokens)) {
+        (Some(cost), _) if cost >= 0.005 => format!("${cost:.2}"),
+        (_, tokens @ ..1000) => tokens.to_string(),
+        (_, tokens @ ..1_000_000) => format!("{}k", tokens / 1000),
+        (_, tokens) => format!("{:.1}M", tokens as f64 / 1e6),
+    }
+}
+
+fn level(record: &Record) -> String {
+    record.level.map_or_else(|| format!("{}, {}", record.permissions, record.sandbox), |level| level.to_string())
+}
+
+/// The enforcement never stands without its gaps.
+fn fence(record: &Record) -> String {
+    let Some(fence) = record.fence.as_ref().filter(|_| record.enforcement != Enforcement::None) else {
+        return "none".to_owned();
+    };
+    let gaps: Vec<&str> = fence.gaps.iter().map(|gap| gap.as_str()).collect();
+    let gaps = if gaps.is_empty() { "none".to_owned() } else { gaps.join(", ") };
+    format!("{} (by {}), network {}; gaps: {gaps}", record.enforcement, fence.by, fence.network)
+}
+
+pub(crate) fn record(record: &Record) -> String {
+    let mut text = format!("{}  {}\n", styled(BOLD, label(record)), styled(state_style(record), state(record)));
+    let runtime = [Some(record.runtime.clone()), record.executable.version.clone(), Some(record.kind.to_string())];
+    let runtime =
+        runtime.into_iter().flatten().chain(record.host.as_ref().map(|host| format!("in {host}"))).collect::<Vec<_>>();
+    let turn = record.last_turn.as_ref();
+    let list = |items: &[String]| (!items.is_empty()).then(|| items.join(", "));
+    let waiting = record.waiting_for.as_ref().map(|what| {
+        let words = [Some(&what.kind), what.request.as_ref(), what.tool.as_ref()].into_iter().flatten().cloned();
+        format!("{}: {}", words.collect::<Vec<_>>().join(" "), what.detail)
+    });
+    let tokens = |used: Usage| {
+        let cost = used.cost_usd.map(|cost| format!(", ${cost:.4}")).unwrap_or_default();
+        format!(
+            "{} tokens in, {} cached, {} out{cost}",
+            used.input_tokens, used.cached_input_tokens, used.output_tokens
+        )
+    };
+    let fields = [
+        ("waits for", waiting),
+        ("launch", Some(record.launch_id.clone())),
+        ("address", record.canonical_id.clone()),
+        ("runtime", Some(runtime.join(" "))),
+        ("title", record.title.clone()),
+        ("directory", Some(path(&record.cwd))),
+        ("branch", record.worktree.as_ref().map(|worktree| worktree.branch.clone())),
+        ("level", Some(level(record))),
+        ("fence", (record.state != State::Queued).then(|| fence(record))),
+        ("model", record.model.clone()),
+        ("identity", record.identity.clone()),
+        ("mcp", list(&record.mcp)),
+        ("left out", list(&record.mcp_warnings)),
+        ("dropped", dropped(&record.dropped)),
+        ("parent", record.parent.clone()),
+        ("usage", record.usage.map(tokens)),
+        ("denied", turn.and_then(|turn| list(&turn.denied_tools))),
+        ("attach", record.attach_hint.as_ref().map(|_| format!("muster attach {}", label(record)))),
+        ("error", record.error.clone().or(turn.and_then(|turn| turn.error.clone()))),
+    ];
+    text += &self::fields(&fields);
+    if let Some(answer) = record.answer.as_ref().filter(|answer| !answer.is_empty()) {
+        _ = writeln!(text, "\n{}", plain_lines(answer));
+    }
+    text
+}
+
+/// Each thing with its file, and after those that share a cure, that cure.
+pub(crate) fn dropped(dropped: &[Dropped]) -> Option<String> {
+    let mut by_cure: Vec<&Dropped> = dropped.iter().collect();
+    by_cure.sort_by_key(|one| &one.cure);
+    let group = |same: &[&Dropped]| {
+        let things = same.iter().map(|one| format!("{} ({})\n", plain(&one.what), path(&one.file)));
+        format!("{}  {}", things.collect::<String>(), plain(&same[0].cure))
+    };
+    let groups: Vec<String> = by_cure.chunk_by(|one, other| one.cure == other.cure).map(group).collect();
+    (!groups.is_empty()).then(|| groups.join("\n"))
+}
+
+/// An indented line for each field that has a value.
+pub(crate) fn fields(fields: &[(&str, Option<String>)]) -> String {
+    let line = |(name, value): &(&str, Option<String>)| {
+        let value = plain_lines(value.as_ref()?).replace('\n', &format!("\n{:13}", ""));
+        Some(format!("  {} {value}\n", styled(DIM, format_args!("{name:10}"))))
+    };
+    fields.iter().filter_map(line).collect()
+}
+
+/// Rows in columns. Each row has a style, for its cell in the column `painted`.
+pub(crate) fn table(header: &[&str], painted: usize, rows: Vec<(Style, Vec<String>)>) -> String {
+    let mut table = comfy_table::Table::new();
+    table.load_style(comfy_table::presets::NOTHING).set_header(header);
+    table.add_rows(rows.iter().map(|(_, cells)| cells.iter().map(plain)));
+    table.column_iter_mut().for_each(|column| _ = column.set_padding((0, 2)));
+    let mut lines = table.lines();
+    let mut text = styled(DIM, lines.next().unwrap_or_default().trim_end()) + "\n";
+    for (line, (style, cells)) in lines.zip(&rows) {
+        let cell = format!("  {}", cells[painted]);
+        _ = writeln!(text, "{}", line.trim_end().replacen(&cell, &styled(*style, &cell), 1));
+    }
+    text
+}
+
+pub(crate) fn records(records: &[Record]) -> String {
+    if records.is_empty() {
+        return "No launches. `muster run shell` starts one.".to_owned();
+    }
+    let mut live_uses: HashMap<&str, usize> = HashMap::new();
+    for record in records.iter().filter(|record| !record.state.has_ended()) {
+        *live_uses.entry(label(record)).or_default() += 1;
+    }
+    let row = |record: &Record| {
+        let is_ambiguous = live_uses.get(label(record)).is_some_and(|&uses| uses > 1);
+        let name = if is_ambiguous {
+            format!("{} ({})", label(record), &record.launch_id[..8])
+        } else {
+            label(record).to_owned()
+        };
+        let cells = [
+            &name,
+            &state(record),
+            &record.runtime,
+            record.kind.as_str(),
+            &level(record),
+            &age(record.created_at),
+            &workplace(record),
+        ];
+        (state_style(record), cells.map(str::to_owned).into())
+    };
+    table(&["NAME", "STATE", "RUNTIME", "KIND", "LEVEL", "AGE", "PLACE"], 1, records.iter().map(row).collect())
+}

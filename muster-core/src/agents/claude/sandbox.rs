@@ -1,0 +1,124 @@
+//! Claude Code's own sandbox, and what becomes of the user's settings for it in Muster's fence.
+
+use std::path::{Path, PathBuf};
+
+use serde_json::{Value, json};
+
+use super::config_dir::ConfigDir;
+use super::settings::{Settings, SettingsFile};
+use crate::model::choice::{Enforcement, Gap, Network, Sandbox};
+use crate::model::var;
+use crate::runtime::{Confinement, Denied, OwnFence, PlanContext, Requirements, setup};
+use crate::sys::files::{expand_tilde, resolve};
+
+/// The lists by which a user's settings let its sandbox write more.
+pub(super) const WIDENING: [&str; 2] = ["/permissions/additionalDirectories", "/sandbox/filesystem/allowWrite"];
+
+pub(super) fn own_fence(context: &PlanContext, config: &ConfigDir, settings: &Settings) -> OwnFence {
+    let find = |name| {
+        which::which_in(name, var(context.env, "PATH"), "/")
+            .map_err(|_| format!("its sandbox needs `{name}`, which is not on PATH"))
+    };
+    // Its sandbox cannot be run without a model, so the probe runs what it is built on.
+    let mechanism = if cfg!(target_os = "macos") { Ok(PathBuf::new()) } else { find("socat").and(find("bwrap")) };
+    let probe = move |inside: &Path| {
+        let (program, inside) = (mechanism.clone()?.to_string_lossy().into_owned(), inside.to_string_lossy());
+        let profile =
+            format!("(version 1)(allow default)(deny file-write*)(allow file-write* (subpath {}))", json!(inside));
+        let argv: &[&str] = match program.as_str() {
+            "" => &["/usr/bin/sandbox-exec", "-p", &profile],
+            bwrap => {
+                &[bwrap, "--ro-bind", "/", "/", "--dev", "/dev", "--bind", &inside, &inside, "--unshare-net", "--"]
+            }
+        };
+        Ok(argv.iter().map(|&word| word.to_owned()).collect())
+    };
+    // It takes a directory back only as a whole, and a denial beats every grant inside.
+    let is_at_read = context.sandbox == Sandbox::ReadOnly;
+    let grants = context.request.writable.iter().map(PathBuf::as_path).chain([context.home.path()]);
+    let grants: Vec<&Path> = grants.chain((!is_at_read).then_some(context.cwd)).collect();
+    let holds_a_grant = |dir: &PathBuf| grants.iter().any(|granted| granted.starts_with(dir) && granted != dir);
+    let objection = closed_dirs(context, settings).find(holds_a_grant).map(|dir| {
+        format!(
+            "it would let commands write all of {}, or none of it; see {}",
+            dir.display(),
+            settings.user.path.display()
+        )
+    });
+    OwnFence {
+        is_preferred: cfg!(target_os = "macos"),
+        enforcement: Enforcement::Kernel,
+        gaps: vec![Gap::UnixSockets, Gap::AgentProcess],
+        withheld: vec![config.dir.join("projects")],
+        guarded: &[],
+        objection,
+        probe: Some(Box::new(probe)),
+    }
+}
+
+/// What its sandbox would let commands write by itself, although the level may not grant it.
+fn closed_dirs<'a>(context: &'a PlanContext, settings: &'a Settings) -> impl Iterator<Item = PathBuf> + 'a {
+    let named = WIDENING.into_iter().flat_map(|list| settings.user.list(list));
+    let named = named.map(|dir| resolve(&context.cwd.join(expand_tilde(Path::new(dir), Some(&context.user_home())))));
+    named.chain((context.sandbox == Sandbox::ReadOnly).then(|| context.cwd.to_owned()))
+}
+
+/// The `sandbox` of the launch's settings, and that of its policy.
+pub(super) fn settings(context: &PlanContext, settings: &Settings, confinement: &Confinement) -> (Value, Value) {
+    // Its own sandbox cannot start inside Muster's fence, so it is one or the other.
+    let Confinement::Runtime { fence_status } = confinement else { return (json!({"enabled": false}), json!({})) };
+    let is_granted = |dir: &PathBuf| fence_status.fence.writable.iter().any(|granted| dir.starts_with(granted));
+    let of_project = |list: &str| -> Vec<PathBuf> {
+        let files = settings.project.iter().chain(&settings.around);
+        let absolute = |file: &SettingsFile, path: &str| {
+            file.anchors[0].join(expand_tilde(Path::new(path), Some(&context.user_home())))
+        };
+        files.flat_map(|file| file.list(list).map(move |path| absolute(file, path))).collect()
+    };
+    let closed = closed_dirs(context, settings).filter(|dir| !is_granted(dir));
+    let closed: Vec<PathBuf> = closed.chain(of_project("/sandbox/filesystem/denyWrite")).collect();
+    let denied_hosts: Vec<&str> = settings.all().flat_map(|file| file.list("/sandbox/network/deniedDomains")).collect();
+    let mut sandbox = json!({
+        "enabled": true,
+        "failIfUnavailable": true,
+        "autoAllowBashIfSandboxed": true,
+        "allowUnsandboxedCommands": false,
+        "excludedCommands": [],
+        "filesystem": {
+            "disabled": false,
+            "allowWrite": fence_status.fence.writable,
+            "denyWrite": closed,
+            "denyRead": of_project("/sandbox/filesystem/denyRead"),
+        },
+        "network": {"deniedDomains": denied_hosts},
+    });
+    if fence_status.fence.network == Network::Off {
+        return (sandbox, json!({"network": {"allowManagedDomainsOnly": true}}));
+    }
+    sandbox["network"]["allowedDomains"] = json!(["*"]);
+    sandbox["network"]["allowLocalBinding"] = true.into();
+    (sandbox, json!({}))
+}
+
+/// Whether it would run its commands in its sandbox by hand.
+pub(super) fn is_on_by_hand(settings: &Settings) -> bool {
+    settings.effective("/sandbox/enabled").is_some_and(|(enabled, _)| enabled == true)
+}
+
+/// Has Muster's fence deny the paths that the user's sandbox denies.
+pub(super) fn carry_over(context: &PlanContext, settings: &Settings, requirements: &mut Requirements) {
+    // A project that turns the sandbox off does not take the user's denials away.
+    if !settings.loaded().any(|file| file.values["sandbox"]["enabled"] == true) {
+        return;
+    }
+    let paths = |list: &'static str| -> Vec<Denied> {
+        let of_file = |file: &SettingsFile| {
+            let rules =
+                file.list(list).flat_map(|rule| setup::denied_paths(context, &file.anchors[0], rule, &file.path));
+            rules.collect::<Vec<_>>()
+        };
+        settings.all().flat_map(of_file).collect()
+    };
+    requirements.unreadable = paths("/sandbox/filesystem/denyRead");
+    requirements.read_only.extend(paths("/sandbox/filesystem/denyWrite").into_iter().map(|denied| denied.path));
+}

@@ -1,0 +1,295 @@
+//! Starting Claude Code's TUI, and talking to it.
+
+use std::cell::{Cell, RefCell};
+use std::rc::Rc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use jiff::Timestamp;
+use serde_json::json;
+use tokio::time::{Instant, sleep_until, timeout};
+
+use super::config_dir::ConfigDir;
+use super::observer::{Observer, Shared};
+use super::{as_text, commands};
+use crate::error::{Error, ErrorKind, Result};
+use crate::model::command::SlashCommand;
+use crate::model::entry::Activity;
+use crate::model::record::WaitingFor;
+use crate::runtime::{AgentContext, Message, Prompt, Receipt, Session, TYPED, Ticket};
+use crate::sys::connection::Connection;
+use crate::sys::files::private_dir;
+use crate::sys::process::is_own_descendant;
+
+/// Linux refuses a single argument of 128 KiB.
+const ARGV_BYTES: usize = 100 << 10;
+
+/// Its socket takes 30 messages at once and then one every two seconds. It drops the rest, and
+/// does not tell of each, so Muster stays a little below that.
+const BURST: u32 = 27;
+const PACE: Duration = Duration::from_millis(2100);
+const BY_HAND: &str = "Start `claude` by hand in that directory, and answer it once.";
+
+const TO_TRUST: &str = "Pass `--trust`, or start `claude` there once by hand and answer it.";
+/// What can stand between its start and its prompt: the text, its name, and the cure.
+const DIALOGS: [(&str, &str, &str); 11] = [
+    ("Trust this folder?", "its trust dialog", TO_TRUST),
+    ("Trust this repository?", "its trust dialog", TO_TRUST),
+    ("Detected a custom API key", "its question about ANTHROPIC_API_KEY", BY_HAND),
+    ("running in Bypass Permissions mode", "its bypass warning", "Pass `--options accept-bypass-warning`."),
+    ("New MCP server", "its question about the project's MCP servers", BY_HAND),
+    ("Allow external", "its question about instructions from outside the project", BY_HAND),
+    ("Settings Error", "an error in its settings", "Correct the settings file; `claude doctor` names it."),
+    ("Configuration error", "an error in .claude.json", BY_HAND),
+    ("Select login method", "its login dialog", "Run `claude auth login`."),
+    ("Choose the text style", "its first-run setup", BY_HAND),
+    ("Welcome to Claude Code", "its first-run setup", BY_HAND),
+];
+
+pub(super) struct ClaudeSession {
+    context: Rc<AgentContext>,
+    shared: Rc<Shared>,
+    /// What was last written to the socket.
+    last_sent: RefCell<String>,
+    /// When its socket will take a whole burst again.
+    rested_at: Cell<Instant>,
+}
+
+impl ClaudeSession {
+    pub async fn start(context: &Rc<AgentContext>, config: ConfigDir) -> Result<Rc<Self>> {
+        let prompt = context.command_spec.prompt.as_deref();
+        let in_argv = prompt.filter(|prompt| prompt.len() <= ARGV_BYTES);
+        let mut command = context.planned_command();
+        command.args(in_argv.iter().flat_map(|prompt| ["--".to_owned(), as_text(prompt)]));
+        let first = in_argv.map(|_| context.tracker.expect(TYPED));
+
+        private_dir(&config.sessions())?;
+        let since = Timestamp::now();
+        let pid = context.spawn_in_terminal(command)?.process.pid;
+        let mark = |how_far| context.prompt.set(if in_argv.is_some() { how_far } else { Prompt::Held });
+        mark(Prompt::InArguments);
+        let session = Rc::new(Self {
+            context: Rc::clone(context),
+            shared: Rc::default(),
+            last_sent: RefCell::default(),
+            rested_at: Cell::new(Instant::now()),
+        });
+        context
+            .spawn_supervised("following the agent", Observer::new(context, &session.shared, config, pid, since).run());
+
+        context.step("waiting for its session record");
+        // A dialog comes before the prompt.
+        session.registered().await.inspect_err(|_| mark(Prompt::Held))?;
+        mark(Prompt::Out);
+        context.step("connecting to its socket");
+        session.connect().await?;
+        context.step("waiting for the prompt to reach its transcript");
+        tokio::select! {
+            biased;
+            taken = session.first_prompt(first, prompt) => taken?,
+            dialog = session.dialog() => return Err(dialog),
+        }
+        Ok(session)
+    }
+
+    async fn registered(&self) -> Result<()> {
+        let mut screen = self.context.console().changes();
+        let has_record = self.context.tracker.until(|status| status.conversation.is_some());
+        tokio::pin!(has_record);
+        loop {
+            tokio::select! {
+                biased;
+                () = &mut has_record => return Ok(()),
+                // Once it has a record, the screen may show the prompt, which could say anything.
+                _ = screen.changed() => if self.shared.record.borrow().session_id.is_empty() {
+                    self.context.check_for_dialog(&DIALOGS)?;
+                },
+            }
+        }
+    }
+
+    async fn first_prompt(&self, in_argv: Option<Ticket>, prompt: Option<&str>) -> Result<()> {
+        let deadline = self.context.deadline.get();
+        match (in_argv, prompt) {
+            (Some(mut ticket), _) => {
+                self.shared.in_flight.replace(Some((TYPED.into(), String::new())));
+                self.shared.nudge.notify_one();
+                let taken = ticket.accepted(deadline + Duration::from_secs(1)).await;
+                self.shared.in_flight.take();
+                taken.unwrap_or_else(|| {
+                    Err(self.context.protocol_error("taking the prompt", "its transcript does not have it"))
+                })
+            }
+            (None, Some(_)) => self.context.send_prompt(self, true).await,
+            (None, None) => {
+                self.context.tracker.until(|status| status.activity == Activity::Idle).await;
+                self.context.send_prompt(self, true).await
+            }
+        }
+    }
+
+    /// Returns when something other than a turn has stood in the way for a while.
+    async fn dialog(&self) -> Error {
+        let tracker = &self.context.tracker;
+        let is_blocked = |activity: &Activity| match activity {
+            Activity::Waiting(what) => what.kind == "dialog",
+            other => matches!(other, Activity::Unreachable(_)),
+        };
+        loop {
+            tracker.until(|status| is_blocked(&status.activity)).await;
+            if timeout(Duration::from_secs(1), tracker.until(|status| !is_blocked(&status.activity))).await.is_err() {
+                let screen = crate::model::text::output_tail(&self.context.console().screen().text());
+                return match tracker.activity() {
+                    Activity::Unreachable(why) => Error::new(ErrorKind::Agent, why),
+                    _ => Error::unavailable(format!("Claude Code stopped at a dialog:\n{screen}"), BY_HAND),
+                };
+            }
+        }
+    }
+
+    async fn connect(&self) -> Result<Connection> {
+        let protocol_error = |what: String| self.context.protocol_error("opening its message socket", what);
+        let path = self.shared.record.borrow().messaging_socket_path.clone();
+        let path = path.ok_or_else(|| protocol_error("its session record names none".into()))?;
+        let connection =
+            Connection::connect(&path).await.map_err(|cause| protocol_error(format!("{}: {cause}", path.display())))?;
+        // The agent can write its record, and must not steer a message to some other program.
+        if !connection.peer().is_some_and(is_own_descendant) {
+            return Err(protocol_error(format!("{} belongs to another process", path.display())));
+        }
+        Ok(connection)
+    }
+
+    async fn keep_pace(&self, deadline: Instant) -> Result<()> {
+        let now = Instant::now();
+        let wait = self.rested_at.get().duration_since(now).saturating_sub(PACE * BURST);
+        if !wait.is_zero() {
+            if now + wait > deadline {
+                let error = Error::new(
+                    ErrorKind::NotDelivered,
+                    "Claude Code takes only a message every two seconds after a burst",
+                );
+                return Err(error.with_cure("Give a longer `--timeout`."));
+            }
+            sleep_until(now + wait).await;
+        }
+        self.rested_at.set(self.rested_at.get().max(now) + PACE);
+        Ok(())
+    }
+
+    async fn by_socket(&self, Message { text, deadline, .. }: &Message) -> Result<Ticket> {
+        self.keep_pace(*deadline).await?;
+        let mut connection = self.connect().await.map_err(|error| error.of_kind(ErrorKind::NotDelivered))?;
+        // It drops a repeat of the previous message.
+        let text = if *self.last_sent.borrow() == *text { format!("{text}\n") } else { text.to_owned() };
+        let id = uuid::Uuid::new_v4().to_string();
+        let line =
+            json!({"type": "user", "message": {"role": "user", "content": text}, "priority": "next", "msg_id": id});
+        let ticket = self.context.tracker.expect(&id);
+        self.last_sent.replace(text.clone());
+        self.shared.in_flight.replace(Some((id, text)));
+        let written = connection.writer.send(&line).await;
+        written.map_err(|cause| {
+            self.context.protocol_error("taking a message", cause).of_kind(ErrorKind::DeliveryUnknown)
+        })?;
+        Ok(ticket)
+    }
+
+    async fn by_typing(&self, message: &Message) -> Result<Ticket> {
+        let ticket = self.context.type_message(&as_text(&message.text), message.deadline).await?;
+        self.shared.in_flight.replace(Some((TYPED.into(), String::new())));
+        Ok(ticket)
+    }
+}
+
+#[async_trait(?Send)]
+impl Session for ClaudeSession {
+    async fn send(&self, message: &Message) -> Result<Receipt> {
+        let (channel, ticket) = match message.typed {
+            true => (TYPED, self.by_typing(message).await?),
+            false => ("socket", self.by_socket(message).await?),
+        };
+        self.shared.nudge.notify_one();
+        let receipt = self.context.confirm(channel, ticket, message).await;
+        self.shared.in_flight.take();
+        match receipt {
+            Err(held) if held.message().contains("Held") => {
+                let error =
+                    Error::new(ErrorKind::DeliveryUnknown, "Claude Code holds the message until a person accepts it");
+                Err(error.with_cure("Launch with `--options accept-cross-session`, or send with `--type`."))
+            }
+            receipt => receipt,
+        }
+    }
+
+    async fn run_command(&self, command: &SlashCommand, deadline: Instant) -> Result<Receipt> {
+        let (context, tracker) = (&self.context, &self.context.tracker);
+        commands::require_known(context, command).await?;
+        let message = Message { text: command.to_string(), typed: true, deadline };
+        let ticket = context.type_message(&message.text, deadline).await?;
+        self.shared.is_command_pending.set(true);
+        self.shared.in_flight.replace(Some((TYPED.into(), String::new())));
+        self.shared.nudge.notify_one();
+        // A command such as `/compact` writes its rows only at its end, but shows as work at once.
+        let begun = async {
+            tracker.until(|status| status.activity != Activity::Idle).await;
+            tracker.accepted(TYPED);
+            std::future::pending().await
+        };
+        let receipt = tokio::select! {
+            biased;
+            receipt = context.confirm(TYPED, ticket, &message) => receipt,
+            never = begun => never,
+        };
+        self.shared.in_flight.take();
+        receipt.inspect_err(|_| self.shared.is_command_pending.set(false))
+    }
+
+    async fn interrupt(&self) -> Result<()> {
+        let (console, tracker) = (self.context.console(), &self.context.tracker);
+        let keyboard = console.keyboard().await;
+        let (had_draft, turns) = (console.has_draft(), tracker.status().turns);
+        keyboard.press("\x1b").await?;
+        let _reported_by_the_caller =
+            timeout(Duration::from_secs(5), tracker.until(|status| status.turns > turns)).await;
+        if self.shared.is_prompt_restored.take() && !had_draft {
+            // Otherwise the next typed message would be joined to the old prompt.
+            keyboard.press("\x03").await?;
+            console.set_draft(false);
+        }
+        Ok(())
+    }
+
+    async fn decide(&self, request: &WaitingFor, approve: bool) -> Result<()> {
+        let (console, tracker) = (self.context.console(), &self.context.tracker);
+        let keyboard = console.keyboard().await;
+        let is_pending =
+            |activity: &Activity| matches!(activity, Activity::Waiting(now) if now.request == request.request);
+        let dialog = || {
+            let screen = console.screen().text();
+            screen
+                .rfind("Do you want to")
+                .map(|start| screen[start..].to_owned())
+                .filter(|dialog| dialog.lines().any(|line| line.ends_with("1. Yes")))
+        };
+        keyboard.wait_for_quiet(Duration::from_millis(30), Duration::from_millis(300)).await;
+        // It ignores keys for a moment after a dialog opens.
+        for _ in 0..4 {
+            if !is_pending(&tracker.activity()) {
+                return Ok(());
+            }
+            if dialog().is_some() {
+                keyboard.press(if approve { "1" } else { "\x1b" }).await?;
+            }
+            let _try_again =
+                timeout(Duration::from_secs(1), tracker.until(|status| !is_pending(&status.activity))).await;
+        }
+        match is_pending(&tracker.activity()) {
+            true => Err(self.context.protocol_error(
+                "asking for permission",
+                "its dialog is not the one that Muster knows; attach and answer it",
+            )),
+            false => Ok(()),
+        }
+    }
+}

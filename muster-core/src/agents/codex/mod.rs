@@ -1,0 +1,113 @@
+//! Codex.
+
+mod account;
+mod commands;
+mod config;
+mod home;
+mod observer;
+mod plan;
+mod policy;
+mod rpc;
+mod rules;
+mod session;
+mod task;
+
+use std::path::PathBuf;
+use std::process::Command;
+use std::rc::Rc;
+
+use async_trait::async_trait;
+use serde::{Deserialize, Serialize};
+
+use self::commands::Action;
+use self::home::CodexHome;
+use crate::error::Result;
+use crate::model::Env;
+use crate::model::command::SlashCommand;
+use crate::runtime::{
+    Account, AgentContext, CommandSpec, McpRelay, PlanContext, Planner, Runtime, Session, TaskReader,
+};
+
+/// What addresses call it.
+const ADDRESS: &str = "codex";
+
+pub(crate) struct Codex;
+
+/// The order's arguments are those of the TUI, or of `exec`.
+#[derive(Serialize, Deserialize)]
+struct Details {
+    /// The options of the process that runs the tools, apart from MCP.
+    policy: Vec<String>,
+    is_sealed: bool,
+    mcp: Vec<McpRelay>,
+    /// The permission profile that each thread is given, unless the user's own settings apply.
+    profile: Option<String>,
+    skill_dirs: Vec<PathBuf>,
+}
+
+#[async_trait(?Send)]
+impl Runtime for Codex {
+    fn title(&self) -> &str {
+        "Codex"
+    }
+
+    fn markers(&self) -> &[&str] {
+        &[
+            "CODEX_CI",
+            "CODEX_MANAGED_*",
+            "CODEX_SANDBOX*",
+            "CODEX_SESSION_ID",
+            "CODEX_THREAD_ID",
+            session::TOKEN_VARIABLE,
+        ]
+    }
+
+    fn sockets(&self, _: &Env) -> Vec<PathBuf> {
+        vec![format!("/tmp/codex-daemon-{}", nix::unistd::geteuid()).into()]
+    }
+
+    fn trusted_files(&self, context: &PlanContext) -> Vec<PathBuf> {
+        CodexHome::of(context).trusted_files(context.cwd)
+    }
+
+    fn account(&self) -> Option<&dyn Account> {
+        Some(self)
+    }
+
+    fn planner(&self, context: &PlanContext) -> Result<Box<dyn Planner>> {
+        Ok(Box::new(plan::CodexPlanner::new(context)?))
+    }
+
+    async fn start_session(&self, context: &Rc<AgentContext>) -> Result<Rc<dyn Session>> {
+        Ok(session::CodexSession::start(context, context.details()?).await?)
+    }
+
+    async fn task_command(&self, context: &AgentContext) -> Result<Command> {
+        let details: Details = context.details()?;
+        let action = context
+            .command_spec
+            .command
+            .as_ref()
+            .map(|asked| commands::action(asked, &["review"], &details.skill_dirs));
+        let last: &[&str] = match action.transpose()? {
+            Some(Action::Review(None)) => &["review", "--uncommitted"],
+            Some(Action::Review(Some(_))) => &["review", "-"],
+            _ => &["-"],
+        };
+        let mut command = context.command();
+        command
+            .arg("exec")
+            .args(policy::with_servers(context, &details).await?)
+            .args(&context.command_spec.args)
+            .args(last);
+        Ok(command)
+    }
+
+    fn task_command_input(&self, command: &SlashCommand) -> String {
+        if command.name == "review" { command.args.clone() } else { commands::as_skill_message(command) }
+    }
+
+    fn task_reader(&self, _: &CommandSpec) -> Option<Box<dyn TaskReader>> {
+        Some(Box::<task::Reader>::default())
+    }
+}

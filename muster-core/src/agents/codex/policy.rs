@@ -1,0 +1,198 @@
+//! The options that seal Codex, and set its sandbox and its MCP servers.
+
+use std::path::{Path, PathBuf};
+
+use serde_json::{Value, json};
+
+use super::Details;
+use super::config::{CodexConfig, ReadDenial};
+use crate::error::Result;
+use crate::model::choice::{Network, Permissions, Sandbox};
+use crate::provision::tools::ToolEnv;
+use crate::runtime::{AgentContext, Confinement, PlanContext};
+use crate::sys::files::list_dir;
+
+/// The name of Muster's permission profile.
+pub(super) const PROFILE: &str = "muster";
+/// What Codex keeps read-only in each writable directory. For one that is absent it makes a stand-in
+/// around each command, and launches that share the directory then remove each other's, which fails
+/// their commands. So the absent ones are granted.
+pub(super) const GUARDED: [&str; 4] = [".agents", ".aws", ".codex", ".git"];
+const SEALED_OFF: [&str; 5] = ["hooks", "plugins", "remote_plugin", "apps", "skill_mcp_dependency_install"];
+
+/// `-c KEY=VALUE`, with the value in TOML.
+fn set(key: &str, value: Value) -> [String; 2] {
+    let value = toml::Value::try_from(value).expect("it holds no null");
+    ["-c".to_owned(), format!("{key}={value}")]
+}
+
+/// Defines a profile in which only `writable` can be written, and what `denials` name cannot be read.
+pub(super) fn profile(writable: &[PathBuf], network: Network, denials: &[ReadDenial]) -> Vec<String> {
+    let guarded = writable.iter().flat_map(|dir| GUARDED.map(|name| dir.join(name)));
+    let absent = guarded.filter(|path| !path.is_file() && !path.is_symlink() && list_dir(path).is_empty());
+    let mut filesystem = json!({":root": "read"});
+    for dir in writable.iter().cloned().chain(absent) {
+        filesystem[&*dir.to_string_lossy()] = "write".into();
+    }
+    for ReadDenial { scope, pattern, .. } in denials {
+        let table = match scope {
+            Some(scope) => {
+                let entry = &mut filesystem[scope];
+                if entry.is_string() {
+                    *entry = json!({".": entry.take()});
+                }
+                entry
+            }
+            None => &mut filesystem,
+        };
+        table[pattern] = "deny".into();
+    }
+    let profile = json!({"filesystem": filesystem, "network": {"enabled": network == Network::On}});
+    [set("default_permissions", json!(PROFILE)), set(&format!("permissions.{PROFILE}"), profile)].concat()
+}
+
+pub(super) fn profile_name(confinement: &Confinement) -> &'static str {
+    if matches!(confinement, Confinement::Runtime { .. }) { PROFILE } else { ":danger-full-access" }
+}
+
+/// Turns off all that runs code by itself, apart from the MCP servers in the config.
+pub(super) fn sealing() -> Vec<String> {
+    SEALED_OFF.iter().map(|feature| format!("--disable={feature}")).chain(set("notify", json!([]))).collect()
+}
+
+/// Gets Muster's variables past a `shell_environment_policy` that would take them from commands.
+pub(super) fn command_environment(context: &PlanContext, config: &CodexConfig, tools: &ToolEnv) -> Vec<String> {
+    const POLICY: &str = "shell_environment_policy";
+    if config.get(&[POLICY]).is_none() {
+        return Vec::new();
+    }
+    let inherits_all = config.get(&[POLICY, "inherit"]).is_none_or(|inherit| inherit.as_str() == Some("all"));
+    // A list of options that the user has too is left to their value, which may hold a secret that argv must not.
+    let is_users =
+        |name: &str| config.get(&[POLICY, "set", name]).is_some() || (inherits_all && context.env.contains_key(name));
+    let own = tools.replaced.iter().chain(tools.appended.iter().filter(|(name, _)| !is_users(name)));
+    let mut options =
+        set(&format!("{POLICY}.set"), own.map(|(name, value)| (name.clone(), json!(value))).collect()).to_vec();
+    // These lists are applied last.
+    if let Some(only) =
+        config.get(&[POLICY, "include_only"]).and_then(toml::Value::as_array).filter(|only| !only.is_empty())
+    {
+        let names = only.iter().filter_map(toml::Value::as_str).chain(tools.names().map(String::as_str));
+        options.extend(set(&format!("{POLICY}.include_only"), names.collect()));
+    }
+    let filters = config.get(&[POLICY, "filters"]).and_then(toml::Value::as_table);
+    if filters.into_iter().flatten().any(|(_, verdict)| verdict.as_str() == Some("include")) {
+        options.extend(set(
+            &format!("{POLICY}.filters"),
+            tools.names().map(|name| (name.clone(), json!("include"))).collect(),
+        ));
+    }
+    options
+}
+
+/// Keeps what the config says of the home `real` true in the home `own`.
+pub(super) fn moved_home(config: &CodexConfig, real: &Path, own: &Path) -> Vec<String> {
+    let mut options: Vec<String> = config.files_above().iter().flat_map(|(key, path)| set(key, json!(path))).collect();
+    // A hook is trusted under the path of its file.
+    let moved = |(key, state): (&String, &toml::Value)| {
+        Some((own.join(Path::new(key).strip_prefix(real).ok()?).to_str()?.to_owned(), json!(state)))
+    };
+    let trusted: serde_json::Map<_, _> = config.user.entries(&["hooks", "state"]).filter_map(moved).collect();
+    if !trusted.is_empty() {
+        options.extend(set("hooks.state", trusted.into()));
+    }
+    options
+}
+
+/// The options of the process that runs the tools: `exec`, or the app-server.
+pub(super) fn options(context: &PlanContext, confinement: &Confinement, config: &CodexConfig) -> Vec<String> {
+    let mut options = if context.is_sealed() { sealing() } else { Vec::new() };
+    if context.has_policy() {
+        options.extend(set("approval_policy", json!("never")));
+    }
+    // Against an app-server, its TUI looks only for the directory itself, and not for the project around it.
+    if context.options.trust || config.trusts(context) {
+        let trusted = |dir: PathBuf| (dir.to_string_lossy().into_owned(), json!({"trust_level": "trusted"}));
+        options.extend(set("projects", Value::from_iter([context.project(), context.cwd.to_owned()].map(trusted))));
+    }
+    if let Confinement::Runtime { fence_status } = confinement {
+        let fence = &fence_status.fence;
+        options.extend(profile(&fence.writable, fence.network, &config.read_denials()));
+        // The TUI can name only a mode, which holds until Muster gives its thread the profile.
+        let mode = json!({"writable_roots": fence.writable, "network_access": fence.network == Network::On, "exclude_slash_tmp": true});
+        options.extend(set("sandbox_workspace_write", mode));
+    }
+    options
+}
+
+/// The options that choose the sandbox and the approvals: those of the TUI, or of `exec`.
+///
+/// A confined Codex never asks, since what it asks for is to leave its sandbox.
+pub(super) fn mode(context: &PlanContext, confinement: &Confinement) -> Vec<String> {
+    let sandbox = match (confinement, context.sandbox) {
+        _ if context.permissions == Permissions::Normal => return Vec::new(),
+        (Confinement::Runtime { .. }, _) if context.is_task() => return Vec::new(),
+        (Confinement::Runtime { .. }, Sandbox::ReadOnly) => "read-only",
+        (Confinement::Runtime { .. }, _) => "workspace-write",
+        // Its own sandbox cannot start inside Muster's fence.
+        _ => "danger-full-access",
+    };
+    let sandbox = format!("--sandbox={sandbox}");
+    if context.is_task() {
+        return vec![sandbox];
+    }
+    // The TUI refuses these beside a conversation to resume; the profile alone holds then.
+    let mode = [sandbox, "--ask-for-approval=never".into()].into_iter().filter(|_| context.request.resume.is_none());
+    mode.chain(set("check_for_update_on_startup", json!(false))).collect()
+}
+
+/// The policy, with the user's own MCP servers off if it is sealed, and the selected ones on.
+pub(super) async fn with_servers(context: &AgentContext, details: &Details) -> Result<Vec<String>> {
+    if !details.is_sealed && details.mcp.is_empty() {
+        return Ok(details.policy.clone());
+    }
+    context.step("listing its MCP servers");
+    let inherited = servers(context, &details.policy).await?;
+    let off = inherited.iter().filter(|_| details.is_sealed).map(|(name, _)| (name.clone(), json!({"enabled": false})));
+    let mut table: serde_json::Map<_, _> = off.collect();
+    for relay in &details.mcp {
+        let mut names = [relay.name.clone()].into_iter().chain((1..).map(|n| format!("muster_{}_{n}", relay.name)));
+        let name = names.find(|name| inherited.iter().all(|(taken, _)| taken != name)).unwrap_or_default();
+        let server = json!({
+            "command": relay.program,
+            "args": relay.args,
+            "required": true,
+            "startup_timeout_sec": 70,
+            // A helper's whole task can be one call.
+            "tool_timeout_sec": 86_400,
+            "default_tools_approval_mode": "approve",
+        });
+        table.insert(name, server);
+    }
+    if table.is_empty() {
+        return Ok(details.policy.clone());
+    }
+    let options = [details.policy.clone(), set("mcp_servers", table.into()).into()].concat();
+    if details.is_sealed && !inherited.is_empty() {
+        let is_inherited = |name: &String| inherited.iter().any(|(known, _)| known == name);
+        if let Some((name, _)) =
+            servers(context, &options).await?.iter().find(|(name, is_on)| *is_on && is_inherited(name))
+        {
+            return Err(context.protocol_error("being sealed", format_args!("its MCP server `{name}` stays on")));
+        }
+    }
+    Ok(options)
+}
+
+/// Each server that Codex would know under `options`, and whether it is on.
+async fn servers(context: &AgentContext, options: &[String]) -> Result<Vec<(String, bool)>> {
+    let mut command = context.command();
+    command.args(options).args(["mcp", "list", "--json"]);
+    let protocol_error = |what: &dyn std::fmt::Display| context.protocol_error("listing its MCP servers", what);
+    let listed = context.capture(command, "").await?.map_err(|how| protocol_error(&format_args!("it {how}")))?;
+    let listed: Vec<Value> = serde_json::from_str(&listed).map_err(|cause| protocol_error(&cause))?;
+    Ok(listed
+        .iter()
+        .filter_map(|server| Some((server["name"].as_str()?.to_owned(), server["enabled"] != false)))
+        .collect())
+}

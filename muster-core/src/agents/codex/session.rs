@@ -1,0 +1,219 @@
+//! Starting Codex's app-server and its TUI, and talking to them.
+//!
+//! The server is this launch's own. The user's shared daemon would run the tools outside the fence.
+
+use std::cell::RefCell;
+use std::path::PathBuf;
+use std::rc::Rc;
+
+use async_trait::async_trait;
+use serde_json::json;
+use tokio::io::{AsyncBufReadExt, BufReader};
+use tokio::task::spawn_local;
+use tokio::time::Instant;
+
+use super::commands::{self, Action};
+use super::observer::Observer;
+use super::rpc::{Fault, Rpc};
+use super::{Details, policy};
+use crate::error::{Error, ErrorKind, Result};
+use crate::model::command::SlashCommand;
+use crate::model::entry::Activity;
+use crate::model::record::WaitingFor;
+use crate::model::text::{digest, output_tail, tail};
+use crate::runtime::{AgentContext, Child, Message, Piped, Receipt, Session, TYPED};
+
+/// Only the TUI has it, and the TUI runs no tools.
+pub(super) const TOKEN_VARIABLE: &str = "MUSTER_CODEX_TOKEN";
+const BY_HAND: &str = "Start `codex` by hand in that directory, and answer it once.";
+
+/// What can stand between its start and its prompt: the text, its name, and the cure.
+const DIALOGS: [(&str, &str, &str); 7] = [
+    ("Sign in with ChatGPT", "its login dialog", "Run `codex login`."),
+    ("Trust this folder?", "its trust dialog", "Pass `--trust`, or start `codex` there once by hand and answer it."),
+    ("Open restricted", "its trust dialog", "Pass `--trust`, or start `codex` there once by hand and answer it."),
+    ("Update now", "its offer of an update", BY_HAND),
+    ("Try new model", "its offer of a newer model", "Name a current model with `--model`."),
+    ("Hooks need review", "its review of hooks", BY_HAND),
+    ("Continue anyway?", "a warning about the terminal", "Use a host whose terminal is not `dumb`."),
+];
+
+pub(super) struct CodexSession {
+    context: Rc<AgentContext>,
+    rpc: Rc<Rpc>,
+    observer: Rc<Observer>,
+    server: Child,
+    skill_dirs: Vec<PathBuf>,
+    /// The end of what the server has printed.
+    server_log: Rc<RefCell<String>>,
+}
+
+impl CodexSession {
+    pub async fn start(context: &Rc<AgentContext>, details: Details) -> Result<Rc<Self>> {
+        let options = policy::with_servers(context, &details).await?;
+        let token = [(); 2].map(|()| uuid::Uuid::new_v4().simple().to_string()).concat();
+        context.step("starting its app-server");
+        let (server, url, server_log) = start_server(context, &options, &token).await?;
+        let protocol_error = |cause: &dyn std::fmt::Display| context.protocol_error("greeting its app-server", cause);
+        let (rpc, notices) = Rpc::connect(&url, &token).await.map_err(|cause| protocol_error(&cause))?;
+        let client = json!({"clientInfo": {"name": "muster", "version": env!("CARGO_PKG_VERSION")}, "capabilities": {"experimentalApi": true}});
+        let greeting = rpc.call("initialize", client).await.map_err(|cause| protocol_error(&cause))?;
+        rpc.send(json!({"method": "initialized"})).await.map_err(|cause| protocol_error(&cause))?;
+        let version = greeting["userAgent"].as_str().and_then(|agent| agent.split(['/', ' ']).nth(1));
+        context.tracker.update(|status| status.version = version.map(str::to_owned));
+
+        let mut tui = context.planned_command();
+        context.spawn_in_terminal({
+            tui.args(["--remote", &url, "--remote-auth-token-env", TOKEN_VARIABLE]).env(TOKEN_VARIABLE, token);
+            tui
+        })?;
+        let observer = Rc::new(Observer::new(context, &rpc, details.profile));
+        context.spawn_supervised("following the agent", Rc::clone(&observer).run(notices));
+        let session = Rc::new(Self {
+            context: Rc::clone(context),
+            rpc,
+            observer,
+            server,
+            skill_dirs: details.skill_dirs,
+            server_log,
+        });
+        context.step("waiting for its thread");
+        tokio::select! {
+            found = session.thread_found() => found?,
+            lost = session.lost() => return Err(lost),
+        }
+        context.send_prompt(&*session, false).await?;
+        Ok(session)
+    }
+
+    async fn thread_found(&self) -> Result<()> {
+        let (tracker, mut screen) = (&self.context.tracker, self.context.console().changes());
+        let mut found = std::pin::pin!(tracker.until(|status| status.activity != Activity::Running));
+        loop {
+            tokio::select! {
+                biased;
+                () = &mut found => break,
+                _ = screen.changed() => self.context.check_for_dialog(&DIALOGS)?,
+            }
+        }
+        match tracker.activity() {
+            Activity::Unreachable(why) => Err(Error::new(ErrorKind::Agent, why)),
+            _ => Ok(()),
+        }
+    }
+
+    fn failure(&self, step: &str, fault: Fault) -> Error {
+        let kind =
+            if matches!(fault, Fault::Refused(_)) { ErrorKind::NotDelivered } else { ErrorKind::DeliveryUnknown };
+        self.context.protocol_error(step, fault).of_kind(kind)
+    }
+}
+
+async fn start_server(
+    context: &AgentContext,
+    options: &[String],
+    token: &str,
+) -> Result<(Child, String, Rc<RefCell<String>>)> {
+    let mut command = context.command();
+    command.args(["app-server", "--listen", "ws://127.0.0.1:0", "--ws-auth", "capability-token"]);
+    command.args(["--ws-token-sha256", &digest(token.as_bytes())]).args(options);
+    let Piped { child, stdout, .. } = context.spawn_piped(command, None)?;
+    let (mut lines, log) = (BufReader::new(stdout).split(b'\n'), Rc::new(RefCell::new(String::new())));
+    let ((found, url), kept) = (tokio::sync::oneshot::channel(), Rc::clone(&log));
+    spawn_local(async move {
+        let mut found = Some(found);
+        while let Ok(Some(line)) = lines.next_segment().await {
+            let line = String::from_utf8_lossy(&line);
+            let url = line
+                .find("ws://127.0.0.1:")
+                .and_then(|at| line[at..].split(|c: char| c.is_whitespace() || c.is_control()).next());
+            if let Some((url, found)) = url.and_then(|url| Some((url, found.take()?))) {
+                let _start_was_abandoned = found.send(url.to_owned());
+            }
+            kept.replace_with(|log| format!("{}{line}\n", tail(log, 2000)));
+        }
+    });
+    match url.await {
+        Ok(url) => Ok((child, url, log)),
+        Err(_) => {
+            let exit = child.exit.wait().await;
+            Err(context
+                .protocol_error("starting its app-server", format_args!("it {exit}:\n{}", output_tail(&log.borrow()))))
+        }
+    }
+}
+
+#[async_trait(?Send)]
+impl Session for CodexSession {
+    async fn send(&self, message: &Message) -> Result<Receipt> {
+        let (context, tracker) = (&self.context, &self.context.tracker);
+        if message.typed {
+            return context
+                .confirm(TYPED, context.type_message(&message.as_keys(), message.deadline).await?, message)
+                .await;
+        }
+        let id = uuid::Uuid::new_v4().to_string();
+        let params = json!({"threadId": self.observer.thread(), "input": [{"type": "text", "text": message.text}], "clientUserMessageId": id});
+        // Starting a turn during another would steer that one, and be lost if it were interrupted.
+        let is_idle = tracker.activity() == Activity::Idle;
+        let ticket = tracker.expect(&id);
+        self.observer.note_sent(&id);
+        let method = if is_idle { "turn/start" } else { "thread/queue/add" };
+        self.rpc.call(method, params).await.map_err(|fault| self.failure("taking a message", fault))?;
+        if !is_idle {
+            tracker.accepted(&id);
+        }
+        context.confirm("rpc", ticket, message).await
+    }
+
+    async fn run_command(&self, command: &SlashCommand, deadline: Instant) -> Result<Receipt> {
+        let (context, thread) = (&self.context, self.observer.thread());
+        let action = commands::action(command, &["compact", "init", "review"], &self.skill_dirs)?;
+        context.until_idle(deadline).await?;
+        let message = Message { text: command.to_string(), typed: matches!(action, Action::Init), deadline };
+        let (method, params) = match action {
+            Action::Skill(text) => return self.send(&Message { text, ..message }).await,
+            // Only the TUI has its prompt.
+            Action::Init => {
+                return context.confirm(TYPED, context.type_message("/init", deadline).await?, &message).await;
+            }
+            Action::Compact => ("thread/compact/start", json!({"threadId": thread})),
+            Action::Review(instructions) => {
+                let target = match instructions {
+                    Some(instructions) => json!({"type": "custom", "instructions": instructions}),
+                    None => json!({"type": "uncommittedChanges"}),
+                };
+                ("review/start", json!({"threadId": thread, "target": target}))
+            }
+        };
+        let key = uuid::Uuid::new_v4().to_string();
+        let ticket = context.tracker.expect(&key);
+        self.observer.note_command(Some(key));
+        let started = self.rpc.call(method, params).await.inspect_err(|_| self.observer.note_command(None));
+        started.map_err(|fault| self.failure("taking a command", fault))?;
+        context.confirm("rpc", ticket, &message).await
+    }
+
+    async fn interrupt(&self) -> Result<()> {
+        let Some(turn) = self.observer.next_turn().await else { return Ok(()) };
+        let params = json!({"threadId": self.observer.thread(), "turnId": turn});
+        match self.rpc.call("turn/interrupt", params).await {
+            // The turn may have ended by itself just then; the caller sees whether it has.
+            Ok(_) | Err(Fault::Refused(_)) => Ok(()),
+            Err(fault) => Err(self.context.protocol_error("being interrupted", fault)),
+        }
+    }
+
+    async fn decide(&self, request: &WaitingFor, approve: bool) -> Result<()> {
+        let Some(id) = self.observer.request_id(request) else { return Ok(()) };
+        let reply = json!({"id": id, "result": {"decision": if approve { "accept" } else { "decline" }}});
+        self.rpc.send(reply).await.map_err(|fault| self.context.protocol_error("taking a decision", fault))
+    }
+
+    async fn lost(&self) -> Error {
+        let exit = self.server.exit.wait().await;
+        let message =
+            format!("the app-server of {} {exit}:\n{}", self.context.agent(), output_tail(&self.server_log.borrow()));
+        Error::new(ErrorKind::Agent, message)
+    }
+}

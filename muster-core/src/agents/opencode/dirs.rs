@@ -1,0 +1,90 @@
+//! OpenCode's directories.
+//!
+//! Its cache, its snapshots and its temporary files are code that a later run executes, so a
+//! confined launch gets its own of each.
+
+use std::path::{Path, PathBuf};
+
+use crate::model::choice::{Gap, Permissions};
+use crate::runtime::{Confinement, Invocation, PlanContext, Requirements};
+use crate::sys::files::resolve;
+
+const DATABASE: [&str; 2] = ["opencode.db", "opencode.db-wal"];
+
+/// The user's own.
+pub(super) struct Dirs {
+    pub config: PathBuf,
+    data: PathBuf,
+    cache: PathBuf,
+    pub state: PathBuf,
+}
+
+impl Dirs {
+    pub fn of(context: &PlanContext) -> Self {
+        let dir = |variable, default| resolve(&context.dir(variable, default).join("opencode"));
+        Self {
+            config: dir("XDG_CONFIG_HOME", ".config"),
+            data: dir("XDG_DATA_HOME", ".local/share"),
+            cache: dir("XDG_CACHE_HOME", ".cache"),
+            state: dir("XDG_STATE_HOME", ".local/state"),
+        }
+    }
+
+    pub fn login(&self) -> PathBuf {
+        resolve(&self.data.join("auth.json"))
+    }
+
+    pub fn trusted_files(&self, cwd: &Path) -> Vec<PathBuf> {
+        let in_project = ["opencode.json", "opencode.jsonc", ".opencode"].map(|name| cwd.join(name));
+        [self.config.clone(), self.cache.clone(), self.data.join("snapshot")].into_iter().chain(in_project).collect()
+    }
+
+    pub fn grant(&self, context: &PlanContext, requirements: &mut Requirements) {
+        requirements.login_dir = Some(self.data.clone());
+        requirements.agent_writable = vec![context.state_dir()];
+        // It saves a refreshed login in place, so the file alone is enough.
+        requirements.agent_writable.extend(Some(self.login()).filter(|login| login.is_file()));
+        // Its file tools run in its own process; on macOS its commands share that fence too.
+        if context.permissions != Permissions::Deny || cfg!(target_os = "macos") {
+            requirements
+                .gaps
+                .extend([Gap::AgentState].into_iter().chain(self.login().is_file().then_some(Gap::Credentials)));
+        }
+    }
+
+    pub fn arrange(&self, context: &PlanContext, confinement: &Confinement, invocation: &mut Invocation) {
+        let own = context.state_dir();
+        let mut set =
+            |name: &str, path: &Path| invocation.env.insert(name.to_owned(), path.to_string_lossy().into_owned());
+        let scratch = context.scratch.filter(|_| confinement.spec().is_some());
+        let earlier = context.earlier_state.map(|state| state.join("db")).filter(|dir| dir.is_dir());
+        if scratch.is_some() || earlier.is_some() {
+            set("OPENCODE_DB", &own.join("db").join(DATABASE[0]));
+            invocation.dirs.push(own.join("db"));
+            let source = earlier.or(context.request.resume.as_ref().map(|_| self.data.clone()));
+            invocation
+                .copies
+                .extend(source.iter().flat_map(|dir| DATABASE.map(|name| (dir.join(name), own.join("db").join(name)))));
+        }
+        if scratch.is_none() {
+            return;
+        }
+        for (name, dir) in [("XDG_DATA_HOME", "data"), ("XDG_STATE_HOME", "state"), ("XDG_CACHE_HOME", "cache")] {
+            set(name, &own.join(dir));
+        }
+        // It will not start without this, though it need not write there.
+        invocation.dirs.push(self.config.clone());
+        let chosen =
+            ["model.json", "kv.json"].map(|name| (self.state.join(name), own.join("state/opencode").join(name)));
+        invocation.copies.extend(chosen);
+        let shared = [
+            (self.login(), "data/opencode/auth.json"),
+            (self.data.join("mcp-auth.json"), "data/opencode/mcp-auth.json"),
+            (self.cache.join("models.json"), "cache/opencode/models.json"),
+            (self.cache.join("bin/rg"), "cache/opencode/bin/rg"),
+        ];
+        invocation.links.extend(
+            shared.into_iter().filter(|(target, _)| target.exists()).map(|(target, at)| (target, own.join(at))),
+        );
+    }
+}

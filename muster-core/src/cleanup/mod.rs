@@ -1,0 +1,49 @@
+//! What stays after a launch has ended, and its removal.
+
+pub(crate) mod sweep;
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+
+use crate::error::{Error, ErrorContext, Result};
+use crate::model::entry::Entry;
+use crate::model::id::LaunchId;
+use crate::scratch;
+use crate::store::Store;
+use crate::sys::files::remove_tree;
+use crate::sys::paths::{Home, RunDir};
+
+/// Removes the sockets and the scratch directory of a launch in which nothing runs.
+pub(crate) fn release(store: &Store, entry: &Entry) -> Result<()> {
+    RunDir(entry.run_dir.clone()).clear(entry.id);
+    let Some(dir) = &entry.scratch else { return Ok(()) };
+    scratch::remove(dir)?;
+    store.update(entry.id, |entry| (entry.scratch, entry.scratch_until) = (None, None)).map(drop)
+}
+
+/// Removes ended launches with their output. Their request keys stay. Gives those that had to stay too.
+pub(crate) fn forget(store: &Store, home: &Home, entries: &[Entry]) -> Result<Vec<(LaunchId, Error)>> {
+    let (mut gone, mut kept) = (Vec::new(), Vec::new());
+    for entry in entries {
+        let state = home.state(entry.id);
+        let remove = |()| remove_tree(state.path()).context(format_args!("remove {}", state.path().display()));
+        match release(store, entry).and_then(remove) {
+            Ok(()) => gone.push(entry.id),
+            Err(error) => kept.push((entry.id, error)),
+        }
+    }
+    // The records go last: they are the proof that the directories are Muster's.
+    store.forget(&gone).map(|()| kept)
+}
+
+/// Removes some of what has been kept for its time. Worktrees are left to `prune`.
+pub(crate) fn expire(store: &Store, home: &Home, history: Option<Duration>) -> Result<()> {
+    for entry in store.with_expired_scratch()? {
+        let _prune_says_why_it_stays = release(store, &entry);
+    }
+    match history {
+        Some(keep) => forget(store, home, &store.plainly_expired(Timestamp::now() - keep)?).map(drop),
+        None => Ok(()),
+    }
+}

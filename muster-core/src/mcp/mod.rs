@@ -1,0 +1,5 @@
+//! The MCP servers that agents are given.
+
+mod upstream;
+
+pub(crate) use self::upstream::{CLOSING_TIME, Upstream};

@@ -1,0 +1,31 @@
+//! A turn: one message, and all that the agent does until it has answered.
+
+use serde::{Deserialize, Serialize};
+
+use super::choice::Outcome;
+use super::record::TurnEnd;
+use super::text::{MESSAGE_LIMIT, head, tail};
+
+/// A turn that has ended.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Turn {
+    pub end: TurnEnd,
+    pub answer: String,
+}
+
+impl Turn {
+    pub fn new(outcome: Outcome, answer: &str) -> Self {
+        let answer_truncated = answer.len() > MESSAGE_LIMIT;
+        let end = TurnEnd { outcome, error: None, denied_tools: Vec::new(), rate_limited: false, answer_truncated };
+        Self { end, answer: tail(answer, MESSAGE_LIMIT).to_owned() }
+    }
+
+    pub fn failed(error: &str) -> Self {
+        Self::new(Outcome::Failed, "").because(error)
+    }
+
+    pub fn because(mut self, error: &str) -> Self {
+        self.end.error = Some(head(error, 2000).to_owned());
+        self
+    }
+}

@@ -1,0 +1,166 @@
+//! Which processes belong to a launch, and ending them all.
+
+use std::collections::{HashMap, HashSet};
+use std::time::Duration;
+
+use nix::sys::signal::Signal::{SIGCONT, SIGHUP, SIGKILL, SIGTERM};
+use tokio::time::{Instant, timeout};
+
+use crate::model::entry::Tree;
+use crate::model::id::{LaunchId, Process};
+use crate::sys::os;
+use crate::sys::process::Stat;
+use crate::sys::reaper::Reaper;
+
+/// The first argument of a supervisor.
+pub(crate) const SUPERVISE: &str = "supervise";
+/// The first argument of the process that runs a launch's hooks.
+pub(crate) const ATTEND: &str = "attend";
+/// Marks each process of a launch, for when its supervisor is gone.
+pub(crate) const MARKER: &str = "MUSTER_LAUNCH_ID";
+
+/// How long processes get to exit by themselves.
+const GRACE: Duration = Duration::from_secs(3);
+/// How long to keep killing before admitting that something survives.
+const KILL_TIMEOUT: Duration = Duration::from_secs(10);
+/// The longest wait between two looks for newcomers.
+const RESCAN: Duration = Duration::from_millis(25);
+
+/// Finds the processes of one launch.
+#[derive(Clone, Copy)]
+pub(crate) struct Members {
+    pub launch: LaunchId,
+    pub tree: Tree,
+    /// An unconfined agent may have started other launches, which are not its to take along. A
+    /// confined one cannot, so nothing that merely looks like a launch is spared.
+    pub spare_launches: bool,
+}
+
+impl Members {
+    /// The live processes below the supervisor. Where it adopts orphans, that is all of them.
+    pub fn below_supervisor(&self) -> Vec<Stat> {
+        if cfg!(not(target_os = "linux")) {
+            return self.anywhere();
+        }
+        let mut found = Vec::new();
+        let mut parents = vec![self.tree.supervisor.pid];
+        while let Some(parent) = parents.pop() {
+            let children = os::children(parent).into_iter().filter_map(os::stat).filter(|stat| !stat.is_zombie);
+            for child in children {
+                parents.push(child.pid);
+                found.push(child);
+            }
+        }
+        self.without_other_launches(found)
+    }
+
+    /// Ends the launch from inside its supervisor. Returns the processes that would not end.
+    pub async fn end_below_supervisor(&self, reaper: &Reaper) -> Vec<Process> {
+        let (began, mut left) = (Instant::now(), None);
+        loop {
+            let survivors = end_all(|| self.below_supervisor()).await;
+            // A process that keeps forking and exiting can slip between two reads. Only having
+            // no child at all proves the end, or having just the same spared ones as before.
+            if !survivors.is_empty() || !reaper.reap() {
+                return survivors;
+            }
+            let children = os::children(self.tree.supervisor.pid);
+            if left.replace(children.clone()).is_some_and(|before| before == children) {
+                return Vec::new();
+            }
+            if began.elapsed() > GRACE + KILL_TIMEOUT {
+                return children.into_iter().filter_map(Process::with_pid).collect();
+            }
+        }
+    }
+
+    /// The live processes that can be proved to belong, with or without a supervisor: the
+    /// root's group and session, those that carry the marker, and the descendants of all these.
+    pub fn anywhere(&self) -> Vec<Stat> {
+        let Tree { supervisor, root } = self.tree;
+        let all: Vec<Stat> = os::all_pids()
+            .into_iter()
+            .filter_map(os::stat)
+            .filter(|stat| !stat.is_zombie && stat.start >= supervisor.start)
+            .collect();
+        // A pid is not reused while a group bears it, so a stranger with it means the group is gone.
+        let leader = root.filter(|root| Process::with_pid(root.pid).is_none_or(|holder| holder == *root));
+        let marker = format!("{MARKER}={}", self.launch);
+        let proved = all.iter().filter(|stat| {
+            stat.process() == supervisor
+                || leader.is_some_and(|root| [stat.pid, stat.group, stat.session].contains(&root.pid))
+                || os::environment(stat.pid).contains(&marker)
+        });
+        let members = with_descendants(proved.map(|stat| stat.pid).collect(), &all);
+        let own = std::process::id() as i32;
+        let found = all.into_iter().filter(|s| members.contains(&s.pid) && s.pid != own && s.process() != supervisor);
+        self.without_other_launches(found.collect())
+    }
+
+    fn without_other_launches(&self, mut found: Vec<Stat>) -> Vec<Stat> {
+        if !self.spare_launches {
+            return found;
+        }
+        let own = [Some(self.tree.supervisor), self.tree.root].map(|process| process.map(|p| p.pid));
+        let mut spared = Vec::new();
+        for stat in found.iter().filter(|stat| !own.contains(&Some(stat.pid))) {
+            match os::argv(stat.pid).as_slice() {
+                [_, role, _] if role == SUPERVISE => {
+                    spared.push(stat.pid);
+                    // The parent of a session's supervisor is its host's server.
+                    if stat.has_terminal && stat.session == stat.pid && !own.contains(&Some(stat.parent)) {
+                        spared.push(stat.parent);
+                    }
+                }
+                [_, role, _] if role == ATTEND => spared.push(stat.pid),
+                _ => {}
+            }
+        }
+        spared.retain(|pid| found.iter().any(|stat| stat.pid == *pid));
+        let spared = with_descendants(spared, &found);
+        found.retain(|stat| !spared.contains(&stat.pid));
+        found
+    }
+}
+
+fn with_descendants(mut pending: Vec<i32>, among: &[Stat]) -> HashSet<i32> {
+    let mut children: HashMap<i32, Vec<i32>> = HashMap::new();
+    for stat in among {
+        children.entry(stat.parent).or_default().push(stat.pid);
+    }
+    let mut found = HashSet::new();
+    while let Some(pid) = pending.pop() {
+        if found.insert(pid) {
+            pending.extend(children.get(&pid).into_iter().flatten());
+        }
+    }
+    found
+}
+
+/// Ends every process that `find` gives, until it gives none: politely at first, then by force.
+/// Returns those that even that did not end.
+pub(crate) async fn end_all(mut find: impl FnMut() -> Vec<Stat>) -> Vec<Process> {
+    let began = Instant::now();
+    let mut asked: HashSet<Process> = HashSet::new();
+    loop {
+        let mut members = find();
+        // One that was found before still belongs, even if it has since lost its parent.
+        let known: HashSet<Process> = members.iter().map(Stat::process).collect();
+        members.extend(asked.difference(&known).filter(|p| p.is_alive()).filter_map(|p| os::stat(p.pid)));
+        let Some(first) = members.first().map(Stat::process) else { return Vec::new() };
+        if began.elapsed() > GRACE + KILL_TIMEOUT {
+            return members.iter().map(Stat::process).collect();
+        }
+        let is_first_round = asked.is_empty();
+        let pids: HashSet<i32> = members.iter().map(|stat| stat.pid).collect();
+        for member in &members {
+            if began.elapsed() > GRACE {
+                member.process().signal(&[SIGKILL]);
+            // A newcomer whose parent still lives may be part of that parent's clean-up.
+            } else if (is_first_round || !pids.contains(&member.parent)) && asked.insert(member.process()) {
+                member.process().signal(&[SIGHUP, SIGTERM, SIGCONT]);
+            }
+        }
+        let _look_again = timeout(RESCAN, first.exited()).await;
+    }
+}

@@ -1,0 +1,57 @@
+//! What Muster knows of a coding agent beyond starting it: how it is installed and logged in.
+
+use serde::{Deserialize, Serialize};
+
+use crate::identity::Identity;
+use crate::model::Env;
+
+pub(crate) trait Account {
+    /// The cure for a missing program.
+    fn how_to_install(&self) -> &'static str;
+
+    /// Whether `said`, the output of `--version`, is this agent's.
+    fn is_own_version(&self, said: &str) -> bool;
+
+    fn login(&self) -> Login;
+
+    /// Reads what it said to [`LoginCheck::Ask`]. Any other trouble shows when it is started.
+    fn says_logged_out(&self, _said: &Result<String, String>) -> bool {
+        false
+    }
+
+    /// The variables that say where its files are.
+    fn path_variables(&self) -> &[&str];
+
+    /// The variables that point it at an identity's directory.
+    fn identity_variables(&self, identity: &Identity) -> Env;
+
+    /// Where the identity's credential is, with any variable that carries it; or what is missing.
+    fn credential(&self, identity: &Identity, env: &Env) -> Result<(String, Env), String>;
+
+    /// Whether it loads `[plugins]`.
+    fn takes_plugins(&self) -> bool {
+        false
+    }
+}
+
+/// Whether an agent has a model to talk to, as far as its settings and variables show.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) enum LoginCheck {
+    Present,
+    Absent,
+    /// Only the agent knows. These arguments ask it.
+    Ask(Vec<String>),
+}
+
+pub(crate) struct Login {
+    /// The arguments that log it in.
+    pub args: &'static [&'static str],
+    /// How the user logs in their own copy.
+    pub advice: &'static str,
+    /// Set if logging in prints a token, which starts with this, rather than saving one.
+    pub token_prefix: Option<&'static str>,
+    /// Variables that would win over an identity's credential.
+    pub rival_variables: &'static [&'static str],
+    /// Files that a new identity starts with, by name and content.
+    pub seed: &'static [(&'static str, &'static str)],
+}

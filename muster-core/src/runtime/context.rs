@@ -1,0 +1,330 @@
+//! What a supervisor lends to a runtime: the means to start processes, a console, and a record.
+
+use std::cell::Cell;
+use std::io;
+use std::os::fd::OwnedFd;
+use std::os::unix::process::CommandExt;
+use std::path::PathBuf;
+use std::process::{Command, Stdio};
+use std::rc::Rc;
+use std::time::Duration;
+
+use nix::sys::signal::{SigHandler, Signal, signal};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt};
+use tokio::net::unix::pipe;
+use tokio::time::{Instant, timeout_at};
+
+use super::{Confinement, Message, Receipt, Session, SessionTracker, TYPED, Ticket};
+use crate::console::{Console, Keyboard};
+use crate::error::{Error, ErrorContext, ErrorKind, Result};
+use crate::fence::{self, Spec};
+use crate::model::command::SlashCommand;
+use crate::model::entry::{Activity, Exit};
+use crate::model::id::{LaunchId, Process};
+use crate::model::text::{head, output_tail};
+use crate::model::{Env, OpaqueEnv};
+use crate::scratch::Scratch;
+use crate::sys::reaper::{ExitWatch, Reaper};
+use crate::sys::terminal::take_control_of_stdin;
+
+/// The most that is kept of a helper's output.
+const CAPTURE_LIMIT: u64 = 16 << 20;
+
+const VERSION_TIME: Duration = Duration::from_secs(5);
+
+/// The agent to start, exactly.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct CommandSpec {
+    pub id: LaunchId,
+    /// The runtime's name.
+    pub runtime: String,
+    pub program: PathBuf,
+    pub args: Vec<String>,
+    pub env: Env,
+    pub opaque_env: OpaqueEnv,
+    pub cwd: PathBuf,
+    pub prompt: Option<String>,
+    /// In place of a prompt.
+    pub command: Option<SlashCommand>,
+    pub confinement: Confinement,
+    pub scratch: Option<Scratch>,
+    pub details: serde_json::Value,
+}
+
+impl CommandSpec {
+    /// Any program, with the agent's environment and directory.
+    pub fn command_for(&self, program: impl AsRef<std::ffi::OsStr>) -> Command {
+        let mut command = Command::new(program);
+        command.env_clear().envs(self.opaque_env.iter().cloned()).envs(&self.env).current_dir(&self.cwd);
+        command
+    }
+}
+
+pub(crate) struct AgentContext {
+    pub command_spec: CommandSpec,
+    /// What messages call the agent.
+    pub title: String,
+    /// Where Muster can leave a file that the agent can read but not change.
+    pub notes_dir: PathBuf,
+    pub tracker: SessionTracker,
+    pub reaper: Rc<Reaper>,
+    pub console: Option<Rc<Console>>,
+    /// When the start must be over.
+    pub deadline: Cell<Instant>,
+    pub prompt: Cell<Prompt>,
+    /// Called with the launch's main process, once it exists.
+    pub on_root: Box<dyn Fn(&Child)>,
+    /// Called with what the start now waits for.
+    pub on_step: Box<dyn Fn(&str)>,
+}
+
+#[derive(Clone)]
+pub(crate) struct Child {
+    pub process: Process,
+    pub exit: ExitWatch,
+}
+
+/// A child whose streams lead to the supervisor.
+pub(crate) struct Piped {
+    pub child: Child,
+    pub stdin: pipe::Sender,
+    /// Has its standard error too, unless that was asked for apart.
+    pub stdout: pipe::Receiver,
+}
+
+impl AgentContext {
+    /// Starts a task that the session cannot do without. `what` completes "Muster failed while".
+    pub fn spawn_supervised(self: &Rc<Self>, what: &'static str, work: impl Future<Output = ()> + 'static) {
+        let context = Rc::clone(self);
+        tokio::task::spawn_local(async move { context.tracker.supervise(what, work).await });
+    }
+
+    /// Only a session has a console, and only a session's code calls this.
+    pub fn console(&self) -> &Console {
+        self.console.as_deref().expect("a session has a console")
+    }
+
+    pub fn details<T: DeserializeOwned>(&self) -> Result<T> {
+        serde_json::from_value(self.command_spec.details.clone()).context("read the launch's plan")
+    }
+
+    pub fn step(&self, step: &str) {
+        (self.on_step)(step);
+    }
+
+    /// The agent's program, environment and directory, with no arguments.
+    pub fn command(&self) -> Command {
+        self.command_spec.command_for(&self.command_spec.program)
+    }
+
+    /// The agent as it was planned.
+    pub fn planned_command(&self) -> Command {
+        let mut command = self.command();
+        command.args(&self.command_spec.args);
+        command
+    }
+
+    /// Starts the session's main process on the console.
+    pub fn spawn_in_terminal(&self, command: Command) -> Result<Child> {
+        let terminal = || self.console().pty().slave.try_clone().map(Stdio::from).context("share the terminal");
+        let child =
+            self.spawn(command, self.command_spec.confinement.spec(), [terminal()?, terminal()?, terminal()?], true)?;
+        (self.on_root)(&child);
+        Ok(child)
+    }
+
+    /// Starts a process whose standard error goes to `stderr`, or else along with its output.
+    pub fn spawn_piped(&self, command: Command, stderr: Option<OwnedFd>) -> Result<Piped> {
+        self.spawn_piped_within(command, self.command_spec.confinement.spec(), stderr)
+    }
+
+    /// As [`Self::spawn_piped`], in a fence that is not the agent's.
+    pub fn spawn_piped_within(&self, command: Command, fence: Option<&Spec>, stderr: Option<OwnedFd>) -> Result<Piped> {
+        let connect = || {
+            let ((input, stdin), (stdout, output)) = (io::pipe()?, io::pipe()?);
+            let stderr = stderr.map_or_else(|| output.try_clone().map(OwnedFd::from), Ok)?;
+            let ours = (pipe::Sender::from_owned_fd(stdin.into())?, pipe::Receiver::from_owned_fd(stdout.into())?);
+            io::Result::Ok((ours, [input.into(), output.into(), stderr.into()]))
+        };
+        let ((stdin, stdout), streams) = connect().context("make a pipe")?;
+        Ok(Piped { child: self.spawn(command, fence, streams, false)?, stdin, stdout })
+    }
+
+    /// Runs a helper to its end. Returns its standard output, or else how it failed.
+    pub async fn capture(&self, command: Command, input: &str) -> Result<Result<String, String>> {
+        let (errors, stderr) = io::pipe().context("make a pipe")?;
+        let errors = pipe::Receiver::from_owned_fd(errors.into()).context("make a pipe")?;
+        let Piped { child, mut stdin, stdout } = self.spawn_piped(command, Some(stderr.into()))?;
+        let feed = async move { drop(stdin.write_all(input.as_bytes()).await) };
+        let ((), output, errors, exit) = tokio::join!(feed, read_all(stdout), read_all(errors), child.exit.wait());
+        Ok(match exit {
+            Exit::Code(0) => Ok(output),
+            exit => Err(format!("{exit}:\n{}", output_tail(&format!("{output}\n{errors}")))),
+        })
+    }
+
+    /// Every process of a launch starts here: inside the fence, leading a session of its own.
+    fn spawn(&self, command: Command, fence: Option<&Spec>, streams: [Stdio; 3], has_terminal: bool) -> Result<Child> {
+        let adjust = |command: &mut Command| {
+            let [stdin, stdout, stderr] = streams;
+            command.stdin(stdin).stdout(stdout).stderr(stderr);
+            // SAFETY: `detach` makes only system calls.
+            unsafe { command.pre_exec(move || detach(has_terminal)) };
+        };
+        let pid = fence::spawn(command, fence, adjust)?.id() as i32;
+        let exit = self.reaper.expect(pid);
+        // macOS does not describe a child that has already exited; no process has the start time 0.
+        Ok(Child { process: Process::with_pid(pid).unwrap_or(Process { pid, start: 0 }), exit })
+    }
+
+    /// The agent, by name and version.
+    pub fn agent(&self) -> String {
+        self.tracker.status().version.map_or_else(|| self.title.clone(), |version| format!("{} {version}", self.title))
+    }
+
+    /// The error for an agent whose interface is not what Muster knows. `step` follows "while".
+    pub fn protocol_error(&self, step: &str, what: impl std::fmt::Display) -> Error {
+        Error::new(ErrorKind::Agent, format!("{} did not behave as expected while {step}: {what}", self.agent()))
+            .with_cure("If it was updated lately, try a version that docs/runtimes.md lists as tested.")
+    }
+
+    /// Takes the keyboard once the agent is idle and nobody has a draft in its input.
+    pub async fn idle_keyboard(&self, deadline: Instant) -> Result<Keyboard<'_>> {
+        let console = self.console();
+        let (mut status, mut keys) = (self.tracker.changes(), console.changes());
+        loop {
+            let keyboard = console.keyboard().await;
+            let obstacle = match self.tracker.activity() {
+                Activity::Waiting(_) => {
+                    return Err(Error::new(ErrorKind::NotDelivered, "the agent waits for an answer from a person"));
+                }
+                Activity::Idle if console.has_draft() => {
+                    "there is unsent text in the agent's input; attach, and send or clear it"
+                }
+                Activity::Idle => return Ok(keyboard),
+                _ => "the agent did not become idle in time",
+            };
+            drop(keyboard);
+            let changed = async {
+                tokio::select! { _ = status.changed() => {} _ = keys.changed() => {} }
+            };
+            if Instant::now() >= deadline || timeout_at(deadline, changed).await.is_err() {
+                return Err(Error::new(ErrorKind::NotDelivered, obstacle));
+            }
+        }
+    }
+
+    /// Types `text` into an agent that will show in some other way that it took it.
+    pub async fn type_message(&self, text: &str, deadline: Instant) -> Result<Ticket> {
+        let keyboard = self.idle_keyboard(deadline).await?;
+        keyboard.paste(text).await?;
+        // Text that is left in the input must not be joined to a later message.
+        self.console().set_draft(true);
+        // After a backslash Enter would add a line, and after `@name` it would pick a completion.
+        keyboard.press(" ").await?;
+        // An agent that reads Enter along with the text takes it for part of the paste.
+        keyboard.wait_until_read(Duration::from_secs(5)).await;
+        keyboard.wait_for_quiet(Duration::from_millis(150), Duration::from_secs(1)).await;
+        if self.tracker.activity() != Activity::Idle {
+            let message =
+                format!("{} stopped being idle while the message was typed, so Enter was not pressed", self.title);
+            return Err(Error::new(ErrorKind::DeliveryUnknown, message));
+        }
+        let ticket = self.tracker.expect(TYPED);
+        keyboard.press("\r").await?;
+        self.console().set_draft(false);
+        Ok(ticket)
+    }
+
+    /// The receipt, once the agent has shown that it took the message.
+    pub async fn confirm(&self, channel: &'static str, mut ticket: Ticket, message: &Message) -> Result<Receipt> {
+        match ticket.accepted(message.evidence_deadline()).await {
+            Some(accepted) => accepted.map(|()| Receipt { channel, ticket }),
+            None => {
+                if message.typed {
+                    self.console().set_draft(true);
+                }
+                Err(Error::new(ErrorKind::DeliveryUnknown, format!("{} does not show the message", self.agent())))
+            }
+        }
+    }
+
+    /// Sends the launch's prompt or command, if it has one.
+    pub async fn send_prompt(&self, session: &dyn Session, typed: bool) -> Result<()> {
+        if self.command_spec.prompt.is_none() && self.command_spec.command.is_none() {
+            return Ok(());
+        }
+        self.step("sending the prompt");
+        self.prompt.set(Prompt::Out);
+        let (text, deadline) = (self.command_spec.prompt.clone().unwrap_or_default(), self.deadline.get());
+        let sent = match &self.command_spec.command {
+            Some(command) => session.run_command(command, deadline).await,
+            None => session.send(&Message { text, typed, deadline }).await,
+        };
+        let was_held_back = |error: &Error| matches!(error.kind(), ErrorKind::NotDelivered | ErrorKind::Usage);
+        if sent.as_ref().is_err_and(was_held_back) {
+            self.prompt.set(Prompt::Held);
+        }
+        sent.map(drop)
+    }
+
+    /// Returns once the agent is idle, for a command that must not run during a turn.
+    pub async fn until_idle(&self, deadline: Instant) -> Result<()> {
+        let idle = self.tracker.until(|status| status.activity == Activity::Idle);
+        timeout_at(deadline, idle)
+            .await
+            .map_err(|_| Error::new(ErrorKind::NotDelivered, "the agent did not become idle in time"))
+    }
+
+    /// Asks the program for its version, unless that is known.
+    pub async fn learn_version(&self) {
+        let mut command = self.command();
+        command.arg("--version");
+        if self.tracker.status().version.is_none()
+            && let Ok(Ok(Ok(said))) = tokio::time::timeout(VERSION_TIME, self.capture(command, "")).await
+        {
+            let version = said.split_whitespace().find(|word| word.starts_with(|c: char| c.is_ascii_digit()));
+            self.tracker.update(|status| status.version = version.map(|version| head(version, 40).to_owned()));
+        }
+    }
+
+    /// Fails if one of `dialogs`, each a text, its name and its cure, is on the screen.
+    pub fn check_for_dialog(&self, dialogs: &[(&str, &str, &str)]) -> Result<()> {
+        let squeeze = |text: &str| text.split_whitespace().collect::<String>();
+        let screen = squeeze(&self.console().screen().text());
+        match dialogs.iter().find(|(text, ..)| screen.contains(&squeeze(text))) {
+            Some((text, name, cure)) => {
+                Err(Error::unavailable(format!("{} stopped at {name} (\"{text}\")", self.title), *cure))
+            }
+            None => Ok(()),
+        }
+    }
+}
+
+async fn read_all(mut stream: impl AsyncRead + Unpin) -> String {
+    let mut bytes = Vec::new();
+    let _keep_what_came = (&mut stream).take(CAPTURE_LIMIT).read_to_end(&mut bytes).await;
+    String::from_utf8_lossy(&bytes).into_owned()
+}
+
+fn detach(has_terminal: bool) -> io::Result<()> {
+    // Hosts and callers such as `nohup` leave signals ignored, and that is inherited.
+    for each in Signal::iterator().filter(|each| !matches!(each, Signal::SIGKILL | Signal::SIGSTOP)) {
+        // SAFETY: the default action runs no code of ours.
+        unsafe { signal(each, SigHandler::SigDfl) }?;
+    }
+    nix::unistd::setsid()?;
+    if has_terminal { take_control_of_stdin() } else { Ok(()) }
+}
+
+/// How far the launch's prompt has got. Unless it is held, a start that goes wrong is not safe to repeat.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub(crate) enum Prompt {
+    #[default]
+    Held,
+    /// In the arguments of an agent that has not been seen to start. It may be answering, unless it gives up by itself.
+    InArguments,
+    Out,
+}

@@ -1,0 +1,277 @@
+//! What planning tells a runtime, and what the runtime says back.
+
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use crate::config::Config;
+use crate::error::{Error, Result};
+use crate::fence;
+use crate::git::Repository;
+use crate::model::choice::{Enforcement, Gap, Kind, Network, Permissions, Sandbox};
+use crate::model::entry::FenceStatus;
+use crate::model::id::LaunchId;
+use crate::model::record::Dropped;
+use crate::model::request::Request;
+use crate::model::{Env, var};
+use crate::provision::NewFile;
+use crate::scratch::Scratch;
+use crate::sys::paths::{Home, user_dir, user_home};
+
+/// A request, with the config's defaults filled in.
+pub(crate) struct PlanContext<'a> {
+    pub id: LaunchId,
+    pub request: &'a Request,
+    pub config: &'a Config,
+    pub home: &'a Home,
+    /// The environment that the agent will inherit.
+    pub env: &'a Env,
+    pub cwd: &'a Path,
+    pub permissions: Permissions,
+    pub sandbox: Sandbox,
+    pub is_unsealed: bool,
+    pub options: Options,
+    pub scratch: Option<&'a Scratch>,
+    /// The MCP servers to give it.
+    pub mcp: &'a [McpRelay],
+    /// The agent state of an earlier launch of the conversation that it resumes.
+    pub earlier_state: Option<&'a Path>,
+}
+
+/// An MCP server as the agent sees it: a command that relays to the real one, outside the fence.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct McpRelay {
+    pub name: String,
+    pub program: PathBuf,
+    pub args: Vec<String>,
+}
+
+/// The switches of `--options`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Options {
+    pub trust: bool,
+    pub accept_bypass_warning: bool,
+    pub accept_cross_session: bool,
+}
+
+/// How an agent's tool commands stand to its own process.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub(crate) enum Tools {
+    /// There is no agent: the whole tree is tool commands.
+    #[default]
+    Only,
+    /// It runs them through Muster's wrapper, so they can have a narrower fence.
+    Wrapped,
+    /// They share its fence.
+    Shared,
+}
+
+/// What an agent needs in order to run confined.
+#[derive(Debug, Default)]
+pub(crate) struct Requirements {
+    pub program: PathBuf,
+    /// The model that the request names, or else the config.
+    pub model: Option<crate::model::entry::Model>,
+    pub tools: Tools,
+    /// Directories of its own state. They are made if they are missing.
+    pub agent_writable: Vec<PathBuf>,
+    /// Directories that its tools write too. They are made if they are missing.
+    pub tool_writable: Vec<PathBuf>,
+    /// Where the user's own agent keeps its login and its conversations.
+    pub login_dir: Option<PathBuf>,
+    /// Paths that it must see even if they lie in something hidden.
+    pub readable: Vec<PathBuf>,
+    /// What the user's settings keep its commands from reading. Muster's fence hides these.
+    pub unreadable: Vec<Denied>,
+    /// Paths that stay read-only in Muster's fence, beside the trusted files of every agent.
+    pub read_only: Vec<PathBuf>,
+    /// Why it cannot run in Muster's fence.
+    pub objection: Option<String>,
+    /// What these grants leave open.
+    pub gaps: Vec<Gap>,
+    /// Glob patterns of its litter.
+    pub stale_files: Vec<String>,
+}
+
+/// A resolved path that a rule in `file` denies.
+#[derive(Clone, Debug)]
+pub(crate) struct Denied {
+    pub path: PathBuf,
+    pub file: PathBuf,
+}
+
+/// An agent's own sandbox.
+pub(crate) struct OwnFence {
+    /// `auto` tries it before Muster's.
+    pub is_preferred: bool,
+    pub enforcement: Enforcement,
+    pub gaps: Vec<Gap>,
+    /// Directories that it keeps read-only, whatever it is told.
+    pub withheld: Vec<PathBuf>,
+    /// Names that it keeps read-only in each writable directory, unless they are granted themselves.
+    pub guarded: &'static [&'static str],
+    /// Why it will not hold for this launch.
+    pub objection: Option<String>,
+    /// Given a directory, the start of a command line that runs the rest in this sandbox, with
+    /// only that directory writable. A sandbox without one is never `kernel`.
+    pub probe: Option<Probe>,
+}
+
+pub(crate) type Probe = Box<dyn Fn(&Path) -> Result<Vec<String>, String>>;
+
+/// The fence that a launch will have.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Confinement {
+    None,
+    Muster { spec: Box<fence::Spec>, fence_status: FenceStatus },
+    Runtime { fence_status: FenceStatus },
+}
+
+impl Confinement {
+    /// What the record may say once the agent has started.
+    pub fn fence_status(&self) -> Option<&FenceStatus> {
+        match self {
+            Self::None => None,
+            Self::Muster { fence_status, .. } | Self::Runtime { fence_status } => Some(fence_status),
+        }
+    }
+
+    pub fn spec(&self) -> Option<&fence::Spec> {
+        match self {
+            Self::Muster { spec, .. } => Some(spec),
+            _ => None,
+        }
+    }
+
+    /// Whether tool commands run through Muster's wrapper.
+    pub fn wraps_tools(&self) -> bool {
+        self.spec().is_some_and(|spec| spec.tools.is_some())
+    }
+
+    /// Whether the kernel keeps tool commands off the network.
+    pub fn is_offline(&self) -> bool {
+        self.fence_status().is_some_and(|fence_status| {
+            fence_status.fence.network == Network::Off && !fence_status.fence.gaps.contains(&Gap::Network)
+        })
+    }
+}
+
+/// How to start an agent.
+#[derive(Debug, Default)]
+pub(crate) struct Invocation {
+    pub args: Vec<String>,
+    /// Variables to add.
+    pub env: Env,
+    /// Those of them that are the agent's own business: tool commands get the caller's value.
+    pub private_env: Vec<String>,
+    /// Paths that the tool wrapper sets as variables.
+    pub tool_env: Env,
+    pub stand_in: Option<crate::fence::tool::StandIn>,
+    /// The shell that the tool wrapper becomes. An agent whose tools are wrapped must name it.
+    pub shell: Option<fence::tool::Shell>,
+    /// What it does without, of the user's set-up.
+    pub dropped: Vec<Dropped>,
+    /// Files to write first.
+    pub files: Vec<NewFile>,
+    /// Directories to make first.
+    pub dirs: Vec<PathBuf>,
+    /// Files and trees to copy first, each from and to. A missing one is passed over.
+    pub copies: Vec<(PathBuf, PathBuf)>,
+    /// Links to make first, each to a target and at a path.
+    pub links: Vec<(PathBuf, PathBuf)>,
+    /// Whatever else the runtime's supervisor side needs. It may hold secrets.
+    pub details: Value,
+}
+
+impl PlanContext<'_> {
+    pub fn is_task(&self) -> bool {
+        self.request.kind == Kind::Task
+    }
+
+    /// Whether the level says when the agent asks, in place of the user's mode and allow rules.
+    pub fn has_policy(&self) -> bool {
+        self.permissions != Permissions::Normal
+    }
+
+    /// Whether the user's hooks and MCP servers are left out as well.
+    pub fn is_sealed(&self) -> bool {
+        self.has_policy() && !self.is_unsealed
+    }
+
+    /// Whether they are kept, although the level has a policy.
+    pub fn keeps_hooks(&self) -> bool {
+        self.has_policy() && self.is_unsealed
+    }
+
+    /// Where Muster can put settings that the agent can read but not change.
+    pub fn setup_dir(&self) -> PathBuf {
+        self.scratch
+            .map_or_else(|| self.home.state(self.id).path().to_owned(), |scratch| scratch.dir.clone())
+            .join("setup")
+    }
+
+    /// Whether confined tool commands are to have the network.
+    pub fn network(&self) -> Network {
+        let by_level = if self.sandbox == Sandbox::ReadOnly { Network::Off } else { Network::On };
+        self.request.network.or(self.config.fence.network).unwrap_or(by_level)
+    }
+
+    /// Where the agent can keep state for as long as the launch's record.
+    pub fn state_dir(&self) -> PathBuf {
+        self.home.state(self.id).agent()
+    }
+
+    /// The working directory and those above it, up to the top of its repository.
+    pub fn project_dirs(&self) -> Vec<PathBuf> {
+        let top = Repository::containing(self.cwd).map_or_else(|| self.cwd.to_owned(), |repository| repository.top);
+        self.cwd.ancestors().take_while(|dir| dir.starts_with(&top)).map(Path::to_owned).collect()
+    }
+
+    /// The directory that agents ask whether to trust.
+    pub fn project(&self) -> PathBuf {
+        Repository::containing(self.cwd)
+            .map_or_else(|| self.cwd.to_owned(), |repository| repository.main_checkout().to_owned())
+    }
+
+    /// Refuses the options that only Claude Code has.
+    pub fn refuse_options_of_others(&self, runtime: &str) -> Result<()> {
+        let Options { accept_bypass_warning, accept_cross_session, .. } = self.options;
+        self.refuse(
+            runtime,
+            &[(accept_bypass_warning, "`accept-bypass-warning`"), (accept_cross_session, "`accept-cross-session`")],
+        )
+    }
+
+    pub fn user_home(&self) -> PathBuf {
+        user_home(self.env).unwrap_or_else(|| "/".into())
+    }
+
+    /// The directory that `variable` names, or else `default` in the user's home.
+    pub fn dir(&self, variable: &str, default: &str) -> PathBuf {
+        crate::sys::files::resolve(&self.cwd.join(user_dir(self.env, variable, default)))
+    }
+
+    /// The program that was asked for by path, or else `name` on `PATH`.
+    pub fn program(&self, name: &str, how_to_install: &str) -> Result<PathBuf> {
+        let Some(path) = &self.request.executable else {
+            return which::which_in(name, var(self.env, "PATH"), self.cwd)
+                .map_err(|_| Error::unavailable(format!("`{name}` was not found on PATH"), how_to_install));
+        };
+        which::which(path).ok().filter(|_| path.is_absolute()).ok_or_else(|| {
+            Error::usage(
+                format!("{} is not an executable file", path.display()),
+                "Give `--executable` an absolute path.",
+            )
+        })
+    }
+
+    /// Refuses each of the named things that was asked for, since `runtime` has no use for it.
+    pub fn refuse(&self, runtime: &str, unsupported: &[(bool, &str)]) -> Result<()> {
+        match unsupported.iter().find(|(is_asked, _)| *is_asked) {
+            Some((_, what)) => Err(Error::usage(format!("{what} does not apply to {runtime}"), "Leave it out.")),
+            None => Ok(()),
+        }
+    }
+}

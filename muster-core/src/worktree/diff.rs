@@ -1,0 +1,176 @@
+//! A worktree's changes as a patch: all of the agent's work, and only that.
+
+use std::collections::HashSet;
+use std::io::Write;
+use std::path::{Path, PathBuf};
+
+use super::{Git, Manifest, index, submodules};
+use crate::error::{Error, ErrorContext, Result};
+use crate::git::Repository;
+use crate::sys::files::{private_dir, resolve};
+
+/// The worktree itself, a submodule, or a repository that the agent made inside it.
+struct Part {
+    /// Its path in the worktree, with a slash at the end unless it is empty.
+    prefix: String,
+    top: PathBuf,
+    git_dir: PathBuf,
+    common_dir: PathBuf,
+    /// The commit to compare with. Without one, all of it is new.
+    base: Option<String>,
+}
+
+impl Manifest {
+    /// Writes the committed, uncommitted and untracked changes as a patch, or with `is_stat` a line for each file.
+    /// `spare` is a directory to work in: the repository itself stays as it is.
+    pub fn diff(&self, git: &Git, spare: &Path, is_stat: bool, out: &mut dyn Write) -> Result<()> {
+        let (top, git_dir) = (resolve(&self.worktree.path), self.git_dir()?.to_owned());
+        let git = git.seeing(&top);
+        let base = Some(self.start_of_work(&git.at(&git_dir, &top))?);
+        let mut pending = vec![Part { prefix: String::new(), top, git_dir, common_dir: self.common_dir.clone(), base }];
+        let mut count = 0;
+        while let Some(part) = pending.pop() {
+            count += 1;
+            let inner = part.write(&git, &spare.join(count.to_string()), is_stat, out)?;
+            pending.extend(inner.into_iter().rev());
+        }
+        Ok(())
+    }
+
+    /// The commit that the agent's work stands on: the worktree's base, or a newer one that it has merged or rebased on.
+    ///
+    /// A commit is someone else's if another branch has it and the worktree's reflog does not show it being made. Where
+    /// that gives no clear answer it is the base, which shows too much and never too little.
+    fn start_of_work(&self, git: &Git) -> Result<String> {
+        let (top, branch) = (&self.worktree.path, &self.worktree.branch);
+        let base = self.worktree.base.clone().unwrap_or_else(|| "HEAD".to_owned());
+        let lines = |args: &[&str]| Ok::<_, Error>(git.read(top, args)?.lines().map(str::to_owned).collect::<Vec<_>>());
+        let since_base = lines(&["rev-list", "--ignore-missing", "--parents", "HEAD", "--not", &base])?;
+        if since_base.is_empty() {
+            return Ok(base);
+        }
+        let reflog = lines(&["log", "--walk-reflogs", "--no-show-signature", "--format=%H %gs", "HEAD", "--"])?;
+        let (local, pushed) = (format!("--exclude={branch}"), format!("--exclude=*/{branch}"));
+        let others = ["--not", &local, "--branches", &pushed, "--remotes"];
+        let only_here = lines(&[&["rev-list", "HEAD"], &others[..], &[&base]].concat())?;
+        let made_here =
+            reflog.iter().filter_map(|entry| entry.split_once(' ')).filter(|(_, subject)| makes_commit(subject));
+        let own: HashSet<&str> =
+            made_here.map(|(commit, _)| commit).chain(only_here.iter().map(String::as_str)).collect();
+
+        let foreign =
+            since_base.iter().map(|line| line.split(' ')).filter_map(|mut words| Some((words.next()?, words)));
+        let foreign: Vec<_> = foreign.filter(|(commit, _)| !own.contains(commit)).collect();
+        let parents: HashSet<&str> = foreign.iter().flat_map(|(_, parents)| parents.clone()).collect();
+        let newest: Vec<&str> =
+            foreign.iter().map(|(commit, _)| *commit).filter(|commit| !parents.contains(commit)).collect();
+        if newest.is_empty() || reflog.is_empty() {
+            return Ok(base);
+        }
+        let is_on_base = git.read(top, &["rev-list", "-1", &base, "--not", "HEAD"])?.is_empty();
+        let candidates = newest.into_iter().chain(is_on_base.then_some(base.as_str()));
+        let tips = lines(&["merge-base", "--independent"].into_iter().chain(candidates).collect::<Vec<_>>())?;
+        Ok(match &tips[..] {
+            [only] => only.clone(),
+            _ => base,
+        })
+    }
+}
+
+/// Whether a reflog entry tells of a new commit, and not of a move to one that was there.
+fn makes_commit(subject: &str) -> bool {
+    let (action, detail) = subject.split_once(": ").unwrap_or((subject, ""));
+    let is_move = ["", "checkout", "reset"].contains(&action)
+        || ["(start)", "(finish)", "(abort)", "(reset)"].iter().any(|step| action.ends_with(step))
+        || (!action.starts_with("commit") && detail.eq_ignore_ascii_case("fast-forward"));
+    !is_move
+}
+
+impl Part {
+    /// Writes its own changes, and gives the repositories inside it.
+    fn write(&self, git: &Git, spare: &Path, is_stat: bool, out: &mut dyn Write) -> Result<Vec<Self>> {
+        let (top, text) = (&self.top, |path: &Path| path.to_string_lossy().into_owned());
+        let (objects, lfs) = (spare.join("objects"), self.common_dir.join("lfs"));
+        private_dir(&objects)?;
+        let git = index::unmarked_copy(&git.at(&self.git_dir, top), &self.git_dir, top, spare)?.with([
+            ("GIT_OBJECT_DIRECTORY", text(&objects)),
+            ("GIT_ALTERNATE_OBJECT_DIRECTORIES", serde_json::json!(self.common_dir.join("objects")).to_string()),
+        ]);
+        // The patch has only a pointer to a changed LFS file. As by hand, the file is stored where `git apply` finds it.
+        let has_lfs = lfs.is_dir() && resolve(&lfs) == lfs;
+        let storage = format!("lfs.storage={}", if has_lfs { lfs.clone() } else { spare.join("lfs") }.display());
+        let writable: Vec<&Path> = [spare].into_iter().chain(has_lfs.then_some(&*lfs)).collect();
+        let run =
+            |args: &[&str], out: &mut dyn Write| git.stream(top, &writable, &[&["-c", &storage], args].concat(), out);
+
+        let untracked = git.list(top, &["ls-files", "-z", "--others", "--exclude-standard"])?;
+        // Git lists an untracked repository as a directory, and refuses to add anything beside one that has no commit.
+        let mut inner: Vec<String> =
+            untracked.iter().filter_map(|path| path.strip_suffix('/')).map(str::to_owned).collect();
+        let left_out: Vec<String> = inner.iter().map(|path| format!(":(exclude,literal){path}")).collect();
+        let add = ["add", "--intent-to-add", "--", "."].into_iter().chain(left_out.iter().map(String::as_str));
+        run(&add.collect::<Vec<_>>(), &mut std::io::sink())?;
+
+        let base = self.base.clone().map_or_else(|| git.read(top, &["hash-object", "-t", "tree", "/dev/null"]), Ok)?;
+        let (from, to) = (format!("--src-prefix=a/{}", self.prefix), format!("--dst-prefix=b/{}", self.prefix));
+        let form = if is_stat { "--stat" } else { "--binary" };
+        let plain = [
+            "--no-ext-diff",
+            "--no-textconv",
+            "--no-color",
+            "--no-relative",
+            "--submodule=short",
+            "--ignore-submodules=dirty",
+        ];
+        let diff = [&["diff", form, &from, &to], &plain[..], &[&base, "--"]].concat();
+        if is_stat && !self.prefix.is_empty() {
+            let mut lines = Vec::new();
+            run(&diff, &mut lines)?;
+            let heading = if lines.is_empty() { String::new() } else { format!("in {}\n", self.prefix) };
+            out.write_all(&[heading.as_bytes(), &lines].concat()).context("write the diff")?;
+        } else {
+            run(&diff, out)?;
+        }
+
+        inner.extend(submodules::gitlinks(&git, top)?);
+        inner.retain(|path| top.join(path).join(".git").symlink_metadata().is_ok());
+        inner.sort_unstable();
+        inner.iter().map(|path| self.inner(&git, &base, path)).collect()
+    }
+
+    fn inner(&self, git: &Git, base: &str, path: &str) -> Result<Self> {
+        let (top, prefix) = (self.top.join(path), format!("{}{path}/", self.prefix));
+        let found = Repository::containing(&top).filter(|found| found.top == top && resolve(&top) == top);
+        let Repository { git_dir, common_dir, .. } = found.ok_or_else(|| {
+            let message =
+                format!("the diff leaves out {prefix}, whose `.git` is not a repository that Muster can vouch for");
+            Error::refused(message, format!("Look at {} yourself.", top.display()))
+        })?;
+        let listed = git.read(&self.top, &["--literal-pathspecs", "ls-tree", base, "--", path])?;
+        let commit = listed.strip_prefix("160000 commit ").and_then(|rest| rest.split_once('\t'));
+        Ok(Self { prefix, top, git_dir, common_dir, base: commit.map(|(commit, _)| commit.to_owned()) })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn only_an_entry_that_is_known_to_be_a_move_is_one() {
+        let moves = [
+            "",
+            "reset: moving to HEAD",
+            "rebase (start): checkout main",
+            "merge main: Fast-forward",
+            "rebase: fast-forward",
+        ];
+        let commits = [
+            "commit: Fast-forward",
+            "rebase (pick): a (start)",
+            "cherry-pick: x",
+            "merge main: Merge made",
+            "new: kind",
+        ];
+        assert_eq!(moves.map(super::makes_commit), [false; 5]);
+        assert_eq!(commits.map(super::makes_commit), [true; 5]);
+    }
+}
