@@ -142,6 +142,33 @@ impl<T, E: Into<io::Error>> ErrorContext<T> for Result<T, E> {
     }
 }
 
+/// For a failure that must not stop the work in progress.
+pub(crate) trait Trace<T> {
+    /// Logs the error as a warning, and goes on. `action` completes the sentence "could not …".
+    fn or_trace(self, action: impl fmt::Display) -> Option<T>;
+}
+
+impl<T, E: fmt::Display> Trace<T> for Result<T, E> {
+    fn or_trace(self, action: impl fmt::Display) -> Option<T> {
+        self.inspect_err(|cause| tracing::warn!("could not {action}: {cause}")).ok()
+    }
+}
+
+/// For a system call that is expected to fail in one way, such as removing a file that may not exist.
+pub(crate) trait Tolerate {
+    /// Counts an error of the kind `expected` as success.
+    fn tolerate(self, expected: io::ErrorKind) -> io::Result<()>;
+}
+
+impl<T, E: Into<io::Error>> Tolerate for Result<T, E> {
+    fn tolerate(self, expected: io::ErrorKind) -> io::Result<()> {
+        match self.map_err(Into::into) {
+            Err(cause) if cause.kind() != expected => Err(cause),
+            _ => Ok(()),
+        }
+    }
+}
+
 /// "Did you mean …?" for the one of `known` that `typed` is closest to, if any is close.
 pub(crate) fn suggestion<'a>(typed: &str, known: impl IntoIterator<Item = &'a str>) -> Option<String> {
     let typed = typed.to_lowercase();

@@ -18,6 +18,7 @@ use crate::model::choice::{EndReason, State};
 use crate::model::entry::{Ending, Entry};
 use crate::model::id::{LaunchId, Process};
 use crate::process_tree::end_all;
+use crate::sys::time::wait_at_most;
 
 /// How long a supervisor gets to take the call.
 const ANSWER_TIME: Duration = Duration::from_secs(3);
@@ -115,7 +116,7 @@ impl Muster {
                     .with_cure("It may be another user's, or stuck in the kernel."));
             }
             members.tree.supervisor.signal(&[SIGKILL]);
-            let _stuck_in_the_kernel = timeout(ANSWER_TIME, members.tree.supervisor.exited()).await;
+            wait_at_most(ANSWER_TIME, members.tree.supervisor.exited()).await;
         }
         if let Some(placement) = &entry.placement
             && let Err(error) = placement.close(&self.hosts).await
@@ -142,6 +143,6 @@ async fn ask_to_end(entry: &Entry, supervisor: Process, ending: &Ending) -> Resu
             ENDING_TIME / 4
         }
     };
-    let _then_by_force = timeout(time_limit, supervisor.exited()).await;
+    wait_at_most(time_limit, supervisor.exited()).await;
     Ok(())
 }

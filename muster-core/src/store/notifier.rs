@@ -13,6 +13,7 @@ use tokio::net::unix::pipe;
 use tokio::time::sleep;
 
 use super::Store;
+use crate::error::{Tolerate, Trace};
 use crate::model::entry::Entry;
 use crate::sys::os;
 use crate::sys::paths::Home;
@@ -34,7 +35,8 @@ pub(crate) struct ChangeNotifier(Option<pipe::Receiver>);
 impl Store {
     pub fn notifier(&self) -> ChangeNotifier {
         let path = path(&self.home);
-        let _already_there = nix::unistd::mkfifo(&path, Mode::S_IRUSR | Mode::S_IWUSR);
+        let made = nix::unistd::mkfifo(&path, Mode::S_IRUSR | Mode::S_IWUSR);
+        made.tolerate(std::io::ErrorKind::AlreadyExists).or_trace(format_args!("make {}", path.display()));
         ChangeNotifier(pipe::OpenOptions::new().open_receiver(path).ok())
     }
 }

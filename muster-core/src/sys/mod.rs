@@ -12,6 +12,7 @@ pub(crate) mod paths;
 pub(crate) mod process;
 pub(crate) mod reaper;
 pub(crate) mod terminal;
+pub(crate) mod time;
 
 #[cfg_attr(target_os = "linux", path = "linux.rs")]
 #[cfg_attr(target_os = "macos", path = "macos.rs")]
