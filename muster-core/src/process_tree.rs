@@ -4,13 +4,14 @@ use std::collections::{HashMap, HashSet};
 use std::time::Duration;
 
 use nix::sys::signal::Signal::{SIGCONT, SIGHUP, SIGKILL, SIGTERM};
-use tokio::time::{Instant, timeout};
+use tokio::time::Instant;
 
 use crate::model::entry::Tree;
 use crate::model::id::{LaunchId, Process};
 use crate::sys::os;
 use crate::sys::process::Stat;
 use crate::sys::reaper::Reaper;
+use crate::sys::time::wait_at_most;
 
 /// The first argument of a supervisor.
 pub(crate) const SUPERVISE: &str = "supervise";
@@ -23,7 +24,7 @@ pub(crate) const MARKER: &str = "MUSTER_LAUNCH_ID";
 const GRACE: Duration = Duration::from_secs(3);
 /// How long to keep killing before admitting that something survives.
 const KILL_TIMEOUT: Duration = Duration::from_secs(10);
-/// The longest wait between two looks for newcomers.
+/// The longest wait between two scans for new processes.
 const RESCAN: Duration = Duration::from_millis(25);
 
 /// Finds the processes of one launch.
@@ -31,15 +32,15 @@ const RESCAN: Duration = Duration::from_millis(25);
 pub(crate) struct Members {
     pub launch: LaunchId,
     pub tree: Tree,
-    /// An unconfined agent may have started other launches, which are not its to take along. A
-    /// confined one cannot, so nothing that merely looks like a launch is spared.
+    /// Leaves out other launches, which an unconfined agent may have started. A confined agent cannot start any, so
+    /// for it a process that looks like a supervisor is ended with the rest.
     pub spare_launches: bool,
 }
 
 impl Members {
     /// The live processes below the supervisor. Where it adopts orphans, that is all of them.
     pub fn below_supervisor(&self) -> Vec<Stat> {
-        if cfg!(not(target_os = "linux")) {
+        if !os::CAN_ADOPT_ORPHANS {
             return self.anywhere();
         }
         let mut found = Vec::new();
@@ -56,21 +57,23 @@ impl Members {
 
     /// Ends the launch from inside its supervisor. Returns the processes that would not end.
     pub async fn end_below_supervisor(&self, reaper: &Reaper) -> Vec<Process> {
-        let (began, mut left) = (Instant::now(), None);
+        let began = Instant::now();
+        let mut previous_children = None;
         loop {
             let survivors = end_all(|| self.below_supervisor()).await;
-            // A process that keeps forking and exiting can slip between two reads. Only having
-            // no child at all proves the end, or having just the same spared ones as before.
+            // A process that keeps forking and exiting can slip between two scans. The launch has ended
+            // only when no child is left, or when the spared children are the same as in the previous round.
             if !survivors.is_empty() || !reaper.reap() {
                 return survivors;
             }
             let children = os::children(self.tree.supervisor.pid);
-            if left.replace(children.clone()).is_some_and(|before| before == children) {
+            if previous_children.as_ref() == Some(&children) {
                 return Vec::new();
             }
             if began.elapsed() > GRACE + KILL_TIMEOUT {
                 return children.into_iter().filter_map(Process::with_pid).collect();
             }
+            previous_children = Some(children);
         }
     }
 
@@ -83,7 +86,7 @@ impl Members {
             .filter_map(os::stat)
             .filter(|stat| !stat.is_zombie && stat.start >= supervisor.start)
             .collect();
-        // A pid is not reused while a group bears it, so a stranger with it means the group is gone.
+        // A pid is not reused while it is a group's id, so if another process has the root's pid, the group is gone.
         let leader = root.filter(|root| Process::with_pid(root.pid).is_none_or(|holder| holder == *root));
         let marker = format!("{MARKER}={}", self.launch);
         let proved = all.iter().filter(|stat| {
@@ -93,22 +96,23 @@ impl Members {
         });
         let members = with_descendants(proved.map(|stat| stat.pid).collect(), &all);
         let own = std::process::id() as i32;
-        let found = all.into_iter().filter(|s| members.contains(&s.pid) && s.pid != own && s.process() != supervisor);
-        self.without_other_launches(found.collect())
+        let mut found = all;
+        found.retain(|stat| members.contains(&stat.pid) && stat.pid != own && stat.process() != supervisor);
+        self.without_other_launches(found)
     }
 
     fn without_other_launches(&self, mut found: Vec<Stat>) -> Vec<Stat> {
         if !self.spare_launches {
             return found;
         }
-        let own = [Some(self.tree.supervisor), self.tree.root].map(|process| process.map(|p| p.pid));
+        let is_own = |pid: i32| pid == self.tree.supervisor.pid || self.tree.root.is_some_and(|root| root.pid == pid);
         let mut spared = Vec::new();
-        for stat in found.iter().filter(|stat| !own.contains(&Some(stat.pid))) {
+        for stat in found.iter().filter(|stat| !is_own(stat.pid)) {
             match os::argv(stat.pid).as_slice() {
                 [_, role, _] if role == SUPERVISE => {
                     spared.push(stat.pid);
                     // The parent of a session's supervisor is its host's server.
-                    if stat.has_terminal && stat.session == stat.pid && !own.contains(&Some(stat.parent)) {
+                    if stat.has_terminal && stat.session == stat.pid && !is_own(stat.parent) {
                         spared.push(stat.parent);
                     }
                 }
@@ -137,8 +141,8 @@ fn with_descendants(mut pending: Vec<i32>, among: &[Stat]) -> HashSet<i32> {
     found
 }
 
-/// Ends every process that `find` gives, until it gives none: politely at first, then by force.
-/// Returns those that even that did not end.
+/// Ends every process that `find` gives, until it gives none: with HUP and TERM at first, then with KILL.
+/// Returns those that survive.
 pub(crate) async fn end_all(mut find: impl FnMut() -> Vec<Stat>) -> Vec<Process> {
     let began = Instant::now();
     let mut asked: HashSet<Process> = HashSet::new();
@@ -146,7 +150,11 @@ pub(crate) async fn end_all(mut find: impl FnMut() -> Vec<Stat>) -> Vec<Process>
         let mut members = find();
         // One that was found before still belongs, even if it has since lost its parent.
         let known: HashSet<Process> = members.iter().map(Stat::process).collect();
-        members.extend(asked.difference(&known).filter(|p| p.is_alive()).filter_map(|p| os::stat(p.pid)));
+        for process in asked.difference(&known) {
+            if process.is_alive() {
+                members.extend(os::stat(process.pid));
+            }
+        }
         let Some(first) = members.first().map(Stat::process) else { return Vec::new() };
         if began.elapsed() > GRACE + KILL_TIMEOUT {
             return members.iter().map(Stat::process).collect();
@@ -156,11 +164,14 @@ pub(crate) async fn end_all(mut find: impl FnMut() -> Vec<Stat>) -> Vec<Process>
         for member in &members {
             if began.elapsed() > GRACE {
                 member.process().signal(&[SIGKILL]);
-            // A newcomer whose parent still lives may be part of that parent's clean-up.
-            } else if (is_first_round || !pids.contains(&member.parent)) && asked.insert(member.process()) {
+                continue;
+            }
+            // A new process whose parent still lives may be part of that parent's clean-up.
+            let may_be_cleanup = !is_first_round && pids.contains(&member.parent);
+            if !may_be_cleanup && asked.insert(member.process()) {
                 member.process().signal(&[SIGHUP, SIGTERM, SIGCONT]);
             }
         }
-        let _look_again = timeout(RESCAN, first.exited()).await;
+        wait_at_most(RESCAN, first.exited()).await;
     }
 }

@@ -1,22 +1,36 @@
-//! Linux: `/proc`, pidfds, the subreaper and inotify.
+//! Linux: `/proc`, pidfds, resource limits, the subreaper and inotify.
 
+use std::collections::HashSet;
 use std::fs;
-use std::io::{self, Read};
-use std::os::fd::{AsFd, FromRawFd, OwnedFd};
-use std::path::Path;
+use std::io::{self, BufRead, BufReader, Read};
+use std::net::{Ipv4Addr, TcpStream};
+use std::os::fd::{AsFd, OwnedFd};
+use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 use std::time::Duration;
 
-use nix::libc;
 use nix::sys::inotify::{AddWatchFlags, InitFlags, Inotify};
+use rustix::io::Errno;
+use rustix::process::{
+    Pid, PidfdFlags, Resource, Rlimit, Signal, kill_process, pidfd_open, pidfd_send_signal, setrlimit,
+};
 
 use super::fd::Fd;
 use super::process::Stat;
+use crate::error::Trace;
 
-/// How often to look at the registry in case its bell was missed.
+/// How often to read the registry in case a change notification was missed.
 pub(crate) const NOTIFIER_POLL_INTERVAL: Duration = Duration::from_secs(5);
 /// The file that this process was started from, even after it has been replaced.
 pub(crate) const RUNNING_EXECUTABLE: Option<&str> = Some("/proc/self/exe");
+/// Whether [`adopt_orphans`] has any effect.
+pub(crate) const CAN_ADOPT_ORPHANS: bool = true;
+
+/// A path by which other processes can start this one's executable while it runs, even after that has been replaced.
+#[cfg_attr(not(test), expect(dead_code))]
+pub(crate) fn own_executable_link() -> Option<PathBuf> {
+    Some(format!("/proc/{}/exe", std::process::id()).into())
+}
 
 pub(crate) fn stat(pid: i32) -> Option<Stat> {
     let mut buffer = [0; 1024];
@@ -51,10 +65,14 @@ pub(crate) fn children(pid: i32) -> Vec<i32> {
     if !*LISTED {
         return all_pids().into_iter().filter(|&other| stat(other).is_some_and(|s| s.parent == pid)).collect();
     }
-    let lists = numbered_entries(&format!("/proc/{pid}/task"))
-        .into_iter()
-        .filter_map(|thread| fs::read_to_string(format!("/proc/{pid}/task/{thread}/children")).ok());
-    lists.flat_map(|list| list.split_whitespace().flat_map(str::parse).collect::<Vec<i32>>()).collect()
+    let mut found = Vec::new();
+    for thread in numbered_entries(&format!("/proc/{pid}/task")) {
+        // The thread may have exited since it was listed.
+        if let Ok(list) = fs::read_to_string(format!("/proc/{pid}/task/{thread}/children")) {
+            found.extend(list.split_whitespace().flat_map(str::parse::<i32>));
+        }
+    }
+    found
 }
 
 fn nul_separated(path: String) -> Vec<String> {
@@ -88,28 +106,104 @@ pub(crate) fn trim_heap() {
     #[cfg(target_env = "gnu")]
     // SAFETY: it takes an integer, and touches only memory that is free.
     unsafe {
-        libc::malloc_trim(0)
+        nix::libc::malloc_trim(0)
     };
 }
 
 /// Chooses the cryptography for HTTPS.
 #[expect(deprecated, reason = "the other provider takes minutes to build, and only MCP servers are reached by HTTPS")]
 pub(crate) fn prepare_tls() {
-    let _chosen_already = rustls::crypto::ring::default_provider().install_default();
+    if rustls::crypto::ring::default_provider().install_default().is_err() {
+        tracing::trace!("a TLS provider is installed already");
+    }
+}
+
+/// Marks this process, and all that it starts, as confined. It is async-signal-safe.
+///
+/// The mark is a hard `RLIMIT_LOCKS` of 0. The kernel no longer enforces that limit, but children inherit it, and
+/// raising it takes `CAP_SYS_RESOURCE` outside any user namespace.
+pub(crate) fn mark_confined() -> io::Result<()> {
+    Ok(setrlimit(Resource::Locks, Rlimit { current: Some(0), maximum: Some(0) })?)
+}
+
+/// Whether the process bears the mark of [`mark_confined`]. One that cannot be examined counts as marked, since a
+/// confined process could otherwise lose the mark by exiting.
+#[cfg_attr(not(test), expect(dead_code))]
+pub(crate) fn is_marked_confined(pid: i32) -> bool {
+    // `prlimit` would be refused for a process with other user or group ids.
+    let Ok(limits) = fs::read_to_string(format!("/proc/{pid}/limits")) else { return true };
+    let Some(soft_and_hard) = limits.lines().find_map(|line| line.strip_prefix("Max file locks")) else { return true };
+    soft_and_hard.split_whitespace().nth(1).is_none_or(|hard| hard == "0")
+}
+
+/// Whether a TCP socket listens on `127.0.0.1:port`, and each one that does is held by one of `pids`.
+///
+/// A listener sees one connection that sends nothing.
+#[cfg_attr(not(test), expect(dead_code))]
+pub(crate) fn listens_on_loopback(port: u16, pids: &[i32]) -> bool {
+    // Reading the table of sockets takes milliseconds, and a refused connection microseconds.
+    let attempt = TcpStream::connect_timeout(&(Ipv4Addr::LOCALHOST, port).into(), Duration::from_millis(10));
+    if attempt.is_err_and(|cause| cause.kind() == io::ErrorKind::ConnectionRefused) {
+        return false;
+    }
+    let Some(listeners) = loopback_listeners(port).or_trace("read the table of TCP sockets") else { return false };
+    let held: HashSet<PathBuf> = pids.iter().flat_map(|&pid| open_files(pid)).collect();
+    !listeners.is_empty() && listeners.iter().all(|socket| held.contains(socket))
+}
+
+/// The sockets that listen on `127.0.0.1:port`, named as in `/proc/PID/fd`. `SO_REUSEPORT` allows several.
+fn loopback_listeners(port: u16) -> io::Result<Vec<PathBuf>> {
+    const LISTENING: &str = "0A";
+    let address = format!("{:08X}:{port:04X}", u32::from_ne_bytes(Ipv4Addr::LOCALHOST.octets()));
+    let mut found = Vec::new();
+    for line in BufReader::new(fs::File::open("/proc/thread-self/net/tcp")?).lines().skip(1) {
+        let line = line?;
+        let fields: Vec<&str> = line.split_whitespace().collect();
+        if let [_, local, _, LISTENING, _, _, _, _, _, inode, ..] = fields[..]
+            && local == address
+        {
+            found.push(format!("socket:[{inode}]").into());
+        }
+    }
+    Ok(found)
+}
+
+/// What the descriptors of a process refer to. It is empty if the process is gone or may not be examined.
+fn open_files(pid: i32) -> Vec<PathBuf> {
+    let descriptors = numbered_entries(&format!("/proc/{pid}/fd"));
+    descriptors.into_iter().filter_map(|fd| fs::read_link(format!("/proc/{pid}/fd/{fd}")).ok()).collect()
+}
+
+/// The process that had a pid when this was opened. Signals reach no later holder of that pid, except where pidfds
+/// are refused, as by the seccomp profiles of older container runtimes.
+pub(crate) struct ProcessHandle {
+    pid: Pid,
+    pidfd: Option<OwnedFd>,
+}
+
+impl ProcessHandle {
+    pub fn open(pid: Pid) -> Self {
+        Self { pid, pidfd: pidfd_open(pid, PidfdFlags::empty()).ok() }
+    }
+
+    pub fn signal(&self, signal: Signal) -> rustix::io::Result<()> {
+        match self.pidfd.as_ref().map(|pidfd| pidfd_send_signal(pidfd, signal)) {
+            // A seccomp profile can allow the one call and refuse the other.
+            None | Some(Err(Errno::NOSYS | Errno::PERM)) => kill_process(self.pid, signal),
+            Some(result) => result,
+        }
+    }
 }
 
 /// A descriptor that becomes readable when the process exits.
 pub(crate) fn exit_notice(pid: i32) -> Option<Fd> {
-    // SAFETY: pidfd_open takes two integers and touches no memory.
-    let raw = unsafe { libc::syscall(libc::SYS_pidfd_open, pid, 0) };
-    // SAFETY: a non-negative result is a new descriptor that nothing else owns.
-    let owned = (raw >= 0).then(|| unsafe { OwnedFd::from_raw_fd(raw as i32) })?;
-    Fd::read_only(owned).ok()
+    let pidfd = pidfd_open(Pid::from_raw(pid.max(0))?, PidfdFlags::empty()).ok()?;
+    Fd::read_only(pidfd).ok()
 }
 
 /// Tells when files change.
 pub(crate) struct FileWatch {
-    /// `None` once the user's inotify instances are used up; then it looks now and then.
+    /// `None` once the user's inotify instances are used up, or a path cannot be watched. It then polls.
     inotify: Option<(Inotify, Fd)>,
 }
 
@@ -132,9 +226,11 @@ impl FileWatch {
 
     /// Returns when something may have changed.
     pub async fn changed(&self) {
-        match &self.inotify {
-            Some((_, ready)) => drop(ready.read(&mut [0; 4096]).await),
-            None => tokio::time::sleep(Duration::from_millis(50)).await,
+        if let Some((_, ready)) = &self.inotify
+            && ready.read(&mut [0; 4096]).await.or_trace("read inotify's events").is_some()
+        {
+            return;
         }
+        tokio::time::sleep(Duration::from_millis(50)).await;
     }
 }

@@ -1,31 +1,46 @@
 //! macOS: libproc and kqueue. There is no subreaper, so an orphan is found only by its process
 //! group, its session or its environment.
 
+use std::ffi::{c_char, c_int};
 use std::io;
-use std::mem::MaybeUninit;
+use std::net::Ipv4Addr;
 use std::os::fd::AsFd;
-use std::path::Path;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::Duration;
 
+use libproc::bsd_info::BSDInfo;
+use libproc::file_info::{ListFDs, ProcFDType, pidfdinfo};
+use libproc::net_info::{SocketFDInfo, SocketInfo, SocketInfoKind, TcpSIState};
+use libproc::proc_pid::{listpidinfo, pidinfo};
+use libproc::processes::{ProcFilter, pids_by_type};
 use nix::libc;
 use nix::sys::event::{EvFlags, EventFilter, FilterFlag, KEvent, Kqueue};
 use nix::unistd::{Pid, getsid};
+use notify::{KqueueWatcher, RecursiveMode, Watcher};
+use rustix::process::{Signal, kill_process};
+use tokio::sync::Notify;
 
 use super::fd::Fd;
 use super::process::Stat;
+use super::time::wait_at_most;
+use crate::error::Trace;
 
-/// How often to look at the registry; kqueue does not always report a FIFO's last writer leaving.
+/// How often to read the registry; kqueue does not always report a FIFO's last writer leaving.
 pub(crate) const NOTIFIER_POLL_INTERVAL: Duration = Duration::from_millis(100);
 /// macOS has no path that follows a replaced executable.
 pub(crate) const RUNNING_EXECUTABLE: Option<&str> = None;
+/// Whether [`adopt_orphans`] has any effect.
+pub(crate) const CAN_ADOPT_ORPHANS: bool = false;
+
+/// macOS has no path that follows a replaced executable.
+#[cfg_attr(not(test), expect(dead_code))]
+pub(crate) fn own_executable_link() -> Option<PathBuf> {
+    None
+}
 
 pub(crate) fn stat(pid: i32) -> Option<Stat> {
-    let mut info = MaybeUninit::<libc::proc_bsdinfo>::zeroed();
-    let size = size_of::<libc::proc_bsdinfo>() as i32;
-    // SAFETY: the buffer is a `proc_bsdinfo` of the size given.
-    let written = unsafe { libc::proc_pidinfo(pid, libc::PROC_PIDTBSDINFO, 0, info.as_mut_ptr().cast(), size) };
-    // SAFETY: it holds only integers, for which zeroes and the kernel's bytes are both valid.
-    let info = (written == size).then(|| unsafe { info.assume_init() })?;
+    let info: BSDInfo = pidinfo(pid, 0).ok()?;
     Some(Stat {
         pid,
         is_zombie: info.pbi_status == libc::SZOMB,
@@ -38,12 +53,8 @@ pub(crate) fn stat(pid: i32) -> Option<Stat> {
 }
 
 pub(crate) fn all_pids() -> Vec<i32> {
-    // Pids stay below 100,000.
-    let mut pids = vec![0i32; 100_000];
-    // SAFETY: the buffer has as many bytes as the call is told.
-    let count = unsafe { libc::proc_listallpids(pids.as_mut_ptr().cast(), size_of_val(&pids[..]) as i32) };
-    pids.truncate(count.max(0) as usize);
-    pids
+    let pids = pids_by_type(ProcFilter::All).or_trace("list the processes").unwrap_or_default();
+    pids.into_iter().map(u32::cast_signed).collect()
 }
 
 pub(crate) fn children(pid: i32) -> Vec<i32> {
@@ -90,6 +101,65 @@ pub(crate) fn trim_heap() {}
 /// HTTPS is the system's own here.
 pub(crate) fn prepare_tls() {}
 
+/// Does nothing: a seatbelt is inherited and cannot be left, so it is its own mark.
+#[expect(dead_code)]
+pub(crate) fn mark_confined() -> io::Result<()> {
+    Ok(())
+}
+
+/// Whether the process is in a seatbelt, be it Muster's or any other. One that cannot be examined counts as marked.
+#[cfg_attr(not(test), expect(dead_code))]
+pub(crate) fn is_marked_confined(pid: i32) -> bool {
+    const NO_FILTER: c_int = 0;
+    // libSystem exports it, though no public header declares it.
+    unsafe extern "C" {
+        fn sandbox_check(pid: libc::pid_t, operation: *const c_char, filter: c_int, ...) -> c_int;
+    }
+    // SAFETY: with no operation and no filter, it reads no further argument and says whether there is a sandbox.
+    let answer = unsafe { sandbox_check(pid, std::ptr::null(), NO_FILTER) };
+    answer != 0 || stat(pid).is_none()
+}
+
+/// Whether one of `pids` holds a TCP socket that listens on `127.0.0.1:port`.
+#[cfg_attr(not(test), expect(dead_code))]
+pub(crate) fn listens_on_loopback(port: u16, pids: &[i32]) -> bool {
+    pids.iter().flat_map(|&pid| sockets(pid)).any(|socket| is_loopback_listener(&socket, port))
+}
+
+/// The sockets of a process. It is empty if the process is gone or may not be examined.
+fn sockets(pid: i32) -> Vec<SocketInfo> {
+    let Ok(process) = pidinfo::<BSDInfo>(pid, 0) else { return Vec::new() };
+    let mut descriptors = listpidinfo::<ListFDs>(pid, process.pbi_nfiles as usize).unwrap_or_default();
+    descriptors.retain(|fd| matches!(fd.proc_fdtype.into(), ProcFDType::Socket));
+    descriptors.iter().filter_map(|fd| pidfdinfo::<SocketFDInfo>(pid, fd.proc_fd).ok()).map(|info| info.psi).collect()
+}
+
+fn is_loopback_listener(socket: &SocketInfo, port: u16) -> bool {
+    if socket.soi_family != libc::AF_INET || !matches!(socket.soi_kind.into(), SocketInfoKind::Tcp) {
+        return false;
+    }
+    // SAFETY: the socket's kind says that the union holds the description of a TCP socket.
+    let tcp = unsafe { socket.soi_proto.pri_tcp };
+    // SAFETY: the socket's family says that the union holds an IPv4 address.
+    let address = unsafe { tcp.tcpsi_ini.insi_laddr.ina_46.i46a_addr4.s_addr };
+    matches!(tcp.tcpsi_state.into(), TcpSIState::Listen)
+        && Ipv4Addr::from(u32::from_be(address)) == Ipv4Addr::LOCALHOST
+        && u16::from_be(tcp.tcpsi_ini.insi_lport as u16) == port
+}
+
+/// A process by its pid alone. macOS has nothing like a pidfd to signal through.
+pub(crate) struct ProcessHandle(rustix::process::Pid);
+
+impl ProcessHandle {
+    pub fn open(pid: rustix::process::Pid) -> Self {
+        Self(pid)
+    }
+
+    pub fn signal(&self, signal: Signal) -> rustix::io::Result<()> {
+        kill_process(self.0, signal)
+    }
+}
+
 /// A descriptor that becomes readable when the process exits.
 pub(crate) fn exit_notice(pid: i32) -> Option<Fd> {
     let queue = Kqueue::new().ok()?;
@@ -98,17 +168,35 @@ pub(crate) fn exit_notice(pid: i32) -> Option<Fd> {
     Fd::read_only(queue.as_fd().try_clone_to_owned().ok()?).ok()
 }
 
-/// Tells when files may have changed, by the clock.
-pub(crate) struct FileWatch;
+/// Tells when files change. It uses kqueue, since FSEvents may hold back the writes to a file until that is closed.
+pub(crate) struct FileWatch {
+    /// `None` if there is no kqueue to be had, or a path cannot be watched. It then polls.
+    watcher: Option<KqueueWatcher>,
+    changes: Arc<Notify>,
+}
 
 impl FileWatch {
     pub fn new() -> Self {
-        Self
+        let changes = Arc::new(Notify::new());
+        let sender = Arc::clone(&changes);
+        // An error wakes the reader too, since a change may have been missed.
+        let on_event = move |_: notify::Result<notify::Event>| sender.notify_one();
+        let config = notify::Config::default().with_follow_symlinks(false);
+        Self { watcher: KqueueWatcher::new(on_event, config).or_trace("watch files"), changes }
     }
 
-    pub fn add(&mut self, _path: &Path) {}
+    /// Also watches `path`, a file or the files in a directory.
+    pub fn add(&mut self, path: &Path) {
+        // Only a recursive watch reports the writes to a directory's files.
+        if self.watcher.as_mut().is_some_and(|watcher| watcher.watch(path, RecursiveMode::Recursive).is_err()) {
+            self.watcher = None;
+        }
+    }
 
+    /// Returns when something may have changed.
     pub async fn changed(&self) {
-        tokio::time::sleep(Duration::from_millis(50)).await;
+        // kqueue takes a descriptor for each file, so a new file goes unwatched when those run out.
+        let poll_interval = if self.watcher.is_some() { Duration::from_secs(1) } else { Duration::from_millis(50) };
+        wait_at_most(poll_interval, self.changes.notified()).await;
     }
 }

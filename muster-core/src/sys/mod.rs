@@ -12,6 +12,8 @@ pub(crate) mod paths;
 pub(crate) mod process;
 pub(crate) mod reaper;
 pub(crate) mod terminal;
+#[cfg(test)]
+mod tests;
 pub(crate) mod time;
 
 #[cfg_attr(target_os = "linux", path = "linux.rs")]

@@ -3,8 +3,9 @@
 use std::io;
 use std::time::Duration;
 
-use nix::sys::signal::{Signal, kill};
-use nix::unistd::Pid;
+use nix::sys::signal::Signal;
+use rustix::io::Errno;
+use rustix::process::Pid;
 
 use super::os;
 use crate::model::id::Process;
@@ -42,11 +43,23 @@ impl Process {
         os::stat(self.pid).is_some_and(|stat| stat.start == self.start && !stat.is_zombie)
     }
 
-    /// Signals this process, and never one that has since been given its pid.
+    /// Signals this process, and not one that has since been given its pid. Where there are no pidfds, the pid could
+    /// still be reused in the moment between the check and the signal.
     pub fn signal(self, signals: &[Signal]) {
-        if self.pid > 1 && self.is_alive() {
-            for &signal in signals {
-                let _gone_meanwhile = kill(Pid::from_raw(self.pid), signal);
+        if self.pid <= 1 {
+            return;
+        }
+        // Opened before the check: a process that is alive after it had the pid all along.
+        let handle = os::ProcessHandle::open(Pid::from_raw(self.pid).expect("it is positive"));
+        if !self.is_alive() {
+            return;
+        }
+        for &signal in signals {
+            let named = rustix::process::Signal::from_named_raw(signal as i32).ok_or(Errno::INVAL);
+            match named.and_then(|named| handle.signal(named)) {
+                Ok(()) | Err(Errno::SRCH) => {}
+                // Callers signal again and again, and report the processes that survive.
+                Err(cause) => tracing::debug!(%cause, pid = self.pid, %signal, "a process cannot be signalled"),
             }
         }
     }
@@ -66,9 +79,9 @@ impl Process {
 
 /// The process `pid`, its parent, and so on up.
 pub(crate) fn lineage(pid: i32) -> impl Iterator<Item = Stat> {
+    let parent = |stat: &Stat| if stat.parent > 0 { os::stat(stat.parent) } else { None };
     // The bound only guards against a loop made of reused pids.
-    std::iter::successors(os::stat(pid), |stat| (stat.parent > 0).then(|| os::stat(stat.parent)).flatten())
-        .take(100_000)
+    std::iter::successors(os::stat(pid), parent).take(100_000)
 }
 
 /// Whether the process `pid` descends from this one.

@@ -3,20 +3,15 @@
 use std::cell::{Cell, RefCell};
 use std::collections::HashMap;
 use std::io;
-use std::os::unix::process::ExitStatusExt;
-use std::process::ExitStatus;
 use std::rc::Rc;
 
-use nix::errno::Errno;
-use nix::libc;
-use nix::sys::signal::{Signal, killpg};
-use nix::unistd::Pid;
+use nix::sys::signal::Signal;
+use rustix::io::Errno;
+use rustix::process::{Pid, WaitOptions, kill_process_group, wait, waitpid};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::watch;
 
 use crate::model::entry::Exit;
-
-const ANY_CHILD: i32 = -1;
 
 /// The only caller of `wait` in a supervisor.
 #[derive(Default)]
@@ -74,26 +69,26 @@ impl Reaper {
             }
         }
         self.pauses.set(self.pauses.get() + 1);
-        let _pause = Pause(self);
+        let _pause_guard = Pause(self);
         work.await
     }
 
     /// Collects each child that has exited. Returns whether any child is left.
     pub fn reap(&self) -> bool {
         if self.pauses.get() > 0 {
-            let pids: Vec<i32> = self.expected.borrow().keys().copied().collect();
+            let pids: Vec<Pid> = self.expected.borrow().keys().copied().filter_map(Pid::from_raw).collect();
             for pid in pids {
-                if let Err(cause) = self.collect(pid) {
-                    tracing::warn!(%cause, pid, "a child cannot be waited for");
+                if let Err(cause) = self.collect(Some(pid)) {
+                    tracing::warn!(%cause, %pid, "a child cannot be waited for");
                 }
             }
             return true;
         }
         loop {
-            match self.collect(ANY_CHILD) {
-                Ok(true) | Err(Errno::EINTR) => {}
+            match self.collect(None) {
+                Ok(true) | Err(Errno::INTR) => {}
                 Ok(false) => return true,
-                Err(Errno::ECHILD) => return false,
+                Err(Errno::CHILD) => return false,
                 Err(cause) => {
                     tracing::warn!(%cause, "children cannot be waited for");
                     return true;
@@ -102,28 +97,23 @@ impl Reaper {
         }
     }
 
-    /// Takes one change of state, and says whether there was one.
-    fn collect(&self, pid: i32) -> nix::Result<bool> {
+    /// Takes one change of state, of `child` or else of any child, and says whether there was one.
+    fn collect(&self, child: Option<Pid>) -> rustix::io::Result<bool> {
         // nix's `waitpid` reaps a child that a real-time signal has killed, and then fails because it has no name for it.
-        let mut raw = 0;
-        // SAFETY: `raw` is an integer that outlives the call.
-        let pid = Errno::result(unsafe { libc::waitpid(pid, &raw mut raw, libc::WNOHANG | libc::WUNTRACED) })?;
-        if pid == 0 {
-            return Ok(false);
-        }
-        let status = ExitStatus::from_raw(raw);
-        match status.code().map(Exit::Code).or(status.signal().map(killed_by)) {
-            Some(exit) => {
-                if let Some(waiter) = self.expected.borrow_mut().remove(&pid) {
-                    waiter.send_replace(Some(exit));
-                }
+        let options = WaitOptions::NOHANG | WaitOptions::UNTRACED;
+        let change = if child.is_some() { waitpid(child, options)? } else { wait(options)? };
+        let Some((child, status)) = change else { return Ok(false) };
+        let pid = child.as_raw_pid();
+        if let Some(exit) = status.exit_status().map(Exit::Code).or(status.terminating_signal().map(killed_by)) {
+            if let Some(waiter) = self.expected.borrow_mut().remove(&pid) {
+                waiter.send_replace(Some(exit));
             }
+        } else if self.expected.borrow().contains_key(&pid) {
             // An agent that suspends itself on Ctrl-Z has no shell to bring it back.
-            None if self.expected.borrow().contains_key(&pid) => match killpg(Pid::from_raw(pid), Signal::SIGCONT) {
-                Ok(()) | Err(Errno::ESRCH) => {}
+            match kill_process_group(child, rustix::process::Signal::CONT) {
+                Ok(()) | Err(Errno::SRCH) => {}
                 Err(cause) => tracing::warn!(%cause, pid, "a suspended child cannot be continued"),
-            },
-            None => {}
+            }
         }
         Ok(true)
     }

@@ -1,15 +1,17 @@
 //! Pseudo-terminals, and the terminal that this process runs in.
 
 use std::io;
-use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::os::fd::{AsFd, OwnedFd};
 
+use nix::errno::Errno;
 use nix::fcntl::{FcntlArg, OFlag, fcntl};
-use nix::libc;
 use nix::pty::{Winsize, openpty};
 use nix::sys::termios::{self, FlushArg, InputFlags, LocalFlags, SetArg, Termios};
+use rustix::termios::{tcgetwinsize, tcsetwinsize};
 use serde::{Deserialize, Serialize};
 
 use super::fd::{Fd, close_on_exec, status_flags};
+use crate::error::Trace;
 
 /// A terminal's size in cells.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -23,18 +25,10 @@ impl Size {
     const FALLBACK: Self = Self { cols: 120, rows: 35 };
 
     pub fn of(terminal: impl AsFd) -> Self {
-        let mut size = Self::FALLBACK.winsize();
-        // SAFETY: TIOCGWINSZ writes one `winsize`, which `size` is.
-        unsafe { libc::ioctl(terminal.as_fd().as_raw_fd(), libc::TIOCGWINSZ, &mut size) };
-        if size.ws_col == 0 || size.ws_row == 0 {
-            Self::FALLBACK
-        } else {
-            Self { cols: size.ws_col, rows: size.ws_row }
+        match tcgetwinsize(terminal) {
+            Ok(size) if size.ws_col > 0 && size.ws_row > 0 => Self { cols: size.ws_col, rows: size.ws_row },
+            _ => Self::FALLBACK,
         }
-    }
-
-    fn winsize(self) -> Winsize {
-        Winsize { ws_row: self.rows, ws_col: self.cols, ws_xpixel: 0, ws_ypixel: 0 }
     }
 }
 
@@ -47,7 +41,7 @@ pub(crate) struct Pty {
 
 impl Pty {
     pub fn open(size: Size) -> io::Result<Self> {
-        let pty = openpty(&size.winsize(), None)?;
+        let pty = openpty(&Winsize { ws_row: size.rows, ws_col: size.cols, ws_xpixel: 0, ws_ypixel: 0 }, None)?;
         close_on_exec(&pty.master)?;
         close_on_exec(&pty.slave)?;
         let mut modes = termios::tcgetattr(&pty.slave)?;
@@ -57,8 +51,8 @@ impl Pty {
     }
 
     pub fn resize(&self, size: Size) {
-        // SAFETY: TIOCSWINSZ reads one `winsize`, which lives until the call returns.
-        unsafe { libc::ioctl(self.master.as_fd().as_raw_fd(), libc::TIOCSWINSZ, &size.winsize()) };
+        let size = rustix::termios::Winsize { ws_row: size.rows, ws_col: size.cols, ws_xpixel: 0, ws_ypixel: 0 };
+        tcsetwinsize(&self.master, size).or_trace("resize the agent's terminal");
     }
 
     /// The process group that holds the terminal.
@@ -72,22 +66,26 @@ impl Pty {
     }
 
     pub fn has_unread_input(&self) -> bool {
-        let mut count: libc::c_int = 0;
-        // SAFETY: FIONREAD writes one `int`, which `count` is.
-        unsafe { libc::ioctl(self.slave.as_raw_fd(), libc::FIONREAD, &mut count) };
-        count > 0
+        rustix::io::ioctl_fionread(&self.slave).is_ok_and(|count| count > 0)
     }
 
     pub fn take_back_unread_input(&self) {
-        let _hung_up = termios::tcflush(&self.slave, FlushArg::TCIFLUSH);
+        unless_hung_up(termios::tcflush(&self.slave, FlushArg::TCIFLUSH)).or_trace("discard the agent's unread input");
     }
 }
 
-/// Makes standard input this process's controlling terminal. It must lead a new session.
+/// Counts the error of a terminal that has hung up as success. That is `EIO` on Linux. macOS revokes the descriptor,
+/// and gives one of the others.
+fn unless_hung_up<T>(result: nix::Result<T>) -> nix::Result<()> {
+    match result {
+        Ok(_) | Err(Errno::EIO | Errno::ENXIO | Errno::ENOTTY) => Ok(()),
+        Err(other) => Err(other),
+    }
+}
+
+/// Makes standard input this process's controlling terminal. It must lead a new session. It is async-signal-safe.
 pub(crate) fn take_control_of_stdin() -> io::Result<()> {
-    // SAFETY: TIOCSCTTY takes an integer and touches no memory.
-    nix::Error::result(unsafe { libc::ioctl(0, libc::TIOCSCTTY as _, 0) })?;
-    Ok(())
+    Ok(rustix::process::ioctl_tiocsctty(rustix::stdio::stdin())?)
 }
 
 /// The terminal on standard input, passing each byte through until this is dropped.
@@ -100,7 +98,8 @@ pub(crate) struct RawTerminal {
 impl RawTerminal {
     pub fn enter() -> io::Result<Self> {
         let fd = io::stdin().as_fd().try_clone_to_owned()?;
-        let (modes, flags) = (termios::tcgetattr(&fd)?, status_flags(&fd)?);
+        let modes = termios::tcgetattr(&fd)?;
+        let flags = status_flags(&fd)?;
         let mut raw = modes.clone();
         termios::cfmakeraw(&mut raw);
         termios::tcsetattr(&fd, SetArg::TCSANOW, &raw)?;
@@ -108,9 +107,9 @@ impl RawTerminal {
     }
 
     pub fn restore(&self) {
-        // Both fail only on a terminal that has hung up.
-        let _ = termios::tcsetattr(&self.fd, SetArg::TCSANOW, &self.modes);
-        let _ = fcntl(&self.fd, FcntlArg::F_SETFL(self.flags));
+        unless_hung_up(termios::tcsetattr(&self.fd, SetArg::TCSANOW, &self.modes))
+            .or_trace("restore the terminal's modes");
+        unless_hung_up(fcntl(&self.fd, FcntlArg::F_SETFL(self.flags))).or_trace("restore the terminal's flags");
     }
 }
 
