@@ -12,6 +12,8 @@ pub(crate) mod description;
 mod error;
 #[cfg(any(feature = "launcher", feature = "conformance"))]
 pub(crate) mod installed;
+#[cfg(any(feature = "launcher", feature = "conformance"))]
+pub(crate) mod process_group;
 pub(crate) mod protocol;
 mod registry;
 mod serve;

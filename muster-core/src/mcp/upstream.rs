@@ -3,8 +3,6 @@
 use std::process::Stdio;
 use std::time::Duration;
 
-use nix::sys::signal::{Signal, killpg};
-use nix::unistd::Pid;
 use rmcp::model::{
     CallToolRequestParams, CallToolResponse, ErrorData, ListToolsResult, PaginatedRequestParams, ServerCapabilities,
     ServerConfig, Tool,
@@ -16,25 +14,28 @@ use rmcp::transport::StreamableHttpClientTransport;
 use rmcp::transport::streamable_http_client::{StreamableHttpClientTransportConfig, StreamableHttpError};
 use rmcp::{ServerHandler, ServiceExt};
 use tokio::io::{AsyncRead, AsyncWrite};
-use tokio::process::{Child, Command};
+use tokio::process::Command;
 
 use crate::config::McpServer;
+use crate::error::Trace;
+use crate::host::process_group::GroupLeader;
 use crate::model::id::Process;
 use crate::model::{Env, var};
 use crate::sys::files::expand_tilde;
 use crate::sys::paths::user_home;
+use crate::sys::time::wait_at_most;
 
-/// What a server's process inherits without asking.
+/// The variables that a server inherits even if its config does not name them.
 const USUAL_VARIABLES: [&str; 8] = ["HOME", "LANG", "LOGNAME", "PATH", "SHELL", "TERM", "TMPDIR", "USER"];
 
-/// How long a server gets to tidy up once its input is closed.
+/// How long a server gets to exit once its input is closed.
 pub(crate) const CLOSING_TIME: Duration = Duration::from_secs(1);
 
 /// A running server. Dropping it kills it; [`close`](Self::close) asks first.
 pub(crate) struct Upstream {
     client: RunningService<RoleClient, ()>,
     filter: Filter,
-    process: Option<Group>,
+    process: Option<GroupLeader>,
 }
 
 /// A server as an agent sees it.
@@ -43,18 +44,6 @@ struct Filter {
     server: Peer<RoleClient>,
     tools: Vec<Tool>,
     call_time: Duration,
-}
-
-/// A process and its group, which end when this is dropped.
-struct Group(Child);
-
-impl Drop for Group {
-    fn drop(&mut self) {
-        // It is not reaped before this, so the number is still its own.
-        if let Some(pid) = self.0.id() {
-            let _gone_meanwhile = killpg(Pid::from_raw(pid as i32), Signal::SIGKILL);
-        }
-    }
 }
 
 fn required<'a>(env: &'a Env, name: &str) -> Result<&'a str, String> {
@@ -82,8 +71,9 @@ impl Upstream {
             }
             None => {
                 let mut process = spawn(server, env, cwd)?;
-                let streams = process.0.stdout.take().zip(process.0.stdin.take()).expect("they were piped");
-                (().serve(streams).await, Some(process))
+                let stdout = process.0.stdout.take().expect("it was piped");
+                let stdin = process.0.stdin.take().expect("it was piped");
+                (().serve((stdout, stdin)).await, Some(process))
             }
         };
         let client = client.map_err(|cause| match cause {
@@ -112,12 +102,12 @@ impl Upstream {
     pub async fn close(self) {
         let process = self.process.as_ref().and_then(|group| Process::with_pid(group.0.id()? as i32));
         let ended = async {
-            let _however_it_ended = self.client.cancel().await;
+            self.client.cancel().await.or_trace("close the connection to an MCP server");
             if let Some(process) = process {
                 process.exited().await;
             }
         };
-        let _killed_either_way = tokio::time::timeout(CLOSING_TIME, ended).await;
+        wait_at_most(CLOSING_TIME, ended).await;
     }
 
     /// Serves the chosen tools on `streams` until the agent hangs up.
@@ -126,13 +116,13 @@ impl Upstream {
         streams: (impl AsyncRead + Send + Unpin + 'static, impl AsyncWrite + Send + Unpin + 'static),
     ) {
         if let Ok(service) = self.filter.clone().serve(streams).await {
-            let _however_it_ended = service.waiting().await;
+            service.waiting().await.or_trace("serve an MCP server's tools");
         }
         self.close().await;
     }
 }
 
-/// The HTTP client's own message says only that it could not send.
+/// The innermost cause of an error. The HTTP client's own message says only that it could not send.
 fn root_cause(error: &(dyn std::error::Error + 'static)) -> String {
     match (error.downcast_ref::<StreamableHttpError<reqwest::Error>>(), error.source()) {
         (Some(StreamableHttpError::Client(cause)), _) => root_cause(cause),
@@ -141,8 +131,8 @@ fn root_cause(error: &(dyn std::error::Error + 'static)) -> String {
     }
 }
 
-/// An address can hold a secret, and a server can repeat the token that it turns down.
-fn without_secrets(text: String, server: &McpServer, env: &Env) -> String {
+/// Redacts an error's text. A URL can hold a secret, and a server can repeat the token that it rejects.
+fn without_secrets(mut text: String, server: &McpServer, env: &Env) -> String {
     let parsed = server.url.as_deref().and_then(|url| reqwest::Url::parse(url).ok());
     let secrets = [
         server.url.as_deref(),
@@ -150,14 +140,13 @@ fn without_secrets(text: String, server: &McpServer, env: &Env) -> String {
         parsed.as_ref().and_then(reqwest::Url::query),
         server.bearer_token_env_var.as_ref().and_then(|name| var(env, name)),
     ];
-    secrets
-        .into_iter()
-        .flatten()
-        .filter(|secret| !secret.is_empty())
-        .fold(text, |text, secret| text.replace(secret, "…"))
+    for secret in secrets.into_iter().flatten().filter(|secret| !secret.is_empty()) {
+        text = text.replace(secret, "…");
+    }
+    text
 }
 
-fn spawn(server: &McpServer, env: &Env, cwd: &std::path::Path) -> Result<Group, String> {
+fn spawn(server: &McpServer, env: &Env, cwd: &std::path::Path) -> Result<GroupLeader, String> {
     let program = server.command.as_deref().unwrap_or_default();
     let mut command = Command::new(expand_tilde(program.as_ref(), user_home(env).as_deref()));
     command.args(&server.args).current_dir(cwd).env_clear().process_group(0);
@@ -166,7 +155,7 @@ fn spawn(server: &McpServer, env: &Env, cwd: &std::path::Path) -> Result<Group, 
         command.env(name, required(env, name)?);
     }
     command.envs(&server.env).stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null());
-    command.spawn().map(Group).map_err(|cause| format!("`{program}` could not be started: {cause}"))
+    command.spawn().map(GroupLeader).map_err(|cause| format!("`{program}` could not be started: {cause}"))
 }
 
 impl ServerHandler for Filter {

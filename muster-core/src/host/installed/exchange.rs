@@ -5,17 +5,16 @@ use std::os::fd::AsFd;
 use std::process::{Output, Stdio};
 use std::time::Duration;
 
-use nix::sys::signal::{Signal, killpg};
-use nix::unistd::Pid;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt};
-use tokio::process::{Child, Command};
+use tokio::process::Command;
 
+use crate::host::process_group::GroupLeader;
 use crate::host::protocol::VERSION;
 
 /// The most that a host may print on either stream.
 const LIMIT: usize = 1 << 20;
 
-/// A breach of the protocol. Each message goes on from "the host, asked to start, ".
+/// A breach of the protocol. Each message completes the sentence "the host, asked to start, …".
 #[derive(Debug, thiserror::Error)]
 pub(super) enum Fault {
     #[error("could not be run: {0}")]
@@ -46,28 +45,22 @@ impl Fault {
     }
 }
 
-/// Kills an abandoned host, with the helpers that it was waiting for.
-struct Group(Child);
-
-impl Drop for Group {
-    fn drop(&mut self) {
-        // There is an id only until the leader is reaped, so the group cannot be a stranger's.
-        if let Some(leader) = self.0.id().and_then(|id| i32::try_from(id).ok()) {
-            let _exiting_already = killpg(Pid::from_raw(leader), Signal::SIGKILL);
-        }
-    }
-}
-
 /// Gives what `command` had printed when it exited. A daemon that it leaves may hold the pipes
 /// open for ever, so their end is not waited for.
 pub(super) async fn run(mut command: Command, input: &[u8], time_limit: Duration) -> Result<Output, Fault> {
     command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).process_group(0);
-    let mut group = Group(command.spawn()?);
+    // An abandoned host is killed, with the helpers that it was waiting for.
+    let mut group = GroupLeader(command.spawn()?);
     let mut stdin = group.0.stdin.take().expect("it was piped");
     let mut stdout = Capture::of(group.0.stdout.take());
     let mut stderr = Capture::of(group.0.stderr.take());
     let write = async move {
-        let _need_not_be_read = stdin.write_all(input).await;
+        // A host need not read its request.
+        if let Err(cause) = stdin.write_all(input).await
+            && cause.kind() != io::ErrorKind::BrokenPipe
+        {
+            return Fault::Io(cause);
+        }
         drop(stdin);
         std::future::pending().await
     };
