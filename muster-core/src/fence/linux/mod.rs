@@ -1,30 +1,33 @@
 //! The fence on Linux: a mount namespace where there is one, then Landlock, then seccomp.
 
+mod canary;
+mod capabilities;
 mod landlock;
+mod mount_calls;
 mod mounts;
+mod namespace;
 mod seccomp;
+mod steps;
+#[cfg(test)]
+mod tests;
 
-use std::fs::File;
 use std::io::{self, Read, Write};
 use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::{Child, Command};
+use std::sync::Arc;
 
-use nix::fcntl::{OFlag, openat};
-use nix::libc;
-use nix::sys::stat::Mode;
-use nix::unistd::{UnlinkatFlags, geteuid, unlinkat};
+use rustix::process::{chdir, geteuid};
 
+use self::canary::Canary;
+use self::steps::{Failure, Steps, c_path};
 use super::{Kernel, Layer, Spec};
 use crate::config::FenceConfig;
 use crate::error::{Error, ErrorContext, Result};
+use crate::sys::os;
 
 /// Below this, files outside the grants can still be emptied.
 const LEAST_ABI: u8 = 3;
-
-/// What root keeps: the capabilities that concern files, its own ids and low ports. The others
-/// would let it undo the mounts, load a module or open a file by handle.
-const KEPT_CAPABILITIES: [libc::c_ulong; 8] = [0, 1, 3, 4, 5, 6, 7, 10];
 
 /// Asks the kernel what it offers, or says why that is not enough.
 pub(crate) fn kernel(config: &FenceConfig) -> Result<Kernel, String> {
@@ -32,7 +35,11 @@ pub(crate) fn kernel(config: &FenceConfig) -> Result<Kernel, String> {
     match abi {
         0 => Err("this kernel has no Landlock, or it is not in the `lsm=` boot parameter".to_owned()),
         1..LEAST_ABI => Err(format!("Landlock ABI {abi} lets files be emptied; ABI {LEAST_ABI} (Linux 6.2) is needed")),
-        _ => Ok(Kernel::Landlock { abi, namespace: config.namespace.unwrap_or(true).then(mounts::probe).flatten() }),
+        _ if config.namespace == Some(false) => Ok(Kernel::Landlock { abi, namespace: None }),
+        _ => match namespace::probe() {
+            Ok(namespace) => Ok(Kernel::Landlock { abi, namespace }),
+            Err(cause) => Err(format!("the test for a mount namespace could not be run: {cause}")),
+        },
     }
 }
 
@@ -45,70 +52,67 @@ pub(crate) fn confine(
     spec: &Spec,
     adjust: impl FnOnce(&mut Command),
 ) -> Result<io::Result<Child>> {
-    let (mut complaint, complain) = io::pipe().context("make a pipe")?;
-    let (spec, cwd) = (spec.clone(), command.get_current_dir().map(Path::to_owned));
+    let steps = Arc::new(prepare(spec, command.get_current_dir()).map_err(not_put_up)?);
+    let (mut report_reader, report_writer) = io::pipe().context("make a pipe")?;
     adjust(&mut command);
-    let in_child = move || {
-        enter(&spec, cwd.as_deref()).map_err(|error| {
-            let _ = (&complain).write_all(error.message().as_bytes());
-            io::ErrorKind::PermissionDenied.into()
-        })
+    let child_steps = Arc::clone(&steps);
+    let in_child = move || match child_steps.run() {
+        Ok(()) => Ok(()),
+        Err(failure) => {
+            (&report_writer).write_all(&failure.to_bytes())?;
+            Err(io::ErrorKind::PermissionDenied.into())
+        }
     };
-    // SAFETY: beside system calls the closure only allocates, and the C library leaves its
-    // allocator usable in the child of a fork.
+    // SAFETY: the steps and the write to the pipe make only system calls. They allocate nothing and take no lock.
     let spawned = unsafe { command.pre_exec(in_child) }.spawn();
+    // This closes the parent's copy of the writer, so the pipe is empty and ends if it was the exec that failed.
     drop(command);
-    let mut cause = String::new();
-    if spawned.is_err() && complaint.read_to_string(&mut cause).is_ok_and(|length| length > 0) {
-        return Err(Error::unavailable(
-            format!("the fence could not be put up: {cause}"),
-            "Nothing was run. If a mount failed, try `namespace = false` under [fence] in config.toml.",
-        ));
+    let mut report = [0; 8];
+    if spawned.is_err() && report_reader.read_exact(&mut report).is_ok() {
+        return Err(not_put_up(steps.describe(Failure::from_bytes(report))));
     }
     Ok(spawned)
 }
 
-fn enter(spec: &Spec, cwd: Option<&Path>) -> Result<()> {
+fn not_put_up(cause: Error) -> Error {
+    Error::unavailable(
+        format!("the fence could not be put up: {}", cause.message()),
+        "Nothing was run. If a mount failed, try `namespace = false` under [fence] in config.toml.",
+    )
+}
+
+/// The steps that put one child into the outer layer.
+fn prepare(spec: &Spec, cwd: Option<&Path>) -> Result<Steps> {
     let Kernel::Landlock { abi, namespace } = spec.kernel else { unreachable!("planned on this system") };
+    let mut steps = Steps::default();
     // Opened before it is hidden, so that only Landlock stands between it and a write.
-    let canary = File::open(&spec.canary).context(format_args!("open {}", spec.canary.display()))?;
+    let canary = Canary::open(&mut steps, &spec.canary)?;
     if let Some(namespace) = namespace {
-        mounts::enter(namespace, spec)?;
-        // The old directory still leads to the mounts as they were.
-        cwd.map(std::env::set_current_dir).transpose().context("enter the directory inside the fence")?;
+        namespace::add_step(&mut steps, namespace);
+        mounts::add_steps(&mut steps, spec)?;
+        // The working directory still refers to the mounts as they were before.
+        if let Some(cwd) = cwd {
+            let cwd = c_path(cwd)?;
+            steps.add("enter the directory inside the fence", move || Ok(chdir(&cwd)?));
+        }
     }
+    steps.add("mark the process as confined", os::mark_confined);
     if geteuid().is_root() {
-        drop_capabilities();
+        steps.add("drop root's capabilities", capabilities::drop_dangerous);
     }
-    landlock::restrict(abi, &spec.outer, Some(&spec.sockets))?;
-    seccomp::restrict(spec.outer.network)?;
-    measure(&canary)
+    landlock::add_steps(&mut steps, abi, &spec.outer, Some(&spec.sockets))?;
+    seccomp::add_step(&mut steps, spec.outer.network)?;
+    canary.measure(&mut steps);
+    Ok(steps)
 }
 
 /// Puts this process into the tool layer, inside the outer one.
 pub(super) fn enter_tool_layer(kernel: &Kernel, layer: &Layer) -> Result<()> {
     let Kernel::Landlock { abi, .. } = *kernel else { unreachable!("planned on this system") };
+    let mut steps = Steps::default();
     // Sockets and signals stay with the outer layer: each command has a layer of its own, and
     // must still reach a server that an earlier one started.
-    landlock::restrict(abi, layer, None)?;
-    seccomp::restrict(layer.network)
-}
-
-fn drop_capabilities() {
-    for capability in (0..64).filter(|capability| !KEPT_CAPABILITIES.contains(capability)) {
-        // SAFETY: PR_CAPBSET_DROP takes integers. It fails harmlessly past the last capability.
-        unsafe { libc::prctl(libc::PR_CAPBSET_DROP, capability, 0, 0, 0) };
-    }
-}
-
-fn measure(canary: &File) -> Result<()> {
-    let name = format!("canary-{}", std::process::id());
-    match openat(canary, name.as_str(), OFlag::O_CREAT | OFlag::O_WRONLY | OFlag::O_CLOEXEC, Mode::S_IRUSR) {
-        Err(nix::Error::EACCES) => Ok(()),
-        Err(other) => Err(other).context("measure it"),
-        Ok(_) => {
-            let _ = unlinkat(canary, name.as_str(), UnlinkatFlags::NoRemoveDir);
-            Err(io::Error::other("a write outside the grants succeeded")).context("trust it")
-        }
-    }
+    landlock::add_steps(&mut steps, abi, layer, None)?;
+    seccomp::add_step(&mut steps, layer.network)?;
+    steps.run().map_err(|failure| steps.describe(failure))
 }

@@ -1,254 +1,295 @@
-//! The exceptions that Landlock cannot make: hiding paths, and read-only spots in writable ones.
+//! The exceptions that Landlock cannot make: hidden paths, and read-only paths inside writable ones.
+//!
+//! The parent works out the mounts from the names of the paths alone, and each step looks up its own file. In a user
+//! namespace the child can search directories that the parent cannot, and a path in one must still be hidden.
 
-use std::ffi::CStr;
-use std::fs::{self, File};
-use std::io::{self, IsTerminal};
-use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
+use std::collections::BTreeMap;
+use std::ffi::{CStr, CString};
+use std::io::{self, ErrorKind};
+use std::os::fd::{AsFd, OwnedFd};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
-use nix::fcntl::{OFlag, open};
-use nix::mount::{MntFlags, MsFlags, mount, umount2};
-use nix::sched::{CloneFlags, clone, unshare};
-use nix::sys::stat::Mode;
-use nix::sys::wait::{WaitStatus, waitpid};
-use nix::unistd::{getegid, geteuid};
-use nix::{NixPath, libc};
+use nix::libc;
+use rustix::fs::{
+    CWD, FileType, Mode, OFlags, Stat, fchmod, fstat, lstat, mkdir, open, readlinkat_raw, sendfile, stat, symlink,
+};
+use rustix::io::Errno;
+use rustix::mount::{UnmountFlags, unmount};
+use rustix::stdio::stdin;
 
-use crate::error::{ErrorContext, Result};
-use crate::fence::{Namespace, Spec};
+use super::mount_calls::{Subtree, bind, devpts, make_read_only, tmpfs};
+use super::steps::{Slot, Steps, c_path};
+use crate::error::{Result, Tolerate};
+use crate::fence::Spec;
 
-const NONE: Option<&CStr> = None;
+/// Room for the longest target of a link, and a NUL.
+type LinkBuffer = [u8; libc::PATH_MAX as usize + 1];
 
-/// Maps the user's own ids to themselves.
-struct IdMaps {
-    user: String,
-    group: String,
-}
-
-impl IdMaps {
-    fn new() -> Self {
-        Self { user: format!("{0} {0} 1", geteuid()), group: format!("{0} {0} 1", getegid()) }
-    }
-}
-
-/// Allocates nothing, so that [`probe`] can call it in a child of a process with many threads.
-fn separate(how: Namespace, ids: &IdMaps) -> nix::Result<()> {
-    if how == Namespace::User {
-        unshare(CloneFlags::CLONE_NEWUSER | CloneFlags::CLONE_NEWNS)?;
-        let files = [
-            (c"/proc/self/setgroups", "deny"),
-            (c"/proc/self/uid_map", &ids.user),
-            (c"/proc/self/gid_map", &ids.group),
-        ];
-        for (path, content) in files {
-            nix::unistd::write(open(path, OFlag::O_WRONLY | OFlag::O_CLOEXEC, Mode::empty())?, content.as_bytes())?;
-        }
-    } else {
-        unshare(CloneFlags::CLONE_NEWNS)?;
-    }
-    mount(NONE, c"/", NONE, MsFlags::MS_REC | MsFlags::MS_SLAVE, NONE)
-}
-
-/// Tries it in a child. Containers and some distributions forbid it in ways that nothing else shows.
-pub(super) fn probe() -> Option<Namespace> {
-    let ids = IdMaps::new();
-    let works = |&how: &Namespace| {
-        // Sharing the memory saves copying its map, which is most of a fork.
-        let (flags, mut stack) = (CloneFlags::CLONE_VM | CloneFlags::CLONE_VFORK, vec![0; 64 << 10]);
-        let attempt = Box::new(|| separate(how, &ids).is_err().into());
-        // SAFETY: the child makes only system calls, on a stack of its own, and this thread stands still
-        // until it has exited.
-        let child = unsafe { clone(attempt, &mut stack, flags, Some(libc::SIGCHLD)) };
-        matches!(child.and_then(|child| waitpid(child, None)), Ok(WaitStatus::Exited(_, 0)))
-    };
-    geteuid().is_root().then_some(Namespace::Privileged).into_iter().chain([Namespace::User]).find(works)
-}
-
-pub(super) fn enter(how: Namespace, spec: &Spec) -> Result<()> {
-    separate(how, &IdMaps::new()).context("make a mount namespace")?;
-    cover_with_copies(&spec.copied, &spec.canary).context("copy ssh's config into the fence")?;
-    let writable = &spec.outer.writable;
-    let is_writable = |path: &Path| writable.iter().any(|root| path.starts_with(root));
-    let hidden: Vec<&PathBuf> = spec.hidden.iter().filter(|path| path.exists()).collect();
-
-    // A mount point cannot be renamed, but a directory above it could be, and another put there.
-    let mut pinned: Vec<&Path> = hidden.iter().flat_map(|path| path.ancestors().skip(1)).collect();
-    pinned.retain(|dir| dir.parent().is_some_and(is_writable));
-    pinned.sort_unstable();
-    pinned.dedup();
-    for dir in pinned {
-        Subtree::of(dir).and_then(|tree| tree.put_at(dir)).context(format_args!("pin {}", dir.display()))?;
-    }
-
-    // From the outside in, since what is hidden and what is kept can each lie in the other.
-    let kept = take_kept(spec, &hidden)?.into_iter().map(|(path, kept)| (path, Some(kept)));
-    let mut steps: Vec<_> = kept.chain(hidden.into_iter().map(|path| (path, None))).collect();
-    steps.sort_by_key(|(path, _)| *path);
-    let mut covers = Vec::new();
-    for (path, kept) in steps {
-        match kept {
-            Some(kept) => kept.restore(path).context(format_args!("keep {} visible", path.display()))?,
-            None => {
-                covers.extend(path.is_dir().then_some(path));
-                hide(path).context(format_args!("hide {}", path.display()))?;
+/// Adds the steps that follow the entry into a mount namespace.
+pub(super) fn add_steps(steps: &mut Steps, spec: &Spec) -> Result<()> {
+    cover_with_copies(steps, &spec.copied, &spec.canary)?;
+    pin_ancestors(steps, spec)?;
+    hide_and_keep(steps, spec)?;
+    for path in spec.read_only.iter().filter(|path| is_writable(spec, path)) {
+        let target = c_path(path)?;
+        steps.add(format!("make {} read-only", path.display()), move || {
+            if exists(&target) {
+                bind(&target, &target)?;
+                make_read_only(&target)?;
             }
-        }
+            Ok(())
+        });
     }
-    for dir in covers {
-        seal(dir).context(format_args!("seal {}", dir.display()))?;
-    }
-    for path in spec.read_only.iter().filter(|path| path.exists() && is_writable(path)) {
-        let protect = Subtree::of(path).and_then(|tree| tree.put_at(path)).and_then(|()| seal(path));
-        protect.context(format_args!("make {} read-only", path.display()))?;
-    }
-    own_terminals().context("mount a private /dev/pts")?;
-    if Path::new("/dev/shm").is_dir() && !writable.iter().chain(&spec.visible).any(|path| path.starts_with("/dev/shm"))
-    {
-        tmpfs(Path::new("/dev/shm"), c"mode=1777").context("mount a private /dev/shm")?;
+    // New ptys then come from an instance of their own, and the user's other terminals are gone.
+    steps.add("mount a private /dev/pts", || {
+        name_own_terminal()?;
+        devpts()
+    });
+    if !spec.outer.writable.iter().chain(&spec.visible).any(|path| path.starts_with("/dev/shm")) {
+        steps.add("mount a private /dev/shm", || match stat(c"/dev/shm") {
+            Ok(found) if is_dir(&found) => tmpfs(c"/dev/shm", c"mode=1777"),
+            _ => Ok(()),
+        });
     }
     Ok(())
 }
 
+fn is_writable(spec: &Spec, path: &Path) -> bool {
+    spec.outer.writable.iter().any(|root| path.starts_with(root))
+}
+
+fn is_below_hidden(spec: &Spec, path: &Path) -> bool {
+    spec.hidden.iter().any(|dir| path.starts_with(dir) && path != dir)
+}
+
+fn exists(path: &CStr) -> bool {
+    stat(path).is_ok()
+}
+
+fn is_dir(found: &Stat) -> bool {
+    FileType::from_raw_mode(found.st_mode).is_dir()
+}
+
+fn read_link<'a>(dir: impl AsFd, path: &CStr, buffer: &'a mut LinkBuffer) -> rustix::io::Result<&'a CStr> {
+    let length = readlinkat_raw(dir, path, &mut buffer[..libc::PATH_MAX as usize])?;
+    buffer[length] = 0;
+    CStr::from_bytes_until_nul(buffer).map_err(|_| Errno::NAMETOOLONG)
+}
+
+fn create_file(path: &CStr) -> rustix::io::Result<OwnedFd> {
+    open(path, OFlags::CREATE | OFlags::WRONLY | OFlags::CLOEXEC, Mode::from_raw_mode(0o666))
+}
+
 /// Covers each file with a read-only copy that is the user's own. `spare` is a directory to mount on for a moment.
-fn cover_with_copies(files: &[PathBuf], spare: &Path) -> io::Result<()> {
+fn cover_with_copies(steps: &mut Steps, files: &[PathBuf], spare: &Path) -> Result<()> {
     if files.is_empty() {
         return Ok(());
     }
-    tmpfs(spare, c"mode=0700")?;
+    let mut pairs = Vec::new();
     for (index, file) in files.iter().enumerate() {
-        let copy = spare.join(index.to_string());
-        fs::copy(file, &copy)?;
-        Subtree::of(&copy)?.put_at(file)?;
-        seal(file)?;
+        pairs.push((c_path(file)?, c_path(&spare.join(index.to_string()))?));
     }
-    Ok(umount2(spare, MntFlags::MNT_DETACH)?)
-}
-
-/// Something inside a hidden directory that must stay.
-enum Kept {
-    Link(PathBuf),
-    Mount { tree: Subtree, is_dir: bool, is_writable: bool },
-}
-
-fn take_kept<'a>(spec: &'a Spec, hidden: &[&PathBuf]) -> Result<Vec<(&'a PathBuf, Kept)>> {
-    let mut paths: Vec<&PathBuf> = spec.outer.writable.iter().chain(&spec.visible).chain(&spec.sockets).collect();
-    paths.retain(|path| {
-        hidden.iter().any(|dir| path.starts_with(dir) && path != dir) && path.symlink_metadata().is_ok()
+    let spare = c_path(spare)?;
+    steps.add("copy ssh's config into the fence", move || {
+        tmpfs(&spare, c"mode=0700")?;
+        for (file, copy) in &pairs {
+            copy_file(file, copy)?;
+            bind(copy, file)?;
+            make_read_only(file)?;
+        }
+        Ok(unmount(&spare, UnmountFlags::DETACH)?)
     });
-    // In a writable directory it is in sight already, and a mount would keep it from being replaced.
-    let nearest = |dirs: &mut dyn Iterator<Item = &'a PathBuf>, path: &Path| {
-        dirs.filter(|dir| path.starts_with(dir)).map(|dir| dir.as_os_str().len()).max()
-    };
+    Ok(())
+}
+
+fn copy_file(from: &CStr, to: &CStr) -> io::Result<()> {
+    let source = open(from, OFlags::RDONLY | OFlags::CLOEXEC, Mode::empty())?;
+    let copy = create_file(to)?;
+    while sendfile(&copy, &source, None, 1 << 20)? > 0 {}
+    Ok(fchmod(&copy, Mode::from_raw_mode(fstat(&source)?.st_mode))?)
+}
+
+/// Makes a mount point of each directory above a hidden path that could otherwise be renamed, and another put there.
+fn pin_ancestors(steps: &mut Steps, spec: &Spec) -> Result<()> {
+    let mut hidden_below: BTreeMap<&Path, Vec<CString>> = BTreeMap::new();
+    for path in &spec.hidden {
+        for dir in path.ancestors().skip(1) {
+            if dir.parent().is_some_and(|parent| is_writable(spec, parent)) {
+                hidden_below.entry(dir).or_default().push(c_path(path)?);
+            }
+        }
+    }
+    for (dir, hidden) in hidden_below {
+        let target = c_path(dir)?;
+        steps.add(format!("pin {}", dir.display()), move || {
+            if hidden.iter().any(|path| exists(path)) { bind(&target, &target) } else { Ok(()) }
+        });
+    }
+    Ok(())
+}
+
+/// Covers the hidden paths, and puts back what must stay visible inside them.
+fn hide_and_keep(steps: &mut Steps, spec: &Spec) -> Result<()> {
+    enum Change {
+        Restore(Arc<Kept>),
+        Hide,
+    }
+    let mut changes = Vec::new();
+    for path in paths_to_keep(spec) {
+        let kept = Arc::new(Kept::new(spec, path)?);
+        changes.push((path, Change::Restore(Arc::clone(&kept))));
+        steps.add(format!("keep {} visible", path.display()), move || kept.save());
+    }
+    changes.extend(spec.hidden.iter().map(|path| (path, Change::Hide)));
+    // From the outside in, since what is hidden and what is kept can each lie in the other.
+    changes.sort_by_key(|(path, _)| *path);
+    let mut covers = Vec::new();
+    for (path, change) in changes {
+        match change {
+            Change::Restore(kept) => steps.add(format!("keep {} visible", path.display()), move || kept.restore()),
+            Change::Hide => {
+                let cover = Arc::new(Cover { path: c_path(path)?, tmpfs: Slot::default() });
+                covers.push((path, Arc::clone(&cover)));
+                steps.add(format!("hide {}", path.display()), move || cover.mount())
+            }
+        };
+    }
+    // Last, since the mount points of what is kept are made inside the covers.
+    for (path, cover) in covers {
+        steps.add(format!("seal {}", path.display()), move || cover.seal());
+    }
+    Ok(())
+}
+
+/// What hides one path: an empty tmpfs over a directory, or `/dev/null` over anything else.
+struct Cover {
+    path: CString,
+    /// Set once a tmpfs has been mounted.
+    tmpfs: Slot<()>,
+}
+
+impl Cover {
+    fn mount(&self) -> io::Result<()> {
+        match stat(&self.path) {
+            Ok(found) if is_dir(&found) => {
+                self.tmpfs.get_or_init(|| ());
+                tmpfs(&self.path, c"mode=0700")
+            }
+            Ok(_) => bind(c"/dev/null", &self.path),
+            // It does not exist, or lies inside something that is hidden already.
+            Err(_) => Ok(()),
+        }
+    }
+
+    fn seal(&self) -> io::Result<()> {
+        if self.tmpfs.get().is_some() { make_read_only(&self.path) } else { Ok(()) }
+    }
+}
+
+fn paths_to_keep(spec: &Spec) -> Vec<&PathBuf> {
     let writable = &spec.outer.writable;
-    paths.retain(|path| {
-        writable.contains(path) || nearest(&mut writable.iter(), path) <= nearest(&mut spec.hidden.iter(), path)
-    });
+    let nearest = |dirs: &[PathBuf], path: &Path| {
+        dirs.iter().filter(|dir| path.starts_with(dir)).map(|dir| dir.as_os_str().len()).max()
+    };
+    let mut paths: Vec<&PathBuf> = writable.iter().chain(&spec.visible).chain(&spec.sockets).collect();
+    paths.retain(|path| is_below_hidden(spec, path));
+    // A path inside a writable directory is visible already, and a mount would keep it from being replaced.
+    paths.retain(|path| writable.contains(path) || nearest(writable, path) <= nearest(&spec.hidden, path));
     paths.sort_unstable();
     paths.dedup();
-    let take = |path: &'a PathBuf| {
-        let kept = match path.read_link() {
-            Ok(target) => Kept::Link(target),
-            Err(_) => Kept::Mount {
-                tree: Subtree::of(path).context(format_args!("keep {} visible", path.display()))?,
-                is_dir: path.is_dir(),
-                is_writable: spec.outer.writable.contains(path),
-            },
-        };
-        Ok((path, kept))
-    };
-    paths.into_iter().map(take).collect()
+    paths
+}
+
+/// A path inside a hidden directory that stays visible.
+struct Kept {
+    path: CString,
+    /// The directories above it that a cover takes away, the outermost first.
+    ancestors: Vec<CString>,
+    is_writable: bool,
+    /// Unset if the path does not exist.
+    saved: Slot<Saved>,
+}
+
+enum Saved {
+    /// The symbolic link itself, opened with `O_PATH`.
+    Link(OwnedFd),
+    Mount {
+        tree: Subtree,
+        is_dir: bool,
+    },
 }
 
 impl Kept {
-    fn restore(self, path: &Path) -> io::Result<()> {
-        let is_there = path.symlink_metadata().is_ok();
-        path.parent().map(fs::create_dir_all).transpose()?;
-        match self {
-            Self::Link(_) if is_there => Ok(()),
-            Self::Link(target) => std::os::unix::fs::symlink(target, path),
-            Self::Mount { tree, is_dir, is_writable } => {
-                if !is_there {
-                    if is_dir { fs::create_dir(path)? } else { drop(File::create(path)?) }
-                }
-                tree.put_at(path)?;
-                if is_writable { Ok(()) } else { seal(path) }
+    fn new(spec: &Spec, path: &Path) -> Result<Self> {
+        let covered = path.ancestors().skip(1).take_while(|dir| is_below_hidden(spec, dir));
+        let mut ancestors = covered.map(c_path).collect::<Result<Vec<_>>>()?;
+        ancestors.reverse();
+        let is_writable = spec.outer.writable.iter().any(|grant| grant == path);
+        Ok(Self { path: c_path(path)?, ancestors, is_writable, saved: Slot::default() })
+    }
+
+    /// Takes hold of it before it is covered.
+    fn save(&self) -> io::Result<()> {
+        let Ok(found) = lstat(&self.path) else { return Ok(()) };
+        let saved = if FileType::from_raw_mode(found.st_mode).is_symlink() {
+            Saved::Link(open(&self.path, OFlags::PATH | OFlags::NOFOLLOW | OFlags::CLOEXEC, Mode::empty())?)
+        } else {
+            Saved::Mount { tree: Subtree::of(&self.path)?, is_dir: is_dir(&found) }
+        };
+        self.saved.get_or_init(|| saved);
+        Ok(())
+    }
+
+    fn restore(&self) -> io::Result<()> {
+        let Some(saved) = self.saved.get() else { return Ok(()) };
+        if lstat(&self.path).is_err() {
+            self.recreate(saved)?;
+        }
+        if let Saved::Mount { tree, .. } = saved {
+            tree.put_at(&self.path)?;
+            if !self.is_writable {
+                make_read_only(&self.path)?;
             }
         }
+        Ok(())
     }
-}
 
-fn hide(path: &Path) -> io::Result<()> {
-    match path.metadata() {
-        Ok(found) if found.is_dir() => tmpfs(path, c"mode=0700"),
-        Ok(_) => Subtree::of(Path::new("/dev/null"))?.put_at(path),
-        // It lay inside something that is hidden already.
-        Err(_) => Ok(()),
-    }
-}
-
-fn tmpfs(at: &Path, options: &CStr) -> io::Result<()> {
-    Ok(mount(Some(c"tmpfs"), at, Some(c"tmpfs"), MsFlags::MS_NOSUID | MsFlags::MS_NODEV, Some(options))?)
-}
-
-/// New ptys then come from an instance of their own, and the user's other terminals are gone.
-fn own_terminals() -> io::Result<()> {
-    // The process's own terminal needs a name too, or `ttyname` fails.
-    let console = Path::new("/dev/console");
-    if io::stdin().is_terminal() && console.exists() {
-        let _stays_nameless = nix::unistd::ttyname(io::stdin()).map(|name| Subtree::of(&name)?.put_at(console));
-    }
-    let options = c"newinstance,ptmxmode=0666,mode=0620";
-    Ok(mount(Some(c"devpts"), c"/dev/pts", Some(c"devpts"), MsFlags::MS_NOSUID | MsFlags::MS_NOEXEC, Some(options))?)
-}
-
-/// Makes the mount at `path` read-only, and leaves those below it as they are.
-fn seal(path: &Path) -> io::Result<()> {
-    const READ_ONLY: [u64; 4] = [1, 0, 0, 0];
-    let status = path.with_nix_path(|path| {
-        // SAFETY: the path ends in NUL, and the array has the layout of a `mount_attr`.
-        unsafe {
-            libc::syscall(
-                libc::SYS_mount_setattr,
-                libc::AT_FDCWD,
-                path.as_ptr(),
-                0,
-                READ_ONLY.as_ptr(),
-                size_of_val(&READ_ONLY),
-            )
+    /// Makes the link or the mount point inside the cover.
+    fn recreate(&self, saved: &Saved) -> io::Result<()> {
+        let dir_mode = Mode::from_raw_mode(0o777);
+        for dir in &self.ancestors {
+            mkdir(dir, dir_mode).tolerate(ErrorKind::AlreadyExists)?;
         }
-    })?;
-    Ok(nix::Error::result(status).map(drop)?)
+        match saved {
+            Saved::Link(link) => symlink(read_link(link, c"", &mut [0; _])?, &self.path)?,
+            Saved::Mount { is_dir: true, .. } => mkdir(&self.path, dir_mode)?,
+            Saved::Mount { is_dir: false, .. } => create_file(&self.path).map(drop)?,
+        }
+        Ok(())
+    }
 }
 
-/// A copy of the mounts at a path, which can be put back after that path has been covered.
-struct Subtree(OwnedFd);
-
-impl Subtree {
-    fn of(path: &Path) -> io::Result<Self> {
-        let flags = libc::OPEN_TREE_CLONE | libc::OPEN_TREE_CLOEXEC | libc::AT_RECURSIVE as u32;
-        // SAFETY: the path ends in NUL.
-        let fd = path.with_nix_path(|path| unsafe {
-            libc::syscall(libc::SYS_open_tree, libc::AT_FDCWD, path.as_ptr(), flags)
-        })?;
-        // SAFETY: a successful call returns a new descriptor that nothing else owns.
-        Ok(Self(unsafe { OwnedFd::from_raw_fd(nix::Error::result(fd)? as i32) }))
+/// Binds the terminal on standard input to `/dev/console`. Its name in `/dev/pts` is about to go, and without a name
+/// `ttyname` fails.
+fn name_own_terminal() -> io::Result<()> {
+    if !rustix::termios::isatty(stdin()) {
+        return Ok(());
     }
-
-    fn put_at(self, path: &Path) -> io::Result<()> {
-        let flags = libc::MOVE_MOUNT_F_EMPTY_PATH | libc::MOVE_MOUNT_T_SYMLINKS;
-        let status = path.with_nix_path(|path| {
-            // SAFETY: both paths end in NUL, and the descriptor is open.
-            unsafe {
-                libc::syscall(
-                    libc::SYS_move_mount,
-                    self.0.as_raw_fd(),
-                    c"".as_ptr(),
-                    libc::AT_FDCWD,
-                    path.as_ptr(),
-                    flags,
-                )
-            }
-        })?;
-        Ok(nix::Error::result(status).map(drop)?)
+    let mut buffer = [0; _];
+    let name = read_link(CWD, c"/proc/self/fd/0", &mut buffer)?;
+    let terminal = fstat(stdin())?;
+    // A terminal from another mount namespace has a name that leads nowhere here, or to someone else's terminal.
+    if !stat(name).is_ok_and(|named| named.st_dev == terminal.st_dev && named.st_ino == terminal.st_ino) {
+        return Ok(());
+    }
+    match bind(name, c"/dev/console") {
+        // There is no console, or it may not be mounted on. The terminal works without a name.
+        Err(cause)
+            if matches!(cause.raw_os_error(), Some(libc::ENOENT | libc::EACCES | libc::EPERM | libc::EINVAL)) =>
+        {
+            Ok(())
+        }
+        result => result,
     }
 }

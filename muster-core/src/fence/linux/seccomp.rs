@@ -9,12 +9,19 @@ use seccompiler::{
     BackendError, BpfProgram, SeccompAction, SeccompCmpArgLen, SeccompCondition, SeccompFilter, SeccompRule,
 };
 
+use super::steps::Steps;
 use crate::error::{ErrorContext, Result};
 use crate::model::choice::Network;
 
-pub(super) fn restrict(network: Network) -> Result<()> {
+pub(super) fn add_step(steps: &mut Steps, network: Network) -> Result<()> {
     let program = filter(network).map_err(io::Error::other).context("build the seccomp filter")?;
-    seccompiler::apply_filter(&program).map_err(io::Error::other).context("apply the seccomp filter")
+    // `apply_filter` makes two system calls and nothing else.
+    steps.add("apply the seccomp filter", move || match seccompiler::apply_filter(&program) {
+        Ok(()) => Ok(()),
+        Err(seccompiler::Error::Prctl(cause) | seccompiler::Error::Seccomp(cause)) => Err(cause),
+        Err(_) => Err(io::Error::from_raw_os_error(libc::EINVAL)),
+    });
+    Ok(())
 }
 
 fn filter(network: Network) -> Result<BpfProgram, BackendError> {
@@ -24,7 +31,7 @@ fn filter(network: Network) -> Result<BpfProgram, BackendError> {
     if network == Network::Off {
         let not_local = vec![argument(0, Ne, libc::AF_UNIX as u64)?, argument(0, Ne, libc::AF_NETLINK as u64)?];
         refused.insert(libc::SYS_socket, vec![SeccompRule::new(not_local)?]);
-        // A ring can make sockets without the system call.
+        // io_uring can make sockets without the `socket` system call.
         refused.insert(libc::SYS_io_uring_setup, Vec::new());
     }
     if cfg!(target_arch = "x86_64") {
