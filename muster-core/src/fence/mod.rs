@@ -38,7 +38,7 @@ pub(crate) enum Kernel {
     Seatbelt,
 }
 
-/// How a mount namespace is to be had.
+/// How a mount namespace is entered.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum Namespace {
@@ -73,19 +73,25 @@ impl Kernel {
     pub fn gaps(&self) -> Vec<Gap> {
         match *self {
             Self::Landlock { abi, namespace } => {
-                let open =
-                    [(abi < 9, Gap::UnixSockets), (abi < 6, Gap::Signals), (namespace.is_none(), Gap::Terminals)];
-                open.into_iter()
-                    .filter_map(|(is_open, gap)| is_open.then_some(gap))
-                    .chain([Gap::FileMetadata])
-                    .collect()
+                let mut gaps = Vec::new();
+                if abi < 9 {
+                    gaps.push(Gap::UnixSockets);
+                }
+                if abi < 6 {
+                    gaps.push(Gap::Signals);
+                }
+                if namespace.is_none() {
+                    gaps.push(Gap::Terminals);
+                }
+                gaps.push(Gap::FileMetadata);
+                gaps
             }
             Self::Seatbelt => vec![Gap::Terminals],
         }
     }
 }
 
-/// One ring of the fence. Every path in a fence is absolute, with its links resolved.
+/// One layer of the fence. Every path in a fence is absolute, with its links resolved.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Layer {
     pub writable: Vec<PathBuf>,
@@ -96,20 +102,20 @@ pub(crate) struct Layer {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Spec {
     pub kernel: Kernel,
-    /// Holds the whole tree.
+    /// Confines the whole tree.
     pub outer: Layer,
-    /// Holds tool commands, inside the outer layer, where the agent runs them through a wrapper.
+    /// Confines tool commands, inside the outer layer, where the agent runs them through a wrapper.
     pub tools: Option<Layer>,
     /// Outside sockets that stay reachable.
     pub sockets: Vec<PathBuf>,
-    /// Where the kernel makes exceptions: paths to hide.
+    /// Paths to hide, if the kernel [makes exceptions](Kernel::makes_exceptions).
     pub hidden: Vec<PathBuf>,
     /// Paths inside hidden ones that stay visible, though read-only unless they are granted.
     pub visible: Vec<PathBuf>,
     /// Paths inside writable ones that stay read-only.
     pub read_only: Vec<PathBuf>,
-    /// Files of root's that a program refuses unless they are root's or the user's. In a user namespace root's
-    /// files are nobody's, so each is covered with a copy.
+    /// Root's files that a program reads only if root or the user owns them. In a user namespace their owner shows as
+    /// `nobody`, so each is covered with a copy that the user owns.
     #[serde(default)]
     pub copied: Vec<PathBuf>,
     /// A directory outside every grant. Creating a file in it must be seen to fail.

@@ -1,6 +1,5 @@
 //! The macOS sandbox profile for a fence. The last rule that matches wins.
 
-use std::fmt::Write;
 use std::path::{Path, PathBuf};
 
 use super::Spec;
@@ -39,11 +38,12 @@ pub(super) fn profile(spec: &Spec) -> String {
     let own = writable.iter().filter(|path| spec.hidden.iter().any(|hidden| path.starts_with(hidden)));
     rules.extend(own.chain(&spec.sockets).map(|path| (path, "allow network-outbound")));
     for (path, verdict) in rules {
-        _ = writeln!(text, "({verdict} (subpath {}))", quote(path));
+        text += &format!("({verdict} (subpath {}))\n", quote(path));
     }
+    // Renaming a directory above a hidden path would take that path out from under its rule.
     for dir in spec.hidden.iter().flat_map(|path| path.ancestors().skip(1)) {
         if dir.parent().is_some_and(|parent| writable.iter().any(|root| parent.starts_with(root))) {
-            _ = writeln!(text, "(deny file-write-unlink (literal {}))", quote(dir));
+            text += &format!("(deny file-write-unlink (literal {}))\n", quote(dir));
         }
     }
     text.push_str(match spec.outer.network {

@@ -6,12 +6,12 @@ use crate::sys::files::read_untrusted;
 
 const SYSTEM_CONFIG: &str = "/etc/ssh/ssh_config";
 
-/// With their links resolved.
+/// The files that it includes, directly or not, with their links resolved.
 pub(crate) fn included_files() -> Vec<PathBuf> {
     let mut found = Vec::new();
     let mut pending = vec![PathBuf::from(SYSTEM_CONFIG)];
     while let Some(file) = pending.pop() {
-        // What the user cannot read, ssh cannot read by hand either.
+        // A file that the user cannot read is unreadable to ssh outside the fence too.
         let Ok(text) = read_untrusted(&file) else { continue };
         for pattern in text.lines().flat_map(include_patterns) {
             let pattern = Path::new(SYSTEM_CONFIG).with_file_name("").join(pattern);

@@ -18,7 +18,8 @@ use crate::model::{Env, var};
 use crate::sys::files::{private_dir, replace, resolve};
 use crate::sys::os;
 
-/// Agents go by the name of the shell that they are given. The first stands for any other.
+/// The names that the wrapper can have. An agent tells the kind of shell from its file name, so the wrapper takes the
+/// real shell's name, or the first of these if that is not listed.
 const NAMES: [&str; 5] = ["bash", "zsh", "sh", "dash", "ksh"];
 const CONFIG_FILE: &str = "tool-fence.json";
 
@@ -43,7 +44,7 @@ pub(crate) struct StandIn {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) enum Shell {
     At(PathBuf),
-    /// The bash or zsh that the agent chose, and names in `SHELL` for each command; without one, this.
+    /// The shell that the agent names in `SHELL` for each command, if that is bash or zsh, and otherwise this one.
     ChosenOr(PathBuf),
 }
 
@@ -60,18 +61,17 @@ impl Shell {
     }
 
     fn program(&self) -> PathBuf {
-        let chosen = || std::env::var_os("SHELL").map(PathBuf::from);
         match self {
             Self::At(shell) => shell.clone(),
-            Self::ChosenOr(other) => {
-                let is_known = |shell: &PathBuf| shell.ends_with("bash") || shell.ends_with("zsh");
-                chosen().filter(is_known).unwrap_or_else(|| other.clone())
-            }
+            Self::ChosenOr(fallback) => match std::env::var_os("SHELL").map(PathBuf::from) {
+                Some(chosen) if chosen.ends_with("bash") || chosen.ends_with("zsh") => chosen,
+                _ => fallback.clone(),
+            },
         }
     }
 }
 
-/// Puts the wrapper into `dir`. It stays this executable, whatever becomes of the installed one.
+/// Puts the wrapper into `dir`. It remains this executable even if the installed one is upgraded or removed.
 pub(crate) fn install(dir: &Path, config: &WrapperConfig) -> Result<()> {
     private_dir(dir)?;
     replace(&dir.join(CONFIG_FILE), &serde_json::to_vec(config).context("describe the tool fence")?)?;

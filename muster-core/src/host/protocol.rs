@@ -50,7 +50,7 @@ impl From<Result<Value, HostError>> for Reply {
     }
 }
 
-/// The version of a message, which is read before anything else is made of it.
+/// The version of a message, which is checked before the rest is parsed.
 pub(crate) fn version_of(message: &Value) -> Option<u64> {
     message.get("protocol")?.as_u64()
 }

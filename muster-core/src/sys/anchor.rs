@@ -11,12 +11,13 @@ use crate::error::{Error, Result};
 
 /// A path, and what it led to when it was checked.
 ///
-/// While a launch waits, another that can write above the path could put a link or another directory there.
+/// While a launch is queued, another launch that can write a parent directory could replace the path with a link or
+/// with a different directory.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Anchor {
     named: PathBuf,
     resolved: PathBuf,
-    /// Unset if it was no directory. A file may be saved by rename, and what is missing may be made.
+    /// `None` unless it was a directory: an editor may replace a file by rename, and a missing path may be created.
     identity: Option<Identity>,
 }
 
@@ -24,7 +25,7 @@ pub(crate) struct Anchor {
 struct Identity {
     device: u64,
     inode: u64,
-    /// File systems give a removed directory's inode to the next one.
+    /// Tells a new directory from a removed one whose inode number it has reused.
     created: Option<SystemTime>,
 }
 

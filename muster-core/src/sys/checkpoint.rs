@@ -2,9 +2,12 @@
 //!
 //! They exist only in builds with debug assertions.
 
+use std::io::ErrorKind;
+
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::UnixStream;
 
+use crate::error::{Tolerate, Trace};
 use crate::model::{Env, var};
 
 pub(crate) const VARIABLE: &str = "MUSTER_CHECKPOINTS";
@@ -17,6 +20,6 @@ pub(crate) async fn reach(env: &Env, step: &str) {
         && let Ok(mut test) = UnixStream::connect(path).await
         && test.write_all(format!("{step} {}\n", std::process::id()).as_bytes()).await.is_ok()
     {
-        let _released = test.read(&mut [0]).await;
+        test.read(&mut [0]).await.tolerate(ErrorKind::ConnectionReset).or_trace("wait at a checkpoint");
     }
 }

@@ -7,6 +7,8 @@ use nix::fcntl::{FcntlArg, FdFlag, OFlag, fcntl};
 use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
 
+use crate::error::Trace;
+
 /// A descriptor that is read and written without blocking the thread.
 pub(crate) struct Fd(AsyncFd<OwnedFd>);
 
@@ -27,7 +29,7 @@ impl Fd {
     }
 
     pub async fn readable(&self) {
-        drop(self.0.readable().await);
+        self.0.readable().await.or_trace("wait for a descriptor");
     }
 
     /// Reads what there is. A terminal whose other side is gone reads as the end.

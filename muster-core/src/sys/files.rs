@@ -7,7 +7,7 @@ use std::path::{Component, Path, PathBuf};
 
 use nix::libc;
 
-use crate::error::{Error, ErrorContext, Result};
+use crate::error::{Error, ErrorContext, Result, Tolerate, Trace};
 use crate::model::text::{MESSAGE_LIMIT, too_long};
 
 /// Makes a directory, and those above it, for the user alone.
@@ -28,7 +28,7 @@ pub(crate) fn replace(path: &Path, content: &[u8]) -> Result<()> {
     let written = private_file().create_new(true).open(&side).and_then(|mut file| file.write_all(content));
     let result = written.and_then(|()| fs::rename(&side, path));
     if result.is_err() {
-        let _never_made = fs::remove_file(&side);
+        fs::remove_file(&side).tolerate(io::ErrorKind::NotFound).or_trace(format_args!("remove {}", side.display()));
     }
     result.context(format_args!("write {}", path.display()))
 }
@@ -119,7 +119,10 @@ pub(crate) fn copy_tree(from: &Path, to: &Path) -> io::Result<()> {
         fs::copy(from, to)?;
     } else if found.is_dir() {
         DirBuilder::new().recursive(true).mode(0o700).create(to)?;
-        fs::read_dir(from)?.flatten().try_for_each(|entry| copy_tree(&entry.path(), &to.join(entry.file_name())))?;
+        for entry in fs::read_dir(from)? {
+            let entry = entry?;
+            copy_tree(&entry.path(), &to.join(entry.file_name()))?;
+        }
     }
     Ok(())
 }

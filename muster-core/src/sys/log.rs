@@ -1,13 +1,14 @@
 //! Tracing, filtered by `MUSTER_LOG`.
 
+use std::fs::File;
 use std::io::Write;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use tracing_subscriber::filter::{LevelFilter, Targets};
 use tracing_subscriber::fmt::MakeWriter;
 use tracing_subscriber::prelude::*;
 
-use super::files::private_file;
+use super::files::{private_dir, private_file};
 use crate::model::{Env, var};
 
 pub(crate) const VARIABLE: &str = "MUSTER_LOG";
@@ -16,7 +17,9 @@ fn install(filter: Targets, writer: impl for<'a> MakeWriter<'a> + Send + Sync + 
     // Libraries trace whole messages, with any secret in them.
     let is_own = tracing_subscriber::filter::filter_fn(|event| event.target().starts_with("muster"));
     let layer = tracing_subscriber::fmt::layer().with_writer(writer).with_filter(is_own);
-    let _set_by_the_embedder = tracing_subscriber::registry().with(filter).with(layer).try_init();
+    if tracing_subscriber::registry().with(filter).with(layer).try_init().is_err() {
+        tracing::debug!("the program has installed a tracing subscriber of its own, which stays");
+    }
 }
 
 /// Sends Muster's tracing to standard error, if `MUSTER_LOG` asks for any.
@@ -32,11 +35,16 @@ pub fn log_to_stderr() {
 pub(crate) fn to_file(env: &Env, path: PathBuf) {
     let asked = var(env, VARIABLE).and_then(|filter| filter.parse().ok());
     let open = move || -> Box<dyn Write> {
-        let _there_already = path.parent().map(super::files::private_dir);
-        private_file()
-            .append(true)
-            .open(&path)
-            .map_or_else(|_| Box::new(std::io::sink()) as _, |file| Box::new(file) as _)
+        match open_log(&path) {
+            Some(file) => Box::new(file),
+            // There is nowhere to report that the log cannot be written.
+            None => Box::new(std::io::sink()),
+        }
     };
     install(asked.unwrap_or_else(|| Targets::new().with_default(LevelFilter::WARN)), open);
+}
+
+fn open_log(path: &Path) -> Option<File> {
+    private_dir(path.parent()?).ok()?;
+    private_file().append(true).open(path).ok()
 }

@@ -29,7 +29,7 @@ pub(crate) struct Installed {
     program: PathBuf,
     description: Description,
     time_limit: Duration,
-    /// What it said of its sockets at its last check.
+    /// The sockets that it reported during its last check.
     checked_sockets: Mutex<Option<Vec<PathBuf>>>,
 }
 
@@ -54,8 +54,12 @@ impl Installed {
         launch: Option<&Launch>,
         terminal: Option<&Terminal>,
     ) -> Result<T, HostError> {
-        let (launch, terminal) = (launch.cloned(), terminal.cloned());
-        let request = Request { protocol: VERSION, settings: context.settings()?, launch, terminal };
+        let request = Request {
+            protocol: VERSION,
+            settings: context.settings()?,
+            launch: launch.cloned(),
+            terminal: terminal.cloned(),
+        };
         let request = serde_json::to_string(&request).map_err(|cause| HostError::failed("write a request", cause))?;
         let mut command = context.command(&self.program);
         command.arg(method);
@@ -81,7 +85,7 @@ impl Host for Installed {
 
     async fn check(&self, context: &Context) -> Result<(), HostError> {
         self.call::<IgnoredAny>(context, protocol::CHECK, None, None).await?;
-        // `sockets` has no way to fail, and a fence must not be built from half an answer.
+        // Asked here because `Host::sockets` cannot return an error, and a fence must not be built without them.
         let sockets = self.ask_sockets(context).await?;
         *self.checked_sockets.lock().unwrap_or_else(PoisonError::into_inner) = Some(sockets);
         Ok(())

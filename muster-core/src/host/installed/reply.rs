@@ -14,7 +14,7 @@ const EXCERPT: usize = 300;
 
 /// The host's answer or its own error; or else what is wrong with its output.
 pub(super) fn read<T: DeserializeOwned>(output: &Output) -> Result<Result<T, HostError>, Fault> {
-    // Whatever follows the first value may be a daemon's chatter.
+    // Whatever follows the first value may be the output of a daemon that the host started.
     let first = Deserializer::from_slice(&output.stdout).into_iter::<Value>().next().and_then(Result::ok);
     let outcome = match first.and_then(|message| protocol::version_of(&message).zip(Some(message))) {
         Some((VERSION, message)) => serde_json::from_value::<Reply>(message).map_err(Fault::Misshapen),

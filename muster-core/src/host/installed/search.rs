@@ -34,11 +34,13 @@ pub(crate) fn names(env: &BTreeMap<String, String>) -> Vec<String> {
 }
 
 fn locate(name: &str, env: &BTreeMap<String, String>) -> Option<PathBuf> {
-    let mut candidates = directories(env).map(|dir| dir.join(format!("{PREFIX}{name}")));
-    is_name(name).then(|| candidates.find_map(|path| which::which(path).ok())).flatten()
+    if !is_name(name) {
+        return None;
+    }
+    directories(env).find_map(|dir| which::which(dir.join(format!("{PREFIX}{name}"))).ok())
 }
 
-/// A relative entry would let the project that an agent works in supply a host.
+/// The absolute entries of `PATH`. A relative one would let the project that an agent works in supply a host.
 fn directories(env: &BTreeMap<String, String>) -> impl Iterator<Item = PathBuf> {
     env.get("PATH").into_iter().flat_map(std::env::split_paths).filter(|dir| dir.is_absolute())
 }
