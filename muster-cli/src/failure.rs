@@ -84,8 +84,7 @@ impl Failure {
     pub fn report(self) -> Exit {
         match self {
             Self::Arguments(help) if !help.use_stderr() => {
-                let _reader_left = help.print();
-                return Exit::Success;
+                return help.print().map_or_else(|error| Self::Io(error).report(), |()| Exit::Success);
             }
             // The reader has had enough, as with `| head`.
             Self::Io(error) if error.kind() == io::ErrorKind::BrokenPipe => return Exit::Success,

@@ -67,7 +67,7 @@ impl Cli {
         self.dispatch().unwrap_or_else(Failure::report).into()
     }
 
-    // Its large frame is none of a helper process's concern.
+    // Not inlined, so that a helper process does not touch the pages of its large stack frame.
     #[inline(never)]
     fn dispatch(self) -> Result<Exit, Failure> {
         let arguments = Arguments::try_parse()?;

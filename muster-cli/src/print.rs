@@ -122,5 +122,12 @@ pub(crate) fn plain_lines(text: impl Display) -> String {
 
 /// Says something on standard error.
 pub(crate) fn tell(message: impl Display) {
-    let _nobody_reads = writeln!(io::stderr(), "[muster] {}", plain_lines(message));
+    write_stderr(&format!("[muster] {}\n", plain_lines(message)));
+}
+
+/// As `eprint!`, which would panic if the terminal has hung up or the reader has left.
+pub(crate) fn write_stderr(text: &str) {
+    if io::stderr().write_all(text.as_bytes()).is_err() {
+        // Standard error is the only place where this could be reported.
+    }
 }

@@ -1,7 +1,7 @@
 //! Records for a person to read.
 
 use std::collections::HashMap;
-use std::fmt::{Display, Write};
+use std::fmt::Display;
 use std::path::Path;
 
 use anstyle::{AnsiColor, Style};
@@ -91,7 +91,7 @@ fn level(record: &Record) -> String {
     record.level.map_or_else(|| format!("{}, {}", record.permissions, record.sandbox), |level| level.to_string())
 }
 
-/// The enforcement never stands without its gaps.
+/// The enforcement, which is always shown together with its gaps.
 fn fence(record: &Record) -> String {
     let Some(fence) = record.fence.as_ref().filter(|_| record.enforcement != Enforcement::None) else {
         return "none".to_owned();
@@ -142,7 +142,7 @@ pub(crate) fn record(record: &Record) -> String {
     ];
     text += &self::fields(&fields);
     if let Some(answer) = record.answer.as_ref().filter(|answer| !answer.is_empty()) {
-        _ = writeln!(text, "\n{}", plain_lines(answer));
+        text += &format!("\n{}\n", plain_lines(answer));
     }
     text
 }
@@ -173,12 +173,15 @@ pub(crate) fn table(header: &[&str], painted: usize, rows: Vec<(Style, Vec<Strin
     let mut table = comfy_table::Table::new();
     table.load_style(comfy_table::presets::NOTHING).set_header(header);
     table.add_rows(rows.iter().map(|(_, cells)| cells.iter().map(plain)));
-    table.column_iter_mut().for_each(|column| _ = column.set_padding((0, 2)));
+    for column in table.column_iter_mut() {
+        column.set_padding((0, 2));
+    }
     let mut lines = table.lines();
     let mut text = styled(DIM, lines.next().unwrap_or_default().trim_end()) + "\n";
     for (line, (style, cells)) in lines.zip(&rows) {
         let cell = format!("  {}", cells[painted]);
-        _ = writeln!(text, "{}", line.trim_end().replacen(&cell, &styled(*style, &cell), 1));
+        text += &line.trim_end().replacen(&cell, &styled(*style, &cell), 1);
+        text.push('\n');
     }
     text
 }

@@ -1,17 +1,18 @@
 //! The process that keeps a terminal open, until its command exits or it is told to close.
 
 use std::error::Error;
-use std::io::Read;
+use std::io::{self, Read};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::process::ExitCode;
 
+use nix::errno::Errno;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use portable_pty::{CommandBuilder, MasterPty, PtySize, native_pty_system};
 
 /// Its first line of output, when the command runs. Any other line is an error.
 pub(crate) const READY: &str = "ready";
-/// Sent on its socket, this closes the terminal. A caller that sends nothing only looked.
+/// Sent on its socket, this closes the terminal. A caller that only checks for the holder sends nothing.
 pub(crate) const CLOSE: &[u8] = b"x";
 
 const SIZE: PtySize = PtySize { rows: 35, cols: 120, pixel_width: 0, pixel_height: 0 };
@@ -21,17 +22,33 @@ pub(crate) fn serve(args: &[String]) -> ExitCode {
     let Some((socket, argv)) = args.split_first() else { return ExitCode::FAILURE };
     match open(socket, argv) {
         Ok((master, listener)) => {
-            // The launcher may be gone by now, and that is no reason to close.
-            let _ = nix::unistd::write(std::io::stdout(), format!("{READY}\n").as_bytes());
-            let _closer_waits_for_this = hold(&*master, &listener);
-            let _removed_by_muster = std::fs::remove_file(socket);
-            drop((listener, master));
-            ExitCode::SUCCESS
+            let closer = report_ready().map(|()| hold(&*master, &listener));
+            let removed = remove_socket(socket);
+            drop(listener);
+            drop(master);
+            // Only now is `closer` dropped. Its caller takes the hang-up to mean that the terminal is closed.
+            if closer.is_ok() && removed.is_ok() { ExitCode::SUCCESS } else { ExitCode::FAILURE }
         }
         Err(cause) => {
             println!("{}", cause.to_string().replace('\n', " "));
             ExitCode::FAILURE
         }
+    }
+}
+
+fn report_ready() -> nix::Result<()> {
+    match nix::unistd::write(io::stdout(), format!("{READY}\n").as_bytes()) {
+        // The launcher may be gone by now, and that is no reason to close.
+        Ok(_) | Err(Errno::EPIPE) => Ok(()),
+        Err(cause) => Err(cause),
+    }
+}
+
+fn remove_socket(socket: &str) -> io::Result<()> {
+    match std::fs::remove_file(socket) {
+        // The supervisor removes it too, and so may a cleaner of `/tmp`.
+        Err(cause) if cause.kind() == io::ErrorKind::NotFound => Ok(()),
+        removed => removed,
     }
 }
 
@@ -42,11 +59,14 @@ fn open(socket: &str, argv: &[String]) -> Result<(Box<dyn MasterPty + Send>, Uni
     command.cwd("/");
     command.env("TERM", "xterm-256color");
     let listener = UnixListener::bind(socket)?;
-    pair.slave.spawn_command(command).inspect_err(|_| drop(std::fs::remove_file(socket)))?;
+    if let Err(cause) = pair.slave.spawn_command(command) {
+        remove_socket(socket).map_err(|also| format!("{cause}; and {socket} could not be removed: {also}"))?;
+        return Err(cause.into());
+    }
     Ok((pair.master, listener))
 }
 
-/// Discards the output. Returns when the terminal is deserted, or with the caller that closed it.
+/// Discards the output. Returns `None` once no process has the terminal open, or else the caller that asked to close it.
 fn hold(master: &dyn MasterPty, listener: &UnixListener) -> Option<UnixStream> {
     // SAFETY: `master` owns the descriptor, and outlives this function.
     let terminal = unsafe { BorrowedFd::borrow_raw(master.as_raw_fd()?) };
@@ -55,7 +75,11 @@ fn hold(master: &dyn MasterPty, listener: &UnixListener) -> Option<UnixStream> {
     loop {
         let watched = [terminal, listener.as_fd()].into_iter().chain(callers.iter().map(AsFd::as_fd));
         let mut watched: Vec<PollFd> = watched.map(|fd| PollFd::new(fd, PollFlags::POLLIN)).collect();
-        let _interrupted = poll(&mut watched, PollTimeout::NONE);
+        match poll(&mut watched, PollTimeout::NONE) {
+            Ok(_) => {}
+            Err(Errno::EINTR | Errno::EAGAIN | Errno::ENOMEM) => continue,
+            Err(_) => return None,
+        }
         match watched.iter().rposition(|fd| fd.any().unwrap_or(true)) {
             None => {}
             Some(0) if matches!(nix::unistd::read(terminal, &mut buffer), Ok(1..)) => {}

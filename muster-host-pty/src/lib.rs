@@ -5,7 +5,7 @@
 
 mod holder;
 
-use std::io::ErrorKind::{ConnectionRefused, NotFound};
+use std::io::ErrorKind::{BrokenPipe, ConnectionRefused, ConnectionReset, NotConnected, NotFound};
 use std::process::{ExitCode, Stdio};
 use std::time::Duration;
 
@@ -69,12 +69,18 @@ impl Host for PtyHost {
         let mut holder = command.spawn().map_err(|cause| failed(&cause))?;
         let mut said = String::new();
         let mut stdout = BufReader::new(holder.stdout.take().expect("it was piped"));
-        let _judged_by_what_came = timeout(HOLDER_TIMEOUT, stdout.read_line(&mut said)).await;
-        if said.trim_end() == holder::READY {
-            return Ok(Terminal::new(launch.spare_socket.to_string_lossy()));
+        let why = match timeout(HOLDER_TIMEOUT, stdout.read_line(&mut said)).await {
+            Ok(Ok(_)) if said.trim_end() == holder::READY => {
+                return Ok(Terminal::new(launch.spare_socket.to_string_lossy()));
+            }
+            Ok(Err(cause)) => cause.to_string(),
+            _ if said.is_empty() => "it said nothing".to_owned(),
+            _ => said.trim_end().to_owned(),
+        };
+        match holder.kill().await {
+            Ok(()) => Err(failed(&why)),
+            Err(cause) => Err(failed(&format_args!("{why}; and it could not be ended: {cause}"))),
         }
-        let _already_gone = holder.kill().await;
-        Err(failed(&if said.is_empty() { "it said nothing" } else { said.trim_end() }))
     }
 
     async fn is_open(&self, _: &Context, terminal: &Terminal) -> Result<bool, HostError> {
@@ -83,7 +89,11 @@ impl Host for PtyHost {
 
     async fn stop(&self, _: &Context, terminal: &Terminal) -> Result<(), HostError> {
         let Some(mut holder) = connect(terminal).await? else { return Ok(()) };
-        let _exiting_already = holder.write_all(holder::CLOSE).await;
+        match holder.write_all(holder::CLOSE).await {
+            // It has just exited by itself.
+            Err(cause) if matches!(cause.kind(), BrokenPipe | ConnectionReset | NotConnected) => return Ok(()),
+            written => written.map_err(|cause| HostError::failed("close the terminal", cause))?,
+        }
         let hung_up = timeout(HOLDER_TIMEOUT, holder.read(&mut [0])).await;
         hung_up.map(drop).map_err(|_| HostError::failed("close the terminal", "its holder does not answer"))
     }

@@ -16,6 +16,10 @@ fn main() -> ExitCode {
     let dir = Path::new(env!("CARGO_TARGET_TMPDIR")).join(executable.file_name().unwrap());
     let link = dir.join("muster-host-pty");
     std::fs::create_dir_all(dir).unwrap();
-    let _there_from_an_earlier_run = std::os::unix::fs::symlink(executable, &link);
+    match std::os::unix::fs::symlink(executable, &link) {
+        // An earlier run made it.
+        Err(cause) if cause.kind() == std::io::ErrorKind::AlreadyExists => {}
+        linked => linked.unwrap(),
+    }
     Suite::installed(link).main()
 }

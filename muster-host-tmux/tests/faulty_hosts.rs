@@ -85,7 +85,9 @@ impl Host for Faulty {
     async fn stop(&self, context: &Context, terminal: &Terminal) -> Result<(), HostError> {
         match self.0.as_str() {
             "leaks_a_session" => {}
-            "stops_by_prefix" => drop(tmux(context, &["kill-session", "-t", &terminal.id]).await),
+            "stops_by_prefix" => {
+                tmux(context, &["kill-session", "-t", &terminal.id]).await;
+            }
             "fails_a_second_stop" if !self.is_open(context, terminal).await? => {
                 return Err(HostError::Failed("no such session".into()));
             }

@@ -22,7 +22,9 @@ pub(super) async fn run(args: Args, muster: &Muster, printer: &Printer) -> Resul
         let events = if args.follow { muster.next_events(cursor).await } else { muster.events(cursor) }?;
         let Some(last) = events.last() else { return Ok(Exit::Success) };
         cursor = last.cursor;
-        events.iter().try_for_each(|event| printer.print(event, line).map(drop))?;
+        for event in &events {
+            printer.print(event, line)?;
+        }
     }
 }
 

@@ -243,7 +243,8 @@ async fn without_command(muster: Muster, printer: &Printer) -> Result<Exit, Fail
 
 /// One failure is told, and does not keep the rest from being tried.
 async fn for_each_launch<T>(ids: &[String], act: impl AsyncFn(&str) -> muster_core::Result<T>) -> (Vec<T>, Exit) {
-    let (mut results, mut exit) = (Vec::new(), Exit::Success);
+    let mut results = Vec::new();
+    let mut exit = Exit::Success;
     for id in ids {
         match act(id).await {
             Ok(result) => results.push(result),

@@ -28,8 +28,10 @@ pub(crate) struct Args {
 
 pub(super) async fn run(args: Args, muster: &Muster, printer: &Printer) -> Result<Exit, Failure> {
     let mut options = Prune::default();
-    (options.id, options.force, options.older_than, options.dry_run) =
-        (args.id, args.force, args.older_than, args.dry_run);
+    options.id = args.id;
+    options.force = args.force;
+    options.older_than = args.older_than;
+    options.dry_run = args.dry_run;
     printer.print(&muster.prune(&options).await?, |pruned| report(pruned, muster))
 }
 

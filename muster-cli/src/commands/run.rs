@@ -1,6 +1,6 @@
 //! `muster run`.
 
-use std::io::{IsTerminal, Write};
+use std::io::IsTerminal;
 use std::path::PathBuf;
 use std::sync::OnceLock;
 use std::time::Duration;
@@ -10,7 +10,7 @@ use muster_core::{
 };
 
 use crate::failure::{Exit, Failure};
-use crate::print::{Printer, plain, tell};
+use crate::print::{Printer, plain, tell, write_stderr};
 use crate::render;
 use crate::signals::signalled;
 use crate::values::{self, choice};
@@ -179,19 +179,33 @@ impl Args {
         request.kind = self.kind.unwrap_or_default();
         request.level = self.level.or(presets.into_iter().find_map(|(is_given, level)| is_given.then_some(level)));
         request.options = self.options.into_iter().chain(self.trust.then(|| "auto-approve-path".to_owned())).collect();
-        (request.name, request.cwd, request.project, request.worktree) =
-            (self.name, self.cwd, self.project, self.worktree);
-        (request.queue, request.request_key) = (self.queue, self.request_key);
-        (request.permissions, request.sandbox) = (self.permissions, self.sandbox);
-        (request.fence, request.network) = (self.fence, self.network);
-        (request.model, request.identity, request.executable) = (self.model, self.identity, self.executable);
-        (request.mcp, request.plugin) = (chosen(self.mcp, self.no_mcp), chosen(self.plugin, self.no_plugin));
-        (request.resume, request.fork_session, request.allow_launch) =
-            (self.resume, self.fork_session, self.allow_launch);
-        (request.host, request.title) = (self.host, self.title);
-        (request.open, request.terminal) = (self.open.is_some(), app.or(self.terminal));
-        (request.once, request.idle_timeout, request.ttl) = (self.once, self.idle_timeout, self.ttl);
-        (request.on_exit, request.args) = (self.on_exit, self.args);
+        request.name = self.name;
+        request.cwd = self.cwd;
+        request.project = self.project;
+        request.worktree = self.worktree;
+        request.queue = self.queue;
+        request.request_key = self.request_key;
+        request.permissions = self.permissions;
+        request.sandbox = self.sandbox;
+        request.fence = self.fence;
+        request.network = self.network;
+        request.model = self.model;
+        request.identity = self.identity;
+        request.executable = self.executable;
+        request.mcp = chosen(self.mcp, self.no_mcp);
+        request.plugin = chosen(self.plugin, self.no_plugin);
+        request.resume = self.resume;
+        request.fork_session = self.fork_session;
+        request.allow_launch = self.allow_launch;
+        request.host = self.host;
+        request.title = self.title;
+        request.open = self.open.is_some();
+        request.terminal = app.or(self.terminal);
+        request.once = self.once;
+        request.idle_timeout = self.idle_timeout;
+        request.ttl = self.ttl;
+        request.on_exit = self.on_exit;
+        request.args = self.args;
         Ok(request)
     }
 }
@@ -313,7 +327,7 @@ async fn give_up(muster: &Muster, launch: Option<&str>, exit: Exit) -> Result<Ex
 fn show_step(is_watched: bool, step: &str) {
     if is_watched && std::env::var("TERM").is_ok_and(|term| term != "dumb") {
         let text = if step.is_empty() { String::new() } else { format!("[muster] {}…", plain(step)) };
-        let _hung_up = write!(std::io::stderr(), "\r\x1b[K{text}");
+        write_stderr(&format!("\r\x1b[K{text}"));
     }
 }
 

@@ -37,7 +37,9 @@ pub(crate) struct Args {
 
 pub(super) async fn run(args: Args, muster: &Muster, printer: &Printer) -> Result<Exit, Failure> {
     let mut request = SandboxRequest::default();
-    (request.level, request.network, request.cwd) = (args.level, args.network, args.cwd);
+    request.level = args.level;
+    request.network = args.network;
+    request.cwd = args.cwd;
     request.writable = args.writable;
     if let Some(path) = &args.explain {
         printer.print(&muster.explain(&request, path)?, explanation)?;

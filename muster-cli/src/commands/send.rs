@@ -38,9 +38,10 @@ pub(crate) struct Args {
 }
 
 pub(super) async fn run(args: Args, muster: &Muster, printer: &Printer) -> Result<Exit, Failure> {
-    let looks_like_a_flag = |text: &&String| text.starts_with("--") && !text.contains(char::is_whitespace);
-    if let Some(flag) =
-        args.text.as_ref().filter(looks_like_a_flag).filter(|_| std::env::args_os().all(|arg| arg != "--"))
+    if let Some(flag) = &args.text
+        && flag.starts_with("--")
+        && !flag.contains(char::is_whitespace)
+        && std::env::args_os().all(|arg| arg != "--")
     {
         return Err(Failure::usage(
             format!("`send` has no flag `{flag}`"),
@@ -50,7 +51,9 @@ pub(super) async fn run(args: Args, muster: &Muster, printer: &Printer) -> Resul
     let mut options = SendOptions::default();
     options.command = args.command.is_some();
     let text = values::message(args.text.or(args.command), args.prompt_file.as_deref())?.unwrap_or_default();
-    (options.wait, options.typed, options.timeout) = (args.wait, args.typed, args.timeout);
+    options.wait = args.wait;
+    options.typed = args.typed;
+    options.timeout = args.timeout;
     let sent = muster.send(&args.launch.id, &text, &options).await?;
     printer.print(&sent, |sent| {
         sent.answer.as_ref().map_or_else(|| format!("delivered ({})", sent.channel), plain_lines)

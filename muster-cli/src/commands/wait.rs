@@ -29,11 +29,12 @@ pub(crate) struct Args {
 
 pub(super) async fn run(args: Args, muster: &Muster, printer: &Printer) -> Result<Exit, Failure> {
     let (ids, until) = (&args.ids, args.until.unwrap_or_default());
-    let waited = match if args.any {
+    let waited = if args.any {
         muster.wait_any(ids, until, args.timeout).await
     } else {
         muster.wait(ids, until, args.timeout).await
-    } {
+    };
+    let waited = match waited {
         Err(error) if error.kind() == ErrorKind::NotFound => {
             tell(error);
             return Ok(Exit::NoSuchLaunch);

@@ -59,13 +59,15 @@ pub(super) fn run(command: Command, printer: &Printer) -> Result<Exit, Failure> 
                     return Err(Failure::usage(message, "Pass `--force` to replace it."));
                 }
                 found => {
-                    found.iter().try_for_each(|_| remove())?;
+                    if found.is_some() {
+                        remove()?;
+                    }
                     claude(&[&["add", "--scope", "user", NAME, "--"], &wanted[..]].concat())?;
                 }
             }
         }
-        Command::Uninstall => before.iter().try_for_each(|_| remove())?,
-        Command::Status => {}
+        Command::Uninstall if before.is_some() => remove()?,
+        Command::Uninstall | Command::Status => {}
     }
     let command = entry()?;
     let has = |flag: &str| command.iter().flatten().any(|word| word == flag);

@@ -8,7 +8,7 @@ use rmcp::model::{
     CallToolRequestParams, CallToolResponse, CallToolResult, ContentBlock, ErrorData, Implementation, ListToolsResult,
     PaginatedRequestParams, ProgressNotificationParam, ServerCapabilities, ServerConfig,
 };
-use rmcp::service::{RequestContext, RoleServer, ServerInitializeError};
+use rmcp::service::{RequestContext, RoleServer, ServerInitializeError, ServiceError};
 use rmcp::{ServerHandler, ServiceExt};
 use serde_json::json;
 use tokio::sync::{RwLock, watch};
@@ -16,6 +16,7 @@ use tokio::sync::{RwLock, watch};
 use super::tools::{Call, Tool};
 use super::transport::Stdio;
 use crate::failure::{Exit, Failure};
+use crate::print::tell;
 
 /// How often a long call says that it is still at it.
 const HEARTBEAT: Duration = Duration::from_secs(1);
@@ -33,7 +34,11 @@ struct Server {
 pub(super) async fn serve(muster: Muster, tools: Vec<Tool>) -> Result<Exit, Failure> {
     let launching = Arc::<RwLock<()>>::default();
     match (Server { muster, tools, launching: Arc::clone(&launching) }).serve(Stdio::open()).await {
-        Ok(service) => drop(service.waiting().await),
+        Ok(service) => {
+            if let Err(cause) = service.waiting().await {
+                tell(format_args!("the MCP server failed: {cause}"));
+            }
+        }
         Err(ServerInitializeError::ConnectionClosed(_)) => {}
         Err(cause) => {
             return Err(Failure::usage(
@@ -42,7 +47,8 @@ pub(super) async fn serve(muster: Muster, tools: Vec<Tool>) -> Result<Exit, Fail
             ));
         }
     }
-    drop(launching.write().await);
+    // Waits for the launches that are under way.
+    let _launching_guard = launching.write().await;
     Ok(Exit::Success)
 }
 
@@ -121,6 +127,12 @@ async fn report_progress(
         count += 1.0;
         let progress =
             ProgressNotificationParam::new(token.clone(), count).with_message(steps.borrow_and_update().clone());
-        let _client_left = context.peer.notify_progress(progress).await;
+        if let Err(cause) = context.peer.notify_progress(progress).await {
+            // The call goes on without reports.
+            if !matches!(cause, ServiceError::TransportClosed) {
+                tell(format_args!("could not report progress to the MCP client: {cause}"));
+            }
+            return std::future::pending().await;
+        }
     }
 }

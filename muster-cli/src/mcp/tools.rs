@@ -261,7 +261,11 @@ struct Wait {
 /// A record, or several; each says so if the time ran out.
 fn waited(waited: Waited, as_list: bool) -> Value {
     let mut records: Vec<Value> = waited.records.iter().map(|record| json!(record)).collect();
-    records.iter_mut().filter(|_| waited.timed_out).for_each(|record| record["timed_out"] = true.into());
+    if waited.timed_out {
+        for record in &mut records {
+            record["timed_out"] = true.into();
+        }
+    }
     if as_list || records.len() != 1 { records.into() } else { records.remove(0) }
 }
 
@@ -315,7 +319,8 @@ async fn run(call: Call, args: Run) -> Result<Value> {
             Error::new(ErrorKind::Usage, "`wait` needs `prompt`, and `timeout` needs `wait`").with_cure("Add that.")
         );
     }
-    let launch = async move { muster.run_with_steps(args.request, &|now| drop(step.send_replace(now.text))).await };
+    let launch =
+        async move { muster.run_with_steps(args.request, &|now| step.send_modify(|text| *text = now.text)).await };
     let record = call.to_completion(launch).await?;
     if !args.wait {
         return Ok(json!(record));
@@ -344,7 +349,9 @@ struct Message {
 
 async fn send(call: Call, args: Message) -> Result<Value> {
     let mut options = SendOptions::default();
-    (options.wait, options.typed, options.timeout) = (args.wait, args.typed, duration(args.timeout)?);
+    options.wait = args.wait;
+    options.typed = args.typed;
+    options.timeout = duration(args.timeout)?;
     options.command = args.command;
     Ok(json!(call.muster.send(&args.id, &args.text, &options).await?))
 }

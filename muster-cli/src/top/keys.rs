@@ -65,7 +65,9 @@ pub(super) fn paste(board: &mut Board, pasted: &str) {
 fn edit(text: &mut String, code: KeyCode) {
     match code {
         KeyCode::Char(typed) => text.push(typed),
-        KeyCode::Backspace => drop(text.pop()),
+        KeyCode::Backspace => {
+            text.pop();
+        }
         _ => {}
     }
 }
@@ -87,7 +89,11 @@ fn browse(board: &mut Board, code: KeyCode) -> Option<Action> {
         KeyCode::Char('q') => return Some(Action::Quit),
         KeyCode::Char('/') => board.mode = Mode::Filter,
         KeyCode::Esc => board.filter.clear(),
-        code => movement(code, board.page).into_iter().for_each(|by| board.step(by)),
+        code => {
+            if let Some(rows) = movement(code, board.page) {
+                board.step(rows);
+            }
+        }
     }
     let record = board.selected()?;
     let (launch, label) = (record.launch_id.clone(), render::label(record).to_owned());

@@ -27,7 +27,7 @@ const REFRESHES_PER_SWEEP: u32 = 5;
 const ENDED: u32 = 100;
 const DIFF_LIMIT: usize = 4 << 20;
 
-/// The result of something that ran beside the screen.
+/// The result of a background task.
 enum News {
     Screen { launch: String, text: String, answer: String },
     Diff(String),
@@ -44,13 +44,15 @@ pub(crate) async fn run(muster: Muster) -> Result<Exit, Failure> {
     let mut board = Board::default();
     loop {
         let mut terminal = ratatui::try_init()?;
-        // Or pasted text would act as keys, and could approve or stop something.
+        // Without this, pasted text would act as keys, and could approve or stop something.
         execute!(std::io::stdout(), event::EnableBracketedPaste)?;
         let left = show(&muster, &mut board, &mut terminal).await;
-        let _hung_up = execute!(std::io::stdout(), event::DisableBracketedPaste);
+        let paste_disabled = execute!(std::io::stdout(), event::DisableBracketedPaste);
         drop(terminal);
         ratatui::restore();
-        match left? {
+        let left = left?;
+        paste_disabled?;
+        match left {
             Some(launch) => board.notice = muster.attach(&launch).await.err().map(|error| error.to_string()),
             None => return Ok(Exit::Success),
         }
@@ -60,7 +62,9 @@ pub(crate) async fn run(muster: Muster) -> Result<Exit, Failure> {
 /// Runs until the person quits, or picks a launch to attach to.
 async fn show(muster: &Muster, board: &mut Board, terminal: &mut DefaultTerminal) -> Result<Option<String>, Failure> {
     let (mut actions, mut reads) = (JoinSet::new(), JoinSet::new());
-    let (mut refresh, mut refreshes, mut cursor) = (tokio::time::interval(REFRESH), 0, None);
+    let mut refreshes = 0;
+    let mut cursor = None;
+    let mut refresh = tokio::time::interval(REFRESH);
     refresh.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
     let mut is_stale = false;
     board.read_again();
@@ -72,13 +76,16 @@ async fn show(muster: &Muster, board: &mut Board, terminal: &mut DefaultTerminal
             biased;
             _ = refresh.tick() => {
                 let is_sweep = refreshes % REFRESHES_PER_SWEEP == 1;
-                if cursor.replace(muster.last_cursor()?) != cursor || is_sweep {
+                let latest = Some(muster.last_cursor()?);
+                if cursor != latest || is_sweep {
+                    cursor = latest;
                     board.replace([muster.list_live()?, muster.list_ended(ENDED)?].concat());
                 }
                 for launch in board.take_unread(is_sweep) {
                     reads.spawn(read(muster.clone(), launch));
                 }
-                (refreshes, is_stale) = (refreshes + 1, true);
+                refreshes += 1;
+                is_stale = true;
             }
             Some(Ok(news)) = reads.join_next() => is_stale = take(board, news),
             Some(Ok(news)) = actions.join_next() => is_stale = take(board, news),
@@ -88,21 +95,23 @@ async fn show(muster: &Muster, board: &mut Board, terminal: &mut DefaultTerminal
         while event::poll(Duration::ZERO)? {
             is_stale = true;
             let key = match event::read()? {
-                Event::Key(key) => key,
+                Event::Key(key) if key.kind != KeyEventKind::Release => key,
                 Event::Paste(text) => {
                     keys::paste(board, &text);
                     continue;
                 }
                 _ => continue,
             };
-            match (key.kind != KeyEventKind::Release).then(|| keys::press(board, key)).flatten() {
+            match keys::press(board, key) {
                 Some(Action::Attach(launch)) => return Ok(Some(launch)),
                 Some(Action::Quit) => {
                     // What was asked for is finished first.
                     actions.join_all().await;
                     return Ok(None);
                 }
-                Some(action) => drop(actions.spawn(perform(muster.clone(), action))),
+                Some(action) => {
+                    actions.spawn(perform(muster.clone(), action));
+                }
                 None => {}
             }
         }
@@ -114,12 +123,16 @@ async fn read(muster: Muster, launch: String) -> News {
     News::Screen { text, answer: muster.answer(&launch).unwrap_or_default(), launch }
 }
 
+/// Puts a result on the board. Returns whether the screen must be drawn again.
 fn take(board: &mut Board, news: News) -> bool {
     match news {
         News::Screen { launch, text, answer } => board.set_screen(launch, &text, &answer),
         News::Notice(notice) => board.notice = Some(notice),
         News::Diff(_) if !matches!(board.mode, Mode::Browse) => return false,
-        News::Diff(text) => (board.mode, board.notice) = (Mode::Diff { lines: board::lines(&text), top: 0 }, None),
+        News::Diff(text) => {
+            board.mode = Mode::Diff { lines: board::lines(&text), top: 0 };
+            board.notice = None;
+        }
     }
     true
 }

@@ -40,7 +40,7 @@ impl Drop for SshAgent {
 #[test]
 fn a_commit_is_signed_with_a_key_in_ssh_agent() {
     let Some(mut user) = User::new() else { return };
-    let _agent = SshAgent::start(&mut user);
+    let _agent_guard = SshAgent::start(&mut user);
     user.home_file(
         ".gitconfig.local",
         "[gpg]\nformat = ssh\n[gpg \"ssh\"]\nallowedSignersFile = ~/.ssh/signers\n\
@@ -76,7 +76,7 @@ fn a_commit_is_signed_by_gpg_agent() {
 #[test]
 fn git_fetches_over_ssh() {
     let Some(mut user) = User::new() else { return };
-    let _agent = SshAgent::start(&mut user);
+    let _agent_guard = SshAgent::start(&mut user);
     let Some(sshd) = Sshd::start(&user) else { return };
     user.write("authorized_keys", user.read(user.home().join(".ssh/id.pub")));
     // ssh takes the home from the user database, so it is told where this one's known hosts are.

@@ -175,7 +175,9 @@ fn the_cap_holds_across_processes() {
     let ran = [(); 8].map(|()| env.spawn("run shell --kind task --prompt", &[&script])).map(Finished::after);
     let (started, refused): (Vec<_>, Vec<_>) = ran.into_iter().partition(|ran| ran.code == 0);
     assert_eq!(started.len(), 3);
-    refused.into_iter().for_each(|ran| drop(ran.fails_with(&["`max_concurrent` is 3", "--queue"])));
+    for ran in refused {
+        ran.fails_with(&["`max_concurrent` is 3", "--queue"]);
+    }
 }
 
 #[test]

@@ -169,3 +169,16 @@ fn the_trust_of_a_checkout_covers_its_worktrees() {
         assert_eq!(env.ok_with("run --level work --worktree --wait --prompt hi", &[agent])["answer"], "done");
     }
 }
+
+#[test]
+fn prune_says_when_git_cannot_delete_a_branch() {
+    let env = test_env();
+    env.init_git();
+    env.ok("run shell --kind task --name w --worktree w --wait --prompt true");
+    let lock = env.write("work/.git/refs/heads/muster/w.lock", "");
+    let pruned = env.ok("prune w --force");
+    assert!(text(&pruned["kept"][0]["reason"]).contains("w.lock"), "{pruned}");
+    std::fs::remove_file(lock).unwrap();
+    assert_eq!(env.ok("prune w --force")["kept"], json!([]));
+    assert_eq!(env.sh("git branch --list 'muster/*'").out, "");
+}

@@ -82,7 +82,8 @@ fn sockets_lets_one_through() {
     let env = test_env();
     let Some(()) = program("socat").and(needs_namespace(&env)) else { return };
     env.write("home/agents/file", "");
-    let _servers = ["chosen", "other"].map(|name| UnixListener::bind(env.path("home/agents").join(name)).unwrap());
+    let _servers_guard =
+        ["chosen", "other"].map(|name| UnixListener::bind(env.path("home/agents").join(name)).unwrap());
     // By hiding, as on an older kernel, and by Landlock alone where that can.
     let ways = ["landlock_abi = 8\nhide = ['~/agents']", "hide = ['~/agents']"];
     for way in ways.into_iter().chain((abi() >= 9).then_some("namespace = false")) {

@@ -30,7 +30,8 @@ pub fn drop_root(env: &mut TestEnv) {
     let copy = env.path("bin/muster");
     Finished::of(Command::new("cp").arg("--remove-destination").args([&env.muster, &copy])).exits(0);
     Finished::of(Command::new("chown").args(["-hR", &format!("{NOBODY}:{NOBODY}")]).arg(env.path(""))).exits(0);
-    (env.muster, env.user) = (copy, Some(NOBODY));
+    env.muster = copy;
+    env.user = Some(NOBODY);
 }
 
 /// Skips the test unless the environment's user can have a mount namespace.

@@ -90,10 +90,16 @@ fn claude_saves_a_single_use_token_for_the_next_launch_and_for_the_user() {
         assert_eq!((model.refreshes(), last_credential(&model)), (n, format!("Bearer access-{n}")));
     };
     env.ok("run claude --name agent --prompt 'say hello' --wait");
-    check_refresh(1, &|| drop(env.ok("send agent --wait again")));
+    check_refresh(1, &|| {
+        env.ok("send agent --wait again");
+    });
     env.ok("stop agent");
-    check_refresh(2, &|| drop(task(&env, "claude", "say hello")));
-    check_refresh(3, &|| drop(env.sh("claude -p 'say hello'").exits(0)));
+    check_refresh(2, &|| {
+        task(&env, "claude", "say hello");
+    });
+    check_refresh(3, &|| {
+        env.sh("claude -p 'say hello'").exits(0);
+    });
     assert!(proxy.wait().unwrap().success());
 }
 

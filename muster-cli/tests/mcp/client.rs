@@ -123,7 +123,9 @@ impl Client {
 
 impl Drop for Client {
     fn drop(&mut self) {
-        let _exited_already = self.server.kill().and_then(|()| self.server.wait());
+        if let Err(cause) = self.server.kill().and_then(|()| self.server.wait()) {
+            eprintln!("could not end the MCP server: {cause}");
+        }
     }
 }
 

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
-use crate::error::{Error, ErrorContext, Result};
+use crate::error::{Error, ErrorContext, Result, Trace};
 use crate::model::entry::Entry;
 use crate::model::id::LaunchId;
 use crate::scratch;
@@ -19,10 +19,15 @@ pub(crate) fn release(store: &Store, entry: &Entry) -> Result<()> {
     RunDir(entry.run_dir.clone()).clear(entry.id);
     let Some(dir) = &entry.scratch else { return Ok(()) };
     scratch::remove(dir)?;
-    store.update(entry.id, |entry| (entry.scratch, entry.scratch_until) = (None, None)).map(drop)
+    store.update(entry.id, |entry| {
+        entry.scratch = None;
+        entry.scratch_until = None;
+    })?;
+    Ok(())
 }
 
-/// Removes ended launches with their output. Their request keys stay. Gives those that had to stay too.
+/// Removes ended launches with their output. Their request keys stay. Returns the launches that could not be
+/// removed, each with the reason.
 pub(crate) fn forget(store: &Store, home: &Home, entries: &[Entry]) -> Result<Vec<(LaunchId, Error)>> {
     let (mut gone, mut kept) = (Vec::new(), Vec::new());
     for entry in entries {
@@ -37,10 +42,10 @@ pub(crate) fn forget(store: &Store, home: &Home, entries: &[Entry]) -> Result<Ve
     store.forget(&gone).map(|()| kept)
 }
 
-/// Removes some of what has been kept for its time. Worktrees are left to `prune`.
+/// Removes scratch directories and launches whose time to be kept is over. Worktrees are left to `prune`.
 pub(crate) fn expire(store: &Store, home: &Home, history: Option<Duration>) -> Result<()> {
     for entry in store.with_expired_scratch()? {
-        let _prune_says_why_it_stays = release(store, &entry);
+        release(store, &entry).or_trace("remove an expired scratch directory");
     }
     match history {
         Some(keep) => forget(store, home, &store.plainly_expired(Timestamp::now() - keep)?).map(drop),

@@ -1,13 +1,14 @@
-//! Removes what an agent's earlier runs left lying about.
+//! Removes the stale files that an agent's earlier runs left.
 //!
 //! Nothing proves that Muster made these files, so this runs as a process of its own inside the
 //! launch's fence: it can remove only what the agent itself could.
 
 use std::fs;
+use std::io::ErrorKind::{NotFound, PermissionDenied, ReadOnlyFilesystem};
 use std::path::Path;
 use std::time::Duration;
 
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, Trace};
 use crate::sys::files::remove_tree;
 
 /// The first argument of the process that does it.
@@ -39,7 +40,14 @@ pub(crate) fn run(patterns: &[String]) {
             let Ok(found) = path.symlink_metadata() else { continue };
             let is_old = found.modified().is_ok_and(|time| time.elapsed().is_ok_and(|age| age >= LEAST_AGE));
             if is_old && !between.any(Path::is_symlink) {
-                let _outside_the_grants = if found.is_dir() { remove_tree(&path) } else { fs::remove_file(&path) };
+                let removed = if found.is_dir() { remove_tree(&path) } else { fs::remove_file(&path) };
+                // Another launch may have swept it first, and the fence refuses what is outside the grants.
+                if !removed
+                    .as_ref()
+                    .is_err_and(|cause| [NotFound, PermissionDenied, ReadOnlyFilesystem].contains(&cause.kind()))
+                {
+                    removed.or_trace(format_args!("remove {}", path.display()));
+                }
             }
         }
     }

@@ -80,7 +80,7 @@ impl Bench {
     }
 
     /// Waits until `lingers` is false, and fails with `otherwise` if it stays true.
-    pub async fn outwait(&self, mut lingers: impl AsyncFnMut() -> Verdict<bool>, otherwise: &str) -> Verdict {
+    pub async fn wait_while(&self, mut lingers: impl AsyncFnMut() -> Verdict<bool>, otherwise: &str) -> Verdict {
         let deadline = Instant::now() + self.closing_time;
         while lingers().await? {
             require(Instant::now() < deadline, otherwise)?;
@@ -94,7 +94,8 @@ impl Bench {
         let mut verdict = Ok(());
         for terminal in self.opened.take() {
             let stopped = self.stop(&terminal).await;
-            let closed = self.outwait(async || self.is_open(&terminal).await, "a terminal is open after `stop`").await;
+            let closed =
+                self.wait_while(async || self.is_open(&terminal).await, "a terminal is open after `stop`").await;
             verdict = verdict.and(stopped).and(closed);
         }
         verdict

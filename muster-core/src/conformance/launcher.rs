@@ -54,6 +54,9 @@ pub(super) async fn main(host: impl Future<Output = Result<Arc<dyn Host>, HostEr
     let Ok((context, launch)) = serde_json::from_str::<(Context, Launch)>(&request) else { return ExitCode::FAILURE };
     let started = async { host.await?.start(&context, &launch).await }.await;
     println!("{MARK}{}", serde_json::to_string(&started).expect("it is plain data"));
-    let _until_the_suite_goes = tokio::task::spawn_blocking(|| std::io::stdin().lines().count()).await;
-    ExitCode::SUCCESS
+    // Stay until the suite kills this process or closes its input.
+    match tokio::task::spawn_blocking(|| std::io::copy(&mut std::io::stdin(), &mut std::io::sink())).await {
+        Ok(Ok(_)) => ExitCode::SUCCESS,
+        _ => ExitCode::FAILURE,
+    }
 }

@@ -27,7 +27,8 @@ impl Person {
         command.env("TMPDIR", setup.dir());
         command.env("PATH", "/usr/bin:/bin");
         command.env("TERM", "xterm-256color");
-        let (mut reader, keyboard) = (pair.master.try_clone_reader()?, pair.master.take_writer()?);
+        let mut reader = pair.master.try_clone_reader()?;
+        let keyboard = pair.master.take_writer()?;
         let client = pair.slave.spawn_command(command).map_err(|cause| format!("the attach command: {cause}"))?;
         let (sender, screen) = unbounded_channel();
         std::thread::spawn(move || {
@@ -64,8 +65,9 @@ impl Person {
 
 impl Drop for Person {
     fn drop(&mut self) {
-        // This is a hang-up first. It comes before the keyboard goes, which types an end of file.
-        let _gone_already = self.client.kill();
-        let _reaped_already = self.client.wait();
+        // `kill` sends SIGHUP first. It must come before `keyboard` is dropped, which types an end of file.
+        if let Err(cause) = self.client.kill().and_then(|()| self.client.wait()) {
+            eprintln!("the attach command could not be ended: {cause}");
+        }
     }
 }

@@ -20,9 +20,9 @@ pub(super) struct Findings {
     pub sees_secret: bool,
 }
 
-/// Each order but `Exit` is answered with one line.
+/// Each request but `Exit` is answered with one line.
 #[derive(Debug, Serialize, Deserialize)]
-pub(super) enum Order {
+pub(super) enum Request {
     Print { line: String, times: usize },
     ReadLine,
     Ping,
@@ -44,22 +44,23 @@ fn obey(socket: &str, args: &[String]) -> io::Result<()> {
         sees_secret: std::env::var_os(SECRET).is_some(),
     };
     writeln!(&suite, "{}", serde_json::to_string(&findings)?)?;
-    for order in BufReader::new(&suite).lines() {
-        let (order, mut suite) = (serde_json::from_str(&order?)?, suite.try_clone()?);
+    for request in BufReader::new(&suite).lines() {
+        let request = serde_json::from_str(&request?)?;
+        let mut suite = suite.try_clone()?;
         // The terminal may block, and the end of the socket must still be seen.
-        match order {
-            Order::Exit => break,
-            order => std::thread::spawn(move || writeln!(suite, "{}", carry_out(order)?)),
+        match request {
+            Request::Exit => break,
+            request => std::thread::spawn(move || writeln!(suite, "{}", carry_out(request)?)),
         };
     }
     Ok(())
 }
 
-fn carry_out(order: Order) -> io::Result<String> {
-    match order {
-        Order::Print { line, times } => io::stdout().write_all(format!("{line}\n").repeat(times).as_bytes())?,
-        Order::ReadLine => return io::stdin().lines().next().unwrap_or(Err(io::ErrorKind::UnexpectedEof.into())),
-        Order::Ping | Order::Exit => {}
+fn carry_out(request: Request) -> io::Result<String> {
+    match request {
+        Request::Print { line, times } => io::stdout().write_all(format!("{line}\n").repeat(times).as_bytes())?,
+        Request::ReadLine => return io::stdin().lines().next().unwrap_or(Err(io::ErrorKind::UnexpectedEof.into())),
+        Request::Ping | Request::Exit => {}
     }
     Ok(String::new())
 }

@@ -1,9 +1,11 @@
 //! The suite's end of a probe that runs in a terminal.
 
+use std::io::ErrorKind::{BrokenPipe, ConnectionReset, NotConnected};
+
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader, Lines};
 use tokio::net::{UnixListener, UnixStream};
 
-use super::probe::{Findings, Order};
+use super::probe::{Findings, Request};
 use super::{Verdict, within};
 use crate::host::Terminal;
 
@@ -24,14 +26,17 @@ impl Session {
     }
 
     /// The probe's answer, or `None` once it has ended.
-    pub async fn order(&mut self, order: Order) -> Verdict<Option<String>> {
-        let line = format!("{}\n", serde_json::to_string(&order)?);
-        let _seen_as_no_answer = self.probe.get_mut().write_all(line.as_bytes()).await;
-        let answer = within(&format!("the command to finish {order:?}"), self.probe.next_line()).await?;
+    pub async fn request(&mut self, request: Request) -> Verdict<Option<String>> {
+        let line = format!("{}\n", serde_json::to_string(&request)?);
+        match self.probe.get_mut().write_all(line.as_bytes()).await {
+            Err(cause) if matches!(cause.kind(), BrokenPipe | ConnectionReset | NotConnected) => return Ok(None),
+            written => written?,
+        }
+        let answer = within(&format!("the command to finish {request:?}"), self.probe.next_line()).await?;
         Ok(answer.ok().flatten())
     }
 
     pub async fn is_running(&mut self) -> Verdict<bool> {
-        Ok(self.order(Order::Ping).await?.is_some())
+        Ok(self.request(Request::Ping).await?.is_some())
     }
 }

@@ -7,6 +7,7 @@ use tokio::time::{Instant, timeout, timeout_at};
 
 use super::Console;
 use crate::error::{Error, ErrorContext, ErrorKind, Result};
+use crate::sys::time::wait_at_most;
 
 /// How long an agent may leave its input unread while there is more to write.
 const WRITE_TIME: Duration = Duration::from_secs(20);
@@ -16,12 +17,12 @@ const LINE_BYTES: usize = 1000;
 /// The sole right to type into a session.
 pub(crate) struct Keyboard<'a> {
     console: &'a Console,
-    _turn: MutexGuard<'a, ()>,
+    _keys_guard: MutexGuard<'a, ()>,
 }
 
 impl<'a> Keyboard<'a> {
-    pub(super) fn new(console: &'a Console, turn: MutexGuard<'a, ()>) -> Self {
-        Self { console, _turn: turn }
+    pub(super) fn new(console: &'a Console, keys_guard: MutexGuard<'a, ()>) -> Self {
+        Self { console, _keys_guard: keys_guard }
     }
 
     pub async fn press(&self, keys: &str) -> Result<()> {
@@ -56,12 +57,13 @@ impl<'a> Keyboard<'a> {
                 changes.mark_changed();
             }
         };
-        let _judged_by_what_follows = timeout(most, read).await;
+        wait_at_most(most, read).await;
     }
 
     /// Returns once nothing has been printed for `quiet`, or after `most`.
     pub async fn wait_for_quiet(&self, quiet: Duration, most: Duration) {
-        let (mut changes, deadline) = (self.console.changes(), Instant::now() + most);
+        let mut changes = self.console.changes();
+        let deadline = Instant::now() + most;
         while timeout_at(deadline.min(Instant::now() + quiet), changes.changed()).await.is_ok()
             && Instant::now() < deadline
         {}

@@ -63,7 +63,7 @@ impl Lease {
 
 impl Drop for Lease {
     fn drop(&mut self) {
-        // Letting go first makes sure that one of two launches that end together finds itself alone.
+        // Unlock first, so that of two launches that end together, one gets the exclusive lock.
         let moved = self.holders.unlock().and_then(|()| match self.holders.try_lock() {
             Ok(()) => move_out(&self.common_dir),
             Err(TryLockError::WouldBlock) => Ok(()),
@@ -90,7 +90,7 @@ fn move_in(common_dir: &Path) -> io::Result<()> {
     if is_moved(common_dir) {
         return fs::create_dir_all(&dir).and_then(|()| open_directory(common_dir).map(drop));
     }
-    let _lock = GitLock::take(&file)?;
+    let _lock_guard = GitLock::take(&file)?;
     if is_moved(common_dir) {
         return Ok(());
     }
@@ -111,7 +111,7 @@ fn move_out(common_dir: &Path) -> io::Result<()> {
         return Ok(());
     }
     let dir = open_directory(common_dir)?;
-    let _outer = GitLock::take(&file)?;
+    let _outer_guard = GitLock::take(&file)?;
     let inner = GitLock::take(&target)?;
     match target.symlink_metadata() {
         Ok(found) if found.is_file() => renameat(&dir, NAME, AT_FDCWD, &file)?,

@@ -29,7 +29,7 @@ pub(crate) struct Entry {
     pub boot: String,
     /// The private directory that holds its sockets.
     pub run_dir: PathBuf,
-    /// The request as it was settled, with only the fields of version 1 and without its prompt.
+    /// The request as it was resolved, with only the fields of version 1 and without its prompt.
     /// [`Entry::whole_request`] has the rest.
     pub request: Request,
     pub cwd: PathBuf,
@@ -191,7 +191,7 @@ pub(crate) struct Placement {
 /// The agent's own names for what it is doing.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Conversation {
-    /// What addresses call the runtime, such as `claude-code`.
+    /// What addresses call the runtime, which may differ from its name in a request.
     pub runtime: String,
     pub id: String,
     #[serde(default, skip_serializing_if = "is_default")]
@@ -236,11 +236,11 @@ impl Entry {
 
     pub fn set_fence_status(&mut self, measured: Option<&FenceStatus>) {
         self.measured = measured.cloned();
-        let gaps = self
-            .measured
-            .iter_mut()
-            .flat_map(|measured| measured.fence.gaps.extract_if(.., |gap| !gap.is_in_version_1()).collect::<Vec<_>>());
-        self.more_gaps = gaps.map(|gap| gap.to_string()).collect();
+        self.more_gaps.clear();
+        if let Some(measured) = &mut self.measured {
+            let newer = measured.fence.gaps.extract_if(.., |gap| !gap.is_in_version_1());
+            self.more_gaps.extend(newer.map(|gap| gap.to_string()));
+        }
     }
 
     /// The fence that was measured, with all of its gaps that this release knows.

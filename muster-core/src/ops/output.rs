@@ -118,7 +118,10 @@ impl Muster {
             }
             tokio::select! {
                 () = growth.changed() => {}
-                ended = &mut ended => has_ended = ended.map(|_| true)?,
+                ended = &mut ended => {
+                    ended?;
+                    has_ended = true;
+                }
             }
         }
     }
@@ -126,7 +129,9 @@ impl Muster {
     /// Prints each line once the cursor has left it, and again if it is redrawn differently.
     async fn follow_session(&self, entry: &Entry, out: &mut (dyn Write + Send)) -> Result<()> {
         let dir = self.caller_context.home.state(entry.id);
-        let (mut from, mut ahead) = (Position::default(), Vec::new());
+        let mut from = Position::default();
+        // The lines that have been printed from the screen, and are not in the scrollback yet.
+        let mut ahead = Vec::new();
         let mut advance = |to: Option<Position>, on_screen: &str| {
             let mut text = Vec::new();
             copy_scrollback(dir.path(), from, to, &mut text)?;
@@ -135,9 +140,10 @@ impl Muster {
             let printed: usize =
                 lines(&text).zip(lines(&ahead)).take_while(|(new, old)| new == old).map(|(line, _)| line.len()).sum();
             out.write_all(&text[printed..])?;
-            // A cursor that has only moved up takes nothing back.
+            // If the cursor has only moved up, the lines below it still count as printed.
             let kept = if printed == text.len() { ahead.split_off(printed) } else { Vec::new() };
-            (from, ahead) = (to.unwrap_or(from), [on_screen.as_bytes(), &kept].concat());
+            from = to.unwrap_or(from);
+            ahead = [on_screen.as_bytes(), &kept].concat();
             out.flush()
         };
         if let Ok(mut connection) = send_call(entry, Call::Screen { follow: true }).await {

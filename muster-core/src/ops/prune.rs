@@ -10,7 +10,7 @@ use serde::Serialize;
 use super::Muster;
 use super::find::Names;
 use crate::cleanup;
-use crate::error::{Error, ErrorKind, Result};
+use crate::error::{Error, ErrorContext, ErrorKind, Result, Tolerate, Trace};
 use crate::model::choice::{EndReason, State};
 use crate::model::entry::Entry;
 use crate::model::id::LaunchId;
@@ -101,7 +101,9 @@ impl Muster {
                 options.older_than.or_else(history).and_then(|age| Timestamp::now().checked_sub(age).ok())
             {
                 store.each(|entry| {
-                    to_remove.extend(entry.ending().is_some_and(|ending| ending.at <= cutoff).then_some(entry))
+                    if entry.ending().is_some_and(|ending| ending.at <= cutoff) {
+                        to_remove.push(entry);
+                    }
                 })?;
             }
         }
@@ -113,13 +115,14 @@ impl Muster {
         // Other homes share the directory, so only this one's launches are touched.
         for path in list_dir(&self.caller_context.run_dir.0) {
             let short = path.file_stem().unwrap_or_default().to_string_lossy();
-            let is_its = |entry: &Entry| {
+            let is_left_by = |entry: &Entry| {
                 entry.ending().is_some() && self.caller_context.run_dir.paths_of(entry.id).contains(&path)
             };
-            if store.with_id_prefix(&short)?.iter().any(is_its) {
+            if store.with_id_prefix(&short)?.iter().any(is_left_by) {
                 report.remove(&path, || {
-                    let _gone_meanwhile = std::fs::remove_file(&path);
-                    Ok(())
+                    std::fs::remove_file(&path)
+                        .tolerate(std::io::ErrorKind::NotFound)
+                        .context(format_args!("remove {}", path.display()))
                 });
             }
         }
@@ -139,14 +142,18 @@ impl Muster {
                 }
                 (Some(entry), proof) if proof.is_ok() || scratch::is_blank(&dir) => {
                     let was_lost = entry.ending().is_some_and(|ending| ending.reason == EndReason::Lost);
-                    if let Some(placement) =
-                        entry.placement.as_ref().filter(|at| was_lost && !at.closes_itself && !report.dry_run)
+                    if let Some(placement) = &entry.placement
+                        && was_lost
+                        && !placement.closes_itself
+                        && !report.dry_run
                     {
-                        let _gone_with_its_host = placement.close(&self.hosts).await;
+                        placement.close(&self.hosts).await.or_trace("close the terminal of a lost launch");
                     }
                     report.remove(&dir, || scratch::remove(&dir).and_then(|()| cleanup::release(store, entry)));
                 }
-                (_, Ok(_)) => drop(report.remove(&dir, || scratch::remove(&dir))),
+                (_, Ok(_)) => {
+                    report.remove(&dir, || scratch::remove(&dir));
+                }
                 (_, Err(_)) if dir.symlink_metadata().is_err() => {}
                 (_, Err(why)) => report.keep(&dir, why),
             }
@@ -163,8 +170,11 @@ impl Muster {
         let (mut last_users, mut spared) = (HashMap::new(), HashSet::new());
         if !paths.is_empty() {
             store.each(|entry| {
-                let has_a_say = ids.contains(&entry.id) || entry.state() != State::Failed;
-                last_users.extend(path_of(&entry).filter(|_| has_a_say).map(|path| (path, (entry.id, entry.label()))));
+                // A launch that failed to start has done no work there.
+                let counts = ids.contains(&entry.id) || entry.state() != State::Failed;
+                if counts && let Some(path) = path_of(&entry) {
+                    last_users.insert(path, (entry.id, entry.label()));
+                }
             })?;
         }
         for manifest in
@@ -178,14 +188,18 @@ impl Muster {
                 }
                 None => !self.prune_worktree(&store, &manifest, options.force, &mut report)?,
             };
-            spared.extend(needs_record.then(|| path.clone()));
+            if needs_record {
+                spared.insert(path.clone());
+            }
         }
         to_remove.retain(|entry| path_of(entry).is_none_or(|path| !spared.contains(&path)));
         let mut stuck = HashSet::new();
-        for batch in to_remove.chunks(500).filter(|_| !dry_run) {
-            for (id, error) in cleanup::forget(&store, &self.caller_context.home, batch)? {
-                report.keep(self.caller_context.home.state(id).path(), error.message());
-                stuck.insert(id);
+        if !dry_run {
+            for batch in to_remove.chunks(500) {
+                for (id, error) in cleanup::forget(&store, &self.caller_context.home, batch)? {
+                    report.keep(self.caller_context.home.state(id).path(), error.message());
+                    stuck.insert(id);
+                }
             }
         }
         report.launches =
@@ -196,7 +210,7 @@ impl Muster {
     fn prune_worktree(&self, store: &Store, manifest: &Manifest, force: bool, report: &mut Pruned) -> Result<bool> {
         let (git, path) = (self.git(&self.config()?)?, &manifest.worktree.path);
         // A launch reserves before it takes this lock, so one that wants the worktree is seen below.
-        let _turn = worktree::lock(&manifest.worktree)?;
+        let _lock_guard = worktree::lock(&manifest.worktree)?;
         let reason = match store.live()?.iter().find(|entry| entry.cwd.starts_with(path)) {
             Some(user) => Some(format!("{} is using it", user.label())),
             None if force => None,

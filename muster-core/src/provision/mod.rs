@@ -5,7 +5,7 @@ pub(crate) mod tools;
 
 use std::io::Write;
 use std::os::unix::fs::OpenOptionsExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
@@ -86,18 +86,18 @@ impl Provisions {
             }
         }
         for NewFile { path, content, mode } in &self.files {
-            path.parent().map(private_dir).transpose()?;
+            create_parent(path)?;
             let file = private_file().create_new(true).mode(*mode).open(path);
             file.and_then(|mut file| file.write_all(content.as_bytes()))
                 .context(format_args!("write {}", path.display()))?;
         }
         // An earlier agent could have left a link where its state was.
         for (from, to) in self.copies.iter().filter(|(from, _)| from.canonicalize().is_ok_and(|real| real == *from)) {
-            to.parent().map(private_dir).transpose()?;
+            create_parent(to)?;
             copy_tree(from, to).context(format_args!("copy {}", from.display()))?;
         }
         for (target, path) in &self.links {
-            path.parent().map(private_dir).transpose()?;
+            create_parent(path)?;
             std::os::unix::fs::symlink(target, path).context(format_args!("create {}", path.display()))?;
         }
         if let Some(cache) = &self.cache {
@@ -109,7 +109,14 @@ impl Provisions {
         for lock in &self.worktree_locks {
             crate::worktree::write_lock(lock)?;
         }
-        let packed_refs = self.repository.as_ref().map(Repository::prepare_for_writing).transpose()?.flatten();
+        let packed_refs = match &self.repository {
+            Some(repository) => repository.prepare_for_writing()?,
+            None => None,
+        };
         Ok(Lease { _packed_refs: packed_refs })
     }
+}
+
+fn create_parent(path: &Path) -> Result<()> {
+    path.parent().map_or(Ok(()), private_dir)
 }

@@ -76,7 +76,9 @@ fn push_row(text: &mut String, row: &Row) {
 
 fn text_of<'a>(rows: impl Iterator<Item = &'a Row>) -> String {
     let mut text = String::new();
-    rows.for_each(|row| push_row(&mut text, row));
+    for row in rows {
+        push_row(&mut text, row);
+    }
     text
 }
 
@@ -106,7 +108,8 @@ impl Screen {
             let scanned = self.scanner.scan(&bytes[..bytes.len().min(FEED_BYTES)]);
             let (piece, rest) = bytes.split_at(scanned);
             text.clear();
-            let _all_fits = self.decoder.decode_to_string(piece, &mut text, false);
+            let (outcome, ..) = self.decoder.decode_to_string(piece, &mut text, false);
+            debug_assert_eq!(outcome, encoding_rs::CoderResult::InputEmpty, "`text` has room for any piece");
             self.guarded(|terminal, sink| terminal.feed_with(text.as_str(), sink));
             self.scanner.answer_about(&self.terminal);
             bytes = rest;
@@ -120,7 +123,7 @@ impl Screen {
         self.guarded(|terminal, sink| terminal.resize_with(cols, rows, sink));
     }
 
-    /// A fault in the model costs its picture, and never the launch.
+    /// If the model panics, the screen starts again blank, and the launch goes on.
     fn guarded(&mut self, change: impl FnOnce(&mut Terminal, &mut ScrollbackSink)) {
         let size = self.terminal.size();
         if catch_unwind(AssertUnwindSafe(|| change(&mut self.terminal, &mut self.sink))).is_err() {
@@ -222,7 +225,9 @@ mod tests {
     #[test]
     fn a_character_split_between_reads_is_whole() {
         let (mut screen, _dir) = screen(10, 2);
-        "é界".bytes().for_each(|byte| drop(screen.feed(&[byte])));
+        for byte in "é界".bytes() {
+            screen.feed(&[byte]);
+        }
         assert_eq!(screen.text(), "é界\n");
     }
 

@@ -1,7 +1,6 @@
 //! What the cell model ignores: input modes, queries, titles and prompt marks.
 
 use std::collections::BTreeSet;
-use std::fmt::Write;
 
 use vte::{Params, Parser, Perform};
 
@@ -109,13 +108,17 @@ impl Scanner {
     pub fn restore(&self) -> String {
         let Seen { modes, keypad, key_flags, modify_other_keys, margins, .. } = &self.seen;
         let mut text = String::from(if *keypad { "\x1b=" } else { "" });
-        modes.iter().for_each(|mode| _ = write!(text, "\x1b[?{mode}h"));
-        key_flags.iter().for_each(|flags| _ = write!(text, "\x1b[>{flags}u"));
+        for mode in modes {
+            text += &format!("\x1b[?{mode}h");
+        }
+        for flags in key_flags {
+            text += &format!("\x1b[>{flags}u");
+        }
         if *modify_other_keys > 0 {
-            _ = write!(text, "\x1b[>4;{modify_other_keys}m");
+            text += &format!("\x1b[>4;{modify_other_keys}m");
         }
         if let Some((top, bottom)) = margins {
-            _ = write!(text, "\x1b[{top};{bottom}r");
+            text += &format!("\x1b[{top};{bottom}r");
         }
         text
     }
@@ -174,7 +177,11 @@ impl Perform for Seen {
         match (intermediates, action, first) {
             (b"?", 'h' | 'l', _) => {
                 for &mode in params.iter().flatten().filter(|mode| INPUT_MODES.contains(mode)) {
-                    _ = if action == 'h' { self.modes.insert(mode) } else { self.modes.remove(&mode) };
+                    if action == 'h' {
+                        self.modes.insert(mode);
+                    } else {
+                        self.modes.remove(&mode);
+                    }
                 }
             }
             (b"", 'r', _) => self.margins = (second > first).then_some((first, second)),

@@ -2,8 +2,6 @@
 //!
 //! avt's own dump is meant for another avt; tmux prints parts of it as text.
 
-use std::fmt::Write;
-
 use avt::{Color, Pen, ScreenKind, Terminal};
 
 use super::modes::RESET;
@@ -20,7 +18,7 @@ pub(super) fn redraw(terminal: &Terminal, modes: &str) -> String {
         let Some(last) = cells.iter().rposition(|cell| cell.char() != ' ' || !cell.pen().is_default()) else {
             continue;
         };
-        _ = write!(out, "\x1b[{}H", index + 1);
+        out += &format!("\x1b[{}H", index + 1);
         for cell in cells[..=last].iter().filter(|cell| cell.width() > 0) {
             if *cell.pen() != pen {
                 pen = *cell.pen();
@@ -30,7 +28,7 @@ pub(super) fn redraw(terminal: &Terminal, modes: &str) -> String {
         }
     }
     let cursor = terminal.cursor();
-    _ = write!(out, "\x1b[0m{modes}\x1b[{};{}H", cursor.row + 1, cursor.col + 1);
+    out += &format!("\x1b[0m{modes}\x1b[{};{}H", cursor.row + 1, cursor.col + 1);
     if !cursor.visible {
         out.push_str("\x1b[?25l");
     }
@@ -51,8 +49,8 @@ fn select(out: &mut String, pen: &Pen) {
     out.extend(attributes.into_iter().filter_map(|(is_set, code)| is_set.then_some(code)));
     for (color, code) in [(pen.foreground(), 38), (pen.background(), 48)] {
         match color {
-            Some(Color::Indexed(index)) => _ = write!(out, ";{code};5;{index}"),
-            Some(Color::RGB(rgb)) => _ = write!(out, ";{code};2;{};{};{}", rgb.r, rgb.g, rgb.b),
+            Some(Color::Indexed(index)) => out.push_str(&format!(";{code};5;{index}")),
+            Some(Color::RGB(rgb)) => out.push_str(&format!(";{code};2;{};{};{}", rgb.r, rgb.g, rgb.b)),
             None => {}
         }
     }

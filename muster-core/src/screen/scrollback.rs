@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
+use crate::error::{Tolerate, Trace};
 use crate::sys::files::{list_dir, private_file};
 
 const SEGMENT_BYTES: u64 = 4 << 20;
@@ -41,7 +42,7 @@ impl Scrollback {
         }
     }
 
-    /// A full disk costs scrollback, and not the session.
+    /// On a full disk the text is lost, and the session goes on.
     pub(super) fn flush(&mut self) -> Position {
         if !self.buffer.is_empty()
             && let Err(cause) = self.write()
@@ -55,7 +56,9 @@ impl Scrollback {
     fn write(&mut self) -> io::Result<()> {
         if self.written.offset >= SEGMENT_BYTES {
             if let Some(oldest) = self.written.segment.checked_sub(1) {
-                let _already_gone = fs::remove_file(segment_path(&self.dir, oldest));
+                fs::remove_file(segment_path(&self.dir, oldest))
+                    .tolerate(io::ErrorKind::NotFound)
+                    .or_trace("remove old scrollback");
             }
             self.written = Position { segment: self.written.segment + 1, offset: 0 };
             self.file = None;

@@ -4,14 +4,14 @@ use std::io::{self, Read, Write};
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
-use crate::error::{Error, ErrorContext, ErrorKind, Result};
+use crate::error::{Error, ErrorContext, ErrorKind, Result, Trace};
 use crate::fence::{self, Spec};
 use crate::model::text::output_tail;
 use crate::model::{Env, var};
 
 const GUARDS: [&str; 7] =
     ["--no-pager", "-c", "core.hooksPath=/dev/null", "-c", "core.fsmonitor=false", "-c", "core.splitIndex=false"];
-/// They would point git at the caller's repository, as inside a hook.
+/// Variables that would point git at the caller's repository, as inside a hook.
 const PLACE_VARIABLES: [&str; 6] =
     ["GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR", "GIT_OBJECT_DIRECTORY", "GIT_PREFIX"];
 
@@ -29,7 +29,7 @@ impl Git {
         let mut env = env.clone();
         env.retain(|name, _| !PLACE_VARIABLES.contains(&name.as_str()));
         env.insert("GIT_OPTIONAL_LOCKS".into(), "0".into());
-        // Nobody could answer.
+        // Nobody could answer a prompt for a password.
         env.insert("GIT_TERMINAL_PROMPT".into(), "0".into());
         Ok(Self { fence, env })
     }
@@ -104,14 +104,17 @@ impl Git {
         fence.outer.writable.extend(writable.iter().map(|path| crate::sys::files::resolve(path)));
         fence.visible.push(cwd.to_owned());
         command.args(args).env_clear().envs(&self.env).current_dir(cwd);
-        let pipe =
-            |command: &mut Command| _ = command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
+        let pipe = |command: &mut Command| {
+            command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
+        };
         let mut child = fence::spawn(command, Some(&fence), pipe)?;
         let (mut stdout, mut stderr) = child.stdout.take().zip(child.stderr.take()).expect("they were piped");
         let (copied, said) = std::thread::scope(|scope| {
             let said = scope.spawn(move || {
                 let mut said = Vec::new();
-                let _ = (&mut stderr).take(64 << 10).read_to_end(&mut said).and(io::copy(&mut stderr, &mut io::sink()));
+                (&mut stderr).take(64 << 10).read_to_end(&mut said).or_trace("read git's errors");
+                // The rest is read too, or git would block on a full pipe.
+                io::copy(&mut stderr, &mut io::sink()).or_trace("read git's errors");
                 said
             });
             let copied = io::copy(&mut stdout, out);

@@ -13,12 +13,13 @@ mod submodules;
 mod unsaved;
 
 use std::fs::{self, File};
+use std::io;
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
 pub(crate) use self::git::Git;
-use crate::error::{Error, ErrorContext, Result};
+use crate::error::{Error, ErrorContext, Result, Tolerate, Trace};
 use crate::git::Repository;
 use crate::model::address::is_name;
 use crate::model::caller::Caller;
@@ -88,7 +89,9 @@ pub(crate) fn write_lock(path: &Path) -> Result<()> {
 /// Makes and removes one project's worktrees one at a time, as git needs.
 pub(crate) fn lock(worktree: &Worktree) -> Result<File> {
     let path = worktree.path.with_file_name(".lock");
-    path.parent().map(private_dir).transpose()?;
+    if let Some(dir) = path.parent() {
+        private_dir(dir)?;
+    }
     let lock = private_file().open(&path).and_then(|file| file.lock().map(|()| file));
     lock.context(format_args!("lock {}", path.display()))
 }
@@ -110,7 +113,7 @@ pub(crate) fn provide(
     copy: &[String],
     caller: &Caller,
 ) -> Result<Worktree> {
-    let _turn = lock(wanted)?;
+    let _lock_guard = lock(wanted)?;
     match Manifest::of(&wanted.path) {
         Some(found) if *caller != Caller::Local && found.caller != *caller => {
             return Err(Error::refused(format!("the worktree `{}` is another caller's", wanted.name), "Name another."));
@@ -140,7 +143,7 @@ pub(crate) fn provide(
         Manifest { version: MANIFEST_VERSION, worktree, common_dir, git_dir: None, caller: caller.clone() };
     manifest.save()?;
     if let Err(error) = manifest.check_out(git, &base, copy) {
-        let _the_first_error_matters = manifest.remove(git);
+        manifest.remove(git).or_trace("remove a half-made worktree");
         return Err(error);
     }
     Ok(manifest.worktree)
@@ -221,17 +224,47 @@ impl Manifest {
     fn remove_tree(&self, git: &Git) -> Result<()> {
         let path = &self.worktree.path;
         remove_tree(path).context(format_args!("remove {}", path.display()))?;
-        let _never_set_up = fs::remove_file(ready_marker(&self.worktree));
+        let marker = ready_marker(&self.worktree);
+        fs::remove_file(&marker)
+            .tolerate(io::ErrorKind::NotFound)
+            .context(format_args!("remove {}", marker.display()))?;
         let forget = ["worktree", "remove", "--force", "--force", &path.to_string_lossy()];
-        let _git_forgot_it_already = git.change(&self.common_dir, &[&self.common_dir], &forget);
-        Ok(())
+        match git.change(&self.common_dir, &[&self.common_dir], &forget) {
+            Err(error) if self.is_known_to_git(git)? => Err(error),
+            _ => Ok(()),
+        }
     }
 
-    /// Removes the worktree and its branch, whatever they hold.
+    fn has_repository(&self) -> bool {
+        self.common_dir.join("HEAD").exists()
+    }
+
+    fn is_known_to_git(&self, git: &Git) -> Result<bool> {
+        if !self.has_repository() {
+            return Ok(false);
+        }
+        let listed = git.read(&self.common_dir, &["worktree", "list", "--porcelain"])?;
+        Ok(listed.contains(&format!("worktree {}\n", resolve(&self.worktree.path).display())))
+    }
+
+    /// Whether the branch exists, and is checked out nowhere.
+    fn has_unused_branch(&self, git: &Git) -> Result<bool> {
+        if !self.has_repository() {
+            return Ok(false);
+        }
+        let name = format!("refs/heads/{}", self.worktree.branch);
+        Ok(git.read(&self.common_dir, &["for-each-ref", "--format=%(refname) %(worktreepath)", &name])? == name)
+    }
+
+    /// Removes the worktree and its branch, whatever they hold. A branch that is checked out elsewhere stays.
     pub fn remove(&self, git: &Git) -> Result<()> {
         self.remove_tree(git)?;
         let delete = ["branch", "--quiet", "-D", &self.worktree.branch];
-        let _gone_or_checked_out_elsewhere = git.change(&self.common_dir, &[&self.common_dir], &delete);
+        if let Err(error) = git.change(&self.common_dir, &[&self.common_dir], &delete)
+            && self.has_unused_branch(git)?
+        {
+            return Err(error);
+        }
         let manifest = self.worktree.path.with_extension("json");
         fs::remove_file(&manifest).context(format_args!("remove {}", manifest.display()))
     }

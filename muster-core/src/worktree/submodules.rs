@@ -20,9 +20,9 @@ pub(super) fn fill(git: &Git, checkout: &Path, worktree: &Repository) -> Result<
             continue;
         }
         let gitlinks = gitlinks(&git, &parent)?;
-        for plan_env in git.list(&parent, &["config", "-z", "--file=.gitmodules", "--list"])? {
+        for setting in git.list(&parent, &["config", "-z", "--file=.gitmodules", "--list"])? {
             let Some((name, path)) =
-                submodule_path(&plan_env).filter(|(_, path)| gitlinks.iter().any(|known| known == path))
+                submodule_path(&setting).filter(|(_, path)| gitlinks.iter().any(|known| known == path))
             else {
                 continue;
             };
@@ -59,8 +59,8 @@ pub(super) fn fill(git: &Git, checkout: &Path, worktree: &Repository) -> Result<
 }
 
 /// The name and the path in a line `submodule.NAME.path`, as `git config -z` prints it.
-fn submodule_path(plan_env: &str) -> Option<(&str, &str)> {
-    let (key, path) = plan_env.split_once('\n')?;
+fn submodule_path(setting: &str) -> Option<(&str, &str)> {
+    let (key, path) = setting.split_once('\n')?;
     Some((key.strip_prefix("submodule.")?.strip_suffix(".path")?, path))
 }
 

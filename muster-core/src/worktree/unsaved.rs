@@ -53,9 +53,12 @@ impl Manifest {
     pub(super) fn unsaved_in_submodules(&self, git: &Git) -> Result<Option<String>> {
         let Some(git_dir) = self.git_dir.as_ref().filter(|dir| dir.is_dir()) else { return Ok(None) };
         let modules = git_dirs_below(&git_dir.join("modules"));
+        if modules.is_empty() {
+            return Ok(None);
+        }
         let at = |dir: &Path| git.at(dir, dir);
         let mut recorded = Vec::new();
-        for dir in [git_dir].into_iter().filter(|_| !modules.is_empty()).chain(&modules) {
+        for dir in [git_dir].into_iter().chain(&modules) {
             let since = if dir == git_dir { self.worktree.base.as_deref() } else { None };
             recorded.extend(recorded_commits(&at(dir), dir, since.unwrap_or("--remotes"))?);
         }
@@ -66,7 +69,8 @@ impl Manifest {
         for module in &modules {
             let name = module.strip_prefix(git_dir).unwrap_or(module);
             let checkouts = source.join(name);
-            let (mut git, mut saved) = (at(module), String::new());
+            let mut git = at(module);
+            let mut saved = String::new();
             if checkouts.join("HEAD").is_file() {
                 saved = at(&checkouts)
                     .read(&checkouts, &["rev-parse", "HEAD", "--branches", "--tags", "--glob=refs/muster"])?;
@@ -128,7 +132,8 @@ fn recorded_commits(git: &Git, dir: &Path, since: &str) -> Result<Vec<String>> {
 
 /// The git directories under a `modules` directory, and under theirs. A submodule's name may hold slashes.
 fn git_dirs_below(modules: &Path) -> Vec<PathBuf> {
-    let (mut found, mut pending) = (Vec::new(), vec![modules.to_owned()]);
+    let mut found = Vec::new();
+    let mut pending = vec![modules.to_owned()];
     while let Some(dir) = pending.pop() {
         if dir.is_symlink() {
             continue;
@@ -145,7 +150,8 @@ fn git_dirs_below(modules: &Path) -> Vec<PathBuf> {
 
 /// The directories below `top` that have a whole repository in them, ignored ones included.
 fn nested_repositories(top: &Path) -> Result<Vec<PathBuf>> {
-    let (mut found, mut pending) = (Vec::new(), vec![resolve(top)]);
+    let mut found = Vec::new();
+    let mut pending = vec![resolve(top)];
     while let Some(dir) = pending.pop() {
         let reading = || format!("look for repositories in {}", dir.display());
         for entry in std::fs::read_dir(&dir).context(reading())? {

@@ -55,7 +55,8 @@ fn wait_for_transcript(env: &TestEnv, prompt: &str) {
 
 /// Both sides run until the model has their prompt; Muster's also until `run` has returned.
 fn start(agent: &Agent, env: &TestEnv, model: &Model) {
-    let (_warm, serial) = (Warm::new(env), Cell::new(0));
+    let _warm_guard = Warm::new(env);
+    let serial = Cell::new(0);
     env.ok("run shell");
     let at_rest = env.processes().len();
     let until_heard = |start: &dyn Fn(&str), stop: &dyn Fn()| {
@@ -69,20 +70,30 @@ fn start(agent: &Agent, env: &TestEnv, model: &Model) {
         let taken = since(began);
         stop();
         eventually("the agent to exit", || (env.processes().len() <= at_rest).then_some(()));
-        let _only_claude_has_it = std::fs::remove_dir_all(env.home().join(".claude/projects"));
+        if agent.name == "claude" {
+            std::fs::remove_dir_all(env.home().join(".claude/projects")).expect("it holds the transcript");
+        }
         taken
     };
-    let launch = |prompt: &str| drop(env.ok_with("run --name a --prompt", &[prompt, agent.name]));
+    let launch = |prompt: &str| {
+        env.ok_with("run --name a --prompt", &[prompt, agent.name]);
+    };
     let by_hand = |prompt: &str| {
         let args = [&["new-session", "-d", "-s", "a", "-x", "120", "-y", "35"], agent.bare, &[prompt]].concat();
         muster_testbed::Finished::of(&mut bare_tmux(env, &args)).exits(0);
+    };
+    let stop = || {
+        env.ok("stop a");
+    };
+    let kill_session = || {
+        time(bare_tmux(env, &["kill-session", "-t", "=a"]));
     };
     compare(
         [&format!("`{}` ready, confined", agent.name), "started bare"],
         1.1,
         11,
-        || until_heard(&launch, &|| drop(env.ok("stop a"))),
-        || until_heard(&by_hand, &|| _ = time(bare_tmux(env, &["kill-session", "-t", "=a"]))),
+        || until_heard(&launch, &stop),
+        || until_heard(&by_hand, &kill_session),
     );
 }
 
@@ -98,7 +109,9 @@ fn turns(agent: &Agent, env: &TestEnv, _: &Model) {
             (seen - env.sh(agent.own_end).exits(0).out.trim().parse::<i64>().expect("it prints a time")) as f64
         }))
     };
-    let waited = lag(&|text| drop(env.ok_with("send a --wait", &[text])));
+    let waited = lag(&|text| {
+        env.ok_with("send a --wait", &[text]);
+    });
     report(&format!("`send --wait` returns after the turn of `{}`", agent.name), waited, 50.0, "ms");
     let listed = lag(&|text| {
         env.ok_with("send a", &[text]);

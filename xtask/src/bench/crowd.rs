@@ -8,7 +8,7 @@ use muster_testbed::{Finished, TestEnv};
 use nix::pty::{Winsize, openpty};
 
 use super::measure::{Warm, bare_tmux, compare, median, report, since, time};
-use super::roomy_bed;
+use super::roomy_env;
 
 const SESSIONS: usize = 100;
 
@@ -28,11 +28,15 @@ fn add_history(env: &TestEnv, count: u32) {
 }
 
 pub fn list_and_top(muster: &Path) {
-    let env = roomy_bed(muster);
+    let env = roomy_env(muster);
     add_history(&env, 10_000);
-    let _warm = Warm::new(&env);
-    (0..SESSIONS).for_each(|_| drop(env.ok("run shell")));
-    (1..SESSIONS).for_each(|_| _ = time(bare_tmux(&env, &["new-session", "-d", "cat"])));
+    let _warm_guard = Warm::new(&env);
+    for _ in 0..SESSIONS {
+        env.ok("run shell");
+    }
+    for _ in 1..SESSIONS {
+        time(bare_tmux(&env, &["new-session", "-d", "cat"]));
+    }
     compare(
         ["`list --live`, 100 live and 10,000 ended", "`tmux list-sessions`"],
         1.0,
@@ -40,7 +44,9 @@ pub fn list_and_top(muster: &Path) {
         || time(env.muster("list --live", &[])),
         || time(bare_tmux(&env, &["list-sessions"])),
     );
-    (0..SESSIONS).for_each(|_| drop(env.ok("run shell")));
+    for _ in 0..SESSIONS {
+        env.ok("run shell");
+    }
     report("First frame of `top`, 200 live", median((0..21).map(|_| first_frame(&env))), 100.0, "ms");
 }
 
@@ -70,18 +76,24 @@ fn own_memory(env: &TestEnv) -> f64 {
 
 pub fn memory(muster: &Path) {
     for (host, target) in [("tmux", 2.0), ("pty", 3.0)] {
-        let env = roomy_bed(muster);
-        (0..SESSIONS).for_each(|n| drop(env.ok(&format!("run shell --host {host} --name s{n}"))));
+        let env = roomy_env(muster);
+        for n in 0..SESSIONS {
+            env.ok(&format!("run shell --host {host} --name s{n}"));
+        }
         report(&format!("Memory of each of 100 sessions in {host}"), own_memory(&env) / SESSIONS as f64, target, "MB");
-        (0..SESSIONS).for_each(|n| drop(env.ok(&format!("send s{n} --wait 'seq -f %079g 10000'"))));
+        for n in 0..SESSIONS {
+            env.ok(&format!("send s{n} --wait 'seq -f %079g 10000'"));
+        }
         report("The same, after 10,000 lines each", own_memory(&env) / SESSIONS as f64, target, "MB");
     }
 }
 
 pub fn records(muster: &Path) {
-    let [full, empty] = [(); 2].map(|()| roomy_bed(muster));
+    let full = roomy_env(muster);
+    let empty = roomy_env(muster);
     add_history(&full, 100_000);
-    [&full, &empty].into_iter().for_each(|env| drop(env.ok("run shell")));
+    full.ok("run shell");
+    empty.ok("run shell");
     let lines = ["run shell --name timed", "show timed", "stop timed"];
     for (index, verb) in ["run", "show", "stop"].into_iter().enumerate() {
         let cycle = |env: &TestEnv| lines.map(|line| time(env.muster(line, &[])))[index];

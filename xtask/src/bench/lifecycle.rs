@@ -8,13 +8,13 @@ use muster_testbed::TestEnv;
 use serde_json::Value;
 
 use super::measure::{Warm, bare_tmux, compare, median, report, since, time};
-use super::roomy_bed;
+use super::roomy_env;
 
 const PAIRS: usize = 61;
 
 pub fn start_and_stop(muster: &Path) {
-    let env = roomy_bed(muster);
-    let _warm = Warm::new(&env);
+    let env = roomy_env(muster);
+    let _warm_guard = Warm::new(&env);
     env.ok("run shell");
     let start = |line| time(env.muster(line, &[]));
     let stop = || time(env.muster("stop timed", &[]));
@@ -79,7 +79,8 @@ pub fn queue(muster: &Path) {
     }
     env.ok("stop first");
     env.ok("wait t20");
-    let (mut freed, mut gaps) = (None::<Timestamp>, Vec::new());
+    let mut freed: Option<Timestamp> = None;
+    let mut gaps = Vec::new();
     for line in env.run("events").out.lines() {
         let event: Value = serde_json::from_str(line).expect("it prints JSON");
         let at = serde_json::from_value(event["at"].clone()).expect("it is a time");
@@ -98,15 +99,12 @@ pub fn relay(muster: &Path) {
     env.write("work/text", line.repeat(1_250_000));
     env.sh("mkfifo go done").exits(0);
     let script = "while cat go; do cat text; echo >done; done";
-    let flood = |start: &dyn Fn(), stop: &dyn Fn()| {
-        start();
+    let flood = || {
         let gate = std::fs::File::create(env.work.join("go")).expect("the pane reads it");
         let began = Instant::now();
         drop(gate);
         env.read("work/done");
-        let taken = since(began);
-        stop();
-        taken
+        since(began)
     };
     // Both panes are on Muster's server, so they have the same size and history.
     env.ok("run shell");
@@ -116,10 +114,16 @@ pub fn relay(muster: &Path) {
         1.0,
         7,
         || {
-            flood(&|| drop(env.ok_with("run shell --name a --level work --prompt", &[script])), &|| {
-                drop(env.ok("stop a"))
-            })
+            env.ok_with("run shell --name a --level work --prompt", &[script]);
+            let taken = flood();
+            env.ok("stop a");
+            taken
         },
-        || flood(&|| drop(env.tmux(&bare).exits(0)), &|| drop(env.tmux(&["kill-session", "-t", "=bare"]))),
+        || {
+            env.tmux(&bare).exits(0);
+            let taken = flood();
+            env.tmux(&["kill-session", "-t", "=bare"]);
+            taken
+        },
     );
 }

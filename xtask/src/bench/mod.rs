@@ -47,7 +47,7 @@ pub fn run(args: Args) -> Result<()> {
 }
 
 /// An environment with room for any number of launches.
-fn roomy_bed(muster: &Path) -> TestEnv {
+fn roomy_env(muster: &Path) -> TestEnv {
     let env = TestEnv::new(muster);
     env.config("max_concurrent = 1000");
     env

@@ -13,7 +13,7 @@ const PAIRS: usize = 61;
 
 /// An environment whose agents are programs that exit at once, so that only Muster's own work is timed.
 fn with_stand_ins(muster: &Path) -> TestEnv {
-    let mut env = super::roomy_bed(muster);
+    let mut env = super::roomy_env(muster);
     for agent in ["claude", "codex", "opencode"] {
         env.install(agent, "#!/bin/sh\ncase \"$*\" in *'mcp list'*) echo '[]' ;; esac\n");
     }

@@ -132,7 +132,10 @@ impl fmt::Display for Plan {
             }
             writeln!(f, "  publish {name} {next} to {registry}")?;
         }
-        self.obstacles.iter().try_for_each(|obstacle| writeln!(f, "In the way: {obstacle}"))
+        for obstacle in &self.obstacles {
+            writeln!(f, "In the way: {obstacle}")?;
+        }
+        Ok(())
     }
 }
 

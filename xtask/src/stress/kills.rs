@@ -37,7 +37,9 @@ pub fn run(run: &mut Run) -> String {
     let began = Instant::now();
     env.ok("run shell --once --wait --prompt true");
     let span = began.elapsed().as_micros() as u64;
-    let (mut victims, mut states, mut records) = (BTreeMap::new(), BTreeMap::new(), 1);
+    let mut victims = BTreeMap::new();
+    let mut states = BTreeMap::new();
+    let mut records = 1;
     for round in 0.. {
         if victims.values().sum::<usize>() == run.scaled(1000) {
             break;
@@ -85,7 +87,7 @@ pub fn run(run: &mut Run) -> String {
 
         env.run("stop --all").exits(0);
         env.ok("prune");
-        let _says_which_round = Tell(&case);
+        let _round_guard = Tell(&case);
         env.assert_nothing_left();
         assert!(env.read(env.work.join(&name)).len() <= 1, "{case}: two agents ran");
         records += 1;

@@ -19,11 +19,10 @@ pub fn launchers(run: &mut Run) -> String {
             let (key, kind) = (format!("{wave}{}", n % keys), KINDS[n % keys % KINDS.len()]);
             env.spawn(&format!("run shell {kind} --request-key {key} --prompt 'echo {key} >>{wave}; sleep 1000'"), &[])
         };
-        (0..size)
-            .map(launch)
-            .collect::<Vec<_>>()
-            .into_iter()
-            .for_each(|launcher| drop(Finished::after(launcher).exits(0)));
+        let launchers: Vec<_> = (0..size).map(launch).collect();
+        for launcher in launchers {
+            Finished::after(launcher).exits(0);
+        }
         let started = || env.read(env.work.join(wave)).lines().count();
         eventually("each agent to start", || (started() >= keys).then_some(()));
         assert_eq!((count(&env.ok("stop --all")), started()), (keys, keys));
@@ -34,7 +33,9 @@ pub fn launchers(run: &mut Run) -> String {
 
 pub fn sessions(run: &mut Run) -> String {
     let (env, size) = (run.test_env(), run.scaled(500));
-    (0..size).for_each(|n| drop(env.ok(&format!("run shell --name s{n} {}", KINDS[n % 2]))));
+    for n in 0..size {
+        env.ok(&format!("run shell --name s{n} {}", KINDS[n % 2]));
+    }
     for n in 0..size {
         assert_eq!(env.ok(&format!("send s{n} --wait 'echo $(({n} + 1))'"))["answer"], (n + 1).to_string());
     }

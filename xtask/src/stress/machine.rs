@@ -76,7 +76,9 @@ pub fn reboot(run: &mut Run) -> String {
         // The supervisors go first, so that none records anything.
         let mut processes = env.processes();
         processes.sort_by_key(|(_, argv)| argv.split(' ').nth(1) != Some("supervise"));
-        processes.iter().for_each(|&(pid, _)| signal(pid, SIGKILL));
+        for (pid, _) in processes {
+            signal(pid, SIGKILL);
+        }
         let process = format!("json_object('pid', {pid}, 'start', {start})");
         sql(
             &env,

@@ -33,7 +33,9 @@ impl Checkpoints {
     /// As [`Self::watch`], for a caller that starts the command itself.
     pub fn on(env: &TestEnv, line: &str) -> (Self, Command) {
         let path = env.path("checkpoints");
-        let _never_made = std::fs::remove_file(&path);
+        if path.exists() {
+            std::fs::remove_file(&path).expect("the environment can be written");
+        }
         let listener = UnixListener::bind(&path).expect("the environment can be written");
         listener.set_nonblocking(true).expect("it is a socket");
         let mut command = env.muster(line, &[]);

@@ -302,7 +302,10 @@ impl Drop for TestEnv {
     fn drop(&mut self) {
         self.work.clone_from(&self.root);
         for line in ["stop --all", "prune"] {
-            let _judged_by_what_is_left = self.muster(line, &[]).output();
+            // Its exit code does not matter, only what is left afterwards.
+            if let Err(cause) = self.muster(line, &[]).output() {
+                eprintln!("could not run `muster {line}`: {cause}");
+            }
         }
         if !std::thread::panicking() {
             self.assert_nothing_left();

@@ -65,7 +65,12 @@ impl Sshd {
 impl Drop for Sshd {
     fn drop(&mut self) {
         self.is_over.store(true, Ordering::SeqCst);
-        drop(TcpStream::connect(("127.0.0.1", self.port)));
-        drop(self.listener.take().map(JoinHandle::join));
+        // A connection wakes the thread, which then sees the flag.
+        if let Err(cause) = TcpStream::connect(("127.0.0.1", self.port)) {
+            eprintln!("could not wake the listener of sshd: {cause}");
+        }
+        if let Some(listener) = self.listener.take() {
+            assert!(listener.join().is_ok() || std::thread::panicking(), "the listener of sshd panicked");
+        }
     }
 }

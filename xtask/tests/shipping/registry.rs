@@ -28,7 +28,9 @@ impl Registry {
             for mut request in serving.incoming_requests() {
                 let answer = shelved.lock().unwrap().answer(&mut request, &format!("http://{}", serving.server_addr()));
                 let (status, body) = answer.map_or_else(|status| (status, Vec::new()), |body| (200, body));
-                let _cargo_has_gone = request.respond(Response::from_data(body).with_status_code(status));
+                if let Err(cause) = request.respond(Response::from_data(body).with_status_code(status)) {
+                    eprintln!("the registry could not reply: {cause}");
+                }
             }
         });
         Self { server, shelf, thread: Some(thread) }

@@ -3,7 +3,7 @@
 use crate::conformance::bench::Bench;
 use crate::conformance::launcher::Launcher;
 use crate::conformance::person::Person;
-use crate::conformance::probe::Order;
+use crate::conformance::probe::Request;
 use crate::conformance::{Verdict, require, within};
 use crate::host::HostError;
 use crate::host::description::is_name;
@@ -41,9 +41,9 @@ pub async fn closes_itself_if_it_says_so(bench: &Bench) -> Verdict {
         return Ok(());
     }
     let mut session = bench.start("1").await?;
-    session.order(Order::Exit).await?;
+    session.request(Request::Exit).await?;
     let lie = "it claims `closes_itself`, yet the terminal is open after its command has exited";
-    bench.outwait(async || bench.is_open(&session.terminal).await, lie).await
+    bench.wait_while(async || bench.is_open(&session.terminal).await, lie).await
 }
 
 /// Without an attach command a person attaches through the supervisor, which is not the host's work.
@@ -54,11 +54,11 @@ pub async fn attaches_if_it_says_so(bench: &Bench) -> Verdict {
     require(argv.first().is_some_and(|program| program.starts_with('/')), "the attach command has no absolute path")?;
     require(!bench.is_attached(&session.terminal).await?, "`is_attached` is true before anyone has attached")?;
 
-    session.order(Order::Print { line: "greetings".into(), times: 1 }).await?;
+    session.request(Request::Print { line: "greetings".into(), times: 1 }).await?;
     let mut person = Person::attach(&argv, &bench.setup)?;
     person.see("greetings").await?;
     let read = tokio::select! {
-        read = session.order(Order::ReadLine) => read?,
+        read = session.request(Request::ReadLine) => read?,
         failure = person.keep_entering("likewise") => return Err(failure),
     };
     require(
@@ -68,6 +68,6 @@ pub async fn attaches_if_it_says_so(bench: &Bench) -> Verdict {
 
     drop(person);
     let stuck = "`is_attached` is true after the person has left";
-    bench.outwait(async || bench.is_attached(&session.terminal).await, stuck).await?;
+    bench.wait_while(async || bench.is_attached(&session.terminal).await, stuck).await?;
     require(bench.is_intact(&mut session).await?, "it claims `attachable`, yet ended when the person left")
 }

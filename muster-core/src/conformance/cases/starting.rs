@@ -2,7 +2,7 @@
 
 use crate::conformance::bench::Bench;
 use crate::conformance::launcher::Launcher;
-use crate::conformance::probe::Order;
+use crate::conformance::probe::Request;
 use crate::conformance::{Verdict, require, within};
 
 /// What an ordinary path can hold. Every host must pass these on.
@@ -21,7 +21,7 @@ pub async fn gives_a_terminal(bench: &Bench) -> Verdict {
     require(session.findings.streams_are_terminals, "the command's input and output are not all a terminal")?;
     require(session.findings.is_in_foreground, "the command is not in the foreground of a controlling terminal")?;
     // More than a terminal holds, so this ends only if something reads it.
-    session.order(Order::Print { line: "x".repeat(63), times: 2048 }).await?;
+    session.request(Request::Print { line: "x".repeat(63), times: 2048 }).await?;
     require(bench.is_intact(&mut session).await?, "the command has ended, or `is_open` says so")
 }
 
@@ -48,7 +48,7 @@ fn unchanged(given: &[&str], got: &[String]) -> Verdict {
 }
 
 pub async fn keeps_the_callers_environment_out(bench: &Bench) -> Verdict {
-    let (_launcher, session) = Launcher::start(bench).await?;
+    let (_launcher_guard, session) = Launcher::start(bench).await?;
     let leak = "a variable of the caller reached the terminal; start programs with `Context::command`";
     require(!session.findings.sees_secret, leak)
 }

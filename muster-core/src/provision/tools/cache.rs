@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 
 use super::ToolEnv;
-use crate::error::{ErrorContext, Result};
+use crate::error::{ErrorContext, Result, Tolerate};
 use crate::model::Env;
 use crate::scratch::Scratch;
 use crate::sys::files::private_dir;
@@ -116,10 +116,9 @@ impl PackageCache {
             let own = self.dir.join(tool.name);
             private_dir(&own)?;
             for name in tool.settings.iter().filter(|name| users.join(name).exists()) {
-                match std::os::unix::fs::symlink(users.join(name), own.join(name)) {
-                    Err(cause) if cause.kind() == std::io::ErrorKind::AlreadyExists => {}
-                    linked => linked.context(format_args!("create {}", own.join(name).display()))?,
-                }
+                std::os::unix::fs::symlink(users.join(name), own.join(name))
+                    .tolerate(std::io::ErrorKind::AlreadyExists)
+                    .context(format_args!("create {}", own.join(name).display()))?;
             }
         }
         private_dir(&self.packages())

@@ -147,7 +147,9 @@ impl Drop for Model {
 
 fn serve(mut request: Request, shared: &Shared) {
     let mut text = String::new();
-    let _judged_by_what_came = request.as_reader().read_to_string(&mut text);
+    if let Err(cause) = request.as_reader().read_to_string(&mut text) {
+        eprintln!("the scripted model could not read a request: {cause}");
+    }
     let body: Value = serde_json::from_str(&text).unwrap_or_default();
     let path = request.url().split('?').next().unwrap_or_default().to_owned();
     let credential =
@@ -175,7 +177,10 @@ fn serve(mut request: Request, shared: &Shared) {
         .map(|(name, value)| Header::from_bytes(name, value).expect("it is ASCII"));
     let response =
         headers.into_iter().fold(Response::from_string(content).with_status_code(status), Response::with_header);
-    let _agent_left = request.respond(response);
+    // `tiny_http` does not count it as an error if the agent has hung up.
+    if let Err(cause) = request.respond(response) {
+        eprintln!("the scripted model could not reply: {cause}");
+    }
 }
 
 fn refresh(request: &str, shared: &Shared) -> Result<Value, u16> {
