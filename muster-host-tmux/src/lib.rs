@@ -1,5 +1,6 @@
 //! Runs Muster sessions in tmux: one session for each launch, on a server of Muster's own.
 
+mod hint;
 mod server;
 
 use std::path::PathBuf;
@@ -14,7 +15,7 @@ use self::server::{Server, literal};
 const ATTEMPTS: usize = 20;
 
 /// Options for the whole server. Those that an older tmux lacks are passed over.
-const OPTIONS: [(&str, &str); 9] = [
+const OPTIONS: [(&str, &str); 10] = [
     ("mouse", "on"),
     ("history-limit", "50000"),
     // Shift+Enter reaches the agent as a key of its own.
@@ -26,6 +27,7 @@ const OPTIONS: [(&str, &str); 9] = [
     ("set-titles", "on"),
     ("set-titles-string", "#{pane_title}"),
     ("automatic-rename-format", "#{pane_title}"),
+    hint::COPY_TERM_PROGRAM,
 ];
 
 /// The host `tmux`. It needs tmux 3.2a or newer.
@@ -46,10 +48,11 @@ struct Settings {
     tmux_status: Option<String>,
 }
 
-fn status(context: &Context) -> Result<String, HostError> {
-    let typed = context.settings::<Settings>()?.tmux_status.unwrap_or_else(|| "off".into());
+/// The setting `tmux_status`, if the user has set it.
+fn status(context: &Context) -> Result<Option<String>, HostError> {
+    let Some(typed) = context.settings::<Settings>()?.tmux_status else { return Ok(None) };
     match typed.to_lowercase().as_str() {
-        status @ ("on" | "off") => Ok(status.to_owned()),
+        status @ ("on" | "off") => Ok(Some(status.to_owned())),
         _ => Err(HostError::Config(format!("`tmux_status` is `{typed}`; write \"on\" or \"off\""))),
     }
 }
@@ -59,7 +62,7 @@ fn exactly(session: &str) -> String {
     format!("={session}:")
 }
 
-fn creation(session: &str, argv: &[String], status: &str) -> Vec<TmuxCommand<'static>> {
+fn creation(session: &str, argv: &[String], status: Option<&str>) -> Vec<TmuxCommand<'static>> {
     let option = |(name, value)| SetOption::new().global().quiet().option(name).value(value).build();
     let mut new_session = NewSession::new().detached().session_name(session.to_owned()).width(120).height(35).build();
     new_session.push_param("--");
@@ -68,9 +71,18 @@ fn creation(session: &str, argv: &[String], status: &str) -> Vec<TmuxCommand<'st
     for word in prefix.iter().copied().chain(argv.iter().map(String::as_str)) {
         new_session.push_param(literal(word));
     }
-    let status = SetOption::new().target_pane(exactly(session)).option("status").value(status.to_owned());
+    let shows_hint = status != Some("off");
+    let status = status.unwrap_or("off");
+
+    let mut commands = vec![StartServer::new().build()];
     // A pane takes its history limit when it is made, so the options come first.
-    [StartServer::new().build()].into_iter().chain(OPTIONS.map(option)).chain([new_session, status.build()]).collect()
+    commands.extend(OPTIONS.map(option));
+    commands.push(new_session);
+    commands.push(SetOption::new().target_pane(exactly(session)).option("status").value(status.to_owned()).build());
+    if shows_hint {
+        commands.push(hint::hook(exactly(session), status));
+    }
+    commands
 }
 
 #[async_trait]
@@ -95,10 +107,12 @@ impl Host for TmuxHost {
         let (server, status) = (Server::of(context)?, status(context)?);
         let session = format!("muster-{}", launch.id);
         let mut attempts = 1;
-        while let Err(said) = server.run(creation(&session, &launch.argv, &status)).await? {
+        while let Err(said) = server.run(creation(&session, &launch.argv, status.as_deref())).await? {
             if !server::is_gone(&said) || attempts == ATTEMPTS {
                 // A later command of the sequence can fail after the session was made.
-                self.stop(context, &Terminal::new(session)).await.ok();
+                if let Err(error) = self.stop(context, &Terminal::new(session)).await {
+                    tracing::warn!(%error, "a tmux session may be left from a start that failed");
+                }
                 return Err(HostError::failed("make a tmux session", said));
             }
             tracing::debug!(said, "the tmux server was exiting");

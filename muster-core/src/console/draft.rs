@@ -16,6 +16,7 @@ struct Input {
     is_uncounted: bool,
     is_pasting: bool,
     ends_in_backslash: bool,
+    saw_ctrl_z: bool,
 }
 
 impl Draft {
@@ -31,6 +32,11 @@ impl Draft {
             b"\x1b\r" => self.input.print('\n'),
             _ => self.parser.advance(&mut self.input, keys),
         }
+    }
+
+    /// Whether Ctrl-Z was among the keys since the last call.
+    pub fn take_ctrl_z(&mut self) -> bool {
+        std::mem::take(&mut self.input.saw_ctrl_z)
     }
 
     pub fn is_open(&self) -> bool {
@@ -58,7 +64,8 @@ impl Perform for Input {
             _ if self.is_pasting => self.characters += 1,
             b'\r' if self.ends_in_backslash => self.ends_in_backslash = false,
             // Enter, Ctrl-C, Ctrl-U.
-            b'\r' | 0x03 | 0x15 => *self = Self::default(),
+            b'\r' | 0x03 | 0x15 => *self = Self { saw_ctrl_z: self.saw_ctrl_z, ..Self::default() },
+            0x1a => self.saw_ctrl_z = true,
             0x08 | 0x7f => self.characters = self.characters.saturating_sub(1),
             b'\n' => self.characters += 1,
             // Tab, Ctrl-N, Ctrl-P, Ctrl-R, Ctrl-Y.
@@ -102,6 +109,26 @@ mod tests {
         assert!(is_reply(b"\x1b[I\x1b[12;1R\x1b[?62;22c\x1b[?1u\x1b]11;rgb:0/0/0\x07\x1bP>|tmux 3.3a\x1b\\"));
         for keys in ["a", "\x1b", "\x1b[A", "\x1b[13;2u", "\x1b[1;1R\r"] {
             assert!(!is_reply(keys.as_bytes()), "{keys:?}");
+        }
+    }
+
+    #[test]
+    fn ctrl_z_is_seen_in_each_encoding_and_not_in_a_paste() {
+        let cases = [
+            ("\x1a", true),
+            ("a\x1a\r", true),
+            ("\x1b[122;5u", true),
+            // With Num Lock on, and the type of the event.
+            ("\x1b[122;133:1u", true),
+            ("\x1b[27;5;122~", true),
+            ("z\x1b[122u\x1b[122;3u", false),
+            ("\x1b[200~\x1a\x1b[201~", false),
+        ];
+        for (keys, is_seen) in cases {
+            let mut draft = Draft::default();
+            draft.note(keys.as_bytes());
+            assert_eq!(draft.take_ctrl_z(), is_seen, "{keys:?}");
+            assert!(!draft.take_ctrl_z());
         }
     }
 

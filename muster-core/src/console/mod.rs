@@ -3,17 +3,21 @@
 mod draft;
 mod keyboard;
 mod output_queue;
+mod suspend;
+mod viewer;
 
 use std::cell::{Cell, Ref, RefCell, RefMut};
 use std::io;
 use std::rc::{Rc, Weak};
 
-use tokio::sync::{Mutex, watch};
+use tokio::sync::{Mutex, Notify, watch};
 use tokio::time::Instant;
 
 use self::draft::Draft;
 pub(crate) use self::keyboard::Keyboard;
 pub(crate) use self::output_queue::OutputQueue;
+use self::viewer::{Viewer, ViewerSizes};
+use crate::error::{Tolerate, Trace};
 use crate::screen::{Prompt, Screen, Scrollback};
 use crate::sys::terminal::{Pty, Size};
 
@@ -26,13 +30,15 @@ pub(crate) struct Console {
     output_queues: RefCell<Vec<Weak<OutputQueue>>>,
     /// Nothing behind the host's terminal answers queries.
     headless: bool,
-    viewers: Cell<usize>,
+    viewers: RefCell<ViewerSizes>,
     title: RefCell<Title>,
     /// Held by whoever is typing, so that two never interleave.
     keys: Mutex<()>,
     /// Held for one write, so that nothing lands inside a paste.
     writing: Mutex<()>,
     draft: RefCell<Draft>,
+    /// Notified when a person presses Ctrl-Z.
+    ctrl_z: Notify,
     /// The latest prompt that a shell marked, and how many it has marked.
     prompt: Cell<(u64, Option<Prompt>)>,
     /// The time of the last output or input.
@@ -47,20 +53,6 @@ struct Title {
     is_due: bool,
 }
 
-/// A person who is attached through the supervisor, until this is dropped.
-pub(crate) struct Viewer<'a> {
-    console: &'a Console,
-    pub output_queue: Rc<OutputQueue>,
-}
-
-impl Drop for Viewer<'_> {
-    fn drop(&mut self) {
-        self.console.viewers.set(self.console.viewers.get() - 1);
-        self.output_queue.abandon();
-        self.console.touch();
-    }
-}
-
 impl Console {
     pub fn open(size: Size, scrollback: Scrollback, headless: bool) -> io::Result<Self> {
         Ok(Self {
@@ -68,11 +60,12 @@ impl Console {
             screen: RefCell::new(Screen::new(size, scrollback)),
             output_queues: RefCell::default(),
             headless,
-            viewers: Cell::new(0),
+            viewers: RefCell::default(),
             title: RefCell::default(),
             keys: Mutex::default(),
             writing: Mutex::default(),
             draft: RefCell::default(),
+            ctrl_z: Notify::new(),
             prompt: Cell::default(),
             active: watch::Sender::new(Instant::now()),
         })
@@ -104,10 +97,10 @@ impl Console {
     }
 
     pub fn has_viewers(&self) -> bool {
-        self.viewers.get() > 0
+        self.viewers.borrow().latest().is_some()
     }
 
-    /// A copy of all output from now on, for as long as the outlet is kept.
+    /// A copy of all output from now on, for as long as the queue is kept.
     pub fn output_queue(&self) -> Rc<OutputQueue> {
         let output_queue = Rc::new(OutputQueue::default());
         self.output_queues.borrow_mut().push(Rc::downgrade(&output_queue));
@@ -115,11 +108,7 @@ impl Console {
     }
 
     pub fn attach(&self, size: Size) -> Viewer<'_> {
-        self.resize(size);
-        self.viewers.set(self.viewers.get() + 1);
-        let output_queue = self.output_queue();
-        output_queue.push(&self.redraw());
-        Viewer { console: self, output_queue }
+        Viewer::new(self, size)
     }
 
     /// The bytes that bring a terminal up to date.
@@ -156,11 +145,21 @@ impl Console {
     }
 
     fn broadcast(&self, bytes: &[u8]) {
-        self.live_queues().iter().for_each(|output_queue| output_queue.push(bytes));
+        for output_queue in self.live_queues() {
+            output_queue.push(bytes);
+        }
     }
 
-    /// Passes the agent's output to the model and to every outlet. It ends only on an error.
+    /// Passes the agent's output to the model and to every output queue, and brings the agent back from Ctrl-Z.
+    /// It ends only on an error.
     pub async fn relay(&self) -> io::Result<()> {
+        tokio::select! {
+            ended = self.relay_output() => ended,
+            never = suspend::continue_after_ctrl_z(&self.pty, &self.ctrl_z) => match never {},
+        }
+    }
+
+    async fn relay_output(&self) -> io::Result<()> {
         let mut buffer = vec![0; 16 << 10];
 
         loop {
@@ -180,7 +179,8 @@ impl Console {
 
     /// Takes in what the agent has printed but the relay has not yet read.
     pub fn catch_up(&self) {
-        let (mut buffer, mut relayed) = ([0; 4096], 0);
+        let mut buffer = [0; 4096];
+        let mut relayed = 0;
         while relayed < BACKLOG_BYTES
             && let Ok(length @ 1..) = self.pty.master.read_now(&mut buffer)
         {
@@ -194,7 +194,9 @@ impl Console {
         self.broadcast(bytes);
         if self.headless && !self.has_viewers() && !notices.answers.is_empty() {
             // An agent that asks without ever reading fills its input; it then goes unanswered.
-            let _input_full = nix::unistd::write(&self.pty.master, &notices.answers);
+            nix::unistd::write(&self.pty.master, &notices.answers)
+                .tolerate(io::ErrorKind::WouldBlock)
+                .or_trace("answer the agent's terminal query");
         }
         if notices.prompt.is_some() {
             self.prompt.set((self.prompt.get().0 + 1, notices.prompt));
@@ -210,14 +212,17 @@ impl Console {
     pub async fn forward_input(&self, bytes: &[u8]) -> io::Result<()> {
         // An agent may read nothing else until its terminal has replied, so a reply does not wait.
         let is_reply = self.keys.try_lock().is_err() && draft::is_reply(bytes);
-        let _turn = if is_reply { None } else { Some(self.keys.lock().await) };
+        let _keys_guard = if is_reply { None } else { Some(self.keys.lock().await) };
         self.draft.borrow_mut().note(bytes);
+        if self.draft.borrow_mut().take_ctrl_z() {
+            self.ctrl_z.notify_one();
+        }
         self.touch();
         self.write(bytes).await
     }
 
     async fn write(&self, bytes: &[u8]) -> io::Result<()> {
-        let _whole = self.writing.lock().await;
+        let _writing_guard = self.writing.lock().await;
         self.pty.master.write_all(bytes).await
     }
 

@@ -4,7 +4,7 @@ use std::process::Stdio;
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::time::{sleep, timeout};
+use tokio::time::sleep;
 
 use super::call::ask;
 use super::{Muster, VIEW_ROLE, executable};
@@ -19,6 +19,7 @@ use crate::placement::explain;
 use crate::plan::PlanEnv;
 use crate::sys::files::expand_tilde;
 use crate::sys::paths::user_home;
+use crate::sys::time::wait_at_most;
 
 /// How long an app from the config gets to attach, or to fail.
 const APP_TIME: Duration = Duration::from_secs(10);
@@ -87,6 +88,7 @@ impl Muster {
         };
         let attach: Vec<String> =
             entry.placement.as_ref().and_then(|placement| placement.terminal.attach.clone()).unwrap_or_else(own);
+        self.contact_host(entry).await;
         match app {
             App::Registered(viewer, context) => {
                 viewer
@@ -111,7 +113,7 @@ impl Muster {
         let was_watched = ask(entry, Call::Watched).await == Ok(true);
         let mut app = command.spawn().map_err(|cause| failed(&cause))?;
         let attached = async {
-            // With someone attached already, only its not failing at once can be seen.
+            // If someone is attached already, the new window cannot be detected. It gets a moment in which to fail.
             sleep(Duration::from_millis(if was_watched { 500 } else { 0 })).await;
             while ask(entry, Call::Watched).await == Ok(false) {
                 sleep(Duration::from_millis(20)).await;
@@ -122,7 +124,7 @@ impl Muster {
                 status if status.success() => Ok(()),
                 status => Err(failed(&status)),
             },
-            _ = timeout(APP_TIME, attached) => Ok(()),
+            () = wait_at_most(APP_TIME, attached) => Ok(()),
         }
     }
 }

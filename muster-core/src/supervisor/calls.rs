@@ -140,7 +140,7 @@ impl Supervisor {
             while let Ok(input) = reader.receive().await {
                 match input {
                     ViewerInput::Keys(keys) => drop(console.forward_input(&keys).await),
-                    ViewerInput::Resize(size) => console.resize(size),
+                    ViewerInput::Resize(size) => viewer.resize(size),
                 }
             }
         };

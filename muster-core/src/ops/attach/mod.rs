@@ -1,14 +1,17 @@
 //! `attach`: joins this process's terminal to a session.
 
+mod terminfo;
+
 use std::io::IsTerminal;
 use std::path::Path;
+
 use tokio::io::AsyncReadExt;
 use tokio::process::Command;
 use tokio::signal::unix::{SignalKind, signal};
 
 use super::Muster;
 use crate::control::{Call, Versioned, ViewerInput};
-use crate::error::{Error, ErrorContext, ErrorKind, Result};
+use crate::error::{Error, ErrorContext, ErrorKind, Result, Trace};
 use crate::model::entry::Entry;
 use crate::screen::RESET;
 use crate::sys::connection::Connection;
@@ -38,21 +41,36 @@ impl Muster {
         else {
             return view(&entry.control_socket()).await;
         };
-        let status = self.attach_command(argv, &entry).await.status().await;
-        match status.context(format_args!("run {}", argv[0]))? {
+        self.contact_host(&entry).await;
+        let mut command = self.attach_command(argv, &entry).await;
+        if let Some(term) = terminfo::fallback_term(&self.caller_context.env) {
+            command.env("TERM", term);
+        }
+        match command.status().await.context(format_args!("run {}", argv[0]))? {
             status if status.success() || self.store()?.current(entry.id)?.ending().is_some() => Ok(()),
             status => Err(Error::new(ErrorKind::System, format!("{} failed ({status})", argv[0]))),
         }
     }
 
-    /// Without the marks of an enclosing terminal, inside which a host may refuse to attach.
+    /// Calls the launch's host before its attach command runs, so that the host can restore a socket that was deleted.
+    pub(super) async fn contact_host(&self, entry: &Entry) {
+        if let Some(placement) = &entry.placement
+            && let Some(host) = placement.find_host(&self.hosts).await.or_trace("find the session's host")
+        {
+            host.is_open(&placement.context, &placement.terminal).await.or_trace("reach the session's host");
+        }
+    }
+
+    /// The command for `argv`, without the variables of an enclosing terminal, inside which a host may refuse to attach.
     pub(super) async fn attach_command(&self, argv: &[String], entry: &Entry) -> Command {
         let mut command = Command::new(&argv[0]);
         command.args(&argv[1..]);
         let Some(placement) = &entry.placement else { return command };
         let Ok(host) = placement.find_host(&self.hosts).await else { return command };
         let description = host.describe();
-        description.terminal_variables.iter().for_each(|name| _ = command.env_remove(name));
+        for name in &description.terminal_variables {
+            command.env_remove(name);
+        }
         command.envs(description.variables.iter().filter_map(|name| Some((name, placement.context.var(name)?))));
         command
     }
@@ -61,11 +79,8 @@ impl Muster {
 /// Attaches through the supervisor.
 pub(crate) async fn view(socket: &Path) -> Result<()> {
     let Connection { mut reader, mut writer } = Connection::connect(socket).await.context("reach the session")?;
-    let signals = [SignalKind::window_change(), SignalKind::terminate()].map(signal);
-    let [mut resized, mut terminated] = match signals {
-        [Ok(resized), Ok(terminated)] => [resized, terminated],
-        [Err(cause), _] | [_, Err(cause)] => return Err(cause).context("handle signals"),
-    };
+    let mut resized = signal(SignalKind::window_change()).context("handle signals")?;
+    let mut terminated = signal(SignalKind::terminate()).context("handle signals")?;
     let terminal = RawTerminal::enter().context("use the terminal")?;
     writer.send(&Versioned::new(Call::Attach { size: Size::of(&terminal.fd) })).await.context("reach the session")?;
     reader.receive::<Result<()>>().await.context("reach the session")??;
@@ -97,6 +112,6 @@ pub(crate) async fn view(socket: &Path) -> Result<()> {
         _ = terminated.recv() => "detached",
     };
     let restore = format!("{RESET}\x1b[?1049l\x1b[r\x1b[999;1H\r\n[{farewell}]\r\n");
-    let _hung_up = terminal.fd.write_all(restore.as_bytes()).await;
+    terminal.fd.write_all(restore.as_bytes()).await.or_trace("reset the terminal");
     Ok(())
 }
