@@ -1,6 +1,7 @@
 //! Runs Muster sessions in tmux: one session for each launch, on a server of Muster's own.
 
 mod hint;
+mod recover;
 mod server;
 
 use std::path::PathBuf;

@@ -6,6 +6,8 @@ use std::time::Duration;
 use muster_core::host::{Context, HostError};
 use tmux_interface::{Tmux, TmuxCommand};
 
+use crate::recover::restore_socket;
+
 const OLDEST: (u32, u32, &str) = (3, 2, "a");
 /// A stopped or wedged server never answers.
 const COMMAND_TIMEOUT: Duration = Duration::from_secs(20);
@@ -59,6 +61,9 @@ impl<'a> Server<'a> {
 
     /// Runs `commands` in one invocation. Gives what tmux printed, or else its complaint.
     pub async fn run(&self, commands: Vec<TmuxCommand<'_>>) -> Result<Result<String, String>, HostError> {
+        let restored = tokio::time::timeout(COMMAND_TIMEOUT, restore_socket(&self.socket())).await;
+        let restored = restored.map_err(|_| HostError::failed("reach tmux", "its server does not answer"))?;
+        restored.map_err(|cause| HostError::failed("restore tmux's socket", cause))?;
         let tmux = Tmux::new().force_utf8().socket_name(self.name).file("/dev/null");
         self.invoke(commands.into_iter().fold(tmux, Tmux::add_command)).await
     }

@@ -1,5 +1,7 @@
 //! Hosts from outside, and the macOS terminals, through the stock `muster`.
 
+#[cfg(target_os = "linux")]
+mod deleted_sockets;
 mod guide;
 mod installed;
 mod macos;
