@@ -21,6 +21,8 @@ pub fn run(args: Args) -> Result<()> {
     }
     execute(cargo().arg("fetch"))?;
     execute(cargo().args(["test", "--no-run"]).args(selection))?;
+    // After the build, whose dependencies it reuses.
+    tools.add_released()?;
     let mut tests = isolate::command("cargo");
     tools.add_to_path(&mut tests)?;
     tests.current_dir(root()).env("CARGO_NET_OFFLINE", "true").args(["test", "--no-fail-fast"]).args(selection);

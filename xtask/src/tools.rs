@@ -5,9 +5,12 @@ use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
 
-use crate::run;
+use crate::{root, run, target_dir};
 
 pub const MACOS_TARGET: &str = "aarch64-apple-darwin";
+
+/// The commit of the latest release. `muster-cli/tests/released` runs its binary beside the new one.
+const RELEASED_COMMIT: &str = "4e9280fa5f1266f17633ba62338120bd8642bc12";
 
 /// The agents that Muster is tested against; docs/runtimes.md lists the same versions.
 const AGENTS: [(&str, &str, &str); 3] = [
@@ -88,6 +91,7 @@ pub struct Tools {
     bins: Vec<PathBuf>,
     agents: Vec<PathBuf>,
     build_tools: Vec<PathBuf>,
+    released: Option<PathBuf>,
     pub node_modules: PathBuf,
 }
 
@@ -106,6 +110,18 @@ impl Tools {
         }
         Ok(())
     }
+
+    /// Adds the `muster` of the latest release, unless it has yet to be built and its commit is not in this clone.
+    pub fn add_released(&mut self) -> Result<()> {
+        let name = format!("muster-{RELEASED_COMMIT}");
+        if is_cached(&name)? || has_commit(RELEASED_COMMIT)? {
+            self.released = Some(cached(&name, build_released)?.join("muster"));
+        } else {
+            eprintln!("The released commit {RELEASED_COMMIT} is not in this clone, so its tests cannot run.");
+        }
+        Ok(())
+    }
+
     /// Lets `command` find the tools.
     pub fn add_to_path(&self, command: &mut Command) -> Result<()> {
         command.env(
@@ -117,6 +133,9 @@ impl Tools {
         command.env(muster_testbed::AGENTS_VARIABLE, std::env::join_paths(&self.agents)?);
         command.env("MUSTER_TEST_BUILD_TOOLS", std::env::join_paths(&self.build_tools)?);
         command.env("MUSTER_TEST_NODE_MODULES", &self.node_modules);
+        if let Some(released) = &self.released {
+            command.env(muster_testbed::RELEASED_VARIABLE, released);
+        }
         Ok(())
     }
 }
@@ -132,14 +151,80 @@ fn is_present(program: &str) -> bool {
     search_path().iter().any(|dir| dir.join(program).exists())
 }
 
+fn cache_dir(name: &str) -> Result<PathBuf> {
+    Ok(std::env::home_dir().context("HOME is not set")?.join(".cache/muster-dev").join(name))
+}
+
+fn is_cached(name: &str) -> Result<bool> {
+    Ok(cache_dir(name)?.join(".complete").exists())
+}
+
 /// A directory of the cache, which `fill` fills unless it has done so before.
 fn cached(name: &str, fill: impl FnOnce(&Path) -> Result<()>) -> Result<PathBuf> {
-    let dir = std::env::home_dir().context("HOME is not set")?.join(".cache/muster-dev").join(name);
-    if !dir.join(".complete").exists() {
+    let dir = cache_dir(name)?;
+    if !is_cached(name)? {
         fill(&dir)?;
         std::fs::write(dir.join(".complete"), "")?;
     }
     Ok(dir)
+}
+
+/// False in a shallow clone that lacks it, and outside any clone.
+fn has_commit(commit: &str) -> Result<bool> {
+    let mut git = Command::new("git");
+    git.current_dir(root()).args(["cat-file", "-e", &format!("{commit}^{{commit}}")]);
+    Ok(git.output().context("could not run git")?.status.success())
+}
+
+/// Builds the released commit, and leaves only its binary in `dir`.
+fn build_released(dir: &Path) -> Result<()> {
+    let source = dir.join("source");
+    let archive = source.join("source.tar");
+    let target = source.join("target");
+    // An interrupted build may have left half a copy.
+    if source.exists() {
+        std::fs::remove_dir_all(&source)?;
+    }
+    std::fs::create_dir_all(&source)?;
+    run(Command::new("git").current_dir(root()).args(["archive", RELEASED_COMMIT, "--output"]).arg(&archive))?;
+    run(Command::new("tar").current_dir(&source).arg("-xf").arg(&archive))?;
+    copy_dependencies(&target_dir().join("debug"), &target.join("debug"))?;
+    run(Command::new("cargo")
+        .current_dir(&source)
+        .args(["build", "--locked", "--package=muster-cli", "--target-dir"])
+        .arg(&target)
+        .env("CARGO_INCREMENTAL", "0"))?;
+    std::fs::rename(target.join("debug/muster"), dir.join("muster"))?;
+    Ok(std::fs::remove_dir_all(source)?)
+}
+
+/// Copies the built third-party crates from one build directory to another, where cargo reuses those that still fit.
+///
+/// Muster's own crates are left out, and the directory is not shared: cargo gives them the same file names in any
+/// checkout, and would take one checkout's build for the other's.
+fn copy_dependencies(from: &Path, to: &Path) -> Result<()> {
+    // In `deps`, what does not start with `lib` is an executable or a list of sources.
+    for (subdir, prefix) in [(".fingerprint", ""), ("build", ""), ("deps", "lib")] {
+        let from = from.join(subdir);
+        let to = to.join(subdir);
+        if !from.exists() {
+            continue;
+        }
+        let mut names = Vec::new();
+        for entry in std::fs::read_dir(&from)? {
+            let name = entry?.file_name().to_string_lossy().into_owned();
+            if name.starts_with(prefix) && !name.contains("muster") {
+                names.push(name);
+            }
+        }
+        std::fs::create_dir_all(&to)?;
+        for batch in names.chunks(500) {
+            // `-p` keeps the modification times, which cargo compares.
+            let status = Command::new("cp").current_dir(&from).args(["-Rp", "--"]).args(batch).arg(&to).status()?;
+            ensure!(status.success(), "could not copy {} ({status})", from.display());
+        }
+    }
+    Ok(())
 }
 
 fn npm(name: &str, packages: &[&str]) -> Result<PathBuf> {
@@ -152,7 +237,10 @@ fn npm(name: &str, packages: &[&str]) -> Result<PathBuf> {
 fn conda(name: &str, packages: &[&str]) -> Result<PathBuf> {
     let install = |dir: &Path| {
         ensure!(is_present("micromamba"), "{name} is missing; install it, or install micromamba, which would fetch it");
-        let _never_begun = std::fs::remove_dir_all(dir);
+        // micromamba refuses what an interrupted install has left.
+        if dir.exists() {
+            std::fs::remove_dir_all(dir)?;
+        }
         run(Command::new("micromamba")
             .args(["create", "--yes", "--quiet", "--channel=conda-forge", "--prefix"])
             .arg(dir)
@@ -194,6 +282,7 @@ pub fn install() -> Result<Tools> {
     }
     Ok(Tools {
         build_tools,
+        released: None,
         agents: AGENTS.into_iter().map(agent).collect::<Result<_>>()?,
         bins: CONDA.into_iter().filter(|(name, _)| !is_present(name)).map(tool).collect::<Result<_>>()?,
         // The install script of agent-browser would re-point the user's own global link to this copy.

@@ -24,6 +24,9 @@ pub use self::terminal::Terminal;
 /// How long anything may take before a test gives up on it. It measures nothing.
 pub const TEST_TIMEOUT: Duration = Duration::from_secs(120);
 
+/// The variable that holds the path of the latest release's `muster`.
+pub const RELEASED_VARIABLE: &str = "MUSTER_TEST_RELEASED";
+
 /// What `look` finds, as soon as it finds anything. For facts that announce themselves in no other way.
 #[track_caller]
 pub fn eventually<T>(what: &str, mut look: impl FnMut() -> Option<T>) -> T {
@@ -41,10 +44,10 @@ pub fn eventually<T>(what: &str, mut look: impl FnMut() -> Option<T>) -> T {
 #[track_caller]
 pub fn skip<T>(why: &str) -> Option<T> {
     assert!(std::env::var("CI").as_deref() != Ok("true"), "this test cannot run: {why}");
-    // Past the test harness, which would swallow it.
     let test = std::thread::current().name().unwrap_or_default().to_owned();
-    let _nobody_reads =
-        std::io::Write::write_all(&mut std::io::stderr(), format!("skipped {test}: {why}\n").as_bytes());
+    // Not `eprintln!`, which the test harness captures.
+    std::io::Write::write_all(&mut std::io::stderr(), format!("skipped {test}: {why}\n").as_bytes())
+        .expect("standard error can be written");
     None
 }
 
@@ -63,7 +66,10 @@ pub fn is_alive(pid: i32) -> bool {
 /// Sends a signal to a process that the test started, and for SIGKILL waits until it is dead.
 pub fn signal(pid: i32, signal: nix::sys::signal::Signal) {
     assert!(pid > 1, "{pid} is not a process of this test");
-    let _gone_already = nix::sys::signal::kill(nix::unistd::Pid::from_raw(pid), signal);
+    match nix::sys::signal::kill(nix::unistd::Pid::from_raw(pid), signal) {
+        Ok(()) | Err(nix::errno::Errno::ESRCH) => {}
+        Err(cause) => panic!("could not send {signal} to {pid}: {cause}"),
+    }
     if signal == nix::sys::signal::SIGKILL {
         eventually("a killed process to die", || (!is_alive(pid)).then_some(()));
     }
