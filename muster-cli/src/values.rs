@@ -46,3 +46,8 @@ pub(crate) fn timeout(text: &str) -> Result<Duration, Error> {
 pub(crate) fn message(text: Option<String>, file: Option<&Path>) -> Result<Option<String>, Failure> {
     Ok(file.map(muster_core::read_message).transpose()?.or(text))
 }
+
+/// The built-in runtimes for which `is_wanted` holds, as a list for a person.
+pub(crate) fn runtime_names(is_wanted: fn(&muster_core::RuntimeInfo) -> bool) -> String {
+    muster_core::runtimes().into_iter().filter(is_wanted).map(|runtime| runtime.name).collect::<Vec<_>>().join(", ")
+}

@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::io;
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
@@ -15,7 +16,26 @@ pub struct Error {
     message: String,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     cure: Option<String>,
+    /// It does not cross to another process, so `message` holds its text too.
+    #[serde(skip)]
+    source: Source,
 }
+
+/// The error that this one was made from. It takes no part in comparisons.
+#[derive(Clone, Debug, Default)]
+struct Source(Option<Arc<dyn std::error::Error + Send + Sync>>);
+
+impl PartialEq for Source {
+    fn eq(&self, _: &Self) -> bool {
+        true
+    }
+}
+
+impl Eq for Source {}
+
+// A source is only ever read, so a panic cannot leave it half changed.
+impl std::panic::UnwindSafe for Source {}
+impl std::panic::RefUnwindSafe for Source {}
 
 /// The kinds of [`Error`] that a caller may want to tell apart.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -36,7 +56,7 @@ pub enum ErrorKind {
     Unavailable,
     /// The launch failed. Nothing runs, and a retry is safe.
     LaunchFailed,
-    /// An agent may run, which a stop settles, or may have acted on its prompt. A retry could repeat its work.
+    /// An agent may run, which a stop ends, or may have acted on its prompt. A retry could repeat its work.
     LaunchUnknown,
     /// The agent did not take the message. A retry is safe.
     NotDelivered,
@@ -58,7 +78,7 @@ pub enum ErrorKind {
 impl Error {
     /// An error whose `message` names the cause.
     pub fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
-        Self { kind, message: message.into(), cure: None }
+        Self { kind, message: message.into(), cure: None, source: Source::default() }
     }
 
     /// Adds what the user can do about it.
@@ -102,6 +122,17 @@ impl Error {
         self.of_kind(ErrorKind::LaunchUnknown).with_cure(cure)
     }
 
+    pub(crate) fn with_source(mut self, source: impl std::error::Error + Send + Sync + 'static) -> Self {
+        self.source = Source(Some(Arc::new(source)));
+        self
+    }
+
+    /// The same error in other words, with its kind, its cure and its source.
+    pub(crate) fn reworded(mut self, reword: impl FnOnce(&str) -> String) -> Self {
+        self.message = reword(&self.message);
+        self
+    }
+
     pub(crate) fn of_kind(mut self, kind: ErrorKind) -> Self {
         self.kind = kind;
         self
@@ -119,7 +150,11 @@ impl fmt::Display for Error {
     }
 }
 
-impl std::error::Error for Error {}
+impl std::error::Error for Error {
+    fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
+        Some(self.source.0.as_deref()?)
+    }
+}
 
 /// Labels a failed system call with the action that was in progress.
 pub(crate) trait ErrorContext<T> {
@@ -131,8 +166,9 @@ impl<T, E: Into<io::Error>> ErrorContext<T> for Result<T, E> {
     fn context(self, action: impl fmt::Display) -> Result<T> {
         self.map_err(|cause| {
             let cause = cause.into();
-            let error = Error::new(ErrorKind::System, format!("could not {action}: {cause}"));
-            match cause.kind() {
+            let kind = cause.kind();
+            let error = Error::new(ErrorKind::System, format!("could not {action}: {cause}")).with_source(cause);
+            match kind {
                 io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded => {
                     error.with_cure("Free some space on that disk, then try again.")
                 }
@@ -187,5 +223,19 @@ pub(crate) fn choose_from<S: AsRef<str>>(typed: &str, known: &[S]) -> String {
     match suggestion(typed, known) {
         Some(nearest) => format!("{nearest} {list}"),
         None => list,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_failed_system_call_stays_the_source_when_the_error_is_reworded() {
+        let error = std::fs::read("/no/such/file").context("read it").unwrap_err();
+        let error = error.of_kind(ErrorKind::Usage).reworded(str::to_uppercase);
+        let source = std::error::Error::source(&error).unwrap().downcast_ref::<io::Error>().unwrap();
+        assert_eq!(source.kind(), io::ErrorKind::NotFound);
+        assert_eq!(serde_json::from_value::<Error>(serde_json::json!(error)).unwrap(), error);
     }
 }

@@ -34,6 +34,8 @@ mod git;
 #[cfg(feature = "launcher")]
 mod identity;
 #[cfg(feature = "launcher")]
+mod launch;
+#[cfg(feature = "launcher")]
 mod mcp;
 #[cfg(feature = "launcher")]
 mod model;
@@ -41,8 +43,7 @@ mod model;
 mod ops;
 #[cfg(feature = "launcher")]
 mod placement;
-#[cfg(feature = "launcher")]
-mod plan;
+
 #[cfg(feature = "launcher")]
 mod process_tree;
 #[cfg(feature = "launcher")]
@@ -66,9 +67,11 @@ mod worktree;
 
 launcher! {
     pub use self::error::{Error, ErrorKind, Result};
+    pub use self::launch::{Explanation, Preview, Step};
     pub use self::model::choice::{
         EndReason, Enforcement, Fence, Gap, Kind, Level, Network, Outcome, Permissions, Sandbox, State, Until,
     };
+    pub use self::model::diagnosis::{Check, Diagnosis, PluginCheck, Verdict};
     pub use self::model::duration::{TimeLimit, parse_duration};
     pub use self::model::event::Event;
     pub use self::model::record::{
@@ -76,18 +79,16 @@ launcher! {
     };
     pub use self::model::request::Request;
     pub use self::ops::{
-        Auth, Check, Diagnosis, HostStatus, Identities, IdentityInfo, IdentitySetup, Kept, LoginRoute, Muster,
-        Prune, Pruned, ResumeOptions, SandboxRequest, SendOptions, Sent, StaleGrant, Step, Stopped, Verdict, Waited,
+        Auth, HostStatus, Identities, IdentityInfo, IdentitySetup, Kept, LoginRoute, McpClient, Muster, Prune, Pruned,
+        ResumeOptions, RuntimeInfo, SandboxRequest, SendOptions, Sent, StaleGrant, Stopped, Waited, runtimes,
     };
-    pub use self::plan::{Explanation, Preview};
-    pub use self::agents::opencode::plugin::PluginCheck;
     pub use self::roles::serve_roles;
     pub use self::sys::files::read_message;
     pub use self::sys::log::log_to_stderr;
 
     /// The JSON Schema of `config.toml`.
     pub fn config_schema() -> serde_json::Value {
-        schemars::schema_for!(config::Config).into()
+        agents::runtimes().config_schema()
     }
 
     /// Property tests that are quick, and the same on every run.

@@ -13,9 +13,9 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use crate::error::{Error, ErrorContext, Result};
+use crate::error::{Error, ErrorContext, Result, Tolerate, Trace};
 use crate::model::id::{LaunchId, Process};
-use crate::sys::files::{list_dir, private_dir, private_file, read_untrusted, remove_tree};
+use crate::sys::files::{discard_file, list_dir, private_dir, private_file, read_untrusted, remove_tree};
 use crate::sys::os;
 use crate::sys::paths::{Home, RunDir};
 
@@ -82,6 +82,12 @@ impl Scratch {
             .map(|(name, dir)| (name, self.link.join(dir)))
     }
 
+    /// Makes the link again if it has been deleted.
+    pub fn restore_link(&self) -> Result<()> {
+        let made = symlink(&self.dir, &self.link).tolerate(std::io::ErrorKind::AlreadyExists);
+        made.context(format_args!("create {}", self.link.display()))
+    }
+
     /// Makes it, owned by this process.
     pub fn create(&self, launch_id: LaunchId) -> Result<()> {
         private_dir(&self.dir)?;
@@ -97,10 +103,11 @@ impl Scratch {
         let write = || std::io::Write::write_all(&mut private_file().open(&path)?, &serde_json::to_vec(&manifest)?);
         if let Err(cause) = write() {
             // Without its manifest, nothing could ever remove it.
-            let _ = fs::remove_file(&path).and_then(|()| fs::remove_dir(&self.dir));
+            discard_file(&path);
+            fs::remove_dir(&self.dir).or_trace(format_args!("remove {}", self.dir.display()));
             return Err(cause).context(format_args!("write {}", path.display()));
         }
-        symlink(&self.dir, &self.link).context(format_args!("create {}", self.link.display()))?;
+        self.restore_link()?;
         ["", "tmp", "run"].into_iter().try_for_each(|dir| private_dir(&self.writable().join(dir)))
     }
 }
@@ -135,7 +142,7 @@ pub(crate) fn is_blank(dir: &Path) -> bool {
 /// Removes a scratch directory and its link, if it can be proved to be one.
 pub(crate) fn remove(dir: &Path) -> Result<()> {
     if is_blank(dir) {
-        let _never_made = fs::remove_file(dir.join(MANIFEST));
+        discard_file(&dir.join(MANIFEST));
     }
     if fs::remove_dir(dir).is_ok() || dir.symlink_metadata().is_err() {
         return Ok(());
@@ -143,7 +150,7 @@ pub(crate) fn remove(dir: &Path) -> Result<()> {
     let manifest =
         prove(dir).map_err(|why| Error::refused(format!("{} was kept: {why}", dir.display()), "Remove it by hand."))?;
     if manifest.link.read_link().is_ok_and(|target| target == dir) {
-        let _gone_meanwhile = fs::remove_file(&manifest.link);
+        discard_file(&manifest.link);
     }
     // The manifest goes last, so that a removal that is cut short can be finished.
     let empty = || {

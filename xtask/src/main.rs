@@ -6,6 +6,7 @@ mod isolate;
 mod lint;
 mod playground;
 mod proc;
+mod record;
 mod release;
 mod stress;
 mod test;
@@ -31,6 +32,8 @@ enum Task {
     Codegen,
     /// Open a shell in a throw-away home, with the real agents talking to the scripted model
     Playground(playground::Args),
+    /// Record what the real agents send, for the tests of their decoders
+    Record(record::Args),
     /// Release one crate: check, bump, close its changelog section, commit and tag
     Release(release::Args),
     /// Build an archive with the binary, completions, man page and checksums
@@ -53,6 +56,7 @@ fn main() -> Result<()> {
             run(cargo().args(["test", "--package=muster-cli", "--test=generated"]).env("MUSTER_CODEGEN", "write"))
         }
         Task::Playground(args) => playground::run(args),
+        Task::Record(args) => record::run(args),
         Task::Release(args) => release::run(args),
         Task::Dist(args) => dist::run(args),
     }

@@ -14,8 +14,7 @@ pub(crate) struct Setup {
     /// Its name
     #[arg(long, required_unless_present = "interactive", value_name = "NAME")]
     identity: Option<String>,
-    /// claude, codex or opencode
-    #[arg(long, required_unless_present = "interactive")]
+    #[arg(long, help = agents(), required_unless_present = "interactive")]
     agent: Option<String>,
     /// Log in now, on this terminal
     #[arg(long)]
@@ -35,7 +34,7 @@ pub(super) async fn set_up(args: Setup, muster: &Muster, printer: &Printer) -> R
     let name = args.identity.map_or_else(|| ask("Name of the identity"), Ok)?;
     let existing = || muster.identities().ok()?.identities.into_iter().find(|known| known.name == name);
     let agent = args.agent.or_else(|| existing().map(|known| known.agent));
-    let agent = agent.map_or_else(|| ask("Agent (claude, codex or opencode)"), Ok)?;
+    let agent = agent.map_or_else(|| ask(&format!("Agent ({})", agents())), Ok)?;
     let route = args
         .token_env
         .map_or(if args.interactive { LoginRoute::Interactive } else { LoginRoute::Later }, LoginRoute::TokenEnv);
@@ -48,6 +47,10 @@ pub(super) async fn set_up(args: Setup, muster: &Muster, printer: &Printer) -> R
         ];
         format!("{name}  {}\n{}", setup.auth.state, render::fields(&fields))
     })
+}
+
+fn agents() -> String {
+    crate::values::runtime_names(|runtime| runtime.has_login)
 }
 
 fn ask(question: &str) -> std::io::Result<String> {

@@ -19,7 +19,7 @@ use crate::values::{self, choice};
 #[command(after_help = "Example:\n  muster run shell --kind task --prompt 'uname -a' --wait\n  \
     muster run claude --name docs --level work --worktree --prompt 'Fix the broken links'")]
 pub(crate) struct Args {
-    /// claude, codex, opencode, shell, or a runtime from the config
+    #[arg(help = format!("{}, or a runtime from the config", values::runtime_names(|_| true)))]
     runtime: String,
     /// The first message, at most 512 KiB
     #[arg(long, allow_hyphen_values = true, value_name = "TEXT")]
@@ -216,6 +216,7 @@ pub(super) async fn run(args: Args, muster: &Muster, printer: &Printer) -> Resul
     }
     let Args { wait, timeout, attach, dry_run, .. } = args;
     let request = args.into_request()?;
+    let muster = &timeout.map_or_else(|| muster.clone(), |limit| muster.clone().with_lock_timeout(limit));
     if dry_run {
         return printer.print(&muster.dry_run(request).await?, preview);
     }

@@ -44,7 +44,7 @@ pub(crate) fn delegation_args() -> Vec<String> {
 
 pub(crate) async fn run(args: Args, muster: Muster, printer: &Printer) -> Result<Exit, Failure> {
     if let Some(setup) = args.setup {
-        return install::run(setup, printer);
+        return install::run(setup, &muster, printer);
     }
     let is_local = args.requester.is_none() && args.parent.is_none();
     let muster = match (&args.requester, &args.parent) {

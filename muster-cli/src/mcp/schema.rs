@@ -11,6 +11,10 @@ pub(super) fn of<A: JsonSchema>() -> Map<String, Value> {
     object.retain(|key, _| !["$schema", "title", "description"].contains(&key.as_str()));
     let arguments = object.entry("properties").or_insert(json!({}));
     arguments.as_object_mut().into_iter().flat_map(Map::values_mut).for_each(simplify);
+    if let Some(runtime) = arguments.get_mut("runtime") {
+        let names: Vec<String> = muster_core::runtimes().iter().map(|runtime| format!("`{}`", runtime.name)).collect();
+        runtime["description"] = format!("{}, or a runtime from the config.", names.join(", ")).into();
+    }
     object.insert("additionalProperties".into(), false.into());
     object.clone()
 }

@@ -64,7 +64,9 @@ fn read<A: DeserializeOwned>(tool: &str, arguments: Value) -> Result<A> {
         let cause = cause.to_string();
         let is_at_fault = |name: &&String| {
             let mut others = arguments.clone();
-            others.as_object_mut().map(|others| others.shift_remove(*name));
+            if let Some(others) = others.as_object_mut() {
+                others.shift_remove(*name);
+            }
             !cause.starts_with("missing field")
                 && !A::deserialize(others).is_err_and(|other| other.to_string() == cause)
         };
@@ -192,10 +194,11 @@ struct List {
 }
 
 async fn list(call: Call, List { kind, live, limit }: List) -> Result<Value> {
-    let mut records = if live { call.muster.list_live() } else { call.muster.list() }?;
+    let mut records =
+        if live { call.muster.list_live() } else { call.muster.list_newest(limit.unwrap_or(LIST_LIMIT + 1), kind) }?;
     records.retain(|record| kind.is_none_or(|kind| record.kind == kind));
     if limit.is_none() && records.len() > LIST_LIMIT {
-        let message = format!("there are {} launches, more than the limit of {LIST_LIMIT}", records.len());
+        let message = format!("there are more launches than the limit of {LIST_LIMIT}");
         return Err(Error::new(ErrorKind::Refused, message).with_cure("Give `live` or `limit`."));
     }
     Ok(json!(records[records.len().saturating_sub(limit.unwrap_or(LIST_LIMIT))..]))

@@ -1,6 +1,7 @@
 //! What the dashboard knows.
 
 use std::collections::{HashMap, HashSet};
+use std::sync::LazyLock;
 
 use muster_core::{Record, State};
 use ratatui::widgets::TableState;
@@ -160,7 +161,10 @@ impl Board {
 
 /// The last line with words above the agent's input box, whose frame or prompt is near the bottom.
 fn said_last(screen: &[String]) -> Option<&str> {
-    let is_input = |line: &String| line.trim_start().starts_with(['❯', '›', '┃', '─', '╭', '╹']);
+    static INPUT_MARKS: LazyLock<Vec<char>> = LazyLock::new(|| {
+        muster_core::runtimes().into_iter().flat_map(|runtime| runtime.input_marks).chain(['─', '╭']).collect()
+    });
+    let is_input = |line: &String| line.trim_start().starts_with(&INPUT_MARKS[..]);
     let bottom = screen.len().saturating_sub(8);
     let above = screen[bottom..].iter().position(is_input).map_or(screen.len(), |input| bottom + input);
     screen[..above].iter().rev().find(|line| has_words(line)).map(String::as_str)

@@ -1,7 +1,6 @@
 //! One suite, run against each real agent.
 
 use muster_testbed::{Finished, Model, Terminal, TestEnv};
-use serde_json::{Value, json};
 
 use crate::{ask, test_env, text};
 
@@ -35,18 +34,8 @@ for_each_agent!(
     another_program_under_its_name_is_named,
 );
 
-/// Makes the user's own agent ask before it runs a command.
-fn make_it_ask(agent: &str, env: &TestEnv) {
-    if agent == "opencode" {
-        let path = env.home().join(".config/opencode/opencode.json");
-        let mut config: Value = serde_json::from_str(&env.read(&path)).unwrap();
-        config["permission"] = json!({"bash": {"*": "allow", "touch *": "ask"}});
-        env.write(path, config.to_string());
-    }
-}
-
 fn a_whole_conversation(agent: &str, env: &TestEnv, model: &Model) {
-    make_it_ask(agent, env);
+    env.make_agents_ask();
     let first = env.ok_with("run --name a --level normal --wait --prompt 'remember zebra %%say one%%'", &[agent]);
     assert_eq!([&first["answer"], &first["enforcement"]], ["one", "none"]);
     assert!(text(&first["executable"]["version"]).starts_with(|c: char| c.is_ascii_digit()));

@@ -264,7 +264,7 @@ fn an_end_is_recorded_once_the_registry_is_free_again() {
     registry.execute_batch("BEGIN IMMEDIATE").unwrap();
     crate::release(&env, "gate");
     let state = env.muster_home().join("state").join(text(&task["launch_id"]));
-    let gave_up = || env.read(state.join("supervisor.log")).contains("the end was not recorded");
+    let gave_up = || env.read(state.join("supervisor.log")).contains("a change waits");
     muster_testbed::eventually("a write to time out", || gave_up().then_some(()));
     registry.execute_batch("COMMIT").unwrap();
     let record = env.ok("wait a");

@@ -15,6 +15,8 @@ mod naming;
 mod queue;
 mod shell;
 mod starting;
+#[cfg(target_os = "linux")]
+mod supervising;
 mod top;
 mod worktrees;
 

@@ -215,3 +215,47 @@ fn a_server_whose_client_leaves_in_mid_wait_exits() {
     env.write("work/go", "");
     assert_eq!(Client::of(&env, "mcp").ok("wait", json!({"id": "held"}))["exit_code"], 0);
 }
+
+#[test]
+fn a_probe_that_hangs_holds_up_no_other_call_and_is_run_once() {
+    let env = test_env();
+    env.init_git();
+    let gate = env.path("gate");
+    nix::unistd::mkfifo(&gate, nix::sys::stat::Mode::S_IRWXU).unwrap();
+    let script = format!(
+        "#!/bin/sh\n[ \"$1\" = --version ] || exit\necho >>{0}.asked; cat {0}; echo '1 (Claude Code)'\n",
+        gate.display()
+    );
+    let program = env.install("slow", &script);
+    env.write(env.home().join(".claude/.credentials.json"), "{}");
+    let mut client = Client::of(&env, "mcp --allow-launch");
+    let request = json!({"runtime": "claude", "kind": "task", "prompt": "hi", "level": "work", "worktree": "tree", "executable": program});
+    let run = client.begin("run", request);
+    muster_testbed::eventually("the probe", || env.path("gate.asked").exists().then_some(()));
+    assert_eq!(client.ok("list", json!({})), json!([]));
+    std::fs::write(&gate, "").unwrap();
+    assert_eq!(client.finish(run).unwrap()["worktree"]["name"], "tree");
+    assert_eq!(env.read("gate.asked"), "\n");
+}
+
+#[test]
+fn a_list_with_a_limit_reads_no_older_record() {
+    let env = test_env();
+    for name in ["old", "new"] {
+        env.ok_with("run shell --kind task --wait --prompt true --name", &[name]);
+    }
+    let registry = rusqlite::Connection::open(env.muster_home().join("registry.db")).unwrap();
+    registry
+        .execute_batch(
+            "UPDATE launches SET entry = 'damaged' WHERE seq = 1; UPDATE launches SET seq = 5000 WHERE seq = 2",
+        )
+        .unwrap();
+    let logged = |arguments| {
+        let mut command = env.muster("mcp", &[]);
+        command.env("MUSTER_LOG", "warn").stderr(std::fs::File::create(env.path("log")).unwrap());
+        assert_eq!(Client::start(command).greeted().ok("list", arguments)[0]["name"], "new");
+        env.read("log")
+    };
+    assert!(logged(json!({})).contains("cannot be read"));
+    assert!(!logged(json!({"limit": 1})).contains("cannot be read"));
+}

@@ -6,41 +6,46 @@ use std::process::Stdio;
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 use tokio::io::AsyncReadExt;
-use tokio::net::{UnixListener, UnixStream};
+use tokio::net::UnixStream;
 
 use super::Attendant;
 use crate::config::OWN_SERVER;
+use crate::control::listener::Listener;
 use crate::error::{Error, ErrorContext, ErrorKind, Result};
 use crate::mcp::{CLOSING_TIME, Upstream};
 use crate::sys::process::lineage;
+use crate::sys::time::wait_at_most;
 
 /// Each connection starts a server, so a launch gets only so many at once.
 const MOST_CONNECTIONS: usize = 64;
 
 impl Attendant {
     /// Serves until `ended` completes, and ends every server that it started.
-    pub(super) async fn serve_mcp<T>(&self, listener: Option<UnixListener>, ended: impl Future<Output = T>) -> T {
-        let Some(listener) = listener else { return ended.await };
-        let (mut connections, mut ended) = (FuturesUnordered::new(), std::pin::pin!(ended));
+    pub(super) async fn serve_mcp<T>(&self, listener: Option<Listener>, ended: impl Future<Output = T>) -> T {
+        let Some(mut listener) = listener else { return ended.await };
+        let mut connections = FuturesUnordered::new();
+        let mut ended = std::pin::pin!(ended);
         let end = loop {
             tokio::select! {
                 end = &mut ended => break end,
-                accepted = listener.accept(), if connections.len() < MOST_CONNECTIONS => {
-                    connections.extend(accepted.ok().map(|(stream, _)| self.connect(stream)));
-                }
+                accepted = listener.accept(), if connections.len() < MOST_CONNECTIONS => match accepted {
+                    Some(stream) => connections.push(self.connect(stream)),
+                    None => listener.restore().unwrap_or_else(|error| tracing::warn!(%error, "the gateway is gone")),
+                },
                 Some(served) = connections.next() => {
                     served.unwrap_or_else(|error: Error| tracing::warn!(%error, "an MCP server was not served"));
                 }
             }
         };
-        let _the_rest_is_killed = tokio::time::timeout(CLOSING_TIME, connections.count()).await;
+        // Dropping a connection kills its server.
+        wait_at_most(CLOSING_TIME, connections.count()).await;
         end
     }
 
     async fn connect(&self, mut stream: UnixStream) -> Result<()> {
-        let (caller_context, refuse) =
-            (&self.muster.caller_context, |why: String| Err(Error::new(ErrorKind::Refused, why)));
-        let entry = self.muster.open_or_create_store()?.get(self.resolved.id)?;
+        let caller_context = &self.muster.caller_context;
+        let refuse = |why: String| Err(Error::new(ErrorKind::Refused, why));
+        let entry = self.muster.open_or_create_store()?.get(self.id)?;
         let peer = stream.peer_cred().ok().and_then(|peer| peer.pid());
         let is_own = entry
             .tree()
@@ -63,7 +68,7 @@ impl Attendant {
                 let stream = stream.into_std()?;
                 stream.set_nonblocking(false)?;
                 let mut command =
-                    tokio::process::Command::new(crate::ops::executable().map_err(std::io::Error::other)?);
+                    tokio::process::Command::new(crate::launch::executable().map_err(std::io::Error::other)?);
                 command
                     .args(args)
                     .arg(entry.id.to_string())
@@ -79,7 +84,7 @@ impl Attendant {
         let Some(server) = self.config.mcp_servers.get(name.as_str()).filter(|_| entry.mcp.contains(&name)) else {
             return refuse(format!("this launch was not given `{name}`"));
         };
-        match Upstream::start(server, &caller_context.env, self.muster.home_dir()).await {
+        match Upstream::start(server, &caller_context.env, caller_context.server_dir()).await {
             Ok(upstream) => upstream.serve_to(stream.into_split()).await,
             Err(why) => return refuse(format!("{name}: {why}")),
         }

@@ -49,7 +49,7 @@ fn open_log(state: &StateDir) -> Result<File> {
 
 impl Attendant {
     pub(super) async fn run_on_exit(&self, entry: &Entry) -> Result<()> {
-        let Some(script) = self.on_exit.clone() else { return Ok(()) };
+        let Some(script) = self.submission.on_exit.clone() else { return Ok(()) };
         let store = self.muster.open_or_create_store()?;
         let mut run = HookRun { claimed_at: Timestamp::now(), result: None };
         let entry = store.update(entry.id, |entry| entry.on_exit = Some(run.clone()))?;
@@ -62,7 +62,7 @@ impl Attendant {
     pub(super) async fn notify(&self) -> Result<()> {
         let Some(notify) = &self.config.notify else { return Ok(()) };
         let store = self.muster.open_or_create_store()?;
-        let id = self.resolved.id;
+        let id = self.id;
         let mut cursor = 0;
         loop {
             // Taken before the reads, so that no change falls between them and the wait.

@@ -6,26 +6,32 @@
 mod gateway;
 mod hooks;
 
-use std::io::Write;
-use std::time::Duration;
+use std::io::{self, Write};
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
 
 use tokio::signal::unix::{SignalKind, signal};
-use tokio::time::{sleep, timeout};
+use tokio::time::sleep;
 
 use crate::config::Config;
-use crate::error::{Error, ErrorContext, ErrorKind, Result};
+use crate::control::listener::Listener;
+use crate::error::{Error, ErrorContext, ErrorKind, Result, Tolerate, Trace};
 use crate::host::Hosts;
+use crate::launch::Submission;
+use crate::launch::handover::{self, AttendantInit};
 use crate::model::entry::{Entry, Phase};
-use crate::model::id::Process;
-use crate::ops::{AttendantInit, Muster};
-use crate::plan::ResolvedRequest;
+use crate::model::id::{LaunchId, Process};
+use crate::ops::Muster;
 use crate::store::Admission;
+use crate::sys::files::discard_file;
 use crate::sys::log;
+use crate::sys::process::start_own_session;
+use crate::sys::time::wait_at_most;
 
 /// How long the end and its commands are waited for, once the system has asked this process to go.
 const SHUTDOWN_GRACE: Duration = Duration::from_secs(10);
-/// Less than any start takes. It keeps a long queue from waking as one at each change of the registry.
-const REST_PER_PLACE: Duration = Duration::from_millis(4);
+/// Staggers the wake-ups, so that queued launches do not all query at once. It is less than any start takes.
+const DELAY_PER_PLACE: Duration = Duration::from_millis(4);
 /// How many times, a second apart, a registry that is full or busy is tried.
 const ATTEMPTS: u32 = 600;
 
@@ -43,50 +49,52 @@ async fn retry<T>(attempt: impl AsyncFn() -> Result<T>) -> Result<T> {
 
 struct Attendant {
     muster: Muster,
-    config: Config,
-    resolved: ResolvedRequest,
-    on_exit: Option<String>,
+    id: LaunchId,
+    config: Arc<Config>,
+    submission: Submission,
 }
 
-/// The `main` of an attendant. Its orders come on standard input, and it replies once.
+/// The `main` of an attendant. Its [`AttendantInit`] comes on standard input, and it replies once.
 pub(crate) async fn serve(hosts: &Hosts) -> Result<()> {
-    let _leads_one_already = nix::unistd::setsid();
+    start_own_session().context("start a session")?;
     let begun = Attendant::begin(hosts);
     let reply = serde_json::json!(begun.as_ref().map(drop));
-    let _launcher_died = writeln!(std::io::stdout(), "{reply}");
+    // A launch goes on without its launcher.
+    writeln!(io::stdout(), "{reply}").tolerate(io::ErrorKind::BrokenPipe).or_trace("reply to the launcher");
     let (attendant, listener, is_queued) = begun?;
     let result = attendant.attend(listener, is_queued).await;
     result.inspect_err(|error| tracing::warn!(%error, "the attendant gave up"))
 }
 
 impl Attendant {
-    fn begin(hosts: &Hosts) -> Result<(Self, Option<tokio::net::UnixListener>, bool)> {
-        let AttendantInit { caller_context, config, resolved, on_exit } =
-            serde_json::from_reader(std::io::stdin().lock()).context("read the orders")?;
-        log::to_file(&caller_context.env, caller_context.home.state(resolved.id).log());
-        let config = Config::parse(&config).map_err(|cause| Error::new(ErrorKind::Config, cause))?;
-        let has_gateway = resolved.request.allow_launch || !resolved.mcp_selection(&config).is_empty();
-        let listener = has_gateway
-            .then(|| crate::sys::connection::listen(&caller_context.run_dir.gateway_socket(resolved.id)))
-            .transpose()?;
+    fn begin(hosts: &Hosts) -> Result<(Self, Option<Listener>, bool)> {
+        let AttendantInit { caller_context, config, submission, has_gateway } =
+            handover::open(serde_json::from_reader(io::stdin().lock()).map_err(io::Error::from))?;
+        let id = submission.request.id;
+        log::to_file(&caller_context.env, caller_context.home.state(id).log());
+        let config = Arc::new(Config::parse(&config).map_err(|cause| Error::new(ErrorKind::Config, cause))?);
+        let run_dir = &caller_context.run_dir;
+        let listener = has_gateway.then(|| Listener::bind(run_dir, run_dir.gateway_socket(id))).transpose()?;
         let muster = Muster::of(caller_context, hosts.clone());
-        let (own, mut is_queued) = (Process::current().context("identify the attendant")?, false);
-        muster.open_or_create_store()?.update(resolved.id, |entry| {
+        let own = Process::current().context("identify the attendant")?;
+        let entry = muster.open_or_create_store()?.update(id, |entry| {
             if let Phase::Queued { waiter, .. } = &mut entry.phase {
-                (*waiter, is_queued) = (own, true);
+                *waiter = own;
             }
         })?;
-        Ok((Self { muster, config, resolved, on_exit }, listener, is_queued))
+        let is_queued = matches!(entry.phase, Phase::Queued { .. });
+        Ok((Self { muster, id, config, submission }, listener, is_queued))
     }
 
-    async fn attend(&self, listener: Option<tokio::net::UnixListener>, is_queued: bool) -> Result<()> {
+    async fn attend(&self, listener: Option<Listener>, is_queued: bool) -> Result<()> {
         let must_start = is_queued && retry(async || self.wait_in_line().await).await?;
         // Not before: at a shutdown a queued launch must die, and not take a slot that comes free.
         let mut shutdown = signal(SignalKind::terminate()).context("handle signals")?;
-        let ids = [self.resolved.id];
+        let ids = [self.id];
         let ended = async {
             if must_start {
-                let _its_record_tells = Box::pin(self.muster.start(&self.config, &self.resolved, None, &|_| {})).await;
+                // The record has the error too.
+                Box::pin(self.muster.start(&self.config, &self.submission, None, &|_| {})).await.or_trace("start");
             }
             retry(async || self.muster.watch(&ids, |entries| entries[0].ending().is_some()).await).await
         };
@@ -101,23 +109,30 @@ impl Attendant {
     /// Says whether the launch got a slot, rather than leaving the queue some other way.
     async fn wait_in_line(&self) -> Result<bool> {
         let store = self.muster.open_or_create_store()?;
+        let mut cap = self.config.max_concurrent();
+        let mut read_at: Option<SystemTime> = None;
         loop {
             let notifier = store.notifier();
             // Raising the limit is how a person hurries a queue along.
-            let cap = self.muster.config().map_or(self.config.max_concurrent(), |config| config.max_concurrent());
-            match store.admit(self.resolved.id, cap)? {
+            let modified = self.muster.caller_context.home.config().metadata().and_then(|file| file.modified()).ok();
+            if std::mem::replace(&mut read_at, modified) != modified
+                && let Some(config) = self.muster.config().or_trace("read the config again")
+            {
+                cap = config.max_concurrent();
+            }
+            match store.admit(self.id, cap)? {
                 Admission::Admitted => return Ok(true),
                 Admission::Gone => return Ok(false),
                 Admission::Wait { behind, hold } => {
-                    sleep(REST_PER_PLACE * store.places_ahead(self.resolved.id)?).await;
-                    let _hold_is_over = timeout(hold.unwrap_or(Duration::MAX), notifier.changed(&behind)).await;
+                    sleep(DELAY_PER_PLACE * store.places_ahead(self.id)?).await;
+                    wait_at_most(hold.unwrap_or(Duration::MAX), notifier.changed(&behind)).await;
                 }
             }
         }
     }
 
     async fn follow_end(&self, entry: &Entry) -> Result<()> {
-        let _never_bound = std::fs::remove_file(self.muster.caller_context.run_dir.gateway_socket(entry.id));
+        discard_file(&self.muster.caller_context.run_dir.gateway_socket(entry.id));
         let helpers_ended = if entry.request.allow_launch { self.muster.end_helpers(entry.id).await } else { Ok(()) };
         self.run_on_exit(entry).await.and(helpers_ended)
     }

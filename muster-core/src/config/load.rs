@@ -8,6 +8,8 @@ use super::Config;
 use crate::error::{Error, ErrorKind, Result, suggestion};
 use crate::host::Hosts;
 use crate::sys::files::read_text;
+use serde::de::DeserializeOwned;
+use serde_json::Value;
 
 const SIZE_LIMIT: usize = 1 << 20;
 
@@ -20,11 +22,7 @@ impl Config {
             Err(cause) if cause.kind() == FileTooLarge => Err("it is larger than the limit of 1 MiB".to_owned()),
             Err(cause) => Err(cause.to_string()),
         };
-        parsed.map_err(|cause| {
-            let cause = cause.trim_end().trim_end_matches('.');
-            Error::new(ErrorKind::Config, format!("{}: {cause}", path.display()))
-                .with_cure("Correct the file; docs/config.md lists every key.")
-        })
+        parsed.map_err(|why| invalid(path, &why))
     }
 
     pub fn parse(text: &str) -> Result<Self, String> {
@@ -40,11 +38,15 @@ impl Config {
                 return Err(format!("`{key}` is set twice, in different spellings"));
             }
         }
-        let top_level = table.iter().map(|(key, value)| (key.clone(), serde_json::json!(value))).collect();
-        let config: Self = serde_path_to_error::deserialize(table)
-            .map_err(|error| format!("`{}`: {}", error.path(), with_nearest(error.inner().message())))?;
+        let config: Self = deserialize(table.clone())?;
         config.check()?;
-        Ok(Self { top_level, source: text.to_owned(), ..config })
+        Ok(Self { top_level: table, source: text.to_owned(), ..config })
+    }
+
+    /// Reads the top-level keys that a runtime has for itself.
+    pub fn keys_of_runtime<T: DeserializeOwned>(&self) -> Result<T, String> {
+        let others = self.top_level.iter().filter(|(key, _)| self.other_keys.contains_key(*key));
+        deserialize(others.map(|(key, value)| (key.clone(), value.clone())).collect())
     }
 
     /// The rules that a value's type does not express.
@@ -66,21 +68,36 @@ impl Config {
         if let Some((name, _)) = self.open.apps.iter().find(|(_, app)| !app.names_the_session()) {
             return Err(format!("`open.apps.{name}.command` needs a program, and {{attach}} or {{target}}"));
         }
-        self.check_agents()?;
+        self.check_mcp()?;
         self.check_requesters()
     }
 
-    /// A line for each top-level key that neither the core nor a host reads.
-    pub fn warnings(&self, hosts: &Hosts) -> Vec<String> {
-        let declared: Vec<String> = hosts.iter().flat_map(|host| host.describe().config_keys).collect();
+    /// A line for each top-level key that is neither a host's nor in the config's `schema`.
+    pub fn warnings(&self, hosts: &Hosts, schema: impl FnOnce() -> Value) -> Vec<String> {
+        let mut known: Vec<String> = hosts.iter().flat_map(|host| host.describe().config_keys).collect();
+        // Making the schema would slow every command.
+        if self.other_keys.keys().all(|key| known.contains(key)) {
+            return Vec::new();
+        }
+        known.extend(schema()["properties"].as_object().into_iter().flat_map(|keys| keys.keys().cloned()));
         let warning = |key: &String| {
-            let known = top_level_keys().iter().copied().chain(declared.iter().map(String::as_str));
-            let nearest = suggestion(key, known).unwrap_or_default();
+            let nearest = suggestion(key, known.iter().map(String::as_str)).unwrap_or_default();
             format!("config.toml: the unknown key `{key}` is ignored. {nearest}").trim_end().to_owned()
         };
-        let is_unknown = |key: &&String| !declared.contains(key) && !top_level_keys().contains(&key.as_str());
-        self.top_level.keys().filter(is_unknown).map(warning).collect()
+        self.other_keys.keys().filter(|key| !known.contains(key)).map(warning).collect()
     }
+}
+
+/// The error for the config at `path`.
+pub(crate) fn invalid(path: &Path, why: &str) -> Error {
+    let why = why.trim_end().trim_end_matches('.');
+    Error::new(ErrorKind::Config, format!("{}: {why}", path.display()))
+        .with_cure("Correct the file; docs/config.md lists every key.")
+}
+
+fn deserialize<T: DeserializeOwned>(table: toml::Table) -> Result<T, String> {
+    serde_path_to_error::deserialize(table)
+        .map_err(|error| format!("`{}`: {}", error.path(), with_nearest(error.inner().message())))
 }
 
 /// Adds the nearest key to serde's "unknown field `typed`, expected one of `a`, `b`".
@@ -90,8 +107,4 @@ fn with_nearest(message: &str) -> String {
         Some(nearest) => format!("{message}. {nearest}"),
         None => message.to_owned(),
     }
-}
-
-fn top_level_keys() -> &'static [&'static str] {
-    serde_aux::serde_introspection::serde_introspect::<Config>()
 }

@@ -1,7 +1,7 @@
 //! `config.toml`: its keys, and reading it. Muster never writes it.
 
-mod agents;
 mod load;
+mod mcp;
 mod requesters;
 mod tables;
 mod values;
@@ -10,9 +10,11 @@ use std::collections::BTreeMap;
 
 use schemars::JsonSchema;
 use serde::Deserialize;
-use serde_json::{Map, Value};
+use serde::de::IgnoredAny;
+use serde_json::{Map, Value, json};
 
-pub(crate) use self::agents::*;
+pub(crate) use self::load::invalid;
+pub(crate) use self::mcp::*;
 pub(crate) use self::requesters::*;
 pub(crate) use self::tables::*;
 pub(crate) use self::values::{ConfigPath, Name, Pattern, SocketName};
@@ -47,13 +49,8 @@ pub(crate) struct Config {
     pub projects: BTreeMap<Name, ConfigPath>,
     /// The MCP servers that a sealed session gets unless it names others.
     pub default_mcp: Vec<Name>,
-    /// The plugins that an OpenCode session loads unless it names others.
-    pub default_plugins: Vec<Name>,
     /// MCP servers that agents can be given.
     pub mcp_servers: BTreeMap<Name, McpServer>,
-    /// Plugins that OpenCode can be given.
-    pub plugins: BTreeMap<Name, Plugin>,
-    pub opencode: OpenCodeConfig,
     pub open: OpenConfig,
     /// What remote callers may do.
     pub requester_profiles: BTreeMap<Name, Profile>,
@@ -70,9 +67,13 @@ pub(crate) struct Config {
     pub runtimes: BTreeMap<Name, CustomRuntime>,
     /// Each host's own settings.
     pub hosts: BTreeMap<Name, Map<String, Value>>,
-    /// Every top-level key, since hosts may claim any.
+    /// The keys that are a host's, a runtime's, or unknown.
+    #[serde(flatten)]
+    #[schemars(skip)]
+    other_keys: BTreeMap<String, IgnoredAny>,
+    /// Every top-level key, since hosts and runtimes may claim any.
     #[serde(skip)]
-    top_level: Map<String, Value>,
+    top_level: toml::Table,
     /// The file's text, for a process that must go on with these settings.
     #[serde(skip)]
     pub source: String,
@@ -85,7 +86,7 @@ impl Config {
 
     /// The host's table, over the top-level keys that it declares.
     pub fn host_settings(&self, host: &Description) -> Map<String, Value> {
-        let declared = host.config_keys.iter().filter_map(|key| Some((key.clone(), self.top_level.get(key)?.clone())));
+        let declared = host.config_keys.iter().filter_map(|key| Some((key.clone(), json!(self.top_level.get(key)?))));
         let table = self.hosts.iter().find(|(name, _)| name.eq_ignore_ascii_case(&host.name));
         declared.chain(table.into_iter().flat_map(|(_, table)| table.clone())).collect()
     }

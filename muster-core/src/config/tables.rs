@@ -118,6 +118,8 @@ pub(crate) enum CommandLine {
 pub(crate) struct HistoryConfig {
     /// Drops them this long after the end. By default they are kept.
     pub keep: TimeLimit,
+    /// How many MiB of a task's output are kept. Of the rest, only the last 512 KiB are. The default is 1024.
+    pub max_output_mb: Option<u32>,
 }
 
 /// A terminal agent. Each pattern is a regular expression that is tried on each screen line.
@@ -147,7 +149,7 @@ pub(crate) struct CustomRuntime {
     /// Directories that it needs to write at every level.
     #[serde(default)]
     pub writable: Vec<ConfigPath>,
-    /// Glob patterns of its litter, removed before each start once two minutes old.
+    /// Glob patterns of files that it leaves behind, removed before each start once two minutes old.
     #[serde(default)]
     pub sweep: Vec<ConfigPath>,
     /// Variables to add to its environment.

@@ -3,6 +3,8 @@
 //! A session outlives the binary that started it, so each side may be the newer one. Add fields
 //! with a default and add calls freely; anything else needs a new [`VERSION`].
 
+pub(crate) mod listener;
+pub(crate) mod peer;
 #[cfg(test)]
 mod tests;
 
@@ -47,6 +49,8 @@ pub(crate) enum Call {
     Send { text: String, typed: bool, wait: bool, within: Duration },
     /// As `Send`, for one of the agent's slash commands.
     Command { text: String, wait: bool, within: Duration },
+    /// Replies at once, to show that it is not stalled. The first release does too, with an error.
+    Ping,
     /// Replies whether there was a turn to cut short.
     Interrupt,
     /// Replies with the `WaitingFor` that was answered.

@@ -5,6 +5,7 @@ use tokio::io::AsyncWriteExt;
 use tokio::net::UnixStream;
 
 use super::*;
+use crate::error::Tolerate;
 use crate::model::choice::Outcome;
 use crate::model::turn::Turn;
 use crate::sys::connection::Connection;
@@ -43,7 +44,7 @@ fn read_calls(bytes: &[u8], piece: usize) -> Vec<Call> {
         let (mut theirs, ours) = UnixStream::pair().unwrap();
         let write = async move {
             for piece in bytes.chunks(piece) {
-                let _reader_gave_up = theirs.write_all(piece).await;
+                theirs.write_all(piece).await.tolerate(std::io::ErrorKind::BrokenPipe).unwrap();
                 tokio::task::yield_now().await;
             }
         };

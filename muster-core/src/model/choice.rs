@@ -190,7 +190,7 @@ string_enum! {
         Waiting = "waiting",
         /// A session whose agent lives, but does not answer.
         Unreachable = "unreachable",
-        /// It could not be proved that nothing runs. `stop` settles it.
+        /// It could not be proved that nothing runs. `stop` ends it.
         Unknown = "unknown",
         /// It ended by itself, or in a crash.
         Exited = "exited",

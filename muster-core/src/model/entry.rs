@@ -355,7 +355,7 @@ impl Entry {
             Phase::Ended { ending, .. } => ending.error.clone(),
             Phase::Running { activity: Activity::Unreachable(why), .. } => Some(why.clone()),
             Phase::Unknown { .. } => Some(format!(
-                "the supervisor died during the start, so an agent may still run. `muster stop {}` settles it.",
+                "the supervisor died during the start, so an agent may still run. `muster stop {}` ends it.",
                 self.id
             )),
             _ => None,

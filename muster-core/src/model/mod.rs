@@ -4,6 +4,7 @@ pub(crate) mod address;
 pub(crate) mod caller;
 pub(crate) mod choice;
 pub(crate) mod command;
+pub(crate) mod diagnosis;
 pub(crate) mod duration;
 pub(crate) mod entry;
 pub(crate) mod event;

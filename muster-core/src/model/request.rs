@@ -14,7 +14,7 @@ use super::is_default;
 #[serde(rename_all = "camelCase")]
 #[non_exhaustive]
 pub struct Request {
-    /// `claude`, `codex`, `opencode`, `shell`, or a runtime from the config.
+    /// One of the built-in [`runtimes`](crate::runtimes), or a runtime from the config.
     pub runtime: String,
     /// The first message, at most 512 KiB. A task needs one.
     #[serde(default, skip_serializing_if = "is_default")]

@@ -1,21 +1,28 @@
 //! Asking a launch's supervisor.
 
+use std::io;
 use std::path::PathBuf;
 use std::time::Duration;
 
 use serde::de::DeserializeOwned;
-use tokio::time::timeout;
+use tokio::time::{Instant, sleep, timeout};
 
 use super::Muster;
+use crate::control::listener::CHECK_SIGNAL;
 use crate::control::{Call, Versioned};
 use crate::error::{Error, ErrorKind, Result};
 use crate::model::choice::{Kind, State};
 use crate::model::entry::Entry;
 use crate::sys::connection::Connection;
 use crate::sys::paths::RunDir;
+use crate::sys::time::wait_at_most;
 
 /// Longer than a supervisor waits for its agent.
 const REPLY_TIMEOUT: Duration = Duration::from_secs(30);
+/// How long a supervisor gets to make its socket again.
+const RESTORE_TIME: Duration = Duration::from_secs(1);
+/// How long one that is not stalled takes to answer, at most.
+const PING_TIME: Duration = Duration::from_millis(500);
 
 impl Entry {
     pub(super) fn control_socket(&self) -> PathBuf {
@@ -28,12 +35,33 @@ pub(super) fn unreachable(entry: &Entry, cause: impl std::fmt::Display) -> Error
         .with_cure(format!("`muster show {0}` tells its state, and `muster stop {0}` ends it.", entry.label()))
 }
 
+/// A socket that has been deleted is made again by its supervisor, on request.
+pub(super) async fn connect(entry: &Entry) -> io::Result<Connection> {
+    let give_up = Instant::now() + RESTORE_TIME;
+    loop {
+        let cause = match Connection::connect(&entry.control_socket()).await {
+            Err(cause) if cause.kind() == io::ErrorKind::NotFound && Instant::now() < give_up => cause,
+            connected => return connected,
+        };
+        let supervisor = entry.tree().and(entry.live_owner()).ok_or(cause)?;
+        supervisor.signal(&[CHECK_SIGNAL]);
+        wait_at_most(Duration::from_millis(10), supervisor.exited()).await;
+    }
+}
+
+/// Returns once the supervisor has stopped answering, as when it is suspended.
+pub(super) async fn stalled(entry: &Entry) {
+    let ping = async || send_call(entry, Call::Ping).await.ok()?.reader.receive::<Result<()>>().await.ok();
+    while let Ok(Some(_)) = timeout(PING_TIME, ping()).await {
+        sleep(PING_TIME).await;
+    }
+}
+
 /// Makes a call, and leaves the reading of its replies to the caller.
 pub(super) async fn send_call(entry: &Entry, call: Call) -> Result<Connection> {
-    let mut connection =
-        Connection::connect(&entry.control_socket()).await.map_err(|cause| unreachable(entry, cause))?;
+    let mut connection = connect(entry).await.map_err(|cause| unreachable(entry, cause))?;
     let sent = timeout(REPLY_TIMEOUT, connection.writer.send(&Versioned::new(call))).await;
-    sent.unwrap_or_else(|_| Err(std::io::ErrorKind::TimedOut.into())).map_err(|cause| unreachable(entry, cause))?;
+    sent.unwrap_or_else(|_| Err(io::ErrorKind::TimedOut.into())).map_err(|cause| unreachable(entry, cause))?;
     Ok(connection)
 }
 

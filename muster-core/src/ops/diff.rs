@@ -3,11 +3,11 @@
 use std::io::Write;
 use std::path::Path;
 
-use super::{Muster, executable};
+use super::Muster;
 use crate::config::Config;
 use crate::error::{Error, ErrorKind, Result};
 use crate::model::id::LaunchId;
-use crate::plan::bare_fence;
+
 use crate::scratch::{self, Scratch};
 use crate::worktree::{Git, Manifest};
 
@@ -49,7 +49,6 @@ impl Muster {
     }
 
     pub(super) fn git(&self, config: &Config) -> Result<Git> {
-        self.caller_context.run_dir.create()?;
-        Git::new(bare_fence(self.plan_env(config, &executable()?))?, &self.caller_context.env)
+        self.launcher().git(config)
     }
 }

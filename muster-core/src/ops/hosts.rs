@@ -1,14 +1,12 @@
-//! `hosts`, and choosing one for a session.
-
-use std::sync::Arc;
+//! `hosts`.
 
 use serde::Serialize;
 
 use super::{Muster, executable};
-use crate::error::{Error, ErrorKind, Result};
-use crate::host::{Capabilities, Context, Description, Host};
-use crate::placement::{self, explain};
-use crate::plan::PlanEnv;
+use crate::error::Result;
+use crate::host::{Capabilities, Description};
+use crate::launch::{check_host, choose_host};
+use crate::placement;
 
 /// A host, and whether it can be used here.
 #[derive(Clone, Debug, Serialize)]
@@ -29,29 +27,18 @@ pub struct HostStatus {
     pub capabilities: Capabilities,
 }
 
-pub(crate) struct Chosen {
-    pub host: Arc<dyn Host>,
-    pub description: Description,
-    pub context: Context,
-}
-
-async fn checked(plan_env: PlanEnv<'_>, host: Arc<dyn Host>) -> Result<Chosen> {
-    let description = host.describe();
-    let context = plan_env.context(&description);
-    host.check(&context).await.map_err(|error| explain(&format!("the host {}", description.name), error))?;
-    Ok(Chosen { host, description, context })
-}
-
 impl Muster {
     /// Every host, the one that `auto` tries first at the front.
     pub async fn hosts(&self) -> Result<Vec<HostStatus>> {
-        let (config, executable) = (self.config()?, executable()?);
-        let plan_env = self.plan_env(&config, &executable);
-        let default = self.choose_host(plan_env, None).await.ok().map(|chosen| chosen.description.name);
+        let config = self.config()?;
+        let executable = executable()?;
+        let launcher = self.launcher();
+        let env = launcher.env(&config, &executable);
+        let default = choose_host(env, config.host.as_deref()).await.ok().map(|chosen| chosen.description.name);
         let mut statuses = Vec::new();
         for name in placement::names(&self.hosts, &self.caller_context.env) {
             let (description, checked) = match placement::find(&self.hosts, &name, &self.caller_context.env).await {
-                Ok(host) => (host.describe(), checked(plan_env, host).await),
+                Ok(host) => (host.describe(), check_host(env, host).await),
                 Err(error) => (Description::default(), Err(error)),
             };
             statuses.push(HostStatus {
@@ -64,20 +51,5 @@ impl Muster {
             });
         }
         Ok(statuses)
-    }
-
-    pub(super) async fn choose_host(&self, plan_env: PlanEnv<'_>, asked: Option<&str>) -> Result<Chosen> {
-        let name = asked.or(plan_env.config.host.as_deref()).unwrap_or("auto").trim();
-        if !name.eq_ignore_ascii_case("auto") {
-            return checked(plan_env, placement::find(&self.hosts, name, &self.caller_context.env).await?).await;
-        }
-        let mut reasons = vec!["no host is available".to_owned()];
-        for host in self.hosts.iter().filter(|host| host.describe().rank.is_some()).cloned().collect::<Vec<_>>() {
-            match checked(plan_env, host).await {
-                Err(error) if error.kind() == ErrorKind::Unavailable => reasons.push(error.to_string()),
-                chosen => return chosen,
-            }
-        }
-        Err(Error::unavailable(reasons.join("; "), "`muster hosts` lists them; a task (`--kind task`) needs none."))
     }
 }

@@ -8,7 +8,7 @@ use super::{Muster, login};
 use crate::error::{Error, ErrorContext, Result, choose_from};
 use crate::identity::Identity;
 use crate::model::var;
-use crate::runtime::{self, Account};
+use crate::runtime::Account;
 use crate::sys::files::replace;
 
 /// The identities of a home.
@@ -112,9 +112,8 @@ impl Muster {
     /// Makes the identity `name` for `agent` unless it exists, and gives it a way to its credential.
     pub async fn setup_identity(&self, name: &str, agent: &str, route: LoginRoute) -> Result<IdentitySetup> {
         self.require_local("set up an identity")?;
-        let (runtimes, home) = (runtime::built_in(), &self.caller_context.home);
-        let agents: Vec<(&str, &dyn Account)> =
-            runtimes.iter().filter_map(|(name, runtime)| Some((*name, runtime.account()?))).collect();
+        let home = &self.caller_context.home;
+        let agents: Vec<(&str, &dyn Account)> = self.runtimes.accounts().collect();
         let &(program, agent) =
             agents.iter().find(|(known, _)| known.eq_ignore_ascii_case(agent)).ok_or_else(|| {
                 let known: Vec<&str> = agents.iter().map(|(name, _)| *name).collect();
@@ -159,7 +158,9 @@ impl Muster {
                     Error::unavailable(format!("`{program}` was not found on PATH"), agent.how_to_install())
                 })?;
                 let mut command = std::process::Command::new(path);
-                login.rival_variables.iter().for_each(|name| _ = command.env_remove(name));
+                for name in login.rival_variables {
+                    command.env_remove(name);
+                }
                 command.args(login.args).envs(&variables);
                 if let Some(token) = login::run(command, login.token_prefix).await? {
                     replace(&identity.token_file(), token.as_bytes())?;
@@ -183,7 +184,7 @@ impl Muster {
     }
 
     fn auth(&self, identity: &Identity) -> Auth {
-        let runtime = runtime::get(&identity.manifest.agent.to_lowercase(), None);
+        let runtime = self.runtimes.get(&identity.manifest.agent.to_lowercase(), None);
         auth(match runtime.as_ref().and_then(|runtime| runtime.account()) {
             Some(agent) => agent.credential(identity, &self.caller_context.env).map(|(source, _)| source),
             None => Err(format!("`{}` is not an agent", identity.manifest.agent)),

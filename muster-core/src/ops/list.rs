@@ -1,8 +1,11 @@
 //! `list` and `show`.
 
+use std::ops::ControlFlow;
+
 use super::Muster;
 use crate::error::Result;
 use crate::model::caller::Caller;
+use crate::model::choice::Kind;
 use crate::model::entry::Entry;
 use crate::model::record::Record;
 
@@ -13,6 +16,24 @@ impl Muster {
         store.live()?;
         let mut records = Vec::new();
         store.each(|entry| records.extend(self.caller_context.caller.sees(&entry).then(|| entry.record())))?;
+        Ok(records)
+    }
+
+    /// The `count` newest launches, of one kind or of both, oldest first. Older ones are not read.
+    pub fn list_newest(&self, count: usize, kind: Option<Kind>) -> Result<Vec<Record>> {
+        let store = self.store()?;
+        store.live()?;
+        let mut records = Vec::new();
+        store.each_newest_first(|entry| {
+            if records.len() < count
+                && self.caller_context.caller.sees(&entry)
+                && kind.is_none_or(|kind| entry.request.kind == kind)
+            {
+                records.push(entry.record());
+            }
+            if records.len() < count { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
+        })?;
+        records.reverse();
         Ok(records)
     }
 

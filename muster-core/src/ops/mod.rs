@@ -11,45 +11,47 @@ mod hosts;
 mod identities;
 mod list;
 mod login;
+mod mcp_client;
 mod open;
 mod output;
 mod prune;
 mod resume;
 mod run;
+mod runtimes;
 mod sandbox;
 mod send;
-mod start;
+
 mod stop;
 mod title;
 mod wait;
 
 use std::ffi::OsString;
-use std::path::{Path, PathBuf};
-use std::sync::{Arc, OnceLock};
-
-use serde::{Deserialize, Serialize};
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
 
 pub(crate) use self::attach::{VIEW_ROLE, view};
-pub use self::doctor::{Check, Diagnosis, Verdict};
+
 pub use self::hosts::HostStatus;
 pub use self::identities::{Auth, Identities, IdentityInfo, IdentitySetup, LoginRoute, StaleGrant};
+pub use self::mcp_client::McpClient;
 pub use self::prune::{Kept, Prune, Pruned};
 pub use self::resume::ResumeOptions;
-pub(crate) use self::run::AttendantInit;
-pub use self::run::Step;
+pub use self::runtimes::{RuntimeInfo, runtimes};
 pub use self::sandbox::SandboxRequest;
 pub use self::send::{SendOptions, Sent};
 pub use self::stop::Stopped;
 pub use self::wait::Waited;
 use crate::config::Config;
-use crate::error::{Error, ErrorContext, Result};
+use crate::error::{Error, Result};
 use crate::host::Hosts;
+use crate::launch::{self, CallerContext, Launcher, executable};
 use crate::model::caller::Caller;
 use crate::model::id::LaunchId;
 use crate::model::record::Requester;
-use crate::model::{Env, OpaqueEnv, not_unicode};
-use crate::plan::PlanEnv;
-use crate::store::{Store, legacy};
+use crate::model::{OpaqueEnv, not_unicode};
+use crate::runtime::Runtimes;
+use crate::store::{LazyStore, Store, legacy};
 use crate::sys::paths::{Home, RunDir};
 
 /// One caller's way into a Muster home. Clones are cheap, and share the open registry.
@@ -60,21 +62,8 @@ use crate::sys::paths::{Home, RunDir};
 pub struct Muster {
     pub(crate) caller_context: Arc<CallerContext>,
     pub(crate) hosts: Hosts,
-    store: Arc<OnceLock<Arc<Store>>>,
-}
-
-/// Who calls, and from where. It holds the whole environment, and is never stored.
-#[derive(Clone, Serialize, Deserialize)]
-pub(crate) struct CallerContext {
-    pub home: Home,
-    pub run_dir: RunDir,
-    pub env: Env,
-    #[serde(default)]
-    pub opaque_env: OpaqueEnv,
-    pub cwd: Option<PathBuf>,
-    pub caller: Caller,
-    /// The arguments that make this program serve MCP for a launch, whose id follows them.
-    pub delegation: Option<Vec<String>>,
+    runtimes: Runtimes,
+    store: LazyStore,
 }
 
 impl Muster {
@@ -87,7 +76,9 @@ impl Muster {
         if let Some((name, _)) = opaque_env.iter().find(|(name, _)| is_needed(name)) {
             return Err(not_unicode(name));
         }
-        let (home, run_dir, cwd) = (Home::locate(&env)?, RunDir::locate(&env)?, std::env::current_dir().ok());
+        let home = Home::locate(&env)?;
+        let run_dir = RunDir::locate(&env)?;
+        let cwd = std::env::current_dir().ok();
         Ok(Self::of(
             CallerContext { home, run_dir, env, opaque_env, cwd, caller: Caller::Local, delegation: None },
             hosts,
@@ -95,7 +86,8 @@ impl Muster {
     }
 
     pub(crate) fn of(caller_context: CallerContext, hosts: Hosts) -> Self {
-        Self { caller_context: Arc::new(caller_context), hosts, store: Arc::default() }
+        let store = LazyStore::new(&caller_context.home);
+        Self { caller_context: Arc::new(caller_context), hosts, runtimes: crate::agents::runtimes(), store }
     }
 
     /// For a remote caller that you have authenticated. It is held to its profile in the config,
@@ -124,6 +116,14 @@ impl Muster {
         self
     }
 
+    /// Waits no longer than `limit` for another process that holds the registry, in place of 30 seconds. The error then
+    /// has the kind [`RegistryBusy`](crate::ErrorKind::RegistryBusy).
+    #[must_use]
+    pub fn with_lock_timeout(mut self, limit: Duration) -> Self {
+        self.store = self.store.with_lock_timeout(limit);
+        self
+    }
+
     /// The directory of the config and the registry.
     pub fn home(&self) -> &Path {
         self.caller_context.home.path()
@@ -131,35 +131,32 @@ impl Muster {
 
     /// What a person should hear about the config and the home, though it stops nothing.
     pub fn warnings(&self) -> Vec<String> {
-        let of_config = self.config().map(|config| config.warnings(&self.hosts)).unwrap_or_default();
-        let of_store = self.store.get().and_then(|store| store.warning());
+        let of_config = self.config().map(|config| self.config_warnings(&config)).unwrap_or_default();
+        let of_store = self.store.warning();
         of_config.into_iter().chain(legacy::warning(&self.caller_context.home)).chain(of_store).collect()
     }
 
     /// Read anew each time, and only where it matters: a broken one must not get in the way of a `stop`.
     pub(crate) fn config(&self) -> Result<Config> {
-        Config::load(&self.caller_context.home.config())
+        self.runtimes.load_config(&self.caller_context.home.config())
+    }
+
+    fn config_warnings(&self, config: &Config) -> Vec<String> {
+        config.warnings(&self.hosts, || self.runtimes.config_schema())
     }
 
     /// The registry, for a caller that is about to add to it.
     pub(crate) fn open_or_create_store(&self) -> Result<Arc<Store>> {
-        if let Some(store) = self.store.get() {
-            return Ok(Arc::clone(store));
-        }
-        let store = Arc::new(Store::open(&self.caller_context.home)?);
-        Ok(Arc::clone(self.store.get_or_init(|| store)))
+        self.store.open_or_create()
     }
 
     pub(crate) fn store(&self) -> Result<Arc<Store>> {
-        match self.store.get().is_some() || Store::exists(&self.caller_context.home)? {
-            true => self.open_or_create_store(),
-            false => Store::empty(&self.caller_context.home).map(Arc::new),
-        }
+        self.store.open()
     }
 
-    fn plan_env<'a>(&'a self, config: &'a Config, executable: &'a Path) -> PlanEnv<'a> {
-        let CallerContext { home, run_dir, env, opaque_env, .. } = &*self.caller_context;
-        PlanEnv { home, run_dir, config, hosts: &self.hosts, env, opaque_env, executable }
+    fn launcher(&self) -> Launcher {
+        let Self { caller_context, hosts, runtimes, store } = self.clone();
+        Launcher { caller_context, hosts, runtimes, store }
     }
 
     /// Refuses `what` to any caller but the user.
@@ -173,13 +170,6 @@ impl Muster {
     /// Runs `work`, which blocks, off the event loop.
     async fn blocking<T: Send + 'static>(&self, work: impl FnOnce(Self) -> Result<T> + Send + 'static) -> Result<T> {
         let muster = self.clone();
-        tokio::task::spawn_blocking(move || work(muster)).await.context("finish")?
+        launch::blocking(move || work(muster)).await
     }
-}
-
-/// A path by which other processes can start the executable that this one runs.
-pub(crate) fn executable() -> Result<PathBuf> {
-    let path = std::env::current_exe().context("find Muster's executable")?;
-    let has_been_replaced = crate::sys::os::RUNNING_EXECUTABLE.is_some() && !path.exists();
-    Ok(if has_been_replaced { format!("/proc/{}/exe", std::process::id()).into() } else { path })
 }

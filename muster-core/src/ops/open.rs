@@ -12,11 +12,11 @@ use crate::config::Config;
 use crate::control::Call;
 use crate::error::{Error, ErrorKind, Result, choose_from};
 use crate::host::{Context, Viewer};
+use crate::launch::LaunchEnv;
 use crate::model::entry::Entry;
 use crate::model::record::Record;
 use crate::model::var;
 use crate::placement::explain;
-use crate::plan::PlanEnv;
 use crate::sys::files::expand_tilde;
 use crate::sys::paths::user_home;
 use crate::sys::time::wait_at_most;
@@ -38,8 +38,8 @@ impl Muster {
         self.open_entry(&self.config()?, &entry, app).await.map(|entry| entry.record())
     }
 
-    pub(super) async fn choose_viewer(&self, plan_env: PlanEnv<'_>, asked: Option<&str>) -> Result<(String, App)> {
-        let config = plan_env.config;
+    pub(super) async fn choose_viewer(&self, env: LaunchEnv<'_>, asked: Option<&str>) -> Result<(String, App)> {
+        let config = env.config;
         let registered: Vec<String> = self.hosts.viewers().map(|viewer| viewer.describe().name).collect();
         if let Some(name) =
             config.open.apps.keys().find(|name| registered.iter().any(|known| known.eq_ignore_ascii_case(name)))
@@ -55,8 +55,8 @@ impl Muster {
         let name = named.or(registered.first().map(String::as_str)).unwrap_or("auto");
         if let Some((name, app)) = config.open.apps.iter().find(|(known, _)| known.eq_ignore_ascii_case(name)) {
             let mut argv = app.command.clone();
-            let program = expand_tilde(argv[0].as_ref(), user_home(plan_env.env).as_deref());
-            let program = which::which_in(program, var(plan_env.env, "PATH"), "/").map_err(|_| {
+            let program = expand_tilde(argv[0].as_ref(), user_home(env.variables).as_deref());
+            let program = which::which_in(program, var(env.variables, "PATH"), "/").map_err(|_| {
                 let cure = format!("Install it, or correct [open.apps.{name}] in config.toml.");
                 Error::unavailable(format!("the terminal app {name} is unavailable: `{}` was not found", argv[0]), cure)
             })?;
@@ -70,7 +70,7 @@ impl Muster {
             return Err(Error::usage(format!("there is no terminal app called `{name}`"), cure));
         };
         let description = viewer.describe();
-        let context = plan_env.context(&description);
+        let context = env.context(&description);
         viewer
             .check(&context)
             .await
@@ -80,7 +80,7 @@ impl Muster {
 
     pub(super) async fn open_entry(&self, config: &Config, entry: &Entry, asked: Option<&str>) -> Result<Entry> {
         let executable = executable()?;
-        let (name, app) = self.choose_viewer(self.plan_env(config, &executable), asked).await?;
+        let (name, app) = self.choose_viewer(self.launcher().env(config, &executable), asked).await?;
         let own = || {
             [executable.clone(), VIEW_ROLE.into(), entry.control_socket()]
                 .map(|word| word.to_string_lossy().into_owned())
@@ -88,7 +88,7 @@ impl Muster {
         };
         let attach: Vec<String> =
             entry.placement.as_ref().and_then(|placement| placement.terminal.attach.clone()).unwrap_or_else(own);
-        self.contact_host(entry).await;
+        self.restore_sockets(entry).await;
         match app {
             App::Registered(viewer, context) => {
                 viewer

@@ -5,7 +5,6 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::model::choice::{EndReason, Kind};
 use crate::model::record::Record;
 use crate::model::request::Request;
-use crate::runtime;
 
 /// What to change when a launch is resumed.
 #[derive(Clone, Debug, Default)]
@@ -21,7 +20,8 @@ impl Muster {
     pub async fn resume(&self, id: &str, options: &ResumeOptions) -> Result<Record> {
         self.require_local("resume a launch")?;
         let entry = self.find(id)?;
-        let (label, state) = (entry.label(), entry.state());
+        let label = entry.label();
+        let state = entry.state();
         let refuse = |why: String, cure: String| {
             Err(Error::new(ErrorKind::WrongState, format!("{label} {why}")).with_cure(cure))
         };
@@ -36,18 +36,18 @@ impl Muster {
         }
         if entry.caller.requester().is_some() {
             let cure = "To go on with its conversation under your own rights, use `muster run --resume`.";
-            return refuse("was a remote caller's, whose bounds would be lost".into(), cure.into());
+            return refuse("was a remote caller's, whose limits would be lost".into(), cure.into());
         }
-        let is_agent = runtime::is_agent(&entry.request.runtime);
-        if entry.request.kind == Kind::Task && (!is_agent || entry.conversation.is_none()) {
+        let features = self.runtimes.find(&entry.request.runtime, &self.config()?)?.features();
+        if entry.request.kind == Kind::Task && (!features.resumes || entry.conversation.is_none()) {
             return refuse("is a task with no conversation to go on with".into(), "Run it again.".into());
         }
         let (resume, fork_session) = match &entry.conversation {
-            Some(conversation) => ((is_agent && entry.has_history).then(|| conversation.id.clone()), false),
+            Some(conversation) => ((features.resumes && entry.has_history).then(|| conversation.id.clone()), false),
             None => (entry.request.resume.clone(), entry.request.fork_session),
         };
         let metadata = (!entry.metadata.is_empty()).then(|| format!("metadata={}", serde_json::json!(entry.metadata)));
-        let trust = (options.trust && is_agent).then(|| "auto-approve-path".to_owned());
+        let trust = (options.trust && features.has_settings).then(|| "auto-approve-path".to_owned());
         let mut request = Request {
             kind: Kind::Session,
             resume,

@@ -1,76 +1,17 @@
-//! `run`: from a request to a launch that holds a slot, or a place in the queue.
+//! `run`.
 
-use std::process::Stdio;
+use std::sync::Arc;
 
-use jiff::Timestamp;
-use serde::{Deserialize, Serialize};
 use serde_json::json;
-use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
 
-use super::start::Prepared;
-use super::{CallerContext, Muster, executable};
+use super::{Muster, executable};
 use crate::config::Config;
-use crate::error::{Error, ErrorContext, ErrorKind, Result};
-use crate::model::caller::Caller;
+use crate::error::{Error, ErrorKind, Result};
+use crate::launch::{OnStep, Prepared, Preview, Reserved, Step, Submission};
 use crate::model::choice::{EndReason, State};
-use crate::model::entry::{Ending, Entry, Phase};
-use crate::model::id::{LaunchId, Process};
-use crate::model::record::{Executable, Record};
+use crate::model::entry::{Ending, Entry};
+use crate::model::record::Record;
 use crate::model::request::Request;
-use crate::plan::{CallerPolicy, Preview, ResolvedRequest};
-use crate::process_tree::ATTEND;
-use crate::store::{Key, Reservation, Store, legacy};
-use crate::sys::{checkpoint, os};
-
-/// What a launch is doing while its caller waits.
-#[derive(Clone, Debug)]
-#[non_exhaustive]
-pub struct Step {
-    /// The launch, which can be stopped by this id from now on.
-    pub launch_id: String,
-    /// The step, for a person.
-    pub text: String,
-}
-
-pub(crate) type OnStep<'a> = &'a (dyn Fn(Step) + Sync);
-
-/// What a launcher hands to the process that attends a launch.
-#[derive(Serialize, Deserialize)]
-pub(crate) struct AttendantInit {
-    pub caller_context: CallerContext,
-    /// The text of the config as it was.
-    pub config: String,
-    pub resolved: ResolvedRequest,
-    pub on_exit: Option<String>,
-}
-
-/// Fails a launch whose caller gives up before a supervisor has it.
-pub(super) struct ReservationGuard<'a> {
-    pub store: &'a Store,
-    pub id: LaunchId,
-}
-
-impl ReservationGuard<'_> {
-    /// Records `error`, unless the launch is past its launcher's care.
-    pub fn fail(&self, error: &Error) -> Result<Entry> {
-        let (own, mut logged) = (std::process::id() as i32, None);
-        let entry = self.store.update(self.id, |entry| {
-            if entry.is_unclaimed() && entry.owner().is_some_and(|owner| owner.pid == own) {
-                entry.end(Ending::because(EndReason::Startup, error));
-                logged = Some(json!({"error": entry.error().filter(|_| entry.caller.requester().is_none())}));
-            }
-        })?;
-        logged.into_iter().for_each(|details| self.store.log("failure", self.id, details));
-        Ok(entry)
-    }
-}
-
-impl Drop for ReservationGuard<'_> {
-    fn drop(&mut self) {
-        let _settled_when_this_process_exits =
-            self.fail(&Error::new(ErrorKind::LaunchFailed, "the launch was cancelled"));
-    }
-}
 
 impl Muster {
     /// Launches. It returns once a session is reachable, a task has started, or the launch is queued.
@@ -80,141 +21,54 @@ impl Muster {
 
     /// As [`run`](Self::run), telling `on_step` how far it has come.
     pub async fn run_with_steps(&self, request: Request, on_step: &(dyn Fn(Step) + Sync)) -> Result<Record> {
-        let config = self.config()?;
-        let mut resolved = self.resolve(&config, request)?;
-        let key = resolved.request.request_key.clone();
-        let key = key.map(|key| Key {
-            requester: self.caller_context.caller.key_space(),
-            key,
-            fingerprint: resolved.fingerprint.clone(),
-        });
-        if let Some(key) = &key {
-            if let Some(earlier) = self.store()?.bound_to(key)? {
-                return self.repeat(earlier).await;
+        let launcher = self.launcher();
+        let config = Arc::new(self.config()?);
+        let mut submission = launcher.resolve(&config, request)?;
+        if let Some(earlier) = launcher.bound_launch(&submission)? {
+            return self.repeat(earlier).await;
+        }
+        self.check_viewer(&config, &submission).await?;
+        let prepared = launcher.prepare(&config, &submission).await?;
+        match launcher.reserve(&config, &mut submission, &prepared, on_step).await? {
+            Reserved::Repeated(earlier) => self.repeat(*earlier).await,
+            Reserved::Queued(entry) => Ok(entry.record()),
+            Reserved::Slot(guard) => {
+                let entry = self.start(&config, &submission, Some(prepared), on_step).await?;
+                guard.release();
+                Ok(entry.record())
             }
-            if self.caller_context.caller.parent().is_none() {
-                legacy::refuse_key(&self.caller_context.home, self.caller_context.caller.requester(), &key.key)?;
-            }
         }
-        let prepared = self.prepare(&config, &resolved).await?;
-        if let Some(tree) = resolved.worktree.as_ref().filter(|_| resolved.request.queue) {
-            resolved.start = Some(crate::worktree::head(&self.git(&config)?, &tree.repository)?);
-        }
-        let (store, entry) = (self.open_or_create_store()?, self.new_entry(&resolved, &prepared)?);
-        self.caller_context.run_dir.create()?;
-        let is_queued = match store.reserve(&entry, key.as_ref(), config.max_concurrent())? {
-            Reservation::Repeated(earlier) => return self.repeat(*earlier).await,
-            reservation => matches!(reservation, Reservation::Queued),
-        };
-        let guard = ReservationGuard { store: &store, id: entry.id };
-        self.log_intent(&store, &resolved);
-        on_step(Step { launch_id: entry.id.to_string(), text: "reserving".into() });
-        checkpoint::reach(&self.caller_context.env, "reserved").await;
-
-        let has_hooks = resolved.request.on_exit.is_some() || config.notify.is_some();
-        if (is_queued || has_hooks || prepared.plan.provisions.has_relay)
-            && let Err(error) = self.attend(&config, &resolved).await
-        {
-            guard.fail(&error)?;
-            return Err(error.of_kind(ErrorKind::LaunchFailed));
-        }
-        let entry = match is_queued {
-            true => store.get(entry.id)?,
-            false => self.start(&config, &resolved, Some(prepared), on_step).await?,
-        };
-        std::mem::forget(guard);
-        Ok(entry.record())
     }
 
     /// What [`run`](Self::run) would launch. Nothing is recorded or launched.
     pub async fn dry_run(&self, request: Request) -> Result<Preview> {
-        let config = self.config()?;
-        let resolved = self.resolve(&config, request)?;
-        let mcp: Vec<String> = resolved.mcp_selection(&config).into_iter().map(|(name, _)| name).collect();
-        let prepared = self.prepare_with(&config, &resolved, mcp.clone(), Vec::new()).await?;
-        Ok(prepared.plan.preview(
-            &resolved,
-            &self.caller_context.env,
-            prepared.host.map(|host| host.description.name),
-            mcp,
-        ))
+        let launcher = self.launcher();
+        let config = Arc::new(self.config()?);
+        let submission = launcher.resolve(&config, request)?;
+        self.check_viewer(&config, &submission).await?;
+        launcher.preview(&config, &submission).await
     }
 
-    pub(super) fn resolve(&self, config: &Config, request: Request) -> Result<ResolvedRequest> {
-        let executable = executable()?;
-        let plan_env = self.plan_env(config, &executable);
-        let policy = match &self.caller_context.caller {
-            Caller::Local => None,
-            Caller::Remote(requester) => Some(CallerPolicy::of_profile(plan_env, config.profile_of(requester)?)),
-            Caller::Launch(parent) => Some(CallerPolicy::of_parent(&self.store()?.current(*parent)?)?),
-        };
-        if request.allow_launch && self.caller_context.delegation.is_none() {
-            return Err(Error::unavailable(
-                "this program serves no tools for launching helpers",
-                "Use the `muster` command.",
-            ));
+    /// Starts a launch that this process has reserved, and opens its window if one was asked for.
+    pub(crate) async fn start(
+        &self,
+        config: &Arc<Config>,
+        submission: &Submission,
+        prepared: Option<Prepared>,
+        on_step: OnStep<'_>,
+    ) -> Result<Entry> {
+        let entry = self.launcher().start(config, submission, prepared, on_step).await?;
+        if !submission.asked.open {
+            return Ok(entry);
         }
-        ResolvedRequest::new(plan_env, self.caller_context.cwd.as_deref(), request, policy)
+        self.open_at_start(config, entry, submission.request.has_first_message()).await
     }
 
-    fn new_entry(&self, resolved: &ResolvedRequest, prepared: &Prepared) -> Result<Entry> {
-        Ok(Entry {
-            id: resolved.id,
-            created_at: Timestamp::now(),
-            boot: os::boot().to_owned(),
-            run_dir: self.caller_context.run_dir.0.clone(),
-            request: Request {
-                prompt: None,
-                command: None,
-                writable: Vec::new(),
-                unsealed: false,
-                ..resolved.request.clone()
-            },
-            cwd: resolved.working_dir(),
-            permissions: resolved.permissions,
-            sandbox: resolved.sandbox,
-            executable: Executable { path: prepared.plan.command_spec.program.clone(), version: None },
-            phase: Phase::Reserved { launcher: Process::current().context("identify the launcher")? },
-            measured: None,
-            scratch: None,
-            scratch_until: None,
-            model: prepared.plan.model.clone(),
-            metadata: resolved.metadata.clone(),
-            placement: None,
-            conversation: None,
-            turns: 0,
-            last_turn: None,
-            usage: None,
-            on_exit: None,
-            caller: self.caller_context.caller.clone(),
-            mcp: prepared.probes.mcp.clone(),
-            mcp_warnings: prepared.mcp_warnings.clone(),
-            worktree: resolved.worktree.clone(),
-            opened: None,
-            has_history: false,
-            resumed_by: None,
-            more_gaps: Vec::new(),
-            dropped: prepared.plan.dropped.clone(),
-            writable: resolved.request.writable.clone(),
-            unsealed: resolved.request.unsealed,
-            unread: Vec::new(),
-        })
-    }
-
-    fn log_intent(&self, store: &Store, resolved: &ResolvedRequest) {
-        let (request, requester) = (&resolved.request, self.caller_context.caller.requester());
-        let details = json!({
-            "runtime": request.runtime,
-            "kind": request.kind,
-            "cwd": resolved.cwd,
-            "permissions": resolved.permissions,
-            "sandbox": resolved.sandbox,
-            "identity": request.identity,
-            "requester": requester,
-            "parent": self.caller_context.caller.parent(),
-            "prompt": request.first_message().filter(|_| requester.is_none()),
-        });
-        store.log("intent", resolved.id, details);
+    async fn check_viewer(&self, config: &Config, Submission { asked, .. }: &Submission) -> Result<()> {
+        if asked.open {
+            self.choose_viewer(self.launcher().env(config, &executable()?), asked.terminal.as_deref()).await?;
+        }
+        Ok(())
     }
 
     /// The result for a request key that already stands for `earlier`.
@@ -224,7 +78,7 @@ impl Muster {
         let state = entry.state();
         if state.has_ended() || state == State::Unknown {
             let cure = match state {
-                State::Unknown => format!("`muster stop {}` settles it; then use a new key.", entry.id),
+                State::Unknown => format!("`muster stop {}` ends it; then use a new key.", entry.id),
                 _ => format!("`muster show {}` tells more. To launch again, use a new key.", entry.id),
             };
             return Err(Error::refused(
@@ -236,26 +90,15 @@ impl Muster {
         Ok(entry.record())
     }
 
-    /// Starts the process that keeps the launch's place, runs its hooks and serves its MCP.
-    async fn attend(&self, config: &Config, resolved: &ResolvedRequest) -> Result<()> {
-        let on_exit = resolved.request.on_exit.clone();
-        let init = AttendantInit {
-            caller_context: CallerContext::clone(&self.caller_context),
-            config: config.source.clone(),
-            resolved: resolved.clone(),
-            on_exit,
-        };
-        let mut command = tokio::process::Command::new(executable()?);
-        command.args([ATTEND, &resolved.id.to_string()]).env_clear().current_dir("/");
-        let exchange = async {
-            let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null()).spawn()?;
-            let (mut stdin, stdout) = child.stdin.take().zip(child.stdout.take()).expect("they were piped");
-            stdin.write_all(&serde_json::to_vec(&init)?).await?;
-            drop(stdin);
-            let mut reply = String::new();
-            BufReader::new(stdout).read_line(&mut reply).await?;
-            std::io::Result::Ok(serde_json::from_str::<Result<()>>(&reply)?)
-        };
-        exchange.await.context("start the process that attends the launch")?
+    /// A window that cannot be opened fails the launch: its caller counts on seeing it.
+    async fn open_at_start(&self, config: &Config, entry: Entry, has_prompt: bool) -> Result<Entry> {
+        match self.open_entry(config, &entry, entry.request.terminal.as_deref()).await {
+            Err(error) if self.open_or_create_store()?.current(entry.id)?.ending().is_none() => {
+                let reason = if has_prompt { EndReason::Error } else { EndReason::Startup };
+                self.end(entry.id, Ending::because(reason, &error)).await?;
+                Err(if has_prompt { error.after_the_prompt() } else { error.of_kind(ErrorKind::LaunchFailed) })
+            }
+            _ => self.open_or_create_store()?.get(entry.id),
+        }
     }
 }

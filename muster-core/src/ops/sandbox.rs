@@ -10,10 +10,11 @@ use tokio::signal::unix::{SignalKind, signal};
 use super::{Muster, executable};
 use crate::error::{Error, ErrorContext, Result};
 use crate::fence;
+use crate::launch::{self, Explanation, Plan, Submission};
 use crate::model::choice::{Level, Network};
 use crate::model::entry::Tree;
 use crate::model::id::{LaunchId, Process};
-use crate::plan::{self, Explanation, Plan, Probes, ResolvedRequest};
+use crate::model::request::Request;
 use crate::process_tree::Members;
 use crate::scratch;
 use crate::sys::files::expand_tilde;
@@ -41,7 +42,7 @@ impl Muster {
         let (plan, level) = self.plan_command(request)?;
         let at_work = self.plan_command(&SandboxRequest { level: Some(Level::Work), ..request.clone() }).ok();
         let path = expand_tilde(path, user_home(&self.caller_context.env).as_deref());
-        Ok(plan::explain(&plan, at_work.as_ref().map(|(plan, _)| plan), &self.caller_context.home, level, &path))
+        Ok(launch::explain(&plan, at_work.as_ref().map(|(plan, _)| plan), &self.caller_context.home, level, &path))
     }
 
     /// Runs `argv` on this process's standard streams, ends whatever it leaves running, and gives
@@ -52,17 +53,20 @@ impl Muster {
     pub async fn sandbox(&self, request: &SandboxRequest, argv: &[OsString]) -> Result<u8> {
         let (program, args) =
             argv.split_first().ok_or_else(|| Error::usage("there is no command to run", "Put one after `--`."))?;
-        let Plan { command_spec, provisions, terminal_variables, .. } = self.plan_command(request)?.0;
+        let Plan { command_spec, preparation, terminal_variables, .. } = self.plan_command(request)?.0;
         let mut command = command_spec.command_for(program);
         command.args(args);
         command.envs(terminal_variables.iter().filter_map(|name| self.caller_context.env.get_key_value(name)));
         self.caller_context.run_dir.create()?;
         let run = async {
-            let _lease = provisions.create(command_spec.id, command_spec.scratch.as_ref())?;
+            let _lease_guard = preparation.provisions.create(command_spec.id, command_spec.scratch.as_ref())?;
             run_in_foreground(command_spec.id, command, command_spec.confinement.spec()).await
         };
         let status = tokio::task::LocalSet::new().run_until(run).await;
-        command_spec.scratch.iter().try_for_each(|scratch| scratch::remove(&scratch.dir)).and(status)
+        if let Some(scratch) = &command_spec.scratch {
+            scratch::remove(&scratch.dir)?;
+        }
+        status
     }
 
     pub(super) fn plan_command(&self, request: &SandboxRequest) -> Result<(Plan, Level)> {
@@ -71,38 +75,46 @@ impl Muster {
         let by_config = config.level.map(|level| level.pair().1).or(config.sandbox);
         let by_config = if by_config == Some(Level::Work.pair().1) { Level::Work } else { Level::Read };
         let level = request.level.unwrap_or(by_config);
-        plan::require_fence(level)?;
+        if !level.pair().1.confines() {
+            return Err(Error::usage(
+                format!("the level `{level}` has no fence"),
+                "Use `--level read` or `--level work`.",
+            ));
+        }
         let asked = expand_tilde(
             request.cwd.as_deref().unwrap_or(Path::new(".")),
             user_home(&self.caller_context.env).as_deref(),
         );
         let executable = executable()?;
-        let plan_env = self.plan_env(&config, &executable);
-        let mut task =
-            ResolvedRequest::tool_command(LaunchId::random(), plan::existing_dir(&asked)?, level, request.network);
-        task.request.writable =
-            plan::resolve_writable(plan_env, self.caller_context.cwd.as_deref(), &request.writable)?;
-        Ok((Plan::make(plan_env, &task, &Probes::default())?, level))
+        let launcher = self.launcher();
+        let env = launcher.env(&config, &executable);
+        let cwd = launch::existing_dir(&asked)?;
+        let writable = launch::resolve_writable(env, self.caller_context.cwd.as_deref(), &request.writable)?;
+        let asked = Request { network: request.network, writable, ..Request::default() };
+        let task = Submission::tool_command(env, LaunchId::random(), cwd, level, asked)?;
+        Ok((launch::plan_command(env, &task)?, level))
     }
 }
 
 async fn run_in_foreground(launch: LaunchId, command: Command, fence: Option<&fence::Spec>) -> Result<u8> {
     os::adopt_orphans().context("become a subreaper")?;
-    let reaper = Reaper::start().context("watch for exits")?;
+    let (reaper, reaping) = Reaper::new().context("watch for exits")?;
+    tokio::task::spawn_local(reaping);
     let kinds = [SignalKind::terminate(), SignalKind::hangup(), SignalKind::interrupt(), SignalKind::quit()];
     let mut signals = kinds.into_iter().map(signal).collect::<Result<Vec<_>, _>>().context("handle signals")?;
     let pid = fence::spawn(command, fence, |_| {})?.id() as i32;
-    let (exit, root) = (reaper.expect(pid), Process::with_pid(pid));
+    let exit = reaper.expect(pid);
+    let root = Process::with_pid(pid);
     let supervisor = Process::current().context("identify this process")?;
     let has_terminal = os::stat(supervisor.pid).is_some_and(|own| own.has_terminal);
     let exit = loop {
         let received = futures_util::future::select_all(signals.iter_mut().map(|signals| Box::pin(signals.recv())));
         tokio::select! {
-            exit = exit.wait() => break exit,
-            // A terminal sends its keys' signals to the command itself.
-            (_, index, _) = received => if index < 2 || !has_terminal {
-                root.iter().for_each(|root| root.signal(Signal::try_from(kinds[index].as_raw_value()).ok().as_slice()));
-            },
+                    exit = exit.wait() => break exit,
+                    // A terminal sends its keys' signals to the command itself.
+                    (_, index, _) = received => if let Some(root) = root.filter(|_| index < 2 || !has_terminal) {
+                        root.signal(Signal::try_from(kinds[index].as_raw_value()).ok().as_slice());
+                    },
         }
     };
     Members { launch, tree: Tree { supervisor, root }, spare_launches: false }.end_below_supervisor(&reaper).await;

@@ -3,10 +3,10 @@
 use std::time::Duration;
 
 use serde::Serialize;
-use tokio::time::Instant;
+use tokio::time::{Instant, sleep};
 
 use super::Muster;
-use super::call::send_call;
+use super::call::{send_call, stalled, unreachable};
 use super::wait::within;
 use crate::control::Call;
 use crate::error::{Error, ErrorKind, Result};
@@ -15,11 +15,12 @@ use crate::model::command::SlashCommand;
 use crate::model::record::{TurnEnd, WaitingFor};
 use crate::model::text::check_message;
 use crate::model::turn::Turn;
+use crate::sys::time::wait_at_most;
 
 /// How long a delivery may take unless the caller says otherwise: a minute of refusals fits in.
 const DELIVERY_TIME: Duration = Duration::from_secs(75);
-/// How long past its time a supervisor gets to take back what it typed, and say so.
-const WITHDRAW_TIMEOUT: Duration = Duration::from_secs(30);
+/// How long past its time a supervisor that is not stalled gets to take back what it typed, and say so.
+const WITHDRAW_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// How to send a message.
 #[derive(Clone, Debug, Default)]
@@ -71,7 +72,7 @@ fn verdict(error: Error, kind: ErrorKind) -> Error {
         _ => ("delivery unknown", "A retry could repeat the message; look at `muster output` first."),
     };
     let cure = error.cure().map_or(retry.to_owned(), |cure| format!("{cure} {retry}"));
-    Error::new(kind, format!("{what}: {}", error.message())).with_cure(cure)
+    error.of_kind(kind).reworded(|why| format!("{what}: {why}")).with_cure(cure)
 }
 
 impl Muster {
@@ -85,7 +86,8 @@ impl Muster {
             self.require_local("send a command")?;
             SlashCommand::parse(text)?;
         }
-        let (began, limit) = (Instant::now(), options.timeout.unwrap_or(DELIVERY_TIME));
+        let began = Instant::now();
+        let limit = options.timeout.unwrap_or(DELIVERY_TIME);
         let not_delivered = |error: Error| match error.kind() {
             ErrorKind::WrongState => verdict(error, ErrorKind::NotDelivered),
             _ => error,
@@ -95,31 +97,51 @@ impl Muster {
             true => Call::Command { text: text.to_owned(), wait: options.wait, within: limit },
             false => Call::Send { text: text.to_owned(), typed: options.typed, wait: options.wait, within: limit },
         };
-        let mut connection = send_call(&entry, call).await.map_err(not_delivered)?;
-        let channel =
-            match within(Some(limit.saturating_add(WITHDRAW_TIMEOUT)), connection.reader.receive::<Result<String>>())
-                .await
+        let overdue = async {
+            sleep(limit).await;
+            wait_at_most(WITHDRAW_TIMEOUT, stalled(&entry)).await;
+        };
+        let mut overdue = std::pin::pin!(overdue);
+        let mut connection = tokio::select! {
+            biased;
+            connection = send_call(&entry, call) => connection.map_err(not_delivered)?,
+            // A line that is cut short is no call.
+            () = &mut overdue => return Err(not_delivered(unreachable(&entry, "it does not read the message"))),
+        };
+        let receipt = tokio::select! {
+            biased;
+            receipt = connection.reader.receive::<Result<String>>() => Some(receipt),
+            () = overdue => None,
+        };
+        let channel = match receipt {
+            Some(Ok(Ok(channel))) => channel,
+            Some(Ok(Err(error))) if matches!(error.kind(), ErrorKind::NotDelivered | ErrorKind::Refused) => {
+                return Err(verdict(error, ErrorKind::NotDelivered));
+            }
+            // The agent has no such command, or the supervisor is older than commands.
+            Some(Ok(Err(error)))
+                if options.command && matches!(error.kind(), ErrorKind::Usage | ErrorKind::Unavailable) =>
             {
-                Some(Ok(Ok(channel))) => channel,
-                Some(Ok(Err(error))) if matches!(error.kind(), ErrorKind::NotDelivered | ErrorKind::Refused) => {
-                    return Err(verdict(error, ErrorKind::NotDelivered));
-                }
-                // The agent has no such command, or the supervisor is older than commands.
-                Some(Ok(Err(error)))
-                    if options.command && matches!(error.kind(), ErrorKind::Usage | ErrorKind::Unavailable) =>
-                {
-                    return Err(error);
-                }
-                Some(Ok(Err(error))) => return Err(verdict(error, ErrorKind::DeliveryUnknown)),
-                Some(Err(_)) | None => {
-                    let error =
-                        Error::new(ErrorKind::DeliveryUnknown, "the session ended, or stopped answering, meanwhile");
-                    return Err(verdict(error, ErrorKind::DeliveryUnknown));
-                }
-            };
-        let (id, launch_id) = (entry.public_id(), entry.id.to_string());
-        let (answer, turn, state, waiting_for) = Default::default();
-        let sent = Sent { id, launch_id, delivered: true, channel, answer, turn, timed_out: false, state, waiting_for };
+                return Err(error);
+            }
+            Some(Ok(Err(error))) => return Err(verdict(error, ErrorKind::DeliveryUnknown)),
+            Some(Err(_)) | None => {
+                let error =
+                    Error::new(ErrorKind::DeliveryUnknown, "the session ended, or stopped answering, meanwhile");
+                return Err(verdict(error, ErrorKind::DeliveryUnknown));
+            }
+        };
+        let sent = Sent {
+            id: entry.public_id(),
+            launch_id: entry.id.to_string(),
+            delivered: true,
+            channel,
+            answer: None,
+            turn: None,
+            timed_out: false,
+            state: None,
+            waiting_for: None,
+        };
         if !options.wait {
             return Ok(sent);
         }

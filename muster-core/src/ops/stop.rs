@@ -71,11 +71,7 @@ impl Muster {
             }
             let (total, ended) = (results.len(), results.iter().flatten().count());
             let all: Result<Vec<Stopped>> = results.into_iter().rev().collect();
-            all.map_err(|error| {
-                let summary =
-                    Error::new(error.kind(), format!("{ended} of {total} launches were stopped; {}", error.message()));
-                error.cure().into_iter().fold(summary, Error::with_cure)
-            })
+            all.map_err(|error| error.reworded(|why| format!("{ended} of {total} launches were stopped; {why}")))
         })
     }
 
@@ -133,13 +129,15 @@ impl Muster {
 
 /// Returns once the supervisor has exited, or has had its time.
 async fn ask_to_end(entry: &Entry, supervisor: Process, ending: &Ending) -> Result<()> {
+    // It may be suspended.
+    supervisor.signal(&[SIGCONT]);
     let call = Call::Stop { reason: ending.reason, error: ending.error.clone() };
     let time_limit = match timeout(ANSWER_TIME, ask::<()>(entry, call)).await {
         Ok(Ok(())) => ENDING_TIME,
         Ok(Err(error)) if error.kind() == ErrorKind::Refused => return Err(error),
-        // It may be ending already, be suspended, or have lost its socket to a cleaner of /tmp.
+        // It may be ending already, or be unable to make its socket again.
         _ => {
-            supervisor.signal(&[SIGINT, SIGCONT]);
+            supervisor.signal(&[SIGINT]);
             ENDING_TIME / 4
         }
     };

@@ -9,6 +9,10 @@ use crate::model::entry::{Ending, Entry};
 use crate::model::id::LaunchId;
 use crate::model::record::Record;
 
+/// How long a stop is waited for once the time has run out. Its supervisor goes on with it, and may have to wait for the
+/// registry much longer.
+const STOP_TIME: Duration = Duration::from_secs(6);
+
 /// What a wait came to.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
@@ -61,7 +65,8 @@ impl Muster {
                 || (*turns > 0 && request.kind == Kind::Session && !request.once)
         };
         let finished = within(timeout, self.watch(&[id], is_over)).await.transpose()?;
-        let timed_out = finished.is_none() && self.end(id, Ending::now(EndReason::Timeout)).await?.stopped;
+        let stop = within(Some(STOP_TIME), self.end(id, Ending::now(EndReason::Timeout)));
+        let timed_out = finished.is_none() && stop.await.transpose()?.is_none_or(|stop| stop.stopped);
         let entry = self.store()?.current(id)?;
         let answer = (entry.turns > 0).then(|| self.saved_answer(&entry)).transpose()?;
         Ok(Waited { records: vec![Record { answer, ..entry.record() }], timed_out })

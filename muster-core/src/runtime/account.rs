@@ -2,6 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::ProbeContext;
+use crate::error::Result;
 use crate::identity::Identity;
 use crate::model::Env;
 
@@ -13,6 +15,9 @@ pub(crate) trait Account {
     fn is_own_version(&self, said: &str) -> bool;
 
     fn login(&self) -> Login;
+
+    /// How to tell whether the agent has a model to talk to. A launch's probe goes by the same code.
+    fn login_check(&self, context: &ProbeContext) -> Result<LoginCheck>;
 
     /// Reads what it said to [`LoginCheck::Ask`]. Any other trouble shows when it is started.
     fn says_logged_out(&self, _said: &Result<String, String>) -> bool {
@@ -27,11 +32,16 @@ pub(crate) trait Account {
 
     /// Where the identity's credential is, with any variable that carries it; or what is missing.
     fn credential(&self, identity: &Identity, env: &Env) -> Result<(String, Env), String>;
+}
 
-    /// Whether it loads `[plugins]`.
-    fn takes_plugins(&self) -> bool {
-        false
-    }
+/// The MCP servers that an agent starts when the user runs it by hand. The methods block.
+pub(crate) trait ServerList: Sync {
+    /// The command line, or the address, of the server called `name`.
+    fn get(&self, env: &Env, name: &str) -> Result<Option<Vec<String>>>;
+
+    fn add(&self, env: &Env, name: &str, argv: &[String]) -> Result<()>;
+
+    fn remove(&self, env: &Env, name: &str) -> Result<()>;
 }
 
 /// Whether an agent has a model to talk to, as far as its settings and variables show.

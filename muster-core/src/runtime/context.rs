@@ -16,9 +16,9 @@ use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt};
 use tokio::net::unix::pipe;
 use tokio::time::{Instant, timeout_at};
 
-use super::{Confinement, Message, Receipt, Session, SessionTracker, TYPED, Ticket};
-use crate::console::{Console, Keyboard};
-use crate::error::{Error, ErrorContext, ErrorKind, Result};
+use super::{AgentEvent, Confinement, Message, Receipt, Session, SessionTracker, Ticket, Unexpected};
+use crate::console::Console;
+use crate::error::{Error, ErrorContext, ErrorKind, Result, Tolerate, Trace};
 use crate::fence::{self, Spec};
 use crate::model::command::SlashCommand;
 use crate::model::entry::{Activity, Exit};
@@ -26,6 +26,7 @@ use crate::model::id::{LaunchId, Process};
 use crate::model::text::{head, output_tail};
 use crate::model::{Env, OpaqueEnv};
 use crate::scratch::Scratch;
+use crate::sys::os;
 use crate::sys::reaper::{ExitWatch, Reaper};
 use crate::sys::terminal::take_control_of_stdin;
 
@@ -101,11 +102,6 @@ impl AgentContext {
         tokio::task::spawn_local(async move { context.tracker.supervise(what, work).await });
     }
 
-    /// Only a session has a console, and only a session's code calls this.
-    pub fn console(&self) -> &Console {
-        self.console.as_deref().expect("a session has a console")
-    }
-
     pub fn details<T: DeserializeOwned>(&self) -> Result<T> {
         serde_json::from_value(self.command_spec.details.clone()).context("read the launch's plan")
     }
@@ -124,15 +120,6 @@ impl AgentContext {
         let mut command = self.command();
         command.args(&self.command_spec.args);
         command
-    }
-
-    /// Starts the session's main process on the console.
-    pub fn spawn_in_terminal(&self, command: Command) -> Result<Child> {
-        let terminal = || self.console().pty().slave.try_clone().map(Stdio::from).context("share the terminal");
-        let child =
-            self.spawn(command, self.command_spec.confinement.spec(), [terminal()?, terminal()?, terminal()?], true)?;
-        (self.on_root)(&child);
-        Ok(child)
     }
 
     /// Starts a process whose standard error goes to `stderr`, or else along with its output.
@@ -156,8 +143,8 @@ impl AgentContext {
     pub async fn capture(&self, command: Command, input: &str) -> Result<Result<String, String>> {
         let (errors, stderr) = io::pipe().context("make a pipe")?;
         let errors = pipe::Receiver::from_owned_fd(errors.into()).context("make a pipe")?;
-        let Piped { child, mut stdin, stdout } = self.spawn_piped(command, Some(stderr.into()))?;
-        let feed = async move { drop(stdin.write_all(input.as_bytes()).await) };
+        let Piped { child, stdin, stdout } = self.spawn_piped(command, Some(stderr.into()))?;
+        let feed = write_input(stdin, input.to_owned());
         let ((), output, errors, exit) = tokio::join!(feed, read_all(stdout), read_all(errors), child.exit.wait());
         Ok(match exit {
             Exit::Code(0) => Ok(output),
@@ -166,12 +153,19 @@ impl AgentContext {
     }
 
     /// Every process of a launch starts here: inside the fence, leading a session of its own.
-    fn spawn(&self, command: Command, fence: Option<&Spec>, streams: [Stdio; 3], has_terminal: bool) -> Result<Child> {
+    pub(super) fn spawn(
+        &self,
+        command: Command,
+        fence: Option<&Spec>,
+        streams: [Stdio; 3],
+        has_terminal: bool,
+    ) -> Result<Child> {
+        let is_in_own_sandbox = matches!(self.command_spec.confinement, Confinement::Runtime { .. });
         let adjust = |command: &mut Command| {
             let [stdin, stdout, stderr] = streams;
             command.stdin(stdin).stdout(stdout).stderr(stderr);
             // SAFETY: `detach` makes only system calls.
-            unsafe { command.pre_exec(move || detach(has_terminal)) };
+            unsafe { command.pre_exec(move || detach(has_terminal, is_in_own_sandbox)) };
         };
         let pid = fence::spawn(command, fence, adjust)?.id() as i32;
         let exit = self.reaper.expect(pid);
@@ -181,61 +175,12 @@ impl AgentContext {
 
     /// The agent, by name and version.
     pub fn agent(&self) -> String {
-        self.tracker.status().version.map_or_else(|| self.title.clone(), |version| format!("{} {version}", self.title))
+        self.tracker.agent()
     }
 
     /// The error for an agent whose interface is not what Muster knows. `step` follows "while".
     pub fn protocol_error(&self, step: &str, what: impl std::fmt::Display) -> Error {
-        Error::new(ErrorKind::Agent, format!("{} did not behave as expected while {step}: {what}", self.agent()))
-            .with_cure("If it was updated lately, try a version that docs/runtimes.md lists as tested.")
-    }
-
-    /// Takes the keyboard once the agent is idle and nobody has a draft in its input.
-    pub async fn idle_keyboard(&self, deadline: Instant) -> Result<Keyboard<'_>> {
-        let console = self.console();
-        let (mut status, mut keys) = (self.tracker.changes(), console.changes());
-        loop {
-            let keyboard = console.keyboard().await;
-            let obstacle = match self.tracker.activity() {
-                Activity::Waiting(_) => {
-                    return Err(Error::new(ErrorKind::NotDelivered, "the agent waits for an answer from a person"));
-                }
-                Activity::Idle if console.has_draft() => {
-                    "there is unsent text in the agent's input; attach, and send or clear it"
-                }
-                Activity::Idle => return Ok(keyboard),
-                _ => "the agent did not become idle in time",
-            };
-            drop(keyboard);
-            let changed = async {
-                tokio::select! { _ = status.changed() => {} _ = keys.changed() => {} }
-            };
-            if Instant::now() >= deadline || timeout_at(deadline, changed).await.is_err() {
-                return Err(Error::new(ErrorKind::NotDelivered, obstacle));
-            }
-        }
-    }
-
-    /// Types `text` into an agent that will show in some other way that it took it.
-    pub async fn type_message(&self, text: &str, deadline: Instant) -> Result<Ticket> {
-        let keyboard = self.idle_keyboard(deadline).await?;
-        keyboard.paste(text).await?;
-        // Text that is left in the input must not be joined to a later message.
-        self.console().set_draft(true);
-        // After a backslash Enter would add a line, and after `@name` it would pick a completion.
-        keyboard.press(" ").await?;
-        // An agent that reads Enter along with the text takes it for part of the paste.
-        keyboard.wait_until_read(Duration::from_secs(5)).await;
-        keyboard.wait_for_quiet(Duration::from_millis(150), Duration::from_secs(1)).await;
-        if self.tracker.activity() != Activity::Idle {
-            let message =
-                format!("{} stopped being idle while the message was typed, so Enter was not pressed", self.title);
-            return Err(Error::new(ErrorKind::DeliveryUnknown, message));
-        }
-        let ticket = self.tracker.expect(TYPED);
-        keyboard.press("\r").await?;
-        self.console().set_draft(false);
-        Ok(ticket)
+        self.tracker.protocol_error(&Unexpected::new(step, what))
     }
 
     /// The receipt, once the agent has shown that it took the message.
@@ -243,8 +188,8 @@ impl AgentContext {
         match ticket.accepted(message.evidence_deadline()).await {
             Some(accepted) => accepted.map(|()| Receipt { channel, ticket }),
             None => {
-                if message.typed {
-                    self.console().set_draft(true);
+                if let Some(console) = self.console.as_ref().filter(|_| message.typed) {
+                    console.set_draft(true);
                 }
                 Err(Error::new(ErrorKind::DeliveryUnknown, format!("{} does not show the message", self.agent())))
             }
@@ -258,7 +203,8 @@ impl AgentContext {
         }
         self.step("sending the prompt");
         self.prompt.set(Prompt::Out);
-        let (text, deadline) = (self.command_spec.prompt.clone().unwrap_or_default(), self.deadline.get());
+        let text = self.command_spec.prompt.clone().unwrap_or_default();
+        let deadline = self.deadline.get();
         let sent = match &self.command_spec.command {
             Some(command) => session.run_command(command, deadline).await,
             None => session.send(&Message { text, typed, deadline }).await,
@@ -284,32 +230,29 @@ impl AgentContext {
         command.arg("--version");
         if self.tracker.status().version.is_none()
             && let Ok(Ok(Ok(said))) = tokio::time::timeout(VERSION_TIME, self.capture(command, "")).await
+            && let Some(version) = said.split_whitespace().find(|word| word.starts_with(|c: char| c.is_ascii_digit()))
         {
-            let version = said.split_whitespace().find(|word| word.starts_with(|c: char| c.is_ascii_digit()));
-            self.tracker.update(|status| status.version = version.map(|version| head(version, 40).to_owned()));
+            self.tracker.emit(AgentEvent::Version(head(version, 40).to_owned()));
         }
     }
+}
 
-    /// Fails if one of `dialogs`, each a text, its name and its cure, is on the screen.
-    pub fn check_for_dialog(&self, dialogs: &[(&str, &str, &str)]) -> Result<()> {
-        let squeeze = |text: &str| text.split_whitespace().collect::<String>();
-        let screen = squeeze(&self.console().screen().text());
-        match dialogs.iter().find(|(text, ..)| screen.contains(&squeeze(text))) {
-            Some((text, name, cure)) => {
-                Err(Error::unavailable(format!("{} stopped at {name} (\"{text}\")", self.title), *cure))
-            }
-            None => Ok(()),
-        }
-    }
+/// Writes a child's whole input, and closes it. The child need not read it.
+pub(crate) async fn write_input(mut stdin: pipe::Sender, input: String) {
+    stdin.write_all(input.as_bytes()).await.tolerate(io::ErrorKind::BrokenPipe).or_trace("write a child's input");
 }
 
 async fn read_all(mut stream: impl AsyncRead + Unpin) -> String {
     let mut bytes = Vec::new();
-    let _keep_what_came = (&mut stream).take(CAPTURE_LIMIT).read_to_end(&mut bytes).await;
+    (&mut stream).take(CAPTURE_LIMIT).read_to_end(&mut bytes).await.or_trace("read a helper's output");
     String::from_utf8_lossy(&bytes).into_owned()
 }
 
-fn detach(has_terminal: bool) -> io::Result<()> {
+fn detach(has_terminal: bool, is_in_own_sandbox: bool) -> io::Result<()> {
+    // Muster's fence sets this mark itself.
+    if is_in_own_sandbox {
+        os::mark_confined()?;
+    }
     // Hosts and callers such as `nohup` leave signals ignored, and that is inherited.
     for each in Signal::iterator().filter(|each| !matches!(each, Signal::SIGKILL | Signal::SIGSTOP)) {
         // SAFETY: the default action runs no code of ours.

@@ -5,38 +5,51 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use super::ResolvedRequest;
 use crate::config::Config;
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::fence;
 use crate::git::Repository;
-use crate::model::choice::{Enforcement, Gap, Kind, Network, Permissions, Sandbox};
+use crate::model::Env;
+use crate::model::choice::{Enforcement, Gap, Kind, Network, Permissions};
 use crate::model::entry::FenceStatus;
-use crate::model::id::LaunchId;
 use crate::model::record::Dropped;
-use crate::model::request::Request;
-use crate::model::{Env, var};
 use crate::provision::NewFile;
+use crate::provision::tools::ToolEnv;
 use crate::scratch::Scratch;
-use crate::sys::paths::{Home, user_dir, user_home};
+use crate::sys::paths::Home;
 
-/// A request, with the config's defaults filled in.
+/// What planning knows of a launch. None of its methods touches the system.
+#[derive(Clone, Copy)]
 pub(crate) struct PlanContext<'a> {
-    pub id: LaunchId,
-    pub request: &'a Request,
+    pub request: &'a ResolvedRequest,
     pub config: &'a Config,
     pub home: &'a Home,
     /// The environment that the agent will inherit.
     pub env: &'a Env,
+    pub user_home: &'a Path,
+    /// Where the agent works.
     pub cwd: &'a Path,
-    pub permissions: Permissions,
-    pub sandbox: Sandbox,
-    pub is_unsealed: bool,
-    pub options: Options,
+    /// The repository around it.
+    pub repository: Option<&'a Repository>,
     pub scratch: Option<&'a Scratch>,
     /// The MCP servers to give it.
     pub mcp: &'a [McpRelay],
     /// The agent state of an earlier launch of the conversation that it resumes.
     pub earlier_state: Option<&'a Path>,
+}
+
+/// The part of a runtime that plans one launch. It is a pure function of its arguments and of what was probed.
+pub(crate) trait Planner: Send {
+    /// How to start the agent inside `confinement`, so that its commands get `tools`.
+    fn invocation(&self, context: &PlanContext, confinement: &Confinement, tools: &ToolEnv) -> Result<Invocation>;
+}
+
+/// For a program that is started in the same way whatever confines it.
+impl Planner for Invocation {
+    fn invocation(&self, _: &PlanContext, _: &Confinement, _: &ToolEnv) -> Result<Invocation> {
+        Ok(self.clone())
+    }
 }
 
 /// An MCP server as the agent sees it: a command that relays to the real one, outside the fence.
@@ -45,14 +58,6 @@ pub(crate) struct McpRelay {
     pub name: String,
     pub program: PathBuf,
     pub args: Vec<String>,
-}
-
-/// The switches of `--options`.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Options {
-    pub trust: bool,
-    pub accept_bypass_warning: bool,
-    pub accept_cross_session: bool,
 }
 
 /// How an agent's tool commands stand to its own process.
@@ -71,8 +76,6 @@ pub(crate) enum Tools {
 #[derive(Debug, Default)]
 pub(crate) struct Requirements {
     pub program: PathBuf,
-    /// The model that the request names, or else the config.
-    pub model: Option<crate::model::entry::Model>,
     pub tools: Tools,
     /// Directories of its own state. They are made if they are missing.
     pub agent_writable: Vec<PathBuf>,
@@ -90,7 +93,7 @@ pub(crate) struct Requirements {
     pub objection: Option<String>,
     /// What these grants leave open.
     pub gaps: Vec<Gap>,
-    /// Glob patterns of its litter.
+    /// Glob patterns of the files that it leaves behind.
     pub stale_files: Vec<String>,
 }
 
@@ -115,10 +118,10 @@ pub(crate) struct OwnFence {
     pub objection: Option<String>,
     /// Given a directory, the start of a command line that runs the rest in this sandbox, with
     /// only that directory writable. A sandbox without one is never `kernel`.
-    pub probe: Option<Probe>,
+    pub trial: Option<Trial>,
 }
 
-pub(crate) type Probe = Box<dyn Fn(&Path) -> Result<Vec<String>, String>>;
+pub(crate) type Trial = Box<dyn Fn(&Path) -> Result<Vec<String>, String> + Send>;
 
 /// The fence that a launch will have.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -145,6 +148,13 @@ impl Confinement {
         }
     }
 
+    /// What is dropped if `file` lets the agent write `dir`, and the fence does not.
+    pub fn ungranted(&self, dir: &Path, file: &Path) -> Option<Dropped> {
+        let is_granted = self.fence_status()?.fence.writable.iter().any(|root| dir.starts_with(root));
+        let cure = format!("Pass `--writable {}`.", dir.display());
+        (!is_granted).then(|| Dropped::new(format!("writing in {}", dir.display()), file, cure))
+    }
+
     /// Whether tool commands run through Muster's wrapper.
     pub fn wraps_tools(&self) -> bool {
         self.spec().is_some_and(|spec| spec.tools.is_some())
@@ -159,7 +169,7 @@ impl Confinement {
 }
 
 /// How to start an agent.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub(crate) struct Invocation {
     pub args: Vec<String>,
     /// Variables to add.
@@ -192,86 +202,39 @@ impl PlanContext<'_> {
 
     /// Whether the level says when the agent asks, in place of the user's mode and allow rules.
     pub fn has_policy(&self) -> bool {
-        self.permissions != Permissions::Normal
+        self.request.permissions != Permissions::Normal
     }
 
     /// Whether the user's hooks and MCP servers are left out as well.
     pub fn is_sealed(&self) -> bool {
-        self.has_policy() && !self.is_unsealed
+        self.has_policy() && !self.request.is_unsealed
     }
 
     /// Whether they are kept, although the level has a policy.
     pub fn keeps_hooks(&self) -> bool {
-        self.has_policy() && self.is_unsealed
+        self.has_policy() && self.request.is_unsealed
     }
 
     /// Where Muster can put settings that the agent can read but not change.
     pub fn setup_dir(&self) -> PathBuf {
         self.scratch
-            .map_or_else(|| self.home.state(self.id).path().to_owned(), |scratch| scratch.dir.clone())
+            .map_or_else(|| self.home.state(self.request.id).path().to_owned(), |scratch| scratch.dir.clone())
             .join("setup")
-    }
-
-    /// Whether confined tool commands are to have the network.
-    pub fn network(&self) -> Network {
-        let by_level = if self.sandbox == Sandbox::ReadOnly { Network::Off } else { Network::On };
-        self.request.network.or(self.config.fence.network).unwrap_or(by_level)
     }
 
     /// Where the agent can keep state for as long as the launch's record.
     pub fn state_dir(&self) -> PathBuf {
-        self.home.state(self.id).agent()
+        self.home.state(self.request.id).agent()
     }
 
     /// The working directory and those above it, up to the top of its repository.
     pub fn project_dirs(&self) -> Vec<PathBuf> {
-        let top = Repository::containing(self.cwd).map_or_else(|| self.cwd.to_owned(), |repository| repository.top);
-        self.cwd.ancestors().take_while(|dir| dir.starts_with(&top)).map(Path::to_owned).collect()
+        let top = self.repository.map_or(self.cwd, |repository| &repository.top);
+        self.cwd.ancestors().take_while(|dir| dir.starts_with(top)).map(Path::to_owned).collect()
     }
 
     /// The directory that agents ask whether to trust.
     pub fn project(&self) -> PathBuf {
-        Repository::containing(self.cwd)
-            .map_or_else(|| self.cwd.to_owned(), |repository| repository.main_checkout().to_owned())
-    }
-
-    /// Refuses the options that only Claude Code has.
-    pub fn refuse_options_of_others(&self, runtime: &str) -> Result<()> {
-        let Options { accept_bypass_warning, accept_cross_session, .. } = self.options;
-        self.refuse(
-            runtime,
-            &[(accept_bypass_warning, "`accept-bypass-warning`"), (accept_cross_session, "`accept-cross-session`")],
-        )
-    }
-
-    pub fn user_home(&self) -> PathBuf {
-        user_home(self.env).unwrap_or_else(|| "/".into())
-    }
-
-    /// The directory that `variable` names, or else `default` in the user's home.
-    pub fn dir(&self, variable: &str, default: &str) -> PathBuf {
-        crate::sys::files::resolve(&self.cwd.join(user_dir(self.env, variable, default)))
-    }
-
-    /// The program that was asked for by path, or else `name` on `PATH`.
-    pub fn program(&self, name: &str, how_to_install: &str) -> Result<PathBuf> {
-        let Some(path) = &self.request.executable else {
-            return which::which_in(name, var(self.env, "PATH"), self.cwd)
-                .map_err(|_| Error::unavailable(format!("`{name}` was not found on PATH"), how_to_install));
-        };
-        which::which(path).ok().filter(|_| path.is_absolute()).ok_or_else(|| {
-            Error::usage(
-                format!("{} is not an executable file", path.display()),
-                "Give `--executable` an absolute path.",
-            )
-        })
-    }
-
-    /// Refuses each of the named things that was asked for, since `runtime` has no use for it.
-    pub fn refuse(&self, runtime: &str, unsupported: &[(bool, &str)]) -> Result<()> {
-        match unsupported.iter().find(|(is_asked, _)| *is_asked) {
-            Some((_, what)) => Err(Error::usage(format!("{what} does not apply to {runtime}"), "Leave it out.")),
-            None => Ok(()),
-        }
+        self.repository.map_or(self.cwd, Repository::main_checkout).to_owned()
     }
 }

@@ -5,9 +5,9 @@ use std::fmt::Display;
 use std::io::{ErrorKind as IoKind, Read};
 use std::path::{Path, PathBuf};
 
-use super::{Denied, PlanContext};
+use super::{Denied, ProbeContext};
 use crate::error::{Error, ErrorKind, Result};
-use crate::model::record::Dropped;
+
 use crate::model::var;
 use crate::sys::files::{expand_tilde, list_dir, open_untrusted, read_untrusted, resolve};
 
@@ -101,26 +101,23 @@ pub(crate) fn wrapper_sets(program: &Path, variable: &str) -> bool {
 }
 
 /// What exists of the paths that `pattern`, a rule in `file`, names. A relative one starts at `base`.
-pub(crate) fn denied_paths(context: &PlanContext, base: &Path, pattern: &str, file: &Path) -> Vec<Denied> {
+pub(crate) fn denied_paths(context: &ProbeContext, base: &Path, pattern: &str, file: &Path) -> Vec<Denied> {
     let escaped = |dir: &Path| PathBuf::from(glob::Pattern::escape(&dir.to_string_lossy()));
     let pattern = pattern.strip_suffix("/**").unwrap_or(pattern);
-    let pattern = escaped(base).join(expand_tilde(Path::new(pattern), Some(&escaped(&context.user_home()))));
+    let pattern = escaped(base).join(expand_tilde(Path::new(pattern), Some(&escaped(context.user_home))));
     let matches = glob::glob(&pattern.to_string_lossy()).into_iter().flatten().flatten();
     matches.map(|path| Denied { path: resolve(&path), file: file.to_owned() }).collect()
 }
 
-/// A directory that the agent's settings let it write, if the launch may not.
-pub(crate) fn ungranted(context: &PlanContext, granted: &[PathBuf], dir: &str, file: &Path) -> Option<Dropped> {
-    let dir = resolve(&context.cwd.join(expand_tilde(Path::new(dir), Some(&context.user_home()))));
-    let cure = format!("Pass `--writable {}`.", dir.display());
-    let is_granted = granted.iter().any(|root| dir.starts_with(root));
-    (!is_granted).then(|| Dropped::new(format!("writing in {}", dir.display()), file, cure))
+/// A directory that the agent's settings name, with its links resolved.
+pub(crate) fn named_dir(context: &ProbeContext, dir: &str) -> PathBuf {
+    resolve(&context.cwd.join(expand_tilde(Path::new(dir), Some(context.user_home))))
 }
 
 /// Where the AWS SDK saves a refreshed single sign-on, if the user has one and `is_used` or a profile is chosen.
-pub(crate) fn aws_login_cache(context: &PlanContext, is_used: bool) -> Option<PathBuf> {
+pub(crate) fn aws_login_cache(context: &ProbeContext, is_used: bool) -> Option<PathBuf> {
     let is_used = is_used || var(context.env, "AWS_PROFILE").is_some();
-    is_used.then(|| context.user_home().join(".aws/sso/cache")).filter(|dir| dir.is_dir())
+    is_used.then(|| context.user_home.join(".aws/sso/cache")).filter(|dir| dir.is_dir())
 }
 
 #[cfg(test)]

@@ -1,51 +1,40 @@
-//! What a runtime reports as its agent works, and the messages that are on their way through it.
+//! Runs a launch's events through the reducer, and wakes whoever waits for the result.
 
 use std::cell::RefCell;
+use std::collections::HashMap;
 use std::rc::Rc;
 
+use jiff::Timestamp;
 use tokio::sync::{oneshot, watch};
 use tokio::time::{Instant, timeout_at};
 
-use crate::error::{Error, ErrorKind, Result};
-use crate::model::entry::{Activity, Conversation};
-use crate::model::record::{TurnEnd, Usage};
+use super::recording::{Line, Recording};
+use super::state::{Effect, MessageNumber};
+use super::{AgentEvent, Decoder, Situation, State, Status, Unexpected};
+use crate::error::{Error, Result};
+use crate::model::entry::Activity;
 use crate::model::turn::Turn;
 
-/// All that is recorded about a working agent.
-#[derive(Clone, Debug, Default, PartialEq)]
-pub(crate) struct Status {
-    pub activity: Activity,
-    pub conversation: Option<Conversation>,
-    pub version: Option<String>,
-    pub usage: Option<Usage>,
-    pub turns: u64,
-    pub last_turn: Option<TurnEnd>,
+/// Where a tracker stores what it learns. It is told before anyone is woken.
+pub(crate) trait StatusSink {
+    fn save_status(&self, status: &Status);
+
+    /// Comes before the status that counts the turn. No answer stays in memory.
+    fn save_answer(&self, answer: &str);
 }
 
 pub(crate) struct SessionTracker {
-    /// As the runtime reported it.
-    reported: RefCell<Status>,
-    pending: RefCell<Vec<PendingMessage>>,
+    state: RefCell<State>,
+    senders: RefCell<HashMap<MessageNumber, Sender>>,
     published: watch::Sender<Status>,
-    /// Called before anyone is woken, so that whoever acts on a change finds it recorded.
-    record: Box<dyn Fn(&Status)>,
-    /// Called with each answer before its turn is recorded. No answer stays in memory.
-    save_answer: Box<dyn Fn(&str)>,
+    sink: Rc<dyn StatusSink>,
+    recording: Recording,
 }
 
-/// A message that was handed to the agent and has not been answered.
-struct PendingMessage {
-    key: String,
-    step: Step,
+/// The tracker's end of a [`Ticket`].
+struct Sender {
+    accepted: Option<oneshot::Sender<Result<()>>>,
     answered: oneshot::Sender<Rc<Turn>>,
-}
-
-enum Step {
-    Sent(oneshot::Sender<Result<()>>),
-    /// The agent has it, perhaps in a queue.
-    Accepted,
-    /// It is part of the running turn.
-    Consumed,
 }
 
 /// The sender's end of a message.
@@ -61,14 +50,20 @@ impl Ticket {
     }
 }
 
+fn tell<T>(sender: oneshot::Sender<T>, value: T) {
+    if sender.send(value).is_err() {
+        tracing::trace!("the sender of a message no longer waits");
+    }
+}
+
 impl SessionTracker {
-    pub fn new(record: impl Fn(&Status) + 'static, save_answer: impl Fn(&str) + 'static) -> Self {
+    pub fn new(title: &str, sink: Rc<dyn StatusSink>, recording: Recording) -> Self {
         Self {
-            reported: RefCell::default(),
-            pending: RefCell::default(),
+            state: RefCell::new(State::new(title)),
+            senders: RefCell::default(),
             published: watch::Sender::default(),
-            record: Box::new(record),
-            save_answer: Box::new(save_answer),
+            sink,
+            recording,
         }
     }
 
@@ -86,117 +81,111 @@ impl SessionTracker {
 
     /// Returns once `is_reached` holds.
     pub async fn until(&self, is_reached: impl FnMut(&Status) -> bool) {
-        let mut changes = self.changes();
-        let _sender_outlives_this = changes.wait_for(is_reached).await;
-    }
-
-    pub fn update(&self, change: impl FnOnce(&mut Status)) {
-        change(&mut self.reported.borrow_mut());
-        let mut status = self.reported.borrow().clone();
-        // Agents look idle for a moment between taking a message and starting on it.
-        if status.activity == Activity::Idle && self.has_unanswered() {
-            status.activity = Activity::Busy;
-        }
-        if *self.published.borrow() != status {
-            (self.record)(&status);
-            self.published.send_replace(status);
-        }
-    }
-
-    pub fn set_activity(&self, activity: Activity) {
-        self.update(|status| status.activity = activity);
-    }
-
-    pub fn add_usage(&self, more: Usage) {
-        self.update(|status| *status.usage.get_or_insert_default() += more);
+        self.changes().wait_for(is_reached).await.expect("the tracker holds the sender");
     }
 
     /// Whether the agent has taken a message and not yet answered it.
     pub fn has_unanswered(&self) -> bool {
-        self.pending.borrow().iter().any(|message| !matches!(message.step, Step::Sent(_)))
+        self.state.borrow().has_unanswered()
+    }
+
+    /// The agent, by name and version.
+    pub fn agent(&self) -> String {
+        self.state.borrow().agent()
+    }
+
+    pub fn protocol_error(&self, unexpected: &Unexpected) -> Error {
+        self.state.borrow().protocol_error(unexpected)
+    }
+
+    /// Takes an event that needs no decoding.
+    pub fn emit(&self, event: AgentEvent) {
+        self.recording.add(&Line::<(), _>::Event(&event));
+        self.apply(event);
+    }
+
+    /// Decodes `input`, and takes its events.
+    pub fn feed<D: Decoder + ?Sized>(&self, decoder: &mut D, input: D::Input) {
+        self.feed_and_inspect(decoder, input, |_| {});
+    }
+
+    /// As [`Self::feed`], showing each event to `inspect` first.
+    pub fn feed_and_inspect<D: Decoder + ?Sized>(
+        &self,
+        decoder: &mut D,
+        input: D::Input,
+        mut inspect: impl FnMut(&AgentEvent),
+    ) {
+        let situation = Situation { now: Timestamp::now(), has_unanswered: self.has_unanswered() };
+        self.recording.add(&Line::<_, ()>::Input(situation.now, &input));
+        let mut events = Vec::new();
+        decoder.decode(input, situation, &mut events);
+        for event in events {
+            inspect(&event);
+            self.apply(event);
+        }
     }
 
     /// Notes a message, by a key of the runtime's choosing, just before it is handed over.
     pub fn expect(&self, key: &str) -> Ticket {
-        let ((accept, accepted), (answer, answered)) = (oneshot::channel(), oneshot::channel());
-        let mut pending = self.pending.borrow_mut();
-        pending.retain(|message| !matches!(&message.step, Step::Sent(sender) if sender.is_closed()));
-        pending.push(PendingMessage { key: key.to_owned(), step: Step::Sent(accept), answered: answer });
+        self.emit(AgentEvent::MessageSent(key.to_owned()));
+        let (accept, accepted) = oneshot::channel();
+        let (answer, answered) = oneshot::channel();
+        let sender = Sender { accepted: Some(accept), answered: answer };
+        self.senders.borrow_mut().insert(self.state.borrow().newest_message(), sender);
         Ticket { accepted, answered }
     }
 
-    pub fn accepted(&self, key: &str) {
-        self.advance(key, Step::Accepted);
-    }
-
-    pub fn consumed(&self, key: &str) {
-        self.advance(key, Step::Consumed);
-    }
-
-    fn advance(&self, key: &str, step: Step) {
-        let mut pending = self.pending.borrow_mut();
-        let message = pending.iter_mut().find(|message| message.key == key && !matches!(message.step, Step::Consumed));
-        let before = message.map(|message| std::mem::replace(&mut message.step, step));
-        drop(pending);
-        self.update(|_| {});
-        if let Some(Step::Sent(sender)) = before {
-            let _sender_gave_up = sender.send(Ok(()));
+    /// Runs `work` as a task of its own. If that panics, the session becomes unreachable, with the cause.
+    /// `task` completes "Muster failed while".
+    pub async fn supervise<T: 'static>(&self, task: &str, work: impl Future<Output = T> + 'static) -> Option<T> {
+        match tokio::task::spawn_local(work).await {
+            Ok(value) => return Some(value),
+            Err(failure) if failure.is_panic() => {
+                tracing::error!(%failure, task, "a task of the supervisor's panicked");
+                self.emit(AgentEvent::Panicked { task: task.to_owned(), cause: failure.to_string() });
+            }
+            Err(cancelled) => tracing::debug!(%cancelled, task),
         }
+        None
     }
 
-    /// The agent will not act on this message.
-    pub fn dropped(&self, key: &str, why: &str) {
-        let pending: Vec<PendingMessage> =
-            self.pending.borrow_mut().extract_if(.., |message| message.key == key).collect();
-        self.update(|_| {});
-        for message in pending {
-            match message.step {
-                Step::Sent(sender) => drop(sender.send(Err(Error::new(ErrorKind::NotDelivered, why)))),
-                _ => drop(message.answered.send(Rc::new(Turn::failed(why)))),
+    fn apply(&self, event: AgentEvent) {
+        if let AgentEvent::Unreadable(kind) = &event {
+            tracing::debug!(kind, "a message of the agent's was skipped");
+        }
+        let effects = self.state.borrow_mut().apply(event);
+        for effect in &effects {
+            if let Effect::TurnEnded(_, turn) = effect {
+                self.sink.save_answer(&turn.answer);
             }
         }
+        let status = self.state.borrow().status();
+        if *self.published.borrow() != status {
+            self.sink.save_status(&status);
+            self.published.send_replace(status);
+        }
+        for effect in effects {
+            match effect {
+                Effect::Delivered(number) => self.confirm(number, Ok(())),
+                Effect::NotDelivered(number, error) => self.confirm(number, Err(error)),
+                Effect::Unanswered(number, turn) => self.answer(&[number], turn),
+                Effect::TurnEnded(numbers, turn) => self.answer(&numbers, turn),
+            }
+        }
+        self.senders.borrow_mut().retain(|&number, _| self.state.borrow().is_pending(number));
     }
 
-    /// The agent can no longer be followed, so nobody is to wait for it.
-    pub fn abandon(&self, why: &str) {
-        self.pending.take();
-        self.set_activity(Activity::Unreachable(why.to_owned()));
-    }
-
-    /// Runs `work` as a task of its own. If that panics, the session becomes unreachable, with the cause.
-    pub async fn supervise(&self, what: &str, work: impl Future<Output = ()> + 'static) {
-        if let Err(failure) = tokio::task::spawn_local(work).await
-            && failure.is_panic()
-        {
-            tracing::error!(%failure, what, "a task of the supervisor's panicked");
-            self.abandon(&format!(
-                "Muster failed while {what}: {failure}. Stop and resume the launch, and report this."
-            ));
+    fn confirm(&self, number: MessageNumber, result: Result<()>) {
+        if let Some(sender) = self.senders.borrow_mut().get_mut(&number).and_then(|sender| sender.accepted.take()) {
+            tell(sender, result);
         }
     }
 
-    /// Records a turn, and gives it to the senders of the messages that it took in.
-    pub fn turn_ended(&self, turn: Turn, then: Activity) {
-        self.end_turn(turn, then, |step| matches!(step, Step::Consumed));
-    }
-
-    /// As [`Self::turn_ended`], when the messages in the agent's queue are over as well.
-    pub fn all_ended(&self, turn: Turn, then: Activity) {
-        self.end_turn(turn, then, |step| !matches!(step, Step::Sent(_)));
-    }
-
-    fn end_turn(&self, turn: Turn, then: Activity, is_over: fn(&Step) -> bool) {
-        (self.save_answer)(&turn.answer);
+    fn answer(&self, numbers: &[MessageNumber], turn: Turn) {
         let turn = Rc::new(turn);
-        let pending: Vec<PendingMessage> =
-            self.pending.borrow_mut().extract_if(.., |message| is_over(&message.step)).collect();
-        self.update(|status| {
-            status.turns += 1;
-            status.last_turn = Some(turn.end.clone());
-            status.activity = then;
-        });
-        for message in pending {
-            let _nobody_waits = message.answered.send(Rc::clone(&turn));
+        for sender in numbers.iter().filter_map(|number| self.senders.borrow_mut().remove(number)) {
+            tell(sender.answered, Rc::clone(&turn));
         }
     }
 }
@@ -205,15 +194,22 @@ impl SessionTracker {
 mod tests {
     use super::*;
 
+    struct Unsaved;
+
+    impl StatusSink for Unsaved {
+        fn save_status(&self, _: &Status) {}
+        fn save_answer(&self, _: &str) {}
+    }
+
     #[tokio::test]
     async fn a_task_that_panics_makes_the_session_unreachable_and_frees_its_senders() {
-        let tracker = SessionTracker::new(|_| {}, |_| {});
+        let tracker = SessionTracker::new("Agent", Rc::new(Unsaved), Recording::default());
         let ticket = tracker.expect("message");
-        tracker.accepted("message");
+        tracker.emit(AgentEvent::MessageAccepted("message".into()));
         let tasks = tokio::task::LocalSet::new();
         tasks.run_until(tracker.supervise("idling", async {})).await;
         assert_eq!(tracker.activity(), Activity::Running);
-        tasks.run_until(tracker.supervise("following the agent", async { panic!("an empty list") })).await;
+        tasks.run_until(tracker.supervise::<()>("following the agent", async { panic!("an empty list") })).await;
         let Activity::Unreachable(why) = tracker.activity() else { panic!("{:?}", tracker.activity()) };
         assert!(why.contains("following the agent") && why.contains("an empty list"), "{why}");
         assert!(ticket.answered.await.is_err());

@@ -26,7 +26,7 @@ impl Store {
         let path = self.home.path().join("launches.jsonl");
         let mut file = private_file().append(true).open(&path)?;
         file.write_all(line.as_bytes())?;
-        // The second look, under the lock, keeps two writers from both rotating.
+        // The second check, under the lock, keeps two writers from both rotating.
         if file.metadata()?.len() > ROTATE_BYTES && file.lock().is_ok() && path.metadata()?.len() > ROTATE_BYTES {
             std::fs::rename(&path, path.with_extension("jsonl.1"))?;
         }

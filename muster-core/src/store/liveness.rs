@@ -1,16 +1,19 @@
 //! Checks entries against the processes that exist, and records what a crash left unrecorded.
 
 use rusqlite::Connection;
+use std::time::Duration;
 
 use super::queries::{LIVE, select_all};
-use super::{Fault, Store, update};
+use super::{Fault, Setting, Store, update};
 use crate::error::{ErrorKind, Result};
 use crate::model::choice::EndReason;
 use crate::model::entry::{Activity, Ending, Entry, Phase};
 use crate::model::id::{LaunchId, Process};
 use crate::process_tree::Members;
 use crate::sys::os;
-use crate::sys::process::lineage;
+
+/// How long a reader waits to record a death that it has found. The next reader would find it again.
+const CORRECTION_TIMEOUT: Duration = Duration::from_millis(250);
 
 impl Entry {
     fn is_of_this_boot(&self) -> bool {
@@ -81,9 +84,11 @@ impl Store {
     /// The entry as it truly is.
     pub fn reconcile(&self, mut entry: Entry) -> Result<Entry> {
         while let Some(phase) = correction(&entry) {
-            match self.write(|db| correct(db, &entry, phase.clone())) {
-                // A full disk must not keep anyone from seeing the truth, or from stopping the rest.
-                Err(error) if error.kind() == ErrorKind::Registry => return Ok(Entry { phase, ..entry }),
+            match self.write_with(Setting::LockTimeout(CORRECTION_TIMEOUT), |db| correct(db, &entry, phase.clone())) {
+                // Neither a full disk nor a held lock may keep anyone from seeing the truth, or from stopping the rest.
+                Err(error) if matches!(error.kind(), ErrorKind::Registry | ErrorKind::RegistryBusy) => {
+                    return Ok(Entry { phase, ..entry });
+                }
                 corrected => entry = corrected?,
             }
         }
@@ -101,31 +106,28 @@ impl Store {
         Ok(entries)
     }
 
-    /// As [`Self::live`], with only one in memory at a time for as long as none needs settling.
+    /// As [`Self::live`], with only one in memory at a time for as long as none needs a correction.
     pub fn each_live(&self, mut take: impl FnMut(Entry)) -> Result<()> {
         let mut rest = Vec::new();
         self.each_unended(|entry| {
             if rest.is_empty() && entry.live_owner().is_some() { take(entry) } else { rest.push(entry) }
         })?;
         for entry in rest {
-            Some(self.reconcile(entry)?).filter(|entry| entry.ending().is_none()).into_iter().for_each(&mut take);
+            let entry = self.reconcile(entry)?;
+            if entry.ending().is_none() {
+                take(entry);
+            }
         }
         Ok(())
     }
 
-    /// Whether the process `peer` may command a launch: it must not come from inside a fence.
-    pub fn trusts(&self, peer: Option<i32>) -> bool {
-        let Some(peer) = peer else { return false };
-        let lineage: Vec<_> = lineage(peer).collect();
-        let ancestors = || lineage.iter().skip(1);
-        if !ancestors().any(|stat| os::argv(stat.pid).get(1).is_some_and(|role| role == crate::process_tree::SUPERVISE))
-        {
-            // A peer that has already exited cannot be placed.
-            return !lineage.is_empty();
-        }
-        self.read(|db| select_all(db, LIVE, [])).is_ok_and(|entries| {
-            let mut fences = entries.iter().filter(|entry| entry.sandbox.confines()).filter_map(Entry::tree);
-            !fences.any(|tree| ancestors().any(|stat| stat.process() == tree.supervisor))
-        })
+    /// The supervisors of the confined launches that have not ended. It fails if any such record cannot be read.
+    pub fn confined_supervisors(&self) -> Result<Vec<Process>> {
+        let entries = self.read(|db| select_all(db, LIVE, []))?;
+        Ok(entries
+            .iter()
+            .filter(|entry| entry.sandbox.confines())
+            .filter_map(|entry| Some(entry.tree()?.supervisor))
+            .collect())
     }
 }

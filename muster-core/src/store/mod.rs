@@ -13,12 +13,14 @@ mod reserve;
 use std::collections::BTreeSet;
 use std::path::PathBuf;
 use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
 
 use rusqlite::{Connection, ErrorCode, OptionalExtension, TransactionBehavior, params};
 
+pub(crate) use self::open::LazyStore;
 pub(crate) use self::queue::Admission;
 pub(crate) use self::reserve::{Key, Reservation};
-use crate::error::{Error, ErrorKind, Result};
+use crate::error::{Error, ErrorKind, Result, Trace};
 use crate::model::choice::State;
 use crate::model::entry::Entry;
 use crate::model::event::Event;
@@ -31,8 +33,17 @@ const WAL_LIMIT: u64 = 256 << 10;
 pub(crate) struct Store {
     home: Home,
     connection: Mutex<Connection>,
+    /// How long a write waits for another process to release the registry.
+    lock_timeout: Duration,
     /// The launches that a list has left out, since their records cannot be read.
     unreadable: Mutex<BTreeSet<String>>,
+}
+
+#[derive(Clone, Copy)]
+enum Setting {
+    /// The transaction survives a power cut.
+    Synced,
+    LockTimeout(Duration),
 }
 
 /// Why a use of the database ended early.
@@ -73,7 +84,8 @@ impl Fault {
         match self {
             Self::Caller(error) => error,
             Self::Json(cause) => error(ErrorKind::Registry, "holds a record that cannot be read", &cause)
-                .with_cure("If a newer Muster wrote it, use that version."),
+                .with_cure("If a newer Muster wrote it, use that version.")
+                .with_source(cause),
             Self::Sql(cause) => match cause.sqlite_error_code() {
                 Some(ErrorCode::DatabaseBusy | ErrorCode::DatabaseLocked) => {
                     error(ErrorKind::RegistryBusy, "is held by another process", &cause).with_cure("Try again.")
@@ -86,7 +98,8 @@ impl Fault {
                 }
                 _ => error(ErrorKind::Registry, "cannot be used", &cause)
                     .with_cure("Check that its disk has space and that this user may write there."),
-            },
+            }
+            .with_source(cause),
         }
     }
 }
@@ -100,20 +113,40 @@ impl Store {
         query(&self.lock()).map_err(|fault| fault.explain(&self.home))
     }
 
-    /// One transaction. It takes the write lock at once: a reader that upgrades fails without waiting.
+    /// One transaction.
     fn write<T>(&self, change: impl FnOnce(&Connection) -> Result<T, Fault>) -> Result<T> {
+        self.transact(&mut self.lock(), change).map_err(|fault| fault.explain(&self.home))
+    }
+
+    /// As [`Self::write`], with a setting of the connection's changed for this transaction alone.
+    fn write_with<T>(&self, setting: Setting, change: impl FnOnce(&Connection) -> Result<T, Fault>) -> Result<T> {
         let attempt = || {
             let mut connection = self.lock();
-            let before = connection.total_changes();
-            let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
-            let value = change(&transaction)?;
-            transaction.commit()?;
-            if connection.total_changes() != before {
-                notifier::notify(&self.home);
+            match setting {
+                Setting::Synced => connection.pragma_update(None, "synchronous", "FULL")?,
+                Setting::LockTimeout(limit) => connection.busy_timeout(limit.min(self.lock_timeout))?,
             }
-            Ok(value)
+            let result = self.transact(&mut connection, change);
+            open::configure(&connection, self.lock_timeout).or_trace("restore the registry's settings");
+            result
         };
-        attempt().map_err(|fault: Fault| fault.explain(&self.home))
+        attempt().map_err(|fault| fault.explain(&self.home))
+    }
+
+    /// It takes the write lock at once: a reader that upgrades fails without waiting.
+    fn transact<T>(
+        &self,
+        connection: &mut Connection,
+        change: impl FnOnce(&Connection) -> Result<T, Fault>,
+    ) -> Result<T, Fault> {
+        let before = connection.total_changes();
+        let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
+        let value = change(&transaction)?;
+        transaction.commit()?;
+        if connection.total_changes() != before {
+            notifier::notify(&self.home);
+        }
+        Ok(value)
     }
 
     /// Changes one entry, and returns it as it then is.
@@ -125,20 +158,27 @@ impl Store {
         database_path(&self.home).with_extension("db-wal").metadata().map_or(0, |log| log.len())
     }
 
-    /// Whether [`Self::tidy`] is worth a caller's wait.
+    /// Whether [`Self::checkpoint_wal`] is worth a caller's wait.
     pub fn is_overdue(&self) -> bool {
         self.log_bytes() > 4 * WAL_LIMIT
     }
 
-    /// Keeps the write-ahead log short. It waits for nobody, so call it when nobody waits either.
+    /// Empties a long write-ahead log, unless another process is using the registry. It syncs the disk, so call it
+    /// when idle.
     pub fn checkpoint_wal(&self) {
-        if self.log_bytes() > WAL_LIMIT {
-            let db = self.lock();
-            let _ = db.busy_timeout(std::time::Duration::ZERO);
-            // The first write to an emptied log syncs the disk, so that is done here too.
-            let _in_use = db.execute_batch("PRAGMA wal_checkpoint(TRUNCATE); PRAGMA application_id = 0");
-            let _ = db.busy_timeout(open::BUSY_TIMEOUT);
+        if self.log_bytes() <= WAL_LIMIT {
+            return;
         }
+        let db = self.lock();
+        // The first write to an emptied log syncs the disk, so that is done here too.
+        let sql = "PRAGMA wal_checkpoint(TRUNCATE); PRAGMA application_id = 0";
+        match db.busy_timeout(Duration::ZERO).and_then(|()| db.execute_batch(sql)) {
+            Err(cause) if cause.sqlite_error_code() != Some(ErrorCode::DatabaseBusy) => {
+                tracing::warn!(%cause, "the write-ahead log stays long");
+            }
+            _ => {}
+        }
+        db.busy_timeout(self.lock_timeout).or_trace("restore the registry's settings");
     }
 }
 
@@ -151,7 +191,8 @@ fn update(db: &Connection, id: LaunchId, change: impl FnOnce(&mut Entry)) -> Res
     let before = queries::read_entry(stored.as_bytes())?;
     let mut after = before.clone();
     change(&mut after);
-    let (known, mut json) = (serde_json::to_string(&before)?, serde_json::to_string(&after)?);
+    let known = serde_json::to_string(&before)?;
+    let mut json = serde_json::to_string(&after)?;
     if json == known {
         return Ok(after);
     }

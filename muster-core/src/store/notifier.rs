@@ -1,6 +1,6 @@
 //! Wakes the processes that wait for the registry to change, with no daemon and no polling.
 //!
-//! The bell is a FIFO that nothing is ever written to. A writer opens and closes it, and every
+//! It uses a FIFO that nothing is ever written to. A writer opens and closes it, and every
 //! reader then sees a hang-up.
 
 use std::os::unix::fs::OpenOptionsExt;
@@ -8,6 +8,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use futures_util::future::select_all;
+use nix::libc;
 use nix::sys::stat::Mode;
 use tokio::net::unix::pipe;
 use tokio::time::sleep;
@@ -18,7 +19,7 @@ use crate::model::entry::Entry;
 use crate::sys::os;
 use crate::sys::paths::Home;
 
-/// How often to look when nothing will tell: the bell cannot be made, or a launch has no owner.
+/// How often to look when nothing will tell: the FIFO cannot be made, or a launch has no owner.
 const POLL: Duration = Duration::from_millis(100);
 
 fn path(home: &Home) -> PathBuf {
@@ -26,7 +27,13 @@ fn path(home: &Home) -> PathBuf {
 }
 
 pub(super) fn notify(home: &Home) {
-    let _nobody_listens = std::fs::OpenOptions::new().write(true).custom_flags(nix::libc::O_NONBLOCK).open(path(home));
+    match std::fs::OpenOptions::new().write(true).custom_flags(libc::O_NONBLOCK).open(path(home)) {
+        // Nobody listens, or nobody ever has.
+        Err(cause) if !matches!(cause.raw_os_error(), Some(libc::ENXIO | libc::ENOENT)) => {
+            tracing::warn!(%cause, "a change of the registry was not announced");
+        }
+        _ => {}
+    }
 }
 
 /// Take one before reading the registry, and wait on it after: no change in between is missed.

@@ -1,6 +1,6 @@
 //! Opening the registry, and bringing its schema up to date.
 
-use std::sync::Mutex;
+use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Duration;
 
 use rusqlite::Connection;
@@ -11,7 +11,7 @@ use crate::error::{Error, ErrorContext, ErrorKind, Result};
 use crate::sys::files::{private_dir, private_file};
 use crate::sys::paths::Home;
 
-pub(super) const BUSY_TIMEOUT: Duration = Duration::from_secs(30);
+const LOCK_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// Step `n` leads from version `n` to the next. A released step never changes, and a new one
 /// must leave the statements of older supervisors working.
@@ -58,50 +58,97 @@ const MIGRATIONS: &[&str] = &["
 /// starts. A release that older ones must keep out of sets a version from here up.
 const FIRST_INCOMPATIBLE: usize = 1000;
 
-impl Store {
-    /// Opens the registry, making it and the home if they are new.
-    pub fn open(home: &Home) -> Result<Self> {
-        if !database_path(home).exists() {
-            private_dir(home.path())?;
+/// A home's registry, which is opened when it is first needed. Clones share it.
+#[derive(Clone)]
+pub(crate) struct LazyStore {
+    home: Home,
+    lock_timeout: Duration,
+    opened: Arc<OnceLock<Arc<Store>>>,
+}
+
+impl LazyStore {
+    pub fn new(home: &Home) -> Self {
+        Self { home: home.clone(), lock_timeout: LOCK_TIMEOUT, opened: Arc::default() }
+    }
+
+    /// The same registry, by a connection that waits no longer than `limit` for another process.
+    pub fn with_lock_timeout(&self, limit: Duration) -> Self {
+        Self { lock_timeout: limit.min(LOCK_TIMEOUT), ..Self::new(&self.home) }
+    }
+
+    /// For a caller that is about to add to it.
+    pub fn open_or_create(&self) -> Result<Arc<Store>> {
+        if let Some(store) = self.opened.get() {
+            return Ok(Arc::clone(store));
         }
-        let connection = connect(home).map_err(|fault| fault.explain(home))?;
-        Ok(Self { home: home.clone(), connection: Mutex::new(connection), unreadable: Mutex::default() })
+        let store = Arc::new(Store::open_with(&self.home, self.lock_timeout)?);
+        Ok(Arc::clone(self.opened.get_or_init(|| store)))
     }
 
-    pub fn exists(home: &Home) -> Result<bool> {
-        database_path(home).try_exists().context(format_args!("look into {}", home.path().display()))
-    }
-
-    /// A stand-in for a caller that only looks, so that a home with no registry is left without.
-    pub fn empty(home: &Home) -> Result<Self> {
+    /// For any other caller. A home with no registry is left without, and reads as empty.
+    pub fn open(&self) -> Result<Arc<Store>> {
+        let path = database_path(&self.home);
+        if self.opened.get().is_some()
+            || path.try_exists().context(format_args!("look into {}", self.home.path().display()))?
+        {
+            return self.open_or_create();
+        }
         let empty = || {
             let db = Connection::open_in_memory()?;
             db.execute_batch(&MIGRATIONS.concat())?;
-            Ok(db)
+            Ok(Arc::new(Store::new(&self.home, db, self.lock_timeout)))
         };
-        let connection = Mutex::new(empty().map_err(|fault: Fault| fault.explain(home))?);
-        Ok(Self { home: home.clone(), connection, unreadable: Mutex::default() })
+        empty().map_err(|fault: Fault| fault.explain(&self.home))
     }
+
+    pub fn warning(&self) -> Option<String> {
+        self.opened.get()?.warning()
+    }
+}
+
+impl Store {
+    /// Opens the registry, making it and the home if they are new.
+    pub fn open(home: &Home) -> Result<Self> {
+        Self::open_with(home, LOCK_TIMEOUT)
+    }
+
+    fn open_with(home: &Home, lock_timeout: Duration) -> Result<Self> {
+        if !database_path(home).exists() {
+            private_dir(home.path())?;
+        }
+        let connection = connect(home, lock_timeout).map_err(|fault| fault.explain(home))?;
+        Ok(Self::new(home, connection, lock_timeout))
+    }
+
+    fn new(home: &Home, connection: Connection, lock_timeout: Duration) -> Self {
+        Self { home: home.clone(), connection: Mutex::new(connection), lock_timeout, unreadable: Mutex::default() }
+    }
+}
+
+/// The settings that a connection has between transactions.
+pub(super) fn configure(db: &Connection, lock_timeout: Duration) -> rusqlite::Result<()> {
+    db.busy_timeout(lock_timeout)?;
+    db.pragma_update(None, "synchronous", "NORMAL")
 }
 
 fn version(db: &Connection) -> rusqlite::Result<usize> {
     db.pragma_query_value(None, "user_version", |row| row.get::<_, u32>(0)).map(|version| version as usize)
 }
 
-fn connect(home: &Home) -> Result<Connection, Fault> {
+fn connect(home: &Home, lock_timeout: Duration) -> Result<Connection, Fault> {
     let path = database_path(home);
     if !path.exists() {
         // SQLite gives its other files this one's mode.
         private_file().open(&path).context(format_args!("create {}", path.display()))?;
     }
     let db = Connection::open(&path)?;
-    db.busy_timeout(BUSY_TIMEOUT)?;
-    // A checkpoint at each close would put a disk sync into every command; see `Store::tidy`.
+    db.busy_timeout(lock_timeout)?;
+    // A checkpoint at each close would put a disk sync into every command; see `Store::checkpoint_wal`.
     db.set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, true)?;
     if !(MIGRATIONS.len()..FIRST_INCOMPATIBLE).contains(&version(&db)?) {
         migrate(&db, home)?;
     }
-    db.pragma_update(None, "synchronous", "NORMAL")?;
+    configure(&db, lock_timeout)?;
     Ok(db)
 }
 

@@ -1,5 +1,6 @@
 //! Reading the registry. Entries come as stored; `liveness` checks them against the system.
 
+use std::ops::ControlFlow;
 use std::sync::PoisonError;
 
 use jiff::Timestamp;
@@ -88,6 +89,24 @@ impl Store {
     /// Every entry, oldest first.
     pub fn each(&self, take: impl FnMut(Entry)) -> Result<()> {
         self.each_where("ORDER BY seq", [], take)
+    }
+
+    /// The entries from the newest back, for as long as `take` asks for more.
+    pub fn each_newest_first(&self, mut take: impl FnMut(Entry) -> ControlFlow<()>) -> Result<()> {
+        const PAGE: i64 = 256;
+        let newest = "SELECT coalesce(max(seq), 0) FROM launches WHERE seq <= ?";
+        let mut last = i64::MAX;
+        loop {
+            last = self.read(|db| Ok(db.query_row(newest, [last], |row| row.get(0))?))?;
+            if last == 0 {
+                return Ok(());
+            }
+            let page = self.select("WHERE seq <= ?1 AND seq > ?1 - ?2 ORDER BY seq DESC", [last, PAGE])?;
+            if page.into_iter().try_for_each(&mut take).is_break() {
+                return Ok(());
+            }
+            last -= PAGE;
+        }
     }
 
     /// The entries that are not known to have ended, oldest first.

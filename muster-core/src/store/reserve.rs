@@ -4,7 +4,7 @@ use rusqlite::{Connection, OptionalExtension};
 
 use super::liveness::reconcile_within;
 use super::queries::{LIVE, select, select_all};
-use super::{Fault, Store, queue, save};
+use super::{Fault, Setting, Store, queue, save};
 use crate::error::{Error, Result};
 use crate::model::entry::{Entry, Phase};
 
@@ -31,10 +31,7 @@ impl Store {
 
     /// Records `entry`, which is [`Phase::Reserved`].
     pub fn reserve(&self, entry: &Entry, key: Option<&Key>, cap: usize) -> Result<Reservation> {
-        // A key that a power cut forgot would let the same work start twice.
-        let sync = |mode| self.read(|db| Ok(db.pragma_update(None, "synchronous", mode)?));
-        key.map(|_| sync("FULL")).transpose()?;
-        let reservation = self.write(|db| {
+        let reserve = |db: &Connection| {
             if let Some(earlier) = key.map(|key| bound_to(db, key)).transpose()?.flatten() {
                 return Ok(Reservation::Repeated(Box::new(earlier)));
             }
@@ -61,9 +58,9 @@ impl Store {
                 db.execute("INSERT INTO request_keys VALUES (?, ?, ?, ?)", row)?;
             }
             Ok(reservation)
-        });
-        key.map(|_| sync("NORMAL")).transpose()?;
-        reservation
+        };
+        // A key that a power cut forgot would let the same work start twice.
+        if key.is_some() { self.write_with(Setting::Synced, reserve) } else { self.write(reserve) }
     }
 }
 

@@ -5,13 +5,15 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use serde::Serialize;
-use tokio::net::UnixListener;
+
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
+use super::terminal::Terminal;
 use super::{Supervisor, request_stop};
 use crate::console::Console;
-use crate::control::{Call, Snapshot, VERSION, Versioned, ViewerInput};
-use crate::error::{Error, ErrorKind, Result};
+use crate::control::listener::Listener;
+use crate::control::{Call, Snapshot, VERSION, Versioned, ViewerInput, peer};
+use crate::error::{Error, ErrorKind, Result, Trace};
 use crate::model::command::SlashCommand;
 use crate::model::entry::{Activity, Ending};
 use crate::model::record::WaitingFor;
@@ -32,21 +34,45 @@ async fn reply<T: Serialize>(connection: &mut Connection, result: Result<T>) -> 
 }
 
 impl Supervisor {
-    pub(super) async fn answer_calls(self: Rc<Self>, listener: UnixListener) {
+    pub(super) async fn answer_calls(self: Rc<Self>, mut listener: Listener) {
         loop {
-            match listener.accept().await {
-                Ok((stream, _)) => {
-                    let supervisor = Rc::clone(&self);
-                    tokio::task::spawn_local(async move { supervisor.answer(Connection::new(stream)).await });
+            let Some(stream) = listener.accept().await else {
+                self.restore_run_dir(&mut listener).or_trace("restore the launch's socket");
+                continue;
+            };
+            let supervisor = Rc::clone(&self);
+            self.context.spawn_supervised("answering a call", async move {
+                if let Err(cause) = supervisor.answer(Connection::new(stream)).await {
+                    tracing::debug!(%cause, "a caller has left");
                 }
-                // Out of descriptors; some will be closed soon.
-                Err(_) => sleep(FRAME).await,
-            }
+            });
         }
     }
 
+    /// Makes again what a cleaner of `/tmp` has deleted. A launch that is ending has removed it itself.
+    fn restore_run_dir(&self, listener: &mut Listener) -> Result<()> {
+        if self.stop.borrow().is_some() {
+            return Ok(());
+        }
+        listener.restore()?;
+        match &self.context.command_spec.scratch {
+            Some(scratch) if scratch.dir.exists() => scratch.restore_link(),
+            _ => Ok(()),
+        }
+    }
+
+    /// Replies once the registry shows what led to the reply, since the caller may look there next.
+    async fn reply_when_recorded<T: Serialize>(
+        &self,
+        connection: &mut Connection,
+        result: Result<T>,
+    ) -> io::Result<()> {
+        self.recorder.writer.flushed().await;
+        reply(connection, result).await
+    }
+
     async fn answer(&self, mut connection: Connection) -> io::Result<()> {
-        let is_trusted = self.recorder.store.trusts(connection.peer());
+        let is_trusted = peer::is_trusted(&self.home, connection.peer()).await;
         let call: Versioned<serde_json::Value> = connection.reader.receive().await?;
         let connection = &mut connection;
         let call = match (is_trusted, call.version, serde_json::from_value(call.body)) {
@@ -72,7 +98,8 @@ impl Supervisor {
             Call::Screen { follow } => self.show_screen(connection, follow).await,
             Call::Attach { size } => self.attach(connection, size).await,
             Call::Watched => reply(connection, Ok(self.is_watched().await)).await,
-            Call::Title { text } => reply(connection, self.set_title(text)).await,
+            Call::Ping => reply(connection, Ok(())).await,
+            Call::Title { text } => reply(connection, self.set_title(text).await).await,
             Call::Send { text, typed, wait, within } => {
                 let message = Message { text, typed, deadline: Instant::now() + within.min(FOR_EVER) };
                 self.send(connection, message.deadline, wait, async |session| session.send(&message).await).await
@@ -83,16 +110,22 @@ impl Supervisor {
                     async |session: &dyn Session| session.run_command(&SlashCommand::parse(&text)?, deadline).await;
                 self.send(connection, deadline, wait, run).await
             }
-            Call::Interrupt => reply(connection, self.interrupt().await).await,
-            Call::Decide { request, approve } => reply(connection, self.decide(request, approve).await).await,
+            Call::Interrupt => self.reply_when_recorded(connection, self.interrupt().await).await,
+            Call::Decide { request, approve } => {
+                self.reply_when_recorded(connection, self.decide(request, approve).await).await
+            }
         }
     }
 
-    fn console(&self) -> Result<&Console> {
-        self.context.console.as_deref().ok_or_else(|| Error::new(ErrorKind::WrongState, "a task has no terminal"))
+    fn terminal(&self) -> Result<&Terminal> {
+        self.terminal.as_ref().ok_or_else(|| Error::new(ErrorKind::WrongState, "it has no terminal"))
     }
 
-    fn talk(&self) -> Result<&dyn Session> {
+    fn console(&self) -> Result<Rc<Console>> {
+        self.terminal().map(Terminal::console)
+    }
+
+    fn session(&self) -> Result<&dyn Session> {
         match self.session.get() {
             _ if self.stop.borrow().is_some() => Err(Error::new(ErrorKind::WrongState, "the session is ending")),
             Some(session) => Ok(&**session),
@@ -100,10 +133,9 @@ impl Supervisor {
         }
     }
 
-    fn set_title(&self, text: String) -> Result<()> {
-        self.console()?.set_title(&text, false);
-        self.recorder.store.update(self.claimed.id, |entry| entry.request.title = Some(text.clone()))?;
-        self.title.replace(Some(text));
+    async fn set_title(&self, text: String) -> Result<()> {
+        self.terminal()?.set_title(text.clone());
+        self.recorder.writer.run(move |row| row.update(|entry| entry.request.title = Some(text.clone()))).await?;
         Ok(())
     }
 
@@ -139,7 +171,9 @@ impl Supervisor {
         let input = async {
             while let Ok(input) = reader.receive().await {
                 match input {
-                    ViewerInput::Keys(keys) => drop(console.forward_input(&keys).await),
+                    ViewerInput::Keys(keys) => {
+                        console.forward_input(&keys).await.or_trace("pass keys on");
+                    }
                     ViewerInput::Resize(size) => viewer.resize(size),
                 }
             }
@@ -147,7 +181,7 @@ impl Supervisor {
         let write = async |bytes: &[u8]| tokio::io::AsyncWriteExt::write_all(&mut writer.bytes, bytes).await;
         tokio::select! {
             () = input => {}
-            _ = viewer.output_queue.pump(console, write) => {}
+            _ = viewer.output_queue.pump(&console, write) => {}
         }
         drop(viewer);
         self.terminal.iter().for_each(|terminal| terminal.fit_host());
@@ -162,29 +196,36 @@ impl Supervisor {
         deliver: impl AsyncFnOnce(&dyn Session) -> Result<Receipt>,
     ) -> io::Result<()> {
         let turn = tokio::select! {
-            turn = timeout_at(deadline, self.sending.lock()) => turn,
-            () = connection.reader.closed() => return Ok(()),
-        };
+                    biased;
+        // A caller may have given up while this process was suspended.
+        () = connection.reader.closed() => return Ok(()),
+        turn = timeout_at(deadline, self.sending.lock()) => turn,
+                };
         // A delivery that has begun is finished, even for a caller that has left.
         let receipt = match turn {
-            Ok(_turn) => async { deliver(self.listener()?).await }.await,
+            Ok(_sending_guard) => async { deliver(self.receptive_session()?).await }.await,
             Err(_) => Err(Error::new(ErrorKind::NotDelivered, "earlier messages took all the time")),
         };
-        reply(connection, receipt.as_ref().map(|receipt| receipt.channel).map_err(Error::clone)).await?;
+        self.reply_when_recorded(connection, receipt.as_ref().map(|receipt| receipt.channel).map_err(Error::clone))
+            .await?;
         let (Ok(Receipt { ticket, .. }), true) = (receipt, wait) else { return Ok(()) };
-        tokio::select! {
-            turn = ticket.answered => match turn {
-                Ok(turn) => reply(connection, Ok(Turn::clone(&turn))).await,
-                Err(_abandoned) => Ok(()),
-            },
-            () = self.context.tracker.until(|status| matches!(status.activity, Activity::Unreachable(_))) => Ok(()),
-            () = connection.reader.closed() => Ok(()),
+        let turn = tokio::select! {
+            biased;
+            turn = ticket.answered => turn.ok(),
+            () = self.context.tracker.until(|status| matches!(status.activity, Activity::Unreachable(_))) => None,
+            () = connection.reader.closed() => return Ok(()),
+        };
+        // Without a turn, the caller reads from the registry why.
+        self.recorder.writer.flushed().await;
+        match turn {
+            Some(turn) => reply(connection, Ok(Turn::clone(&turn))).await,
+            None => Ok(()),
         }
     }
 
-    /// The conversation, if it can take a message now.
-    fn listener(&self) -> Result<&dyn Session> {
-        let session = self.talk().map_err(|error| error.of_kind(ErrorKind::NotDelivered))?;
+    /// The session, if it can take a message now.
+    fn receptive_session(&self) -> Result<&dyn Session> {
+        let session = self.session().map_err(|error| error.of_kind(ErrorKind::NotDelivered))?;
         match self.context.tracker.activity() {
             Activity::Waiting(what) => {
                 let message = format!("the agent waits for a person ({}: {})", what.kind, what.detail);
@@ -197,7 +238,8 @@ impl Supervisor {
     }
 
     async fn interrupt(&self) -> Result<bool> {
-        let (session, tracker) = (self.talk()?, &self.context.tracker);
+        let session = self.session()?;
+        let tracker = &self.context.tracker;
         let before = tracker.status();
         if before.activity == Activity::Idle {
             return Ok(false);
@@ -212,7 +254,8 @@ impl Supervisor {
     }
 
     async fn decide(&self, named: Option<String>, approve: bool) -> Result<WaitingFor> {
-        let (session, tracker) = (self.talk()?, &self.context.tracker);
+        let session = self.session()?;
+        let tracker = &self.context.tracker;
         let refuse = |message: String| {
             Err(Error::new(ErrorKind::WrongState, message).with_cure("`muster show` tells what it waits for."))
         };
@@ -226,7 +269,9 @@ impl Supervisor {
             }
             _ => return refuse("it waits for no permission".into()),
         };
-        let Ok(_only_one) = self.deciding.try_lock() else { return refuse("that request is being answered".into()) };
+        let Ok(_deciding_guard) = self.deciding.try_lock() else {
+            return refuse("that request is being answered".into());
+        };
         let act = async {
             session.decide(&pending, approve).await?;
             tracker

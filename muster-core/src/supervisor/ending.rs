@@ -5,12 +5,13 @@ use std::time::Duration;
 use jiff::Timestamp;
 use serde_json::json;
 
+use super::row::Row;
 use super::{Supervisor, request_stop};
 use crate::cleanup;
 use crate::control::StartupEvent;
-use crate::error::{Error, ErrorKind, Result};
+use crate::error::{Error, ErrorContext, ErrorKind, Result, Trace};
 use crate::model::choice::{EndReason, Kind};
-use crate::model::entry::{Activity, Ending, Entry, Phase};
+use crate::model::entry::{Ending, Entry, Phase};
 use crate::process_tree::Members;
 use crate::runtime::Prompt;
 use crate::scratch;
@@ -19,7 +20,8 @@ use crate::sys::files::remove_tree;
 
 impl Supervisor {
     pub(super) async fn end(&self, outcome: Result<Ending>) {
-        let (id, was_ready) = (self.claimed.id, self.recorder.begin_ending());
+        let id = self.claimed.id;
+        let was_ready = self.recorder.begin_ending();
         let may_have_acted = self.context.prompt.get() != Prompt::Held;
         let reason = if may_have_acted { EndReason::Error } else { EndReason::Startup };
         let mut ending = outcome.clone().unwrap_or_else(|error| Ending::because(reason, error));
@@ -33,33 +35,32 @@ impl Supervisor {
             ending.reason = self.why_the_terminal_closed().await;
         }
         ending.exit = self.root.borrow().as_ref().and_then(|root| root.exit.now());
-        if let Some((turn, trouble)) = self.finish_task(ending.exit.as_ref(), ending.reason != EndReason::Exit).await {
-            self.context.tracker.turn_ended(turn, Activity::Running);
-            ending.error = ending.error.or(trouble);
-        }
+        let trouble = self.finish_task(ending.exit.clone(), ending.reason != EndReason::Exit).await;
+        ending.error = ending.error.or(trouble);
         if let Some(terminal) = &self.terminal {
             terminal.close().await;
         }
         if outcome.is_err() && self.claimed.caller.requester().is_some() {
             // What an agent printed may hold the prompt.
             ending.error = Some("it failed to start; its requester was told why".into());
-            let _never_made = remove_tree(self.home.state(id).path());
+            remove_tree(self.home.state(id).path()).or_trace("remove the output");
         }
         drop(self.lease.take());
         self.run_dir.clear(id);
-        let is_scratch_gone = survivors.is_empty() && self.plan.keep_scratch.is_none() && self.remove_scratch();
+        let is_over = survivors.is_empty();
+        let is_scratch_gone = is_over && self.limits.keep_scratch.is_none() && self.remove_scratch();
         ending.at = Timestamp::now();
-        let status = self.context.tracker.status();
-        self.recorder.end(&self.claimed, was_ready.then_some(&status), |entry| {
+        let phase = match is_over {
+            true => Phase::Ended { tree: Some(members.tree), ending: ending.clone() },
+            false => Phase::Unknown { tree: members.tree },
+        };
+        let scratch_until = self.limits.keep_scratch.filter(|_| is_over).map(|keep| ending.at + keep);
+        self.record_end(&ending, was_ready, move |entry| {
+            entry.phase = phase.clone();
             entry.scratch.take_if(|_| is_scratch_gone);
-            entry.phase = match survivors.is_empty() {
-                true => Phase::Ended { tree: Some(members.tree), ending: ending.clone() },
-                false => Phase::Unknown { tree: members.tree },
-            };
-            let keep = self.plan.keep_scratch.filter(|_| entry.scratch.is_some() && survivors.is_empty());
-            entry.scratch_until = keep.map(|keep| ending.at + keep);
-        });
-        self.log(&ending);
+            entry.scratch_until = scratch_until.filter(|_| entry.scratch.is_some());
+        })
+        .await;
 
         let failure = match (outcome, survivors.first()) {
             (_, Some(survivor)) => {
@@ -72,7 +73,7 @@ impl Supervisor {
                 format!("the launch was stopped while it started ({})", ending.reason),
             ),
         };
-        let _told_already = self.startup.send(StartupEvent::Failed(failure));
+        self.reporter.tell(StartupEvent::Failed(failure));
     }
 
     async fn why_the_terminal_closed(&self) -> EndReason {
@@ -87,14 +88,14 @@ impl Supervisor {
     }
 
     fn remove_scratch(&self) -> bool {
-        let removed = self.context.command_spec.scratch.iter().try_for_each(|scratch| scratch::remove(&scratch.dir));
-        removed.inspect_err(|error| tracing::warn!(%error, "the scratch directory stays")).is_ok()
+        let Some(scratch) = &self.context.command_spec.scratch else { return true };
+        scratch::remove(&scratch.dir).or_trace("remove the scratch directory").is_some()
     }
 
-    fn log(&self, ending: &Ending) {
+    async fn record_end(&self, ending: &Ending, was_ready: bool, change: impl Fn(&mut Entry) + Send + 'static) {
         let mut ended: Entry = self.claimed.clone();
         ended.end(ending.clone());
-        let event = match (ending.reason, self.plan.kind) {
+        let event = match (ending.reason, self.claimed.request.kind) {
             (EndReason::Startup | EndReason::Error, _) => "failure",
             (EndReason::Exit, Kind::Task) => "task_exit",
             (EndReason::Exit, Kind::Session) => "exit",
@@ -104,23 +105,33 @@ impl Supervisor {
         let error = record.error.filter(|_| record.requester.is_none());
         let details =
             json!({"reason": ending.reason, "exit_code": record.exit_code, "signal": record.signal, "error": error});
-        self.recorder.store.log(event, ended.id, details);
+        let status = was_ready.then(|| self.context.tracker.status());
+        let job = move |row: &mut Row| {
+            let recorded = row.end(&ended.account(), status.as_ref(), change);
+            row.store.log(event, ended.id, details);
+            recorded
+        };
+        self.recorder.writer.run(job).await.or_trace("record the end");
     }
 
-    /// The last chores. If a caller waits for the exit, those that can wait do.
+    /// Removes expired launches, and closes the host's terminal. The checkpoint is skipped if `stop` waits for the exit.
     pub(super) async fn leave(&self, is_awaited: bool) {
+        let home = self.home.clone();
+        let keep_history = self.limits.keep_history;
+        let job = move |row: &mut Row| {
+            let expired = cleanup::expire(&row.store, &home, keep_history);
+            if !is_awaited || row.store.is_overdue() {
+                row.store.checkpoint_wal();
+            }
+            expired
+        };
+        self.recorder.writer.run(job).await.or_trace("remove old launches");
         // Callers that are owed an answer get it first.
         tokio::task::yield_now().await;
-        let store = &self.recorder.store;
-        if let Err(error) = cleanup::expire(store, &self.home, self.plan.keep_history) {
-            tracing::warn!(%error, "old launches were not removed");
-        }
-        if !is_awaited || store.is_overdue() {
-            store.checkpoint_wal();
-        }
         if let Some(placement) = self.claimed.placement.as_ref().filter(|placement| !placement.closes_itself) {
             let close = self.context.reaper.pause_reaping(placement.close(&self.hosts));
-            let _not_ours_to_cure = tokio::time::timeout(Duration::from_secs(30), close).await;
+            let closed = tokio::time::timeout(Duration::from_secs(30), close).await.context("wait for the host");
+            closed.flatten().or_trace("close the terminal");
         }
     }
 }

@@ -7,37 +7,38 @@ use tokio::time::{Instant, sleep_until, timeout};
 
 use super::Supervisor;
 use crate::model::choice::EndReason;
-use crate::model::duration::TimeLimit;
 use crate::model::entry::Activity;
+use crate::runtime::Limits;
 
 impl Supervisor {
     pub(super) async fn limit_reached(&self) -> EndReason {
-        let request = &self.claimed.request;
-        let ttl = request.ttl.and_then(TimeLimit::duration);
-        let idle_timeout = request.idle_timeout.and_then(TimeLimit::duration);
+        let Limits { ttl, idle_timeout, once, .. } = self.limits;
         tokio::select! {
             () = tokio::time::sleep(ttl.unwrap_or_default()), if ttl.is_some() => EndReason::Ttl,
             () = self.idle_for(idle_timeout.unwrap_or_default()), if idle_timeout.is_some() => EndReason::IdleTimeout,
-            () = self.context.tracker.until(|status| status.turns > 0), if request.once => EndReason::Once,
+            () = self.context.tracker.until(|status| status.turns > 0), if once => EndReason::Once,
             else => pending().await,
         }
     }
 
     /// Returns after `limit` with no output, input, turn or viewer.
     async fn idle_for(&self, limit: Duration) {
-        let (console, tracker) = (self.context.console(), &self.context.tracker);
-        // A viewer that comes and goes between two looks, and types nothing, is missed.
-        let between_looks = (limit / 6).clamp(Duration::from_millis(200), Duration::from_secs(300));
-        let (output, mut status) = (console.changes(), tracker.changes());
+        let tracker = &self.context.tracker;
+        // A viewer that comes and goes between two polls, and types nothing, is missed.
+        let poll_interval = (limit / 6).clamp(Duration::from_millis(200), Duration::from_secs(300));
+        let output = self.context.console.as_ref().map(|console| console.changes());
+        let mut status = tracker.changes();
         let mut active = Instant::now();
         loop {
-            sleep_until((active + limit).min(Instant::now() + between_looks)).await;
+            sleep_until((active + limit).min(Instant::now() + poll_interval)).await;
             let has_changed = status.has_changed().unwrap_or(false);
             status.mark_unchanged();
             if has_changed || tracker.activity() == Activity::Busy || self.is_watched().await {
                 active = Instant::now();
             }
-            active = active.max(*output.borrow());
+            if let Some(output) = &output {
+                active = active.max(*output.borrow());
+            }
             if active.elapsed() >= limit {
                 return;
             }
@@ -46,7 +47,7 @@ impl Supervisor {
 
     pub(super) async fn is_watched(&self) -> bool {
         let Some(placement) = &self.claimed.placement else { return false };
-        if self.context.console().has_viewers() {
+        if self.context.console.as_ref().is_some_and(|console| console.has_viewers()) {
             return true;
         }
         let ask = async {

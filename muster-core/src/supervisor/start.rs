@@ -1,42 +1,82 @@
 //! From a claimed launch to a reachable one.
 
+use std::cell::RefCell;
 use std::rc::Rc;
 
-use tokio::io::AsyncWriteExt;
+use tokio::sync::mpsc;
+use tokio::task::{JoinHandle, spawn_local};
 use tokio::time::{Instant, sleep_until, timeout};
 
 use super::Supervisor;
+use super::output::{OutputFile, Pipe};
 use crate::cleanup::sweep;
-use crate::error::{Error, ErrorContext, ErrorKind, Result};
+use crate::control::StartupEvent;
+use crate::error::{Error, ErrorContext, ErrorKind, Result, Trace};
+use crate::launch::{Preparation, SETUP_TIME, Setup};
 use crate::model::choice::Kind;
 use crate::model::entry::Exit;
 use crate::model::text::output_tail;
-use crate::plan::{SETUP_TIME, Setup};
-use crate::runtime::Prompt;
-use crate::runtime::{LoginCheck, Piped};
+use crate::runtime::{LoginCheck, Piped, Prompt, write_input};
 use crate::sys::anchor::Anchor;
+use crate::sys::connection::Writer;
 use crate::sys::files::{private_dir, private_file, read_tail};
 use crate::sys::{checkpoint, os};
 
+/// Tells the launcher how the start goes. A launch goes on without its launcher.
+pub(super) struct Reporter {
+    events: mpsc::UnboundedSender<StartupEvent>,
+    last_step: RefCell<String>,
+}
+
+impl Reporter {
+    /// The task ends once it has told how the start came out.
+    pub fn start(mut launcher: Writer) -> (Rc<Self>, JoinHandle<()>) {
+        let (events, mut queue) = mpsc::unbounded_channel();
+        let reporting = spawn_local(async move {
+            while let Some(event) = queue.recv().await {
+                if launcher.send(&event).await.is_err() || !matches!(event, StartupEvent::Step(_)) {
+                    return;
+                }
+            }
+        });
+        (Rc::new(Self { events, last_step: RefCell::new("preparing".into()) }), reporting)
+    }
+
+    pub fn tell(&self, event: StartupEvent) {
+        if self.events.send(event).is_err() {
+            tracing::trace!("the launcher has left, or has been told how the start came out");
+        }
+    }
+
+    pub fn step(&self, step: &str) {
+        tracing::debug!(step);
+        self.last_step.replace(step.to_owned());
+        self.tell(StartupEvent::Step(step.to_owned()));
+    }
+}
+
 impl Supervisor {
-    pub(super) async fn start(self: &Rc<Self>) -> Result<()> {
-        let (context, id) = (&self.context, self.claimed.id);
+    pub(super) async fn start(self: &Rc<Self>, preparation: Preparation) -> Result<()> {
+        let Preparation { anchors, provisions, setup, stale_files, login } = preparation;
+        let context = &self.context;
+        let id = self.claimed.id;
+        let verify_grants = || anchors.iter().try_for_each(Anchor::verify);
         checkpoint::reach(&self.own_env, "claimed").await;
         private_dir(self.home.state(id).path())?;
-        self.verify_grants()?;
-        self.lease.set(Some(self.plan.provisions.create(id, context.command_spec.scratch.as_ref())?));
-        if let Some(setup) = &self.plan.setup {
+        verify_grants()?;
+        self.lease.set(Some(provisions.create(id, context.command_spec.scratch.as_ref())?));
+        if let Some(setup) = &setup {
             self.set_up_worktree(setup).await?;
-            context.deadline.set(Instant::now() + self.plan.start_time);
+            context.deadline.set(Instant::now() + self.limits.start_time);
         }
         checkpoint::reach(&self.own_env, "prepared").await;
         let begin = async {
-            self.verify_grants()?;
-            self.sweep_stale_files().await?;
-            self.check_login().await?;
+            verify_grants()?;
+            self.sweep_stale_files(&stale_files).await?;
+            self.check_login(&login).await?;
             self.runtime.set_up(context).await?;
             context.step(&format!("starting {}", context.title));
-            match self.plan.kind {
+            match self.claimed.request.kind {
                 Kind::Task => self.start_task().await,
                 Kind::Session => self.start_session().await,
             }
@@ -53,14 +93,10 @@ impl Supervisor {
         Ok(())
     }
 
-    fn verify_grants(&self) -> Result<()> {
-        self.plan.anchors.iter().try_for_each(Anchor::verify)
-    }
-
     /// An agent without a login may look idle, or retry for minutes.
-    async fn check_login(&self) -> Result<()> {
+    async fn check_login(&self, login: &LoginCheck) -> Result<()> {
         let Some(agent) = self.runtime.account() else { return Ok(()) };
-        let is_logged_out = match &self.plan.login {
+        let is_logged_out = match login {
             LoginCheck::Present => false,
             LoginCheck::Absent => true,
             LoginCheck::Ask(args) => {
@@ -100,12 +136,13 @@ impl Supervisor {
             return error;
         }
         context.learn_version().await;
-        let named = Error::new(error.kind(), error.message().replacen(&context.title, &context.agent(), 1));
-        error.cure().into_iter().fold(named, Error::with_cure)
+        error.reworded(|message| message.replacen(&context.title, &context.agent(), 1))
     }
 
     fn stalled(&self) -> Error {
-        let (agent, time, step) = (self.context.agent(), self.plan.start_time, self.recorder.last_step());
+        let agent = self.context.agent();
+        let time = self.limits.start_time;
+        let step = self.reporter.last_step.borrow();
         Error::new(ErrorKind::Timeout, format!("{agent} was not reachable within {time:?}, while {step}{}", self.last_screen()))
             .with_cure("If it is only slow, raise `launch_timeout_sec` in config.toml; if not, start it by hand to see what it needs.")
     }
@@ -120,14 +157,14 @@ impl Supervisor {
         }
     }
 
-    async fn sweep_stale_files(&self) -> Result<()> {
-        if self.plan.stale_files.is_empty() {
+    async fn sweep_stale_files(&self, patterns: &[String]) -> Result<()> {
+        if patterns.is_empty() {
             return Ok(());
         }
-        self.context.step("sweeping its litter");
+        self.context.step("removing its stale files");
         let own = os::RUNNING_EXECUTABLE.map_or_else(std::env::current_exe, |path| Ok(path.into()));
         let mut command = self.context.command_spec.command_for(own.context("find Muster's executable")?);
-        command.arg(sweep::ROLE).args(&self.plan.stale_files);
+        command.arg(sweep::ROLE).args(patterns);
         if let Err(said) = self.context.capture(command, "").await? {
             tracing::warn!(said, "the sweep failed");
         }
@@ -139,18 +176,18 @@ impl Supervisor {
         let mut command = command_spec.command_for(&command_spec.program);
         command.args(&command_spec.args);
         let log = self.home.state(command_spec.id).path().join("setup.log");
-        let mut file = private_file().open(&log).context(format_args!("create {}", log.display()))?;
-        let Piped { child, mut stdin, stdout } =
+        let mut file = OutputFile::create(&log, self.limits.max_output)?;
+        let Piped { child, stdin, stdout } =
             self.context.spawn_piped_within(command, command_spec.confinement.spec(), None)?;
-        let script = command_spec.prompt.clone().unwrap_or_default();
-        tokio::task::spawn_local(async move { stdin.write_all(script.as_bytes()).await });
-        let mut pipe = super::task::Pipe::new(stdout);
+        spawn_local(write_input(stdin, command_spec.prompt.clone().unwrap_or_default()));
+        let mut pipe = Pipe::new(stdout);
         let run = async {
             let exit = tokio::select! {
                 exit = child.exit.wait() => exit,
-                () = pipe.pump(|bytes| drop(std::io::Write::write_all(&mut file, bytes))) => child.exit.wait().await,
+                () = pipe.pump(|bytes| file.write(bytes)) => child.exit.wait().await,
             };
-            pipe.drain(|bytes| drop(std::io::Write::write_all(&mut file, bytes)));
+            pipe.drain(|bytes| file.write(bytes));
+            file.finish().or_trace("keep the setup command's output");
             exit
         };
         let how = match timeout(SETUP_TIME, run).await {

@@ -1,14 +1,17 @@
 //! Relays between the terminal that the host gave and the agent's own.
 
+use std::cell::RefCell;
 use std::rc::Rc;
 
+use futures_util::FutureExt;
 use tokio::signal::unix::{SignalKind, signal};
 
 use super::{Supervisor, request_stop};
 use crate::console::{Console, OutputQueue};
-use crate::error::{ErrorContext, Result};
+use crate::error::{ErrorContext, Result, Trace};
 use crate::model::choice::EndReason;
 use crate::model::entry::{Activity, Ending};
+use crate::runtime::Title;
 use crate::screen::{RESET, Scrollback};
 use crate::sys::paths::StateDir;
 use crate::sys::terminal::{RawTerminal, Size};
@@ -17,18 +20,24 @@ pub(super) struct Terminal {
     host: RawTerminal,
     console: Rc<Console>,
     output_queue: Rc<OutputQueue>,
+    title: RefCell<Title>,
 }
 
 impl Terminal {
-    pub fn open(state: &StateDir, headless: bool) -> Result<Self> {
+    pub fn open(state: &StateDir, headless: bool, title: Title) -> Result<Self> {
         let host = RawTerminal::enter().context("use the terminal that the host gave")?;
         let console = Console::open(Size::of(&host.fd), Scrollback::new(state.path()), headless);
         let console = Rc::new(console.context("open a pseudo-terminal")?);
-        Ok(Self { output_queue: console.output_queue(), host, console })
+        Ok(Self { output_queue: console.output_queue(), host, console, title: RefCell::new(title) })
     }
 
     pub fn console(&self) -> Rc<Console> {
         Rc::clone(&self.console)
+    }
+
+    pub fn set_title(&self, text: String) {
+        self.console.set_title(&text, false);
+        self.title.replace(Title::Fixed(text));
     }
 
     /// Gives the agent the size of the host's terminal, unless a viewer's counts.
@@ -43,14 +52,16 @@ impl Terminal {
         self.console.catch_up();
         self.console.screen_mut().close();
         self.output_queue.flushed().await;
-        let _hung_up = nix::unistd::write(&self.host.fd, RESET.as_bytes());
+        if let Err(cause) = nix::unistd::write(&self.host.fd, RESET.as_bytes()) {
+            tracing::debug!(%cause, "the host's terminal has hung up, or is full");
+        }
         self.host.restore();
     }
 
     async fn pass_input(&self) {
         let mut keys = [0; 4096];
         while let Ok(length @ 1..) = self.host.fd.read(&mut keys).await {
-            let _agent_is_gone = self.console.forward_input(&keys[..length]).await;
+            self.console.forward_input(&keys[..length]).await.or_trace("pass keys on");
         }
     }
 
@@ -76,13 +87,15 @@ impl Supervisor {
             request_stop(&self.stop, Ending::now(EndReason::TerminalClosed));
         };
         // The relay outlasts the host, so that an agent on its way out never blocks on a write.
-        let _never = tokio::join!(console.relay(), host_is_gone, terminal.follow_size(), self.follow_status(console));
+        let relay = console.relay().map(|ended| ended.or_trace("read the agent's terminal"));
+        tokio::join!(relay, host_is_gone, terminal.follow_size(), self.follow_status(terminal));
     }
 
     /// Keeps the title in step with the name, and a person's answer to a dialog from counting as a draft.
-    async fn follow_status(&self, console: &Console) {
+    async fn follow_status(&self, Terminal { console, title, .. }: &Terminal) {
         let mut changes = self.context.tracker.changes();
-        let (mut named, mut had_draft) = (None, None);
+        let mut named = None;
+        let mut had_draft = None;
         loop {
             let status = changes.borrow_and_update().clone();
             let name =
@@ -90,9 +103,9 @@ impl Supervisor {
             if named.as_ref() != Some(&name) {
                 let runtime = &self.context.command_spec.runtime;
                 let default = name.as_ref().map_or_else(|| runtime.clone(), |name| format!("{name} · {runtime}"));
-                match &*self.title.borrow() {
-                    Some(asked) => console.set_title(asked, false),
-                    None => console.set_title(&default.replace(char::is_control, ""), self.plan.title_from_agent),
+                match &*title.borrow() {
+                    Title::Fixed(asked) => console.set_title(asked, false),
+                    title => console.set_title(&default.replace(char::is_control, ""), *title == Title::FromAgent),
                 }
                 named = Some(name);
             }
@@ -104,7 +117,7 @@ impl Supervisor {
                 }
                 _ => {}
             }
-            let _sender_outlives_this = changes.changed().await;
+            changes.changed().await.expect("the tracker holds the sender");
         }
     }
 }

@@ -28,7 +28,7 @@ pub(crate) fn replace(path: &Path, content: &[u8]) -> Result<()> {
     let written = private_file().create_new(true).open(&side).and_then(|mut file| file.write_all(content));
     let result = written.and_then(|()| fs::rename(&side, path));
     if result.is_err() {
-        fs::remove_file(&side).tolerate(io::ErrorKind::NotFound).or_trace(format_args!("remove {}", side.display()));
+        discard_file(&side);
     }
     result.context(format_args!("write {}", path.display()))
 }
@@ -132,6 +132,11 @@ pub(crate) fn list_dir(dir: &Path) -> Vec<PathBuf> {
     let mut paths: Vec<PathBuf> = fs::read_dir(dir).into_iter().flatten().flatten().map(|entry| entry.path()).collect();
     paths.sort_unstable();
     paths
+}
+
+/// Removes a file if it is there. A failure is only logged.
+pub(crate) fn discard_file(path: &Path) {
+    fs::remove_file(path).tolerate(io::ErrorKind::NotFound).or_trace(format_args!("remove {}", path.display()));
 }
 
 /// Removes a directory tree without following links, even where its owner made it read-only.

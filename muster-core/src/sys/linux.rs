@@ -27,7 +27,6 @@ pub(crate) const RUNNING_EXECUTABLE: Option<&str> = Some("/proc/self/exe");
 pub(crate) const CAN_ADOPT_ORPHANS: bool = true;
 
 /// A path by which other processes can start this one's executable while it runs, even after that has been replaced.
-#[cfg_attr(not(test), expect(dead_code))]
 pub(crate) fn own_executable_link() -> Option<PathBuf> {
     Some(format!("/proc/{}/exe", std::process::id()).into())
 }
@@ -110,6 +109,15 @@ pub(crate) fn trim_heap() {
     };
 }
 
+/// Has all threads allocate from one heap, which [`trim_heap`] can then shrink.
+pub(crate) fn share_heap() {
+    #[cfg(target_env = "gnu")]
+    // SAFETY: it takes two integers, and only changes a setting of the allocator.
+    unsafe {
+        nix::libc::mallopt(nix::libc::M_ARENA_MAX, 1)
+    };
+}
+
 /// Chooses the cryptography for HTTPS.
 #[expect(deprecated, reason = "the other provider takes minutes to build, and only MCP servers are reached by HTTPS")]
 pub(crate) fn prepare_tls() {
@@ -128,7 +136,6 @@ pub(crate) fn mark_confined() -> io::Result<()> {
 
 /// Whether the process bears the mark of [`mark_confined`]. One that cannot be examined counts as marked, since a
 /// confined process could otherwise lose the mark by exiting.
-#[cfg_attr(not(test), expect(dead_code))]
 pub(crate) fn is_marked_confined(pid: i32) -> bool {
     // `prlimit` would be refused for a process with other user or group ids.
     let Ok(limits) = fs::read_to_string(format!("/proc/{pid}/limits")) else { return true };
@@ -139,7 +146,6 @@ pub(crate) fn is_marked_confined(pid: i32) -> bool {
 /// Whether a TCP socket listens on `127.0.0.1:port`, and each one that does is held by one of `pids`.
 ///
 /// A listener sees one connection that sends nothing.
-#[cfg_attr(not(test), expect(dead_code))]
 pub(crate) fn listens_on_loopback(port: u16, pids: &[i32]) -> bool {
     // Reading the table of sockets takes milliseconds, and a refused connection microseconds.
     let attempt = TcpStream::connect_timeout(&(Ipv4Addr::LOCALHOST, port).into(), Duration::from_millis(10));

@@ -34,7 +34,6 @@ pub(crate) const RUNNING_EXECUTABLE: Option<&str> = None;
 pub(crate) const CAN_ADOPT_ORPHANS: bool = false;
 
 /// macOS has no path that follows a replaced executable.
-#[cfg_attr(not(test), expect(dead_code))]
 pub(crate) fn own_executable_link() -> Option<PathBuf> {
     None
 }
@@ -98,17 +97,17 @@ pub(crate) fn adopt_orphans() -> io::Result<()> {
 /// The system's allocator does so by itself.
 pub(crate) fn trim_heap() {}
 
+pub(crate) fn share_heap() {}
+
 /// HTTPS is the system's own here.
 pub(crate) fn prepare_tls() {}
 
 /// Does nothing: a seatbelt is inherited and cannot be left, so it is its own mark.
-#[expect(dead_code)]
 pub(crate) fn mark_confined() -> io::Result<()> {
     Ok(())
 }
 
 /// Whether the process is in a seatbelt, be it Muster's or any other. One that cannot be examined counts as marked.
-#[cfg_attr(not(test), expect(dead_code))]
 pub(crate) fn is_marked_confined(pid: i32) -> bool {
     const NO_FILTER: c_int = 0;
     // libSystem exports it, though no public header declares it.
@@ -121,7 +120,6 @@ pub(crate) fn is_marked_confined(pid: i32) -> bool {
 }
 
 /// Whether one of `pids` holds a TCP socket that listens on `127.0.0.1:port`.
-#[cfg_attr(not(test), expect(dead_code))]
 pub(crate) fn listens_on_loopback(port: u16, pids: &[i32]) -> bool {
     pids.iter().flat_map(|&pid| sockets(pid)).any(|socket| is_loopback_listener(&socket, port))
 }

@@ -8,6 +8,7 @@ use rustix::io::Errno;
 use rustix::process::Pid;
 
 use super::os;
+use crate::error::Tolerate;
 use crate::model::id::Process;
 
 /// What the kernel says about a process.
@@ -87,4 +88,20 @@ pub(crate) fn lineage(pid: i32) -> impl Iterator<Item = Stat> {
 /// Whether the process `pid` descends from this one.
 pub(crate) fn is_own_descendant(pid: i32) -> bool {
     lineage(pid).any(|stat| stat.parent == std::process::id() as i32)
+}
+
+/// The processes that descend from this one.
+pub(crate) fn own_descendants() -> Vec<i32> {
+    let mut found = os::children(std::process::id() as i32);
+    let mut next = 0;
+    while let Some(&parent) = found.get(next) {
+        found.extend(os::children(parent));
+        next += 1;
+    }
+    found
+}
+
+/// Leaves the caller's session and terminal, unless this process leads a session or a group already.
+pub(crate) fn start_own_session() -> io::Result<()> {
+    rustix::process::setsid().tolerate(io::ErrorKind::PermissionDenied)
 }

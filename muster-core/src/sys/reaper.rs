@@ -40,16 +40,17 @@ impl ExitWatch {
 }
 
 impl Reaper {
-    pub fn start() -> io::Result<Rc<Self>> {
+    /// The reaper, and the task that must run for as long as it is used.
+    pub fn new() -> io::Result<(Rc<Self>, impl Future<Output = ()>)> {
         let mut child_changed = signal(SignalKind::child())?;
         let reaper = Rc::new(Self::default());
         let background = Rc::clone(&reaper);
-        tokio::task::spawn_local(async move {
+        let task = async move {
             while child_changed.recv().await.is_some() {
                 background.reap();
             }
-        });
-        Ok(reaper)
+        };
+        Ok((reaper, task))
     }
 
     /// Call it straight after the spawn, before anything is awaited.

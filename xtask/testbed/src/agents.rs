@@ -32,6 +32,14 @@ impl TestEnv {
         Some(model)
     }
 
+    /// Makes every agent ask, at the level `normal`, before it runs `touch`. Only OpenCode would not.
+    pub fn make_agents_ask(&self) {
+        let path = self.home().join(".config/opencode/opencode.json");
+        let mut config: serde_json::Value = serde_json::from_str(&self.read(&path)).expect("it was seeded");
+        config["permission"] = json!({"bash": {"*": "allow", "touch *": "ask"}});
+        self.write(path, config.to_string());
+    }
+
     fn seed_claude(&mut self, model: &Model) {
         let state = json!({
             "hasCompletedOnboarding": true,

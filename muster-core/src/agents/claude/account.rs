@@ -1,9 +1,10 @@
 //! Claude Code's logins.
 
 use super::{CREDENTIAL_VARIABLES, Claude};
+use crate::error::Result;
 use crate::identity::Identity;
 use crate::model::{Env, var};
-use crate::runtime::{Account, Login};
+use crate::runtime::{Account, Login, LoginCheck, ProbeContext};
 use crate::sys::files::read_untrusted;
 
 impl Account for Claude {
@@ -27,6 +28,10 @@ impl Account for Claude {
 
     fn says_logged_out(&self, said: &Result<String, String>) -> bool {
         said.as_ref().is_err_and(|said| said.contains("loggedIn"))
+    }
+
+    fn login_check(&self, context: &ProbeContext) -> Result<LoginCheck> {
+        super::probe::login_check(context)
     }
 
     fn path_variables(&self) -> &[&str] {

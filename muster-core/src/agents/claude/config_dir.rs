@@ -6,17 +6,18 @@ use std::process::Command;
 
 use serde::{Deserialize, Serialize};
 
+use super::wire::AuthStatus;
 use crate::git::Repository;
 use crate::model::choice::{Gap, Sandbox};
-use crate::model::var;
-use crate::runtime::{PlanContext, Requirements, setup};
-use crate::sys::command::run_with_timeout;
+use crate::model::{Env, var};
+use crate::runtime::{ProbeContext, Requirements, setup};
 use crate::sys::files::resolve;
+use crate::sys::paths::{user_dir, user_home};
 
 /// What it writes in the course of any session.
 const STATE: [&str; 8] =
     ["sessions", "projects", "shell-snapshots", "session-env", "file-history", "plans", "tasks", "todos"];
-/// What a later launch loads as code or as orders.
+/// What a later launch loads as code or as instructions.
 const TRUSTED: [&str; 10] = [
     "settings.json",
     "settings.local.json",
@@ -41,25 +42,29 @@ pub(super) struct ConfigDir {
 }
 
 impl ConfigDir {
-    pub fn of(context: &PlanContext) -> Self {
-        let dir = context.dir("CLAUDE_CONFIG_DIR", ".claude");
-        let beside = if var(context.env, "CLAUDE_CONFIG_DIR").is_some() { dir.clone() } else { context.user_home() };
+    pub fn of(env: &Env, cwd: &Path) -> Self {
+        let dir = resolve(&cwd.join(user_dir(env, "CLAUDE_CONFIG_DIR", ".claude")));
+        let beside = if var(env, "CLAUDE_CONFIG_DIR").is_some() {
+            dir.clone()
+        } else {
+            user_home(env).unwrap_or_else(|| "/".into())
+        };
         Self { dir, state_file: beside.join(".claude.json") }
     }
 
     /// The directory that `program` uses, if that is a script that chooses another. Claude Code is asked.
-    pub fn of_wrapper(context: &PlanContext, program: &Path) -> Option<Self> {
+    pub fn of_wrapper(context: &ProbeContext, program: &Path) -> Option<Self> {
         if !setup::wrapper_sets(program, "CLAUDE_CONFIG_DIR") {
             return None;
         }
         let mut command = Command::new(program);
-        command.args(["--setting-sources=", "auth", "status"]).env_clear().envs(context.env).current_dir(context.cwd);
+        command.args(["--setting-sources=", "auth", "status"]).current_dir(context.cwd);
         // It names the directory whether or not it is logged in.
-        let (Ok(said) | Err(said)) = run_with_timeout(&mut command);
-        let status: serde_json::Value =
+        let (Ok(said) | Err(said)) = context.run(&mut command, "");
+        let status: AuthStatus =
             serde_json::Deserializer::from_str(&said[said.find('{')?..]).into_iter().next()?.ok()?;
-        let dir = resolve(Path::new(status["configDirectory"].as_str()?));
-        (dir != Self::of(context).dir).then(|| Self { state_file: dir.join(".claude.json"), dir })
+        let dir = resolve(&status.config_directory);
+        (dir != Self::of(context.env, context.cwd).dir).then(|| Self { state_file: dir.join(".claude.json"), dir })
     }
 
     pub fn has_login_file(&self) -> bool {
@@ -74,14 +79,22 @@ impl ConfigDir {
         // It works in UTF-16, so a character outside the basic plane makes two dashes.
         let dash = |c: char| if c.is_ascii_alphanumeric() { c.to_string() } else { "-".repeat(c.len_utf16()) };
         let name: String = dir.to_string_lossy().chars().map(dash).collect();
-        (name.len() <= PROJECT_NAME_CHARS).then(|| self.dir.join("projects").join(name))
+        (name.len() <= PROJECT_NAME_CHARS).then(|| self.projects().join(name))
+    }
+
+    /// Where the transcript of a conversation that was begun in `cwd` is, or will be.
+    pub fn usual_transcript(&self, cwd: &Path, id: &str) -> Option<PathBuf> {
+        Some(self.project(cwd)?.join(transcript_name(id)?))
+    }
+
+    pub fn projects(&self) -> PathBuf {
+        self.dir.join("projects")
     }
 
     /// The transcript of a conversation, wherever it was begun.
     pub fn transcript(&self, cwd: &Path, id: &str) -> Option<PathBuf> {
-        let name = format!("{}.jsonl", id.parse::<uuid::Uuid>().ok()?);
-        let elsewhere =
-            fs::read_dir(self.dir.join("projects")).into_iter().flatten().flatten().map(|entry| entry.path());
+        let name = transcript_name(id)?;
+        let elsewhere = fs::read_dir(self.projects()).into_iter().flatten().flatten().map(|entry| entry.path());
         self.project(cwd).into_iter().chain(elsewhere).map(|dir| dir.join(&name)).find(|path| path.exists())
     }
 
@@ -96,7 +109,7 @@ impl ConfigDir {
     }
 
     /// `has_key` says that it needs no saved login.
-    pub fn grant(&self, context: &PlanContext, has_key: bool, requirements: &mut Requirements) {
+    pub fn grant(&self, context: &ProbeContext, has_key: bool, requirements: &mut Requirements) {
         requirements.read_only = self.trusted_own_files().collect();
         requirements.login_dir = Some(self.dir.clone());
         requirements.gaps.push(Gap::AgentState);
@@ -109,7 +122,7 @@ impl ConfigDir {
             requirements.agent_writable.push(self.dir.clone());
             requirements.gaps.extend([Gap::Credentials, Gap::AgentSettings]);
         }
-        if context.sandbox == Sandbox::WorkspaceWrite {
+        if context.request.sandbox == Sandbox::WorkspaceWrite {
             requirements.tool_writable = self.memory(context.cwd);
         }
     }
@@ -123,8 +136,12 @@ impl ConfigDir {
     }
 }
 
+fn transcript_name(id: &str) -> Option<String> {
+    Some(format!("{}.jsonl", id.parse::<uuid::Uuid>().ok()?))
+}
+
 /// Where sessions that Muster did not start listen for messages.
-pub(super) fn inboxes(env: &crate::model::Env) -> Vec<PathBuf> {
+pub(super) fn inboxes(env: &Env) -> Vec<PathBuf> {
     let bases = ["XDG_RUNTIME_DIR", "CLAUDE_CODE_TMPDIR", "TMPDIR"]
         .into_iter()
         .filter_map(|name| var(env, name))

@@ -13,7 +13,7 @@ use super::{rules, sandbox};
 use crate::model::choice::Sandbox;
 use crate::model::record::Dropped;
 use crate::runtime::setup::{self, BY_LEVEL, UNSEAL};
-use crate::runtime::{Confinement, PlanContext};
+use crate::runtime::{Confinement, PlanContext, ProbeContext};
 use crate::sys::files::read_untrusted;
 
 /// A variable in a settings file that must have Muster's value.
@@ -22,12 +22,8 @@ pub(super) fn variable(name: &str, file: &Path) -> Dropped {
     Dropped::new(format!("the variable {name}"), file, cure)
 }
 
-pub(super) fn list(
-    context: &PlanContext,
-    config: &ConfigDir,
-    settings: &Settings,
-    confinement: &Confinement,
-) -> Vec<Dropped> {
+/// What is dropped of the settings files.
+pub(super) fn of_settings(context: &PlanContext, settings: &Settings, confinement: &Confinement) -> Vec<Dropped> {
     let mut dropped = Vec::new();
     for file in settings.loaded() {
         in_settings(context, file, confinement, &mut dropped);
@@ -41,6 +37,12 @@ pub(super) fn list(
         dropped.push(Dropped::new(what, file, cure));
     }
 
+    dropped
+}
+
+/// What is dropped of skills, commands, subagents, plugins and MCP servers. It reads them all.
+pub(super) fn of_other_files(context: &ProbeContext, config: &ConfigDir, settings: &Settings) -> Vec<Dropped> {
+    let mut dropped = Vec::new();
     let mut homes: Vec<PathBuf> = context.project_dirs().iter().map(|dir| dir.join(".claude")).collect();
     homes.retain(|dir| *dir != config.dir);
     let plugins = plugin_dirs(config, settings);
@@ -72,10 +74,8 @@ fn in_settings(context: &PlanContext, file: &SettingsFile, confinement: &Confine
     if file.list("/permissions/allow").any(|rule| !rules::is_kept(context, rule)) {
         dropped.push(Dropped::new("allow rules", &file.path, BY_LEVEL));
     }
-    if let Some(fence_status) = confinement.fence_status().filter(|_| context.sandbox == Sandbox::WorkspaceWrite) {
-        let named = sandbox::WIDENING.into_iter().flat_map(|list| file.list(list));
-        dropped
-            .extend(named.filter_map(|dir| setup::ungranted(context, &fence_status.fence.writable, dir, &file.path)));
+    if context.request.sandbox == Sandbox::WorkspaceWrite {
+        dropped.extend(file.widening.iter().filter_map(|dir| confinement.ungranted(dir, &file.path)));
     }
     if matches!(confinement, Confinement::Runtime { .. }) && file.list("/sandbox/excludedCommands").next().is_some() {
         dropped.push(Dropped::new("the commands that run outside its sandbox", &file.path, BY_LEVEL));

@@ -3,17 +3,23 @@
 mod account;
 mod commands;
 mod config_dir;
+mod decoder;
 mod dropped;
 mod observer;
 mod plan;
+mod probe;
 mod project;
 mod rules;
 mod sandbox;
+mod servers;
 mod session;
 mod settings;
 mod task;
+#[cfg(test)]
+mod tests;
 mod transcript;
 mod trust;
+mod wire;
 
 use std::path::PathBuf;
 use std::rc::Rc;
@@ -22,8 +28,14 @@ use async_trait::async_trait;
 use serde::{Deserialize, Serialize};
 
 use self::config_dir::ConfigDir;
-use crate::error::Result;
-use crate::runtime::{Account, AgentContext, CommandSpec, PlanContext, Planner, Runtime, Session, TaskReader};
+use crate::config::Config;
+use crate::error::{Error, Result};
+use crate::model::choice::Permissions;
+use crate::model::request::Request;
+use crate::runtime::{
+    Account, AgentContext, AgentProbes, AllowedArg, CommandSpec, Features, ProbeContext, ResolvedRequest, Runtime,
+    ServerList, Session, TaskDecoder,
+};
 
 /// What addresses call it.
 const ADDRESS: &str = "claude-code";
@@ -40,7 +52,17 @@ const CREDENTIAL_VARIABLES: [&str; 9] = [
     "CLAUDE_CODE_USE_VERTEX",
 ];
 
-pub(crate) struct Claude;
+const ARGS: [AllowedArg; 3] = [
+    AllowedArg::harmless("--effort"),
+    AllowedArg::harmless("--name"),
+    AllowedArg { flag: "--plugin-dir", loads_code: true },
+];
+const ACCEPT_BYPASS_WARNING: &str = "accept-bypass-warning";
+const ACCEPT_CROSS_SESSION: &str = "accept-cross-session";
+
+struct Claude;
+
+super::register!(Claude);
 
 #[derive(Serialize, Deserialize)]
 struct Details {
@@ -64,8 +86,21 @@ fn as_text(prompt: &str) -> String {
 
 #[async_trait(?Send)]
 impl Runtime for Claude {
+    fn name(&self) -> &str {
+        "claude"
+    }
+
     fn title(&self) -> &str {
         "Claude Code"
+    }
+
+    fn features(&self) -> Features {
+        Features {
+            args: &ARGS,
+            switches: &[ACCEPT_BYPASS_WARNING, ACCEPT_CROSS_SESSION],
+            input_marks: &['❯'],
+            ..Features::AGENT
+        }
     }
 
     fn markers(&self) -> &[&str] {
@@ -91,16 +126,29 @@ impl Runtime for Claude {
         config_dir::inboxes(env)
     }
 
-    fn trusted_files(&self, context: &PlanContext) -> Vec<PathBuf> {
-        ConfigDir::of(context).trusted_files(context.cwd)
+    fn trusted_files(&self, context: &ProbeContext) -> Vec<PathBuf> {
+        ConfigDir::of(context.env, context.cwd).trusted_files(context.cwd)
     }
 
     fn account(&self) -> Option<&dyn Account> {
         Some(self)
     }
 
-    fn planner(&self, context: &PlanContext) -> Result<Box<dyn Planner>> {
-        Ok(Box::new(plan::ClaudePlanner::new(context)?))
+    fn server_list(&self) -> Option<&'static dyn ServerList> {
+        Some(&servers::UserServers)
+    }
+
+    fn resolve(&self, _: &Request, _: &Config, resolved: &mut ResolvedRequest) -> Result<()> {
+        if resolved.has_switch(ACCEPT_BYPASS_WARNING) && resolved.permissions != Permissions::Bypass {
+            let message =
+                format!("`{ACCEPT_BYPASS_WARNING}` does not apply to Claude Code unless its permissions are `bypass`");
+            return Err(Error::usage(message, "Leave it out."));
+        }
+        Ok(())
+    }
+
+    fn probe(&self, context: &ProbeContext) -> Result<AgentProbes> {
+        probe::probe(context)
     }
 
     async fn set_up(&self, context: &AgentContext) -> Result<()> {
@@ -126,7 +174,11 @@ impl Runtime for Claude {
         as_text(prompt)
     }
 
-    fn task_reader(&self, _: &CommandSpec) -> Option<Box<dyn TaskReader>> {
-        Some(Box::<task::Reader>::default())
+    fn task_decoder(&self, _: &CommandSpec) -> Option<TaskDecoder> {
+        Some(Box::new(task::TaskDecoder))
+    }
+
+    fn task_tells_version(&self) -> bool {
+        true
     }
 }

@@ -69,25 +69,23 @@ const OWN_VARIABLES: [&str; 13] = [
     "HTTPS_PROXY",
 ];
 
-/// Makes the stand-in, and gives the directory in it that stands for the working directory.
+/// Plans the stand-in with links to `linked`, and gives the directory in it that stands for the working directory.
 pub(super) fn stand_in(
     context: &PlanContext,
     settings: &Settings,
+    linked: &[PathBuf],
     tools: &ToolEnv,
     invocation: &mut Invocation,
 ) -> PathBuf {
-    let (root, dirs) = (context.setup_dir().join("project"), context.project_dirs());
+    let root = context.setup_dir().join("project");
+    let dirs = context.project_dirs();
     let top = dirs.last().map_or(context.cwd, PathBuf::as_path);
     let counterpart = |path: &Path| -> PathBuf {
         root.components().chain(path.strip_prefix(top).into_iter().flat_map(Path::components)).collect()
     };
     // It looks for skills in each directory up to the top of a repository.
     invocation.dirs.extend([root.join(".git"), counterpart(context.cwd)]);
-    for dir in dirs.iter().filter(|dir| dir.join(".claude/settings.json") != settings.user.path) {
-        let servers = context.keeps_hooks().then(|| dir.join(".mcp.json"));
-        let linked = LINKED.iter().map(|name| dir.join(".claude").join(name)).chain(servers);
-        invocation.links.extend(linked.filter(|path| path.exists()).map(|path| (path.clone(), counterpart(&path))));
-    }
+    invocation.links.extend(linked.iter().map(|path| (path.clone(), counterpart(path))));
     for file in settings.project.iter().filter(|file| file.values.is_object()) {
         let kept = harmless(context, file, &mut invocation.dropped);
         invocation.files.push(NewFile::text(counterpart(&file.path), Value::from(kept).to_string()));

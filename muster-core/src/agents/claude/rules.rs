@@ -7,12 +7,11 @@ use std::path::Path;
 
 use serde_json::{Value, json};
 
-use super::config_dir::ConfigDir;
-use super::settings::{Settings, SettingsFile};
+use super::probe::Setup;
+use super::settings::SettingsFile;
 use crate::error::{Error, Result};
 use crate::model::choice::{Network, Permissions, Sandbox};
 use crate::runtime::{Confinement, PlanContext};
-use crate::sys::files::list_dir;
 
 /// The policy is one argument, and Linux refuses one of 128 KiB.
 const POLICY_BYTES: usize = 100 << 10;
@@ -57,20 +56,17 @@ fn anchored(file: &SettingsFile, list: &str) -> Vec<String> {
 }
 
 impl Rules {
-    /// `skill_dirs` may be read, wherever they are.
-    pub fn of(
-        context: &PlanContext,
-        config: &ConfigDir,
-        settings: &Settings,
-        confinement: &Confinement,
-        skill_dirs: &[&Path],
-    ) -> Self {
-        let mut rules = Self::of_level(context, config, confinement);
-        rules.allow.extend(skill_dirs.iter().map(|dir| path_rule("Read", dir, "/**")));
+    pub fn of(context: &PlanContext, setup: &Setup, confinement: &Confinement) -> Self {
+        let settings = &setup.settings;
+        let mut rules = Self::of_level(context, setup, confinement);
+        // Skills may be read, wherever they are.
+        let stand_in = context.setup_dir().join("project");
+        rules.allow.extend(setup.skill_dirs.iter().chain([&stand_in]).map(|dir| path_rule("Read", dir, "/**")));
         for file in settings.all() {
             rules.deny.extend(anchored(file, "deny"));
             // It would ask even while it bypasses, and nobody is there to answer.
-            let asks = if context.permissions == Permissions::Bypass { &mut rules.deny } else { &mut rules.ask };
+            let asks =
+                if context.request.permissions == Permissions::Bypass { &mut rules.deny } else { &mut rules.ask };
             asks.extend(anchored(file, "ask"));
         }
         for file in settings.loaded() {
@@ -81,21 +77,21 @@ impl Rules {
         rules
     }
 
-    fn of_level(context: &PlanContext, config: &ConfigDir, confinement: &Confinement) -> Self {
+    fn of_level(context: &PlanContext, setup: &Setup, confinement: &Confinement) -> Self {
+        let config = &setup.config;
         let mut rules = Self::default();
-        match context.sandbox {
+        match context.request.sandbox {
             Sandbox::ReadOnly => rules.deny.extend(["Edit", "Write", "NotebookEdit"].map(String::from)),
             Sandbox::WorkspaceWrite => {
                 rules.deny.extend(["/*.json", "/.*.json"].map(|files| path_rule("Edit", &config.dir, files)));
                 rules.deny.push(path_rule("Edit", &config.state_file, ""));
                 if let Confinement::Runtime { fence_status } = confinement {
                     // Its sandbox closes to commands what these rules name, even over a grant inside.
-                    let parts = list_dir(context.home.path()).into_iter().chain([context.home.config()]);
-                    let closed =
-                        parts.filter(|part| !fence_status.fence.writable.iter().any(|dir| dir.starts_with(part)));
-                    rules
-                        .deny
-                        .extend(closed.map(|part| path_rule("Edit", &part, if part.is_dir() { "/**" } else { "" })));
+                    for (part, is_dir) in &setup.musters_home {
+                        if !fence_status.fence.writable.iter().any(|dir| dir.starts_with(part)) {
+                            rules.deny.push(path_rule("Edit", part, if *is_dir { "/**" } else { "" }));
+                        }
+                    }
                 }
             }
             Sandbox::Normal | Sandbox::FullAccess => {}
@@ -152,7 +148,12 @@ mod tests {
         let deny =
             ["Read(/a)", "Edit(/b/**)", "Read(//etc/x)", "Read(./c)", "Read(~/d)", "Bash(/bin/rm *)", "WebFetch"];
         let values = json!({"permissions": {"deny": deny}});
-        let file = SettingsFile { path: "settings.json".into(), values, anchors: vec!["/my (old) [x]".into()] };
+        let file = SettingsFile {
+            path: "settings.json".into(),
+            values,
+            anchors: vec!["/my (old) [x]".into()],
+            widening: Vec::new(),
+        };
         let absolute = ["Read(//my ?old? ?x?/a)", "Edit(//my ?old? ?x?/b/**)"];
         assert_eq!(anchored(&file, "deny"), [&absolute, &deny[2..]].concat());
     }

@@ -8,33 +8,14 @@ use super::config_dir::ConfigDir;
 use super::settings::{Settings, SettingsFile};
 use crate::model::choice::{Enforcement, Gap, Network, Sandbox};
 use crate::model::var;
-use crate::runtime::{Confinement, Denied, OwnFence, PlanContext, Requirements, setup};
-use crate::sys::files::{expand_tilde, resolve};
+use crate::runtime::{Confinement, Denied, OwnFence, PlanContext, ProbeContext, Requirements, setup};
+use crate::sys::files::expand_tilde;
 
-/// The lists by which a user's settings let its sandbox write more.
-pub(super) const WIDENING: [&str; 2] = ["/permissions/additionalDirectories", "/sandbox/filesystem/allowWrite"];
-
-pub(super) fn own_fence(context: &PlanContext, config: &ConfigDir, settings: &Settings) -> OwnFence {
-    let find = |name| {
-        which::which_in(name, var(context.env, "PATH"), "/")
-            .map_err(|_| format!("its sandbox needs `{name}`, which is not on PATH"))
-    };
-    // Its sandbox cannot be run without a model, so the probe runs what it is built on.
-    let mechanism = if cfg!(target_os = "macos") { Ok(PathBuf::new()) } else { find("socat").and(find("bwrap")) };
-    let probe = move |inside: &Path| {
-        let (program, inside) = (mechanism.clone()?.to_string_lossy().into_owned(), inside.to_string_lossy());
-        let profile =
-            format!("(version 1)(allow default)(deny file-write*)(allow file-write* (subpath {}))", json!(inside));
-        let argv: &[&str] = match program.as_str() {
-            "" => &["/usr/bin/sandbox-exec", "-p", &profile],
-            bwrap => {
-                &[bwrap, "--ro-bind", "/", "/", "--dev", "/dev", "--bind", &inside, &inside, "--unshare-net", "--"]
-            }
-        };
-        Ok(argv.iter().map(|&word| word.to_owned()).collect())
-    };
+pub(super) fn own_fence(context: &ProbeContext, config: &ConfigDir, settings: &Settings) -> OwnFence {
+    let path = var(context.env, "PATH").map(str::to_owned);
+    let trial = move |inside: &Path| mechanism(path.as_deref(), &inside.to_string_lossy());
     // It takes a directory back only as a whole, and a denial beats every grant inside.
-    let is_at_read = context.sandbox == Sandbox::ReadOnly;
+    let is_at_read = context.request.sandbox == Sandbox::ReadOnly;
     let grants = context.request.writable.iter().map(PathBuf::as_path).chain([context.home.path()]);
     let grants: Vec<&Path> = grants.chain((!is_at_read).then_some(context.cwd)).collect();
     let holds_a_grant = |dir: &PathBuf| grants.iter().any(|granted| granted.starts_with(dir) && granted != dir);
@@ -52,15 +33,29 @@ pub(super) fn own_fence(context: &PlanContext, config: &ConfigDir, settings: &Se
         withheld: vec![config.dir.join("projects")],
         guarded: &[],
         objection,
-        probe: Some(Box::new(probe)),
+        trial: Some(Box::new(trial)),
     }
+}
+
+/// Its sandbox cannot be run without a model, so the trial runs what that is built on.
+fn mechanism(path: Option<&str>, inside: &str) -> Result<Vec<String>, String> {
+    if cfg!(target_os = "macos") {
+        let profile =
+            format!("(version 1)(allow default)(deny file-write*)(allow file-write* (subpath {}))", json!(inside));
+        return Ok(vec!["/usr/bin/sandbox-exec".into(), "-p".into(), profile]);
+    }
+    let find = |name| {
+        which::which_in(name, path, "/").map_err(|_| format!("its sandbox needs `{name}`, which is not on PATH"))
+    };
+    let bwrap = find("socat").and(find("bwrap"))?;
+    let args = ["--ro-bind", "/", "/", "--dev", "/dev", "--bind", inside, inside, "--unshare-net", "--"];
+    Ok([&*bwrap.to_string_lossy()].into_iter().chain(args).map(str::to_owned).collect())
 }
 
 /// What its sandbox would let commands write by itself, although the level may not grant it.
 fn closed_dirs<'a>(context: &'a PlanContext, settings: &'a Settings) -> impl Iterator<Item = PathBuf> + 'a {
-    let named = WIDENING.into_iter().flat_map(|list| settings.user.list(list));
-    let named = named.map(|dir| resolve(&context.cwd.join(expand_tilde(Path::new(dir), Some(&context.user_home())))));
-    named.chain((context.sandbox == Sandbox::ReadOnly).then(|| context.cwd.to_owned()))
+    let named = settings.user.widening.iter().cloned();
+    named.chain((context.request.sandbox == Sandbox::ReadOnly).then(|| context.cwd.to_owned()))
 }
 
 /// The `sandbox` of the launch's settings, and that of its policy.
@@ -71,7 +66,7 @@ pub(super) fn settings(context: &PlanContext, settings: &Settings, confinement: 
     let of_project = |list: &str| -> Vec<PathBuf> {
         let files = settings.project.iter().chain(&settings.around);
         let absolute = |file: &SettingsFile, path: &str| {
-            file.anchors[0].join(expand_tilde(Path::new(path), Some(&context.user_home())))
+            file.anchors[0].join(expand_tilde(Path::new(path), Some(context.user_home)))
         };
         files.flat_map(|file| file.list(list).map(move |path| absolute(file, path))).collect()
     };
@@ -106,7 +101,7 @@ pub(super) fn is_on_by_hand(settings: &Settings) -> bool {
 }
 
 /// Has Muster's fence deny the paths that the user's sandbox denies.
-pub(super) fn carry_over(context: &PlanContext, settings: &Settings, requirements: &mut Requirements) {
+pub(super) fn carry_over(context: &ProbeContext, settings: &Settings, requirements: &mut Requirements) {
     // A project that turns the sandbox off does not take the user's denials away.
     if !settings.loaded().any(|file| file.values["sandbox"]["enabled"] == true) {
         return;

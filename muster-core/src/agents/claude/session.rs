@@ -10,16 +10,18 @@ use serde_json::json;
 use tokio::time::{Instant, sleep_until, timeout};
 
 use super::config_dir::ConfigDir;
+use super::decoder::Input;
 use super::observer::{Observer, Shared};
 use super::{as_text, commands};
 use crate::error::{Error, ErrorKind, Result};
 use crate::model::command::SlashCommand;
 use crate::model::entry::Activity;
 use crate::model::record::WaitingFor;
-use crate::runtime::{AgentContext, Message, Prompt, Receipt, Session, TYPED, Ticket};
+use crate::runtime::{AgentContext, AgentEvent, AgentTerminal, Message, Prompt, Receipt, Session, TYPED, Ticket};
 use crate::sys::connection::Connection;
 use crate::sys::files::private_dir;
 use crate::sys::process::is_own_descendant;
+use crate::sys::time::wait_at_most;
 
 /// Linux refuses a single argument of 128 KiB.
 const ARGV_BYTES: usize = 100 << 10;
@@ -48,6 +50,7 @@ const DIALOGS: [(&str, &str, &str); 11] = [
 
 pub(super) struct ClaudeSession {
     context: Rc<AgentContext>,
+    terminal: AgentTerminal,
     shared: Rc<Shared>,
     /// What was last written to the socket.
     last_sent: RefCell<String>,
@@ -63,19 +66,23 @@ impl ClaudeSession {
         command.args(in_argv.iter().flat_map(|prompt| ["--".to_owned(), as_text(prompt)]));
         let first = in_argv.map(|_| context.tracker.expect(TYPED));
 
+        // The observer watches these.
         private_dir(&config.sessions())?;
+        private_dir(&config.projects())?;
+        let terminal = context.terminal()?;
         let since = Timestamp::now();
-        let pid = context.spawn_in_terminal(command)?.process.pid;
+        let pid = terminal.spawn(command)?.process.pid;
         let mark = |how_far| context.prompt.set(if in_argv.is_some() { how_far } else { Prompt::Held });
         mark(Prompt::InArguments);
         let session = Rc::new(Self {
             context: Rc::clone(context),
+            terminal,
             shared: Rc::default(),
             last_sent: RefCell::default(),
             rested_at: Cell::new(Instant::now()),
         });
-        context
-            .spawn_supervised("following the agent", Observer::new(context, &session.shared, config, pid, since).run());
+        let observer = Observer::new(context, &session.terminal, &session.shared, config, pid, since);
+        context.spawn_supervised("following the agent", observer.run());
 
         context.step("waiting for its session record");
         // A dialog comes before the prompt.
@@ -92,8 +99,17 @@ impl ClaudeSession {
         Ok(session)
     }
 
+    fn feed(&self, input: Input) {
+        self.context.tracker.feed(&mut *self.shared.decoder.borrow_mut(), input);
+        self.shared.sent.notify_one();
+    }
+
+    fn note_typed(&self) {
+        self.feed(Input::Sent { key: TYPED.to_owned(), text: String::new() });
+    }
+
     async fn registered(&self) -> Result<()> {
-        let mut screen = self.context.console().changes();
+        let mut screen = self.terminal.console.changes();
         let has_record = self.context.tracker.until(|status| status.conversation.is_some());
         tokio::pin!(has_record);
         loop {
@@ -101,8 +117,8 @@ impl ClaudeSession {
                 biased;
                 () = &mut has_record => return Ok(()),
                 // Once it has a record, the screen may show the prompt, which could say anything.
-                _ = screen.changed() => if self.shared.record.borrow().session_id.is_empty() {
-                    self.context.check_for_dialog(&DIALOGS)?;
+                _ = screen.changed() => if self.shared.decoder.borrow().record().session_id.is_empty() {
+                    self.terminal.check_for_dialog(&DIALOGS)?;
                 },
             }
         }
@@ -112,10 +128,9 @@ impl ClaudeSession {
         let deadline = self.context.deadline.get();
         match (in_argv, prompt) {
             (Some(mut ticket), _) => {
-                self.shared.in_flight.replace(Some((TYPED.into(), String::new())));
-                self.shared.nudge.notify_one();
+                self.note_typed();
                 let taken = ticket.accepted(deadline + Duration::from_secs(1)).await;
-                self.shared.in_flight.take();
+                self.feed(Input::DeliveryOver { has_failed: !matches!(taken, Some(Ok(()))) });
                 taken.unwrap_or_else(|| {
                     Err(self.context.protocol_error("taking the prompt", "its transcript does not have it"))
                 })
@@ -138,7 +153,7 @@ impl ClaudeSession {
         loop {
             tracker.until(|status| is_blocked(&status.activity)).await;
             if timeout(Duration::from_secs(1), tracker.until(|status| !is_blocked(&status.activity))).await.is_err() {
-                let screen = crate::model::text::output_tail(&self.context.console().screen().text());
+                let screen = crate::model::text::output_tail(&self.terminal.console.screen().text());
                 return match tracker.activity() {
                     Activity::Unreachable(why) => Error::new(ErrorKind::Agent, why),
                     _ => Error::unavailable(format!("Claude Code stopped at a dialog:\n{screen}"), BY_HAND),
@@ -149,7 +164,7 @@ impl ClaudeSession {
 
     async fn connect(&self) -> Result<Connection> {
         let protocol_error = |what: String| self.context.protocol_error("opening its message socket", what);
-        let path = self.shared.record.borrow().messaging_socket_path.clone();
+        let path = self.shared.decoder.borrow().record().messaging_socket_path.clone();
         let path = path.ok_or_else(|| protocol_error("its session record names none".into()))?;
         let connection =
             Connection::connect(&path).await.map_err(|cause| protocol_error(format!("{}: {cause}", path.display())))?;
@@ -187,7 +202,7 @@ impl ClaudeSession {
             json!({"type": "user", "message": {"role": "user", "content": text}, "priority": "next", "msg_id": id});
         let ticket = self.context.tracker.expect(&id);
         self.last_sent.replace(text.clone());
-        self.shared.in_flight.replace(Some((id, text)));
+        self.feed(Input::Sent { key: id, text });
         let written = connection.writer.send(&line).await;
         written.map_err(|cause| {
             self.context.protocol_error("taking a message", cause).of_kind(ErrorKind::DeliveryUnknown)
@@ -196,8 +211,8 @@ impl ClaudeSession {
     }
 
     async fn by_typing(&self, message: &Message) -> Result<Ticket> {
-        let ticket = self.context.type_message(&as_text(&message.text), message.deadline).await?;
-        self.shared.in_flight.replace(Some((TYPED.into(), String::new())));
+        let ticket = self.terminal.type_message(&as_text(&message.text), message.deadline).await?;
+        self.note_typed();
         Ok(ticket)
     }
 }
@@ -209,31 +224,22 @@ impl Session for ClaudeSession {
             true => (TYPED, self.by_typing(message).await?),
             false => ("socket", self.by_socket(message).await?),
         };
-        self.shared.nudge.notify_one();
         let receipt = self.context.confirm(channel, ticket, message).await;
-        self.shared.in_flight.take();
-        match receipt {
-            Err(held) if held.message().contains("Held") => {
-                let error =
-                    Error::new(ErrorKind::DeliveryUnknown, "Claude Code holds the message until a person accepts it");
-                Err(error.with_cure("Launch with `--options accept-cross-session`, or send with `--type`."))
-            }
-            receipt => receipt,
-        }
+        self.feed(Input::DeliveryOver { has_failed: receipt.is_err() });
+        receipt
     }
 
     async fn run_command(&self, command: &SlashCommand, deadline: Instant) -> Result<Receipt> {
-        let (context, tracker) = (&self.context, &self.context.tracker);
+        let context = &self.context;
+        let tracker = &context.tracker;
         commands::require_known(context, command).await?;
         let message = Message { text: command.to_string(), typed: true, deadline };
-        let ticket = context.type_message(&message.text, deadline).await?;
-        self.shared.is_command_pending.set(true);
-        self.shared.in_flight.replace(Some((TYPED.into(), String::new())));
-        self.shared.nudge.notify_one();
+        let ticket = self.terminal.type_message(&message.text, deadline).await?;
+        self.feed(Input::CommandTyped);
         // A command such as `/compact` writes its rows only at its end, but shows as work at once.
         let begun = async {
             tracker.until(|status| status.activity != Activity::Idle).await;
-            tracker.accepted(TYPED);
+            tracker.emit(AgentEvent::MessageAccepted(TYPED.to_owned()));
             std::future::pending().await
         };
         let receipt = tokio::select! {
@@ -241,18 +247,20 @@ impl Session for ClaudeSession {
             receipt = context.confirm(TYPED, ticket, &message) => receipt,
             never = begun => never,
         };
-        self.shared.in_flight.take();
-        receipt.inspect_err(|_| self.shared.is_command_pending.set(false))
+        self.feed(Input::DeliveryOver { has_failed: receipt.is_err() });
+        receipt
     }
 
     async fn interrupt(&self) -> Result<()> {
-        let (console, tracker) = (self.context.console(), &self.context.tracker);
+        let console = &self.terminal.console;
+        let tracker = &self.context.tracker;
         let keyboard = console.keyboard().await;
-        let (had_draft, turns) = (console.has_draft(), tracker.status().turns);
+        let had_draft = console.has_draft();
+        let turns = tracker.status().turns;
         keyboard.press("\x1b").await?;
-        let _reported_by_the_caller =
-            timeout(Duration::from_secs(5), tracker.until(|status| status.turns > turns)).await;
-        if self.shared.is_prompt_restored.take() && !had_draft {
+        wait_at_most(Duration::from_secs(5), tracker.until(|status| status.turns > turns)).await;
+        let is_prompt_restored = self.shared.decoder.borrow_mut().take_prompt_restored();
+        if is_prompt_restored && !had_draft {
             // Otherwise the next typed message would be joined to the old prompt.
             keyboard.press("\x03").await?;
             console.set_draft(false);
@@ -261,7 +269,8 @@ impl Session for ClaudeSession {
     }
 
     async fn decide(&self, request: &WaitingFor, approve: bool) -> Result<()> {
-        let (console, tracker) = (self.context.console(), &self.context.tracker);
+        let console = &self.terminal.console;
+        let tracker = &self.context.tracker;
         let keyboard = console.keyboard().await;
         let is_pending =
             |activity: &Activity| matches!(activity, Activity::Waiting(now) if now.request == request.request);
@@ -281,8 +290,7 @@ impl Session for ClaudeSession {
             if dialog().is_some() {
                 keyboard.press(if approve { "1" } else { "\x1b" }).await?;
             }
-            let _try_again =
-                timeout(Duration::from_secs(1), tracker.until(|status| !is_pending(&status.activity))).await;
+            wait_at_most(Duration::from_secs(1), tracker.until(|status| !is_pending(&status.activity))).await;
         }
         match is_pending(&tracker.activity()) {
             true => Err(self.context.protocol_error(

@@ -7,7 +7,7 @@ use serde_json::Value;
 use super::config_dir::ConfigDir;
 use crate::error::{Error, Result};
 use crate::model::choice::Permissions;
-use crate::runtime::{PlanContext, setup};
+use crate::runtime::{ProbeContext, setup};
 use crate::sys::files::{list_dir, read_untrusted};
 
 /// Where an administrator puts the settings that it must obey.
@@ -16,12 +16,18 @@ const MANAGED_SETTINGS_DIR: &str =
 /// A project's files, the one that wins last.
 const IN_PROJECT: [&str; 2] = [".claude/settings.json", ".claude/settings.local.json"];
 
+/// The lists by which settings let its sandbox write more.
+const WIDENING: [&str; 2] = ["/permissions/additionalDirectories", "/sandbox/filesystem/allowWrite"];
+
+#[derive(Default)]
 pub(super) struct SettingsFile {
     pub path: PathBuf,
     /// Null if there is no such file.
     pub values: Value,
     /// The directories at which a rule's `/path` starts.
     pub anchors: Vec<PathBuf>,
+    /// The further directories that it lets commands write, with their links resolved.
+    pub widening: Vec<PathBuf>,
 }
 
 pub(super) struct Settings {
@@ -35,7 +41,7 @@ pub(super) struct Settings {
 impl SettingsFile {
     /// Claude Code takes strict JSON, and in a task passes over any other file in silence.
     fn read(path: PathBuf, anchors: Vec<PathBuf>) -> Result<Self> {
-        let Some(text) = setup::read_settings(&path)? else { return Ok(Self { path, values: Value::Null, anchors }) };
+        let Some(text) = setup::read_settings(&path)? else { return Ok(Self { path, anchors, ..Self::default() }) };
         let values = text.parse::<Value>().map_err(|cause| {
             let why = cause.to_string();
             let why = why.split(" at line ").next().unwrap_or_default();
@@ -54,7 +60,7 @@ impl SettingsFile {
         {
             return Err(setup::unreadable(&path, line_of(key), format_args!("`permissions.{key}` is not a list")));
         }
-        Ok(Self { path, values, anchors })
+        Ok(Self { path, values, anchors, widening: Vec::new() })
     }
 
     /// The strings in the list at `pointer`.
@@ -70,19 +76,26 @@ impl SettingsFile {
 }
 
 impl Settings {
-    pub fn read(context: &PlanContext, config: &ConfigDir) -> Result<Self> {
+    pub fn read(context: &ProbeContext, config: &ConfigDir) -> Result<Self> {
         let read = |path: PathBuf, anchors: &[&Path]| {
             match SettingsFile::read(path.clone(), anchors.iter().map(|&dir| dir.to_owned()).collect()) {
                 // At `normal` Claude Code reads its own files, and says itself what is wrong with them.
-                Err(_) if !context.has_policy() => Ok(SettingsFile { path, values: Value::Null, anchors: Vec::new() }),
-                read => read,
+                Err(_) if !context.has_policy() => Ok(SettingsFile { path, ..SettingsFile::default() }),
+                Err(error) => Err(error),
+                Ok(file) => {
+                    let named = WIDENING.into_iter().flat_map(|list| file.list(list));
+                    Ok(SettingsFile { widening: named.map(|dir| setup::named_dir(context, dir)).collect(), ..file })
+                }
             }
         };
         let user = read(config.dir.join("settings.json"), &[&config.dir, context.cwd])?;
-        let (mut project, mut around, dirs) = (Vec::new(), Vec::new(), context.project_dirs());
+        let dirs = context.project_dirs();
+        let mut project = Vec::new();
+        let mut around = Vec::new();
         for dir in &dirs {
             for path in IN_PROJECT.map(|name| dir.join(name)).into_iter().filter(|path| *path != user.path) {
-                if dir == context.cwd { &mut project } else { &mut around }.push(read(path, &[dir])?);
+                let files = if dir == context.cwd { &mut project } else { &mut around };
+                files.push(read(path, &[dir])?);
             }
         }
         let checkout = context.project();
@@ -110,7 +123,7 @@ impl Settings {
     }
 
     /// Refuses settings that contradict the level.
-    pub fn check(&self, context: &PlanContext, config: &ConfigDir) -> Result<()> {
+    pub fn check(&self, context: &ProbeContext, config: &ConfigDir) -> Result<()> {
         if !context.has_policy() {
             return match self.effective("/permissions/defaultMode") {
                 Some((mode, path)) if mode == "bypassPermissions" => Err(Error::refused(
@@ -125,7 +138,9 @@ impl Settings {
         }
         let forbids_bypass =
             |file: &&SettingsFile| file.values["permissions"]["disableBypassPermissionsMode"] == "disable";
-        if let Some(file) = self.all().find(forbids_bypass).filter(|_| context.permissions == Permissions::Bypass) {
+        if let Some(file) =
+            self.all().find(forbids_bypass).filter(|_| context.request.permissions == Permissions::Bypass)
+        {
             let message = format!("{} forbids Claude Code to bypass its permissions", file.path.display());
             return Err(Error::refused(message, "Use `--level work`."));
         }

@@ -1,69 +1,55 @@
-//! Reads the events of `claude -p --output-format stream-json`.
-
-use serde_json::Value;
+//! Decodes the events of `claude -p --output-format stream-json`.
 
 use super::ADDRESS;
-use super::transcript::{Reply, usage};
-use crate::model::choice::Outcome;
-use crate::model::entry::{Conversation, Exit};
+use super::wire::{Block, TaskEvent, TaskNotice, TaskOutcome};
+use crate::model::entry::Conversation;
 use crate::model::record::Usage;
-use crate::model::turn::Turn;
-use crate::runtime::{SessionTracker, TaskReader};
+use crate::runtime::{AgentEvent, Decoder, Situation, TaskLine, TurnResult, parse};
 
 #[derive(Default)]
-pub(super) struct Reader {
-    turn: Option<Turn>,
-}
+pub(super) struct TaskDecoder;
 
-impl TaskReader for Reader {
-    fn tells_version(&self) -> bool {
-        true
-    }
+impl Decoder for TaskDecoder {
+    type Input = TaskLine;
 
-    fn read(&mut self, event: &Value, tracker: &SessionTracker) -> Option<String> {
-        match (event["type"].as_str()?, event["subtype"].as_str()) {
-            ("system", Some("init")) => {
-                let names = Conversation {
-                    runtime: ADDRESS.into(),
-                    id: event["session_id"].as_str()?.into(),
-                    ..Default::default()
-                };
-                let version = event["claude_code_version"].as_str().map(str::to_owned);
-                tracker.update(|status| (status.conversation, status.version) = (Some(names), version));
-                None
+    fn decode(&mut self, line: TaskLine, _: Situation, events: &mut Vec<AgentEvent>) {
+        let TaskLine::Event(event) = line else { return };
+        match parse("task event", event, events) {
+            Some(TaskEvent::System(TaskNotice::Init { session_id, claude_code_version })) => {
+                events.extend(claude_code_version.map(AgentEvent::Version));
+                let conversation = Conversation { runtime: ADDRESS.into(), id: session_id, ..Conversation::default() };
+                events.push(AgentEvent::Conversation(conversation));
             }
-            ("system", Some("api_retry")) => Some(format!("[retrying after status {}]", event["error_status"])),
-            ("assistant", _) if event["parent_tool_use_id"].is_null() => {
-                let reply = Reply::of(&event["message"]);
-                let tools = reply.tools.iter().map(|tool| format!("[{}] {}", tool.name, tool.detail));
-                Some(
-                    [reply.text]
-                        .into_iter()
-                        .filter(|text| !text.is_empty())
-                        .chain(tools)
-                        .collect::<Vec<_>>()
-                        .join("\n"),
-                )
+            Some(TaskEvent::System(TaskNotice::ApiRetry { error_status })) => {
+                events.push(AgentEvent::Notice(match error_status {
+                    Some(status) => format!("[retrying after status {status}]"),
+                    None => "[retrying]".to_owned(),
+                }));
             }
-            ("result", _) => {
-                let used = Usage { cost_usd: event["total_cost_usd"].as_f64(), ..usage(&event["usage"]) };
-                tracker.update(|status| status.usage = Some(used));
-                let said = event["result"].as_str().or(event["errors"][0].as_str()).unwrap_or_default();
-                let mut turn =
-                    if event["is_error"] == true { Turn::failed(said) } else { Turn::new(Outcome::Completed, said) };
-                // A denied tool still ends in success, and with the exit code 0.
-                let denials = event["permission_denials"].as_array().into_iter().flatten();
-                turn.end.denied_tools =
-                    denials.filter_map(|denial| Some(denial["tool_name"].as_str()?.to_owned())).collect();
-                turn.end.rate_limited = event["api_error_status"] == 429;
-                self.turn = Some(turn);
-                None
+            Some(TaskEvent::Assistant { message, parent_tool_use_id: None }) => {
+                events.push(AgentEvent::ReplyBegan);
+                events.push(AgentEvent::Text { part: message.id, text: message.content.text() });
+                for block in message.content.into_blocks() {
+                    if let Block::ToolUse(tool) = block {
+                        events.push(AgentEvent::ToolCall { detail: tool.detail(), tool: tool.name });
+                    }
+                }
             }
-            _ => None,
+            Some(TaskEvent::Result(outcome)) => take_outcome(outcome, events),
+            _ => {}
         }
     }
+}
 
-    fn finish(&mut self, _: &Exit) -> Option<Turn> {
-        self.turn.take()
+fn take_outcome(outcome: TaskOutcome, events: &mut Vec<AgentEvent>) {
+    events.push(AgentEvent::UsageTotal(Usage { cost_usd: outcome.total_cost_usd, ..outcome.usage.into() }));
+    // A denied tool still ends in success, and with the exit code 0.
+    events.extend(outcome.permission_denials.into_iter().map(|denial| AgentEvent::ToolDenied(denial.tool_name)));
+    let said = outcome.result.or(outcome.errors.into_iter().next()).unwrap_or_default();
+    if outcome.is_error {
+        let failure = TurnResult::Failed { error: said, is_rate_limited: outcome.api_error_status == Some(429) };
+        events.extend([AgentEvent::ReplyBegan, AgentEvent::TaskResult(Some(failure))]);
+    } else {
+        events.extend([AgentEvent::Answer(said), AgentEvent::TaskResult(Some(TurnResult::Completed))]);
     }
 }

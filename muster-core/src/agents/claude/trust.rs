@@ -8,20 +8,19 @@ use serde_json::{Value, json};
 
 use super::config_dir::ConfigDir;
 use super::settings::{Settings, read_or_null};
-use crate::error::{Error, ErrorContext, ErrorKind, Result};
-
-use crate::runtime::PlanContext;
+use crate::error::{Error, ErrorContext, ErrorKind, Result, Tolerate, Trace};
+use crate::runtime::ProbeContext;
 use crate::sys::files::{private_dir, read_untrusted, replace, resolve};
 
 /// Claude Code takes a lock that has not been touched for this long to be abandoned.
 const STALE_LOCK: Duration = Duration::from_secs(10);
 
 /// The folder to trust. Refuses if that would let this launch run the folder's own code.
-pub(super) fn folder(context: &PlanContext, settings: &Settings) -> Result<PathBuf> {
+pub(super) fn folder(context: &ProbeContext, settings: &Settings) -> Result<PathBuf> {
     let with_hooks =
         settings.project.iter().filter(|file| !file.values["hooks"].is_null()).map(|file| file.path.clone());
     let mut with_commands = with_hooks.chain([context.cwd.join(".mcp.json")].into_iter().filter(|file| file.exists()));
-    if let Some(file) = with_commands.next().filter(|_| !context.is_sealed() && !context.sandbox.confines()) {
+    if let Some(file) = with_commands.next().filter(|_| !context.is_sealed() && !context.request.sandbox.confines()) {
         return Err(Error::refused(
             format!("trusting {} would run the commands in {}, unconfined", context.cwd.display(), file.display()),
             "Start `claude` there once and answer its question yourself, or use a sealed level such as `work`.",
@@ -37,7 +36,7 @@ pub(super) async fn grant(config: &ConfigDir, folder: &Path) -> Result<()> {
         return Ok(());
     }
     path.parent().map(private_dir).transpose()?;
-    let _lock = Lock::take(path.with_added_extension("lock")).await?;
+    let _lock_guard = Lock::take(path.with_added_extension("lock")).await?;
     let mut state = match read_untrusted(path) {
         Err(cause) if cause.kind() == NotFound => Some(json!({})),
         text => serde_json::from_str::<Value>(&text.context(format_args!("read {}", path.display()))?).ok(),
@@ -68,7 +67,7 @@ impl Lock {
                 .and_then(|lock| lock.modified())
                 .is_ok_and(|time| time.elapsed().is_ok_and(|age| age > STALE_LOCK))
             {
-                let _released_meanwhile = std::fs::remove_dir(&path);
+                std::fs::remove_dir(&path).tolerate(NotFound).context(format_args!("remove {}", path.display()))?;
             }
             tokio::time::sleep(Duration::from_millis(5)).await;
         }
@@ -77,6 +76,7 @@ impl Lock {
 
 impl Drop for Lock {
     fn drop(&mut self) {
-        let _broken_as_stale = std::fs::remove_dir(&self.0);
+        // Claude Code may have taken it for stale, and removed it.
+        std::fs::remove_dir(&self.0).tolerate(NotFound).or_trace("release the lock");
     }
 }

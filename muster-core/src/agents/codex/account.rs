@@ -1,9 +1,10 @@
 //! Codex's logins.
 
 use super::Codex;
+use crate::error::Result;
 use crate::identity::Identity;
 use crate::model::Env;
-use crate::runtime::{Account, Login};
+use crate::runtime::{Account, Login, LoginCheck, ProbeContext};
 
 impl Account for Codex {
     fn how_to_install(&self) -> &'static str {
@@ -27,6 +28,10 @@ impl Account for Codex {
 
     fn says_logged_out(&self, said: &Result<String, String>) -> bool {
         said.as_ref().is_err_and(|said| said.contains("Not logged in"))
+    }
+
+    fn login_check(&self, context: &ProbeContext) -> Result<LoginCheck> {
+        super::probe::login_check(context)
     }
 
     fn path_variables(&self) -> &[&str] {

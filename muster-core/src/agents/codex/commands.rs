@@ -21,7 +21,7 @@ pub(super) enum Action {
 pub(super) fn skill_dirs(context: &PlanContext, home: &Path) -> Vec<PathBuf> {
     let of_project =
         context.project_dirs().into_iter().flat_map(|dir| [dir.join(".agents/skills"), dir.join(".codex/skills")]);
-    [home.join("skills"), context.user_home().join(".agents/skills"), "/etc/codex/skills".into()]
+    [home.join("skills"), context.user_home.join(".agents/skills"), "/etc/codex/skills".into()]
         .into_iter()
         .chain(of_project)
         .collect()

@@ -8,28 +8,36 @@ use crate::error::Result;
 use crate::model::choice::Sandbox;
 use crate::model::record::Dropped;
 use crate::runtime::setup::{self, UNSEAL};
-use crate::runtime::{Confinement, PlanContext};
+use crate::runtime::{Confinement, PlanContext, ProbeContext};
 
 /// Where an administrator puts defaults.
 const SYSTEM_FILES: [&str; 2] = ["/etc/codex/config.toml", "/etc/codex/managed_config.toml"];
 /// The keys whose value is a file, which may be named from the config's own directory.
 const FILE_KEYS: [&str; 3] = ["model_instructions_file", "experimental_compact_prompt_file", "model_catalog_json"];
 
+#[derive(Default)]
 pub(super) struct ConfigFile {
     pub path: PathBuf,
     table: Table,
+    /// The further directories that it lets commands write, with their links resolved.
+    writable_roots: Vec<PathBuf>,
+    /// The `hooks.json` beside it.
+    hooks_file: Option<PathBuf>,
 }
 
 impl ConfigFile {
     /// `projects` are the directories whose trust matters.
-    fn read(path: PathBuf, projects: &[PathBuf]) -> Result<Self> {
+    fn read(context: &ProbeContext, path: PathBuf, projects: &[PathBuf]) -> Result<Self> {
         let text = without_other_projects(&setup::read_settings(&path)?.unwrap_or_default(), projects);
         // The parser's own display quotes the line, which may hold a key.
         let table = text.parse().map_err(|cause: toml::de::Error| {
             let line = cause.span().map(|span| text.as_bytes()[..span.start].split(|&byte| byte == b'\n').count());
             setup::unreadable(&path, line, cause.message())
         })?;
-        Ok(Self { path, table })
+        let hooks_file = Some(path.with_file_name("hooks.json")).filter(|path| path.exists());
+        let file = Self { path, table, hooks_file, ..Self::default() };
+        let roots = file.list(&["sandbox_workspace_write", "writable_roots"]).map(|dir| setup::named_dir(context, dir));
+        Ok(Self { writable_roots: roots.collect(), ..file })
     }
 
     pub fn get(&self, keys: &[&str]) -> Option<&Value> {
@@ -58,7 +66,8 @@ fn without_other_projects(text: &str, projects: &[PathBuf]) -> String {
         let is_whole = matches!(rest.trim_start_matches('\n').bytes().next(), None | Some(b'['));
         (is_other && is_whole).then(|| text.len() - rest.len())
     };
-    let (mut kept, mut rest) = (String::new(), text);
+    let mut kept = String::new();
+    let mut rest = text;
     while !rest.is_empty() {
         let (length, replacement) = match after_table(rest) {
             Some(length) => (length, "\n\n"),
@@ -89,11 +98,11 @@ pub(super) struct ReadDenial<'a> {
 }
 
 impl CodexConfig {
-    pub fn read(context: &PlanContext, home: &Path) -> Result<Self> {
+    pub fn read(context: &ProbeContext, home: &Path) -> Result<Self> {
         let projects = [context.project_dirs(), vec![context.project()]].concat();
-        let read = |path: PathBuf| match ConfigFile::read(path.clone(), &projects) {
+        let read = |path: PathBuf| match ConfigFile::read(context, path.clone(), &projects) {
             // At `normal` Codex reads its own files, and says itself what is wrong with them.
-            Err(_) if !context.has_policy() => Ok(ConfigFile { path, table: Table::new() }),
+            Err(_) if !context.has_policy() => Ok(ConfigFile { path, ..ConfigFile::default() }),
             read => read,
         };
         let of_project =
@@ -150,7 +159,8 @@ impl CodexConfig {
     /// hand, but must not take the user's denials away.
     fn profiles(&self) -> Vec<&str> {
         let in_any_file = |keys: &[&str]| self.files().filter_map(|file| file.get(keys)?.as_str()).collect::<Vec<_>>();
-        let (mut names, mut pending) = (Vec::new(), in_any_file(&["default_permissions"]));
+        let mut names = Vec::new();
+        let mut pending = in_any_file(&["default_permissions"]);
         while let Some(name) = pending.pop() {
             if !names.contains(&name) {
                 names.push(name);
@@ -183,13 +193,8 @@ impl CodexConfig {
             if context.is_sealed() {
                 dropped.extend(sealed_off(file).into_iter().map(|(what, path)| Dropped::new(what, path, UNSEAL)));
             }
-            if let Some(fence_status) =
-                confinement.fence_status().filter(|_| context.sandbox == Sandbox::WorkspaceWrite)
-            {
-                let roots = file.list(&["sandbox_workspace_write", "writable_roots"]);
-                dropped.extend(
-                    roots.filter_map(|dir| setup::ungranted(context, &fence_status.fence.writable, dir, &file.path)),
-                );
+            if context.request.sandbox == Sandbox::WorkspaceWrite {
+                dropped.extend(file.writable_roots.iter().filter_map(|dir| confinement.ungranted(dir, &file.path)));
             }
             for name in self.profiles().into_iter().filter(|name| file.get(&["permissions", name]).is_some()) {
                 let kept =
@@ -214,7 +219,7 @@ fn sealed_off(file: &ConfigFile) -> Vec<(String, PathBuf)> {
     }
     names.extend(file.entries(&["hooks"]).any(|(event, _)| event != "state").then(|| "hooks".to_owned()));
     names.extend(file.list(&["notify"]).next().map(|_| "the `notify` command".to_owned()));
-    let hooks = Some(file.path.with_file_name("hooks.json")).filter(|path| path.exists());
+    let hooks = file.hooks_file.clone();
     names
         .into_iter()
         .map(|what| (what, file.path.clone()))

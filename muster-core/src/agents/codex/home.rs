@@ -12,8 +12,8 @@ use serde_json::json;
 use super::rules::RulesFile;
 use crate::model::choice::Gap;
 use crate::provision::NewFile;
-use crate::runtime::{Invocation, PlanContext, Requirements, setup};
-use crate::sys::command::run_with_input;
+use crate::runtime::{Invocation, PlanContext, ProbeContext, Requirements, setup};
+
 use crate::sys::files::{list_dir, read_untrusted, resolve};
 
 /// What it writes as it runs. A home of its own has links to all the rest, since the config may name any file there.
@@ -39,7 +39,7 @@ const STATE: [&str; 20] = [
     "tmp",
     "version.json",
 ];
-/// What a later run loads as code or as orders.
+/// What a later run loads as code or as instructions.
 const TRUSTED: [&str; 11] = [
     "config.toml",
     ".env",
@@ -60,25 +60,36 @@ pub(super) struct CodexHome {
     pub is_fixed: bool,
 }
 
+/// What a home of its own would be made from.
+pub(super) struct Contents {
+    /// The file of the conversation to resume, with the home that it is in.
+    pub rollout: Option<(PathBuf, PathBuf)>,
+    /// The user's files to link to, each with its links resolved.
+    shared: Vec<(PathBuf, PathBuf)>,
+}
+
+#[derive(serde::Deserialize)]
+struct Reply {
+    result: super::wire::Greeting,
+}
+
 impl CodexHome {
-    pub fn of(context: &PlanContext) -> Self {
+    pub fn of(context: &ProbeContext) -> Self {
         Self { real: context.dir("CODEX_HOME", ".codex"), is_fixed: false }
     }
 
     /// The home that `program` uses, if that is a script that chooses one. Codex is asked.
-    pub fn of_wrapper(context: &PlanContext, program: &Path) -> Option<Self> {
+    pub fn of_wrapper(context: &ProbeContext, program: &Path) -> Option<Self> {
         if !setup::wrapper_sets(program, "CODEX_HOME") {
             return None;
         }
         let client = json!({"name": "muster", "version": env!("CARGO_PKG_VERSION")});
         let greeting = json!({"id": 1, "method": "initialize", "params": {"clientInfo": client}});
         let mut command = Command::new(program);
-        command.arg("app-server").args(super::policy::sealing()).env_clear().envs(context.env).current_dir("/");
-        let (Ok(said) | Err(said)) = run_with_input(&mut command, &format!("{greeting}\n"));
-        let reply = said
-            .lines()
-            .find_map(|line| serde_json::from_str::<serde_json::Value>(line).ok().filter(|reply| reply["id"] == 1))?;
-        let real = resolve(Path::new(reply["result"]["codexHome"].as_str()?));
+        command.arg("app-server").args(super::policy::sealing()).current_dir("/");
+        let (Ok(said) | Err(said)) = context.run(&mut command, &format!("{greeting}\n"));
+        let greeting = said.lines().find_map(|line| serde_json::from_str::<Reply>(line).ok())?.result;
+        let real = resolve(&greeting.home?);
         (real != Self::of(context).real).then_some(Self { real, is_fixed: true })
     }
 
@@ -86,8 +97,14 @@ impl CodexHome {
         TRUSTED.iter().map(|name| self.real.join(name)).chain([cwd.join(".codex"), cwd.join(".agents")]).collect()
     }
 
-    /// The file of the conversation `id`, with the home that it is in.
-    pub fn rollout(&self, context: &PlanContext, id: &str) -> Option<(PathBuf, PathBuf)> {
+    pub fn contents(&self, context: &ProbeContext) -> Contents {
+        Contents {
+            rollout: context.request.resume.as_ref().and_then(|id| self.rollout(context, id)),
+            shared: self.shared().into_iter().map(|path| (path.clone(), resolve(&path))).collect(),
+        }
+    }
+
+    fn rollout(&self, context: &ProbeContext, id: &str) -> Option<(PathBuf, PathBuf)> {
         let id = id.parse::<uuid::Uuid>().ok()?;
         context.earlier_state.map(|state| state.join("codex")).into_iter().chain([self.real.clone()]).find_map(|home| {
             let pattern = format!("{}/sessions/*/*/*/rollout-*-{id}.jsonl*", glob::Pattern::escape(home.to_str()?));
@@ -95,7 +112,7 @@ impl CodexHome {
         })
     }
 
-    pub fn grant(&self, context: &PlanContext, requirements: &mut Requirements) {
+    pub fn grant(&self, context: &ProbeContext, requirements: &mut Requirements) {
         requirements.login_dir = Some(self.real.clone());
         requirements.agent_writable = vec![context.state_dir()];
         requirements.gaps = vec![Gap::AgentState];
@@ -127,11 +144,12 @@ impl CodexHome {
     pub fn arrange(
         &self,
         context: &PlanContext,
+        contents: &Contents,
         is_needed: bool,
         filtered: Option<&[RulesFile]>,
         invocation: &mut Invocation,
     ) -> PathBuf {
-        let rollout = context.request.resume.as_ref().and_then(|id| self.rollout(context, id));
+        let rollout = contents.rollout.clone();
         let is_elsewhere = rollout.as_ref().is_some_and(|(_, home)| *home != self.real);
         if !is_needed && !is_elsewhere {
             invocation.dirs.push(self.real.clone());
@@ -139,8 +157,8 @@ impl CodexHome {
         }
         let own = context.state_dir().join("codex");
         let counterpart = |path: &Path| own.join(path.strip_prefix(&self.real).unwrap_or(path));
-        let linked = self.shared().into_iter().filter(|path| filtered.is_none() || *path != self.real.join("rules"));
-        invocation.links = linked.map(|path| (resolve(&path), counterpart(&path))).collect();
+        let linked = contents.shared.iter().filter(|(path, _)| filtered.is_none() || *path != self.real.join("rules"));
+        invocation.links = linked.map(|(path, target)| (target.clone(), counterpart(path))).collect();
         let rules = filtered.into_iter().flatten();
         invocation.files.extend(rules.map(|file| NewFile::text(counterpart(&file.path), file.restrictive_part())));
         // Only conversations are taken over: an earlier agent could have put anything beside them.

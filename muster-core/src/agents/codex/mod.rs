@@ -3,14 +3,19 @@
 mod account;
 mod commands;
 mod config;
+mod decoder;
 mod home;
 mod observer;
 mod plan;
 mod policy;
+mod probe;
 mod rpc;
 mod rules;
 mod session;
 mod task;
+#[cfg(test)]
+mod tests;
+mod wire;
 
 use std::path::PathBuf;
 use std::process::Command;
@@ -25,19 +30,23 @@ use crate::error::Result;
 use crate::model::Env;
 use crate::model::command::SlashCommand;
 use crate::runtime::{
-    Account, AgentContext, CommandSpec, McpRelay, PlanContext, Planner, Runtime, Session, TaskReader,
+    Account, AgentContext, AgentProbes, CommandSpec, Features, McpRelay, ProbeContext, Runtime, Session, TaskDecoder,
 };
 
 /// What addresses call it.
 const ADDRESS: &str = "codex";
 
-pub(crate) struct Codex;
+struct Codex;
 
-/// The order's arguments are those of the TUI, or of `exec`.
+super::register!(Codex);
+
+/// The planned arguments are those of the TUI, or of `exec`.
 #[derive(Serialize, Deserialize)]
 struct Details {
     /// The options of the process that runs the tools, apart from MCP.
     policy: Vec<String>,
+    /// The profile of its own sandbox, if it runs in that.
+    own_profile: Option<policy::Profile>,
     is_sealed: bool,
     mcp: Vec<McpRelay>,
     /// The permission profile that each thread is given, unless the user's own settings apply.
@@ -47,8 +56,16 @@ struct Details {
 
 #[async_trait(?Send)]
 impl Runtime for Codex {
+    fn name(&self) -> &str {
+        "codex"
+    }
+
     fn title(&self) -> &str {
         "Codex"
+    }
+
+    fn features(&self) -> Features {
+        Features { input_marks: &['›'], ..Features::AGENT }
     }
 
     fn markers(&self) -> &[&str] {
@@ -66,7 +83,7 @@ impl Runtime for Codex {
         vec![format!("/tmp/codex-daemon-{}", nix::unistd::geteuid()).into()]
     }
 
-    fn trusted_files(&self, context: &PlanContext) -> Vec<PathBuf> {
+    fn trusted_files(&self, context: &ProbeContext) -> Vec<PathBuf> {
         CodexHome::of(context).trusted_files(context.cwd)
     }
 
@@ -74,8 +91,8 @@ impl Runtime for Codex {
         Some(self)
     }
 
-    fn planner(&self, context: &PlanContext) -> Result<Box<dyn Planner>> {
-        Ok(Box::new(plan::CodexPlanner::new(context)?))
+    fn probe(&self, context: &ProbeContext) -> Result<AgentProbes> {
+        probe::probe(context)
     }
 
     async fn start_session(&self, context: &Rc<AgentContext>) -> Result<Rc<dyn Session>> {
@@ -107,7 +124,7 @@ impl Runtime for Codex {
         if command.name == "review" { command.args.clone() } else { commands::as_skill_message(command) }
     }
 
-    fn task_reader(&self, _: &CommandSpec) -> Option<Box<dyn TaskReader>> {
-        Some(Box::<task::Reader>::default())
+    fn task_decoder(&self, _: &CommandSpec) -> Option<TaskDecoder> {
+        Some(Box::new(task::TaskDecoder))
     }
 }

@@ -2,10 +2,12 @@
 
 use std::path::{Path, PathBuf};
 
+use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::Details;
 use super::config::{CodexConfig, ReadDenial};
+use super::wire::ListedServer;
 use crate::error::Result;
 use crate::model::choice::{Network, Permissions, Sandbox};
 use crate::provision::tools::ToolEnv;
@@ -26,12 +28,38 @@ fn set(key: &str, value: Value) -> [String; 2] {
     ["-c".to_owned(), format!("{key}={value}")]
 }
 
-/// Defines a profile in which only `writable` can be written, and what `denials` name cannot be read.
-pub(super) fn profile(writable: &[PathBuf], network: Network, denials: &[ReadDenial]) -> Vec<String> {
-    let guarded = writable.iter().flat_map(|dir| GUARDED.map(|name| dir.join(name)));
-    let absent = guarded.filter(|path| !path.is_file() && !path.is_symlink() && list_dir(path).is_empty());
+/// The definition of [`PROFILE`].
+#[derive(Serialize, Deserialize)]
+pub(super) struct Profile {
+    writable: Vec<PathBuf>,
+    filesystem: Value,
+    network: Network,
+}
+
+impl Profile {
+    /// It looks for the guarded names, so call it just before Codex starts.
+    pub fn options(&self) -> Vec<String> {
+        let mut filesystem = self.filesystem.clone();
+        for path in self.writable.iter().flat_map(|dir| GUARDED.map(|name| dir.join(name))) {
+            let key = &*path.to_string_lossy();
+            if filesystem.get(key).is_none() && !path.is_file() && !path.is_symlink() && list_dir(&path).is_empty() {
+                filesystem[key] = "write".into();
+            }
+        }
+        let profile = json!({"filesystem": filesystem, "network": {"enabled": self.network == Network::On}});
+        [set("default_permissions", json!(PROFILE)), set(&format!("permissions.{PROFILE}"), profile)].concat()
+    }
+}
+
+pub(super) fn own_profile(confinement: &Confinement, config: &CodexConfig) -> Option<Profile> {
+    let Confinement::Runtime { fence_status } = confinement else { return None };
+    Some(profile(&fence_status.fence.writable, fence_status.fence.network, &config.read_denials()))
+}
+
+/// A profile in which only `writable` can be written, and what `denials` name cannot be read.
+pub(super) fn profile(writable: &[PathBuf], network: Network, denials: &[ReadDenial]) -> Profile {
     let mut filesystem = json!({":root": "read"});
-    for dir in writable.iter().cloned().chain(absent) {
+    for dir in writable {
         filesystem[&*dir.to_string_lossy()] = "write".into();
     }
     for ReadDenial { scope, pattern, .. } in denials {
@@ -47,8 +75,7 @@ pub(super) fn profile(writable: &[PathBuf], network: Network, denials: &[ReadDen
         };
         table[pattern] = "deny".into();
     }
-    let profile = json!({"filesystem": filesystem, "network": {"enabled": network == Network::On}});
-    [set("default_permissions", json!(PROFILE)), set(&format!("permissions.{PROFILE}"), profile)].concat()
+    Profile { writable: writable.to_vec(), filesystem, network }
 }
 
 pub(super) fn profile_name(confinement: &Confinement) -> &'static str {
@@ -111,13 +138,13 @@ pub(super) fn options(context: &PlanContext, confinement: &Confinement, config: 
         options.extend(set("approval_policy", json!("never")));
     }
     // Against an app-server, its TUI looks only for the directory itself, and not for the project around it.
-    if context.options.trust || config.trusts(context) {
+    if context.request.trust || config.trusts(context) {
         let trusted = |dir: PathBuf| (dir.to_string_lossy().into_owned(), json!({"trust_level": "trusted"}));
         options.extend(set("projects", Value::from_iter([context.project(), context.cwd.to_owned()].map(trusted))));
     }
     if let Confinement::Runtime { fence_status } = confinement {
         let fence = &fence_status.fence;
-        options.extend(profile(&fence.writable, fence.network, &config.read_denials()));
+
         // The TUI can name only a mode, which holds until Muster gives its thread the profile.
         let mode = json!({"writable_roots": fence.writable, "network_access": fence.network == Network::On, "exclude_slash_tmp": true});
         options.extend(set("sandbox_workspace_write", mode));
@@ -129,8 +156,8 @@ pub(super) fn options(context: &PlanContext, confinement: &Confinement, config: 
 ///
 /// A confined Codex never asks, since what it asks for is to leave its sandbox.
 pub(super) fn mode(context: &PlanContext, confinement: &Confinement) -> Vec<String> {
-    let sandbox = match (confinement, context.sandbox) {
-        _ if context.permissions == Permissions::Normal => return Vec::new(),
+    let sandbox = match (confinement, context.request.sandbox) {
+        _ if context.request.permissions == Permissions::Normal => return Vec::new(),
         (Confinement::Runtime { .. }, _) if context.is_task() => return Vec::new(),
         (Confinement::Runtime { .. }, Sandbox::ReadOnly) => "read-only",
         (Confinement::Runtime { .. }, _) => "workspace-write",
@@ -148,11 +175,12 @@ pub(super) fn mode(context: &PlanContext, confinement: &Confinement) -> Vec<Stri
 
 /// The policy, with the user's own MCP servers off if it is sealed, and the selected ones on.
 pub(super) async fn with_servers(context: &AgentContext, details: &Details) -> Result<Vec<String>> {
+    let policy = [details.policy.clone(), details.own_profile.iter().flat_map(Profile::options).collect()].concat();
     if !details.is_sealed && details.mcp.is_empty() {
-        return Ok(details.policy.clone());
+        return Ok(policy);
     }
     context.step("listing its MCP servers");
-    let inherited = servers(context, &details.policy).await?;
+    let inherited = servers(context, &policy).await?;
     let off = inherited.iter().filter(|_| details.is_sealed).map(|(name, _)| (name.clone(), json!({"enabled": false})));
     let mut table: serde_json::Map<_, _> = off.collect();
     for relay in &details.mcp {
@@ -170,9 +198,9 @@ pub(super) async fn with_servers(context: &AgentContext, details: &Details) -> R
         table.insert(name, server);
     }
     if table.is_empty() {
-        return Ok(details.policy.clone());
+        return Ok(policy);
     }
-    let options = [details.policy.clone(), set("mcp_servers", table.into()).into()].concat();
+    let options = [policy, set("mcp_servers", table.into()).into()].concat();
     if details.is_sealed && !inherited.is_empty() {
         let is_inherited = |name: &String| inherited.iter().any(|(known, _)| known == name);
         if let Some((name, _)) =
@@ -190,9 +218,6 @@ async fn servers(context: &AgentContext, options: &[String]) -> Result<Vec<(Stri
     command.args(options).args(["mcp", "list", "--json"]);
     let protocol_error = |what: &dyn std::fmt::Display| context.protocol_error("listing its MCP servers", what);
     let listed = context.capture(command, "").await?.map_err(|how| protocol_error(&format_args!("it {how}")))?;
-    let listed: Vec<Value> = serde_json::from_str(&listed).map_err(|cause| protocol_error(&cause))?;
-    Ok(listed
-        .iter()
-        .filter_map(|server| Some((server["name"].as_str()?.to_owned(), server["enabled"] != false)))
-        .collect())
+    let listed: Vec<ListedServer> = serde_json::from_str(&listed).map_err(|cause| protocol_error(&cause))?;
+    Ok(listed.into_iter().map(|server| (server.name, server.enabled != Some(false))).collect())
 }

@@ -5,8 +5,8 @@ use std::process::Command;
 
 use crate::error::{Error, Result};
 use crate::model::text::output_tail;
-use crate::runtime::{PlanContext, setup};
-use crate::sys::command::run_with_timeout;
+use crate::runtime::{ProbeContext, setup};
+
 use crate::sys::files::list_dir;
 
 /// Rules are a Starlark program, so they are filtered in that language, and not parsed here.
@@ -31,14 +31,14 @@ impl RulesFile {
     }
 
     /// Asks `codex` whether it can read the files. If it cannot read one, it runs with no rules at all.
-    pub fn require_valid(files: &[&Self], context: &PlanContext, codex: &Path) -> Result<()> {
+    pub fn require_valid(files: &[&Self], context: &ProbeContext, codex: &Path) -> Result<()> {
         if !files.iter().any(|file| file.restricts()) {
             return Ok(());
         }
         let mut check = Command::new(codex);
-        check.args(["execpolicy", "check"]).env_clear().envs(context.env).current_dir("/");
+        check.args(["execpolicy", "check"]).current_dir("/");
         check.args(files.iter().flat_map(|file| [Path::new("--rules"), &file.path])).args(["--", "true"]);
-        let Err(said) = run_with_timeout(&mut check) else { return Ok(()) };
+        let Err(said) = context.run(&mut check, "") else { return Ok(()) };
         let named = files.iter().find(|file| said.contains(&format!("policy at {}\n", file.path.display())));
         let Some(file) = named else {
             let message = format!("Codex could not check its rules: {}", output_tail(&said));

@@ -7,21 +7,26 @@ use std::path::PathBuf;
 use std::rc::Rc;
 
 use async_trait::async_trait;
+use futures_util::TryFutureExt;
 use serde_json::json;
 use tokio::io::{AsyncBufReadExt, BufReader};
-use tokio::task::spawn_local;
+use tokio::net::unix::pipe;
+use tokio::sync::oneshot;
 use tokio::time::Instant;
+use uuid::Uuid;
 
 use super::commands::{self, Action};
+use super::decoder::Input;
 use super::observer::Observer;
 use super::rpc::{Fault, Rpc};
+use super::wire::Greeting;
 use super::{Details, policy};
 use crate::error::{Error, ErrorKind, Result};
 use crate::model::command::SlashCommand;
 use crate::model::entry::Activity;
 use crate::model::record::WaitingFor;
 use crate::model::text::{digest, output_tail, tail};
-use crate::runtime::{AgentContext, Child, Message, Piped, Receipt, Session, TYPED};
+use crate::runtime::{AgentContext, AgentEvent, AgentTerminal, Child, Message, Piped, Receipt, Session};
 
 /// Only the TUI has it, and the TUI runs no tools.
 pub(super) const TOKEN_VARIABLE: &str = "MUSTER_CODEX_TOKEN";
@@ -40,6 +45,7 @@ const DIALOGS: [(&str, &str, &str); 7] = [
 
 pub(super) struct CodexSession {
     context: Rc<AgentContext>,
+    terminal: AgentTerminal,
     rpc: Rc<Rpc>,
     observer: Rc<Observer>,
     server: Child,
@@ -51,26 +57,29 @@ pub(super) struct CodexSession {
 impl CodexSession {
     pub async fn start(context: &Rc<AgentContext>, details: Details) -> Result<Rc<Self>> {
         let options = policy::with_servers(context, &details).await?;
-        let token = [(); 2].map(|()| uuid::Uuid::new_v4().simple().to_string()).concat();
+        let token = format!("{}{}", Uuid::new_v4().simple(), Uuid::new_v4().simple());
         context.step("starting its app-server");
         let (server, url, server_log) = start_server(context, &options, &token).await?;
         let protocol_error = |cause: &dyn std::fmt::Display| context.protocol_error("greeting its app-server", cause);
-        let (rpc, notices) = Rpc::connect(&url, &token).await.map_err(|cause| protocol_error(&cause))?;
+        let (rpc, notices) = Rpc::connect(context, &url, &token).await.map_err(|cause| protocol_error(&cause))?;
         let client = json!({"clientInfo": {"name": "muster", "version": env!("CARGO_PKG_VERSION")}, "capabilities": {"experimentalApi": true}});
         let greeting = rpc.call("initialize", client).await.map_err(|cause| protocol_error(&cause))?;
         rpc.send(json!({"method": "initialized"})).await.map_err(|cause| protocol_error(&cause))?;
-        let version = greeting["userAgent"].as_str().and_then(|agent| agent.split(['/', ' ']).nth(1));
-        context.tracker.update(|status| status.version = version.map(str::to_owned));
+        if let Ok(greeting) = serde_json::from_value::<Greeting>(greeting)
+            && let Some(version) = greeting.version()
+        {
+            context.tracker.emit(AgentEvent::Version(version.to_owned()));
+        }
 
         let mut tui = context.planned_command();
-        context.spawn_in_terminal({
-            tui.args(["--remote", &url, "--remote-auth-token-env", TOKEN_VARIABLE]).env(TOKEN_VARIABLE, token);
-            tui
-        })?;
+        tui.args(["--remote", &url, "--remote-auth-token-env", TOKEN_VARIABLE]).env(TOKEN_VARIABLE, token);
+        let terminal = context.terminal()?;
+        terminal.spawn(tui)?;
         let observer = Rc::new(Observer::new(context, &rpc, details.profile));
         context.spawn_supervised("following the agent", Rc::clone(&observer).run(notices));
         let session = Rc::new(Self {
             context: Rc::clone(context),
+            terminal,
             rpc,
             observer,
             server,
@@ -87,13 +96,14 @@ impl CodexSession {
     }
 
     async fn thread_found(&self) -> Result<()> {
-        let (tracker, mut screen) = (&self.context.tracker, self.context.console().changes());
+        let tracker = &self.context.tracker;
+        let mut screen = self.terminal.console.changes();
         let mut found = std::pin::pin!(tracker.until(|status| status.activity != Activity::Running));
         loop {
             tokio::select! {
                 biased;
                 () = &mut found => break,
-                _ = screen.changed() => self.context.check_for_dialog(&DIALOGS)?,
+                _ = screen.changed() => self.terminal.check_for_dialog(&DIALOGS)?,
             }
         }
         match tracker.activity() {
@@ -110,7 +120,7 @@ impl CodexSession {
 }
 
 async fn start_server(
-    context: &AgentContext,
+    context: &Rc<AgentContext>,
     options: &[String],
     token: &str,
 ) -> Result<(Child, String, Rc<RefCell<String>>)> {
@@ -118,21 +128,9 @@ async fn start_server(
     command.args(["app-server", "--listen", "ws://127.0.0.1:0", "--ws-auth", "capability-token"]);
     command.args(["--ws-token-sha256", &digest(token.as_bytes())]).args(options);
     let Piped { child, stdout, .. } = context.spawn_piped(command, None)?;
-    let (mut lines, log) = (BufReader::new(stdout).split(b'\n'), Rc::new(RefCell::new(String::new())));
-    let ((found, url), kept) = (tokio::sync::oneshot::channel(), Rc::clone(&log));
-    spawn_local(async move {
-        let mut found = Some(found);
-        while let Ok(Some(line)) = lines.next_segment().await {
-            let line = String::from_utf8_lossy(&line);
-            let url = line
-                .find("ws://127.0.0.1:")
-                .and_then(|at| line[at..].split(|c: char| c.is_whitespace() || c.is_control()).next());
-            if let Some((url, found)) = url.and_then(|url| Some((url, found.take()?))) {
-                let _start_was_abandoned = found.send(url.to_owned());
-            }
-            kept.replace_with(|log| format!("{}{line}\n", tail(log, 2000)));
-        }
-    });
+    let log = Rc::new(RefCell::new(String::new()));
+    let (found, url) = oneshot::channel();
+    context.spawn_supervised("reading its app-server's log", read_log(stdout, Rc::clone(&log), found));
     match url.await {
         Ok(url) => Ok((child, url, log)),
         Err(_) => {
@@ -143,40 +141,58 @@ async fn start_server(
     }
 }
 
+/// Keeps the end of what the server prints in `log`, and sends the first address that it names to `found`.
+async fn read_log(output: pipe::Receiver, log: Rc<RefCell<String>>, found: oneshot::Sender<String>) {
+    let mut lines = BufReader::new(output).split(b'\n');
+    let mut found = Some(found);
+    while let Ok(Some(line)) = lines.next_segment().await {
+        let line = String::from_utf8_lossy(&line);
+        if let Some(at) = line.find("ws://127.0.0.1:")
+            && let Some(found) = found.take()
+        {
+            let url = line[at..].split(|c: char| c.is_whitespace() || c.is_control()).next().unwrap_or_default();
+            if found.send(url.to_owned()).is_err() {
+                tracing::debug!("the start was given up before the app-server listened");
+            }
+        }
+        log.replace_with(|log| format!("{}{line}\n", tail(log, 2000)));
+    }
+}
+
 #[async_trait(?Send)]
 impl Session for CodexSession {
     async fn send(&self, message: &Message) -> Result<Receipt> {
-        let (context, tracker) = (&self.context, &self.context.tracker);
+        let context = &self.context;
+        let tracker = &context.tracker;
         if message.typed {
-            return context
-                .confirm(TYPED, context.type_message(&message.as_keys(), message.deadline).await?, message)
-                .await;
+            return self.terminal.send(&message.as_keys(), message).await;
         }
-        let id = uuid::Uuid::new_v4().to_string();
+        let id = Uuid::new_v4().to_string();
         let params = json!({"threadId": self.observer.thread(), "input": [{"type": "text", "text": message.text}], "clientUserMessageId": id});
         // Starting a turn during another would steer that one, and be lost if it were interrupted.
         let is_idle = tracker.activity() == Activity::Idle;
         let ticket = tracker.expect(&id);
-        self.observer.note_sent(&id);
+        self.observer.feed(Input::Sent(id.clone()));
         let method = if is_idle { "turn/start" } else { "thread/queue/add" };
-        self.rpc.call(method, params).await.map_err(|fault| self.failure("taking a message", fault))?;
+        message
+            .await_reply(self.rpc.call(method, params).map_err(|fault| self.failure("taking a message", fault)))
+            .await?;
         if !is_idle {
-            tracker.accepted(&id);
+            tracker.emit(AgentEvent::MessageAccepted(id));
         }
         context.confirm("rpc", ticket, message).await
     }
 
     async fn run_command(&self, command: &SlashCommand, deadline: Instant) -> Result<Receipt> {
-        let (context, thread) = (&self.context, self.observer.thread());
+        let context = &self.context;
+        let thread = self.observer.thread();
         let action = commands::action(command, &["compact", "init", "review"], &self.skill_dirs)?;
         context.until_idle(deadline).await?;
         let message = Message { text: command.to_string(), typed: matches!(action, Action::Init), deadline };
         let (method, params) = match action {
             Action::Skill(text) => return self.send(&Message { text, ..message }).await,
             // Only the TUI has its prompt.
-            Action::Init => {
-                return context.confirm(TYPED, context.type_message("/init", deadline).await?, &message).await;
-            }
+            Action::Init => return self.terminal.send("/init", &message).await,
             Action::Compact => ("thread/compact/start", json!({"threadId": thread})),
             Action::Review(instructions) => {
                 let target = match instructions {
@@ -186,10 +202,10 @@ impl Session for CodexSession {
                 ("review/start", json!({"threadId": thread, "target": target}))
             }
         };
-        let key = uuid::Uuid::new_v4().to_string();
+        let key = Uuid::new_v4().to_string();
         let ticket = context.tracker.expect(&key);
-        self.observer.note_command(Some(key));
-        let started = self.rpc.call(method, params).await.inspect_err(|_| self.observer.note_command(None));
+        self.observer.feed(Input::Command(Some(key)));
+        let started = self.rpc.call(method, params).await.inspect_err(|_| self.observer.feed(Input::Command(None)));
         started.map_err(|fault| self.failure("taking a command", fault))?;
         context.confirm("rpc", ticket, &message).await
     }
@@ -205,7 +221,7 @@ impl Session for CodexSession {
     }
 
     async fn decide(&self, request: &WaitingFor, approve: bool) -> Result<()> {
-        let Some(id) = self.observer.request_id(request) else { return Ok(()) };
+        let Some(id) = self.observer.decoder().request_id(request) else { return Ok(()) };
         let reply = json!({"id": id, "result": {"decision": if approve { "accept" } else { "decline" }}});
         self.rpc.send(reply).await.map_err(|fault| self.context.protocol_error("taking a decision", fault))
     }

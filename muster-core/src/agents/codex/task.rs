@@ -1,72 +1,53 @@
-//! Reads the events of `codex exec --json`.
-
-use serde_json::Value;
+//! Decodes the events of `codex exec --json`.
 
 use super::ADDRESS;
-use super::observer::{failed_turn, usage};
-use crate::model::choice::Outcome;
-use crate::model::entry::{Conversation, Exit};
-use crate::model::turn::Turn;
-use crate::runtime::{SessionTracker, TaskReader};
+use super::wire::TaskEvent;
+use crate::model::entry::Conversation;
+use crate::runtime::{AgentEvent, Decoder, Situation, TaskLine, TurnResult, parse};
 
 /// What it logs when it refuses a tool call. No event tells of that.
 const REFUSALS: [&str; 2] = ["approval policy is Never", "rejected by user approval settings"];
 
 #[derive(Default)]
-pub(super) struct Reader {
-    answer: String,
-    denied: Vec<String>,
-    turn: Option<Turn>,
+pub(super) struct TaskDecoder;
+
+impl Decoder for TaskDecoder {
+    type Input = TaskLine;
+
+    fn decode(&mut self, line: TaskLine, _: Situation, events: &mut Vec<AgentEvent>) {
+        match line {
+            TaskLine::Event(event) => {
+                if let Some(event) = parse("task event", event, events) {
+                    take_event(event, events);
+                }
+            }
+            TaskLine::Text(line) if REFUSALS.iter().any(|sign| line.contains(sign)) => {
+                let tool = if line.contains("patch") { "file_change" } else { "command_execution" };
+                events.push(AgentEvent::ToolDenied(tool.to_owned()));
+            }
+            TaskLine::Text(_) => {}
+        }
+    }
 }
 
-impl TaskReader for Reader {
-    fn read(&mut self, event: &Value, tracker: &SessionTracker) -> Option<String> {
-        let item = &event["item"];
-        match (event["type"].as_str()?, item["type"].as_str()) {
-            ("thread.started", _) => {
-                let names = Conversation {
-                    runtime: ADDRESS.into(),
-                    id: event["thread_id"].as_str()?.into(),
-                    is_thread: true,
-                    ..Default::default()
-                };
-                tracker.update(|status| status.conversation = Some(names));
-            }
-            ("item.completed", Some("agent_message")) => {
-                self.answer = item["text"].as_str()?.to_owned();
-                return Some(self.answer.clone());
-            }
-            ("item.completed", Some(tool)) if item["status"] == "declined" => self.denied.push(tool.to_owned()),
-            ("item.started", Some(tool)) => {
-                return Some(format!(
-                    "[{tool}] {}",
-                    item["command"].as_str().or(item["tool"].as_str()).unwrap_or_default()
-                ));
-            }
-            ("error", _) => return event["message"].as_str().map(|message| format!("[error] {message}")),
-            ("turn.completed", _) => {
-                let used = &event["usage"];
-                tracker.update(|status| {
-                    status.usage =
-                        Some(usage(&used["input_tokens"], &used["cached_input_tokens"], &used["output_tokens"]))
-                });
-                self.turn = Some(Turn::new(Outcome::Completed, &self.answer));
-            }
-            ("turn.failed", _) => self.turn = Some(failed_turn(&event["error"])),
-            _ => {}
+fn take_event(event: TaskEvent, events: &mut Vec<AgentEvent>) {
+    match event {
+        TaskEvent::ThreadStarted { thread_id } => events.push(AgentEvent::Conversation(Conversation {
+            runtime: ADDRESS.into(),
+            id: thread_id,
+            is_thread: true,
+            ..Conversation::default()
+        })),
+        TaskEvent::ItemStarted { item } => events.push(AgentEvent::ToolCall { detail: item.detail(), tool: item.kind }),
+        TaskEvent::ItemCompleted { item } if item.kind == "agent_message" => {
+            events.extend([AgentEvent::ReplyBegan, AgentEvent::Text { part: item.id, text: item.text }]);
         }
-        None
-    }
-
-    fn read_text(&mut self, line: &str) {
-        if REFUSALS.iter().any(|sign| line.contains(sign)) {
-            self.denied.push(if line.contains("patch") { "file_change" } else { "command_execution" }.to_owned());
+        TaskEvent::ItemCompleted { item } if item.is_declined() => events.push(AgentEvent::ToolDenied(item.kind)),
+        TaskEvent::Error { message } => events.push(AgentEvent::Notice(format!("[error] {message}"))),
+        TaskEvent::TurnCompleted { usage } => {
+            events.extend([AgentEvent::UsageTotal(usage.into()), AgentEvent::TaskResult(Some(TurnResult::Completed))]);
         }
-    }
-
-    fn finish(&mut self, _: &Exit) -> Option<Turn> {
-        let mut turn = self.turn.take()?;
-        turn.end.denied_tools = std::mem::take(&mut self.denied);
-        Some(turn)
+        TaskEvent::TurnFailed { error } => events.push(AgentEvent::TaskResult(Some(error.into()))),
+        TaskEvent::ItemCompleted { .. } | TaskEvent::Other => {}
     }
 }

@@ -1,9 +1,10 @@
 //! OpenCode's logins.
 
 use super::OpenCode;
+use crate::error::Result;
 use crate::identity::Identity;
 use crate::model::Env;
-use crate::runtime::{Account, Login};
+use crate::runtime::{Account, Login, LoginCheck, ProbeContext};
 
 impl Account for OpenCode {
     fn how_to_install(&self) -> &'static str {
@@ -25,6 +26,10 @@ impl Account for OpenCode {
         }
     }
 
+    fn login_check(&self, context: &ProbeContext) -> Result<LoginCheck> {
+        super::probe::login_check(context)
+    }
+
     fn path_variables(&self) -> &[&str] {
         &["OPENCODE_CONFIG", "OPENCODE_CONFIG_DIR", super::OVERLAY_VARIABLE, super::config::RULES_VARIABLE]
     }
@@ -36,9 +41,5 @@ impl Account for OpenCode {
 
     fn credential(&self, identity: &Identity, _: &Env) -> Result<(String, Env), String> {
         identity.credential_file("data/opencode/auth.json")
-    }
-
-    fn takes_plugins(&self) -> bool {
-        true
     }
 }

@@ -1,11 +1,13 @@
 //! OpenCode's HTTP server.
 
+use std::future::ready;
 use std::time::Duration;
 
-use eventsource_stream::Eventsource;
 use futures_util::{Stream, StreamExt};
 use reqwest::{Client, Method, RequestBuilder};
+use serde::de::{DeserializeOwned, IgnoredAny};
 use serde_json::Value;
+use sse_stream::SseStream;
 
 use crate::error::{ErrorContext, Result};
 
@@ -23,8 +25,10 @@ pub(super) enum Fault {
     /// The request had no effect.
     #[error("`{0}` was answered with the status {1}")]
     Refused(String, u16),
-    #[error("`{0}` got no answer that can be read")]
+    #[error("`{0}` got no answer")]
     Silent(String),
+    #[error("`{0}` got an answer that cannot be read")]
+    Unreadable(String),
 }
 
 impl Api {
@@ -51,33 +55,40 @@ impl Api {
         }
     }
 
-    async fn exchange(path: &str, request: RequestBuilder) -> Result<Value, Fault> {
-        let silent = || Fault::Silent(path.to_owned());
-        let body = Self::send(path, request).await?.bytes().await.map_err(|_| silent())?;
-        if body.is_empty() { Ok(Value::Null) } else { serde_json::from_slice(&body).map_err(|_| silent()) }
+    async fn exchange<T: DeserializeOwned>(path: &str, request: RequestBuilder) -> Result<T, Fault> {
+        let body = Self::send(path, request).await?.bytes().await.map_err(|_| Fault::Silent(path.to_owned()))?;
+        // The parser's message is left out, since it may quote a key.
+        serde_json::from_slice(if body.is_empty() { b"null" } else { &body })
+            .map_err(|_| Fault::Unreadable(path.to_owned()))
     }
 
-    pub async fn get(&self, path: &str) -> Result<Value, Fault> {
+    pub async fn get<T: DeserializeOwned>(&self, path: &str) -> Result<T, Fault> {
         self.get_within(path, REQUEST_TIMEOUT).await
     }
 
-    pub async fn get_within(&self, path: &str, limit: Duration) -> Result<Value, Fault> {
+    pub async fn get_within<T: DeserializeOwned>(&self, path: &str, limit: Duration) -> Result<T, Fault> {
         Self::exchange(path, self.request(Method::GET, path).timeout(limit)).await
     }
 
-    pub async fn post(&self, path: &str, body: &Value) -> Result<Value, Fault> {
+    pub async fn post<T: DeserializeOwned>(&self, path: &str, body: &Value) -> Result<T, Fault> {
         Self::exchange(path, self.request(Method::POST, path).json(body).timeout(REQUEST_TIMEOUT)).await
     }
 
-    /// For a request that is answered only when its turn is over.
-    pub async fn post_and_wait(&self, path: &str, body: &Value) -> Result<Value, Fault> {
-        Self::exchange(path, self.request(Method::POST, path).json(body)).await
+    /// For a request whose reply says nothing that is needed.
+    pub async fn tell(&self, path: &str, body: &Value) -> Result<(), Fault> {
+        self.post(path, body).await.map(|IgnoredAny| ())
     }
 
-    /// Its events, until the connection breaks.
+    /// For a request that is answered only when its turn is over.
+    pub async fn tell_and_wait(&self, path: &str, body: &Value) -> Result<(), Fault> {
+        Self::exchange(path, self.request(Method::POST, path).json(body)).await.map(|IgnoredAny| ())
+    }
+
+    /// Its events, until the connection breaks. One that is not JSON comes as `null`.
     pub async fn events(&self) -> Result<impl Stream<Item = Value> + Unpin + use<>, Fault> {
-        let stream = Self::send("/event", self.request(Method::GET, "/event")).await?.bytes_stream().eventsource();
-        let whole = stream.take_while(|event| std::future::ready(event.is_ok()));
-        Ok(whole.map(|event| event.ok().and_then(|event| serde_json::from_str(&event.data).ok()).unwrap_or_default()))
+        let bytes = Self::send("/event", self.request(Method::GET, "/event")).await?.bytes_stream();
+        let whole = SseStream::from_bytes_stream(bytes).take_while(|event| ready(event.is_ok()));
+        let data = whole.filter_map(|event| ready(event.ok().and_then(|event| event.data)));
+        Ok(data.map(|data| serde_json::from_str(&data).unwrap_or_default()))
     }
 }

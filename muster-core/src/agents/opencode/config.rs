@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use super::{OVERLAY_VARIABLE, restrictions};
 use crate::error::{Error, ErrorKind, Result};
 use crate::model::var;
-use crate::runtime::{PlanContext, setup};
+use crate::runtime::{ProbeContext, setup};
 
 const FILE_NAMES: [&str; 3] = ["config.json", "opencode.json", "opencode.jsonc"];
 /// Holds rules alone, and wins over the overlay.
@@ -36,10 +36,12 @@ impl Layer {
 }
 
 /// In each list, the layer that wins comes last.
-pub(super) struct OpenCodeConfig {
+pub(super) struct Layers {
     /// The directories of the user's config.
     pub user_dirs: Vec<PathBuf>,
     pub user: Vec<Layer>,
+    /// The files of the user's own tools.
+    pub user_tools: Vec<PathBuf>,
     pub project: Vec<Layer>,
     /// The project's `.opencode` directories.
     pub project_dirs: Vec<PathBuf>,
@@ -58,10 +60,10 @@ pub(super) fn merge(base: &mut Value, more: Value) {
     }
 }
 
-impl OpenCodeConfig {
-    pub fn read(context: &PlanContext, config_dir: &Path) -> Result<Self> {
+impl Layers {
+    pub fn read(context: &ProbeContext, config_dir: &Path) -> Result<Self> {
         let named = |variable| var(context.env, variable).map(|path| context.cwd.join(path));
-        let in_home = context.user_home().join(".opencode");
+        let in_home = context.user_home.join(".opencode");
         let more_dirs: Vec<PathBuf> = [in_home.clone()].into_iter().chain(named("OPENCODE_CONFIG_DIR")).collect();
         let mut reader = Reader { context, layers: Vec::new() };
         for file in FILE_NAMES.map(|name| config_dir.join(name)).into_iter().chain(named("OPENCODE_CONFIG")) {
@@ -89,8 +91,9 @@ impl OpenCodeConfig {
             reader.add_files(dir)?;
             reader.add_markdown(dir, &MARKDOWN)?;
         }
-        let user_dirs = [config_dir.to_owned()].into_iter().chain(more_dirs).collect();
-        Ok(Self { user_dirs, user, project: reader.layers, project_dirs, inherited })
+        let user_dirs: Vec<PathBuf> = [config_dir.to_owned()].into_iter().chain(more_dirs).collect();
+        let user_tools = super::project::files_in(&user_dirs, ["tool", "tools"]);
+        Ok(Self { user_dirs, user, user_tools, project: reader.layers, project_dirs, inherited })
     }
 
     /// The value of `key` in the user's own config.
@@ -99,7 +102,7 @@ impl OpenCodeConfig {
     }
 }
 
-fn inherited(context: &PlanContext) -> Result<Value> {
+fn inherited(context: &ProbeContext) -> Result<Value> {
     let read = |name: &str| {
         let parsed =
             jsonc_parser::parse_to_serde_value::<Value>(var(context.env, name).unwrap_or("{}"), &Default::default());
@@ -115,12 +118,12 @@ fn inherited(context: &PlanContext) -> Result<Value> {
 }
 
 struct Reader<'a> {
-    context: &'a PlanContext<'a>,
+    context: &'a ProbeContext<'a>,
     layers: Vec<Layer>,
 }
 
 impl Reader<'_> {
-    fn add(&mut self, path: PathBuf, parse: impl Fn(&PlanContext, &Path, &str) -> Result<Value>) -> Result<()> {
+    fn add(&mut self, path: PathBuf, parse: impl Fn(&ProbeContext, &Path, &str) -> Result<Value>) -> Result<()> {
         let read =
             setup::read_settings(&path).and_then(|text| text.map(|text| parse(self.context, &path, &text)).transpose());
         match read {
@@ -158,7 +161,7 @@ impl Reader<'_> {
 }
 
 /// OpenCode fills in each `{env:NAME}` before it parses, so one may stand for a number.
-fn fill_variables(context: &PlanContext, text: &str) -> String {
+fn fill_variables(context: &ProbeContext, text: &str) -> String {
     let mut pieces = text.split("{env:");
     let mut filled = pieces.next().unwrap_or_default().to_owned();
     for piece in pieces {
@@ -169,7 +172,7 @@ fn fill_variables(context: &PlanContext, text: &str) -> String {
 }
 
 fn read_json(
-    context: &PlanContext,
+    context: &ProbeContext,
     path: &Path,
     text: &str,
     parse_plain: fn(&str) -> serde_json::Result<Value>,

@@ -6,7 +6,7 @@
 use std::path::{Path, PathBuf};
 
 use crate::model::choice::{Gap, Permissions};
-use crate::runtime::{Confinement, Invocation, PlanContext, Requirements};
+use crate::runtime::{Confinement, Invocation, PlanContext, ProbeContext, Requirements};
 use crate::sys::files::resolve;
 
 const DATABASE: [&str; 2] = ["opencode.db", "opencode.db-wal"];
@@ -19,8 +19,16 @@ pub(super) struct Dirs {
     pub state: PathBuf,
 }
 
+/// What a launch's own directories would be made from.
+pub(super) struct Contents {
+    /// The directory with the database of an earlier launch of its conversation.
+    earlier_database: Option<PathBuf>,
+    /// The user's files to link to, each with its place.
+    shared: Vec<(PathBuf, &'static str)>,
+}
+
 impl Dirs {
-    pub fn of(context: &PlanContext) -> Self {
+    pub fn of(context: &ProbeContext) -> Self {
         let dir = |variable, default| resolve(&context.dir(variable, default).join("opencode"));
         Self {
             config: dir("XDG_CONFIG_HOME", ".config"),
@@ -39,25 +47,44 @@ impl Dirs {
         [self.config.clone(), self.cache.clone(), self.data.join("snapshot")].into_iter().chain(in_project).collect()
     }
 
-    pub fn grant(&self, context: &PlanContext, requirements: &mut Requirements) {
+    pub fn grant(&self, context: &ProbeContext, requirements: &mut Requirements) {
         requirements.login_dir = Some(self.data.clone());
         requirements.agent_writable = vec![context.state_dir()];
         // It saves a refreshed login in place, so the file alone is enough.
         requirements.agent_writable.extend(Some(self.login()).filter(|login| login.is_file()));
         // Its file tools run in its own process; on macOS its commands share that fence too.
-        if context.permissions != Permissions::Deny || cfg!(target_os = "macos") {
+        if context.request.permissions != Permissions::Deny || cfg!(target_os = "macos") {
             requirements
                 .gaps
                 .extend([Gap::AgentState].into_iter().chain(self.login().is_file().then_some(Gap::Credentials)));
         }
     }
 
-    pub fn arrange(&self, context: &PlanContext, confinement: &Confinement, invocation: &mut Invocation) {
+    pub fn contents(&self, context: &ProbeContext) -> Contents {
+        let shared = [
+            (self.login(), "data/opencode/auth.json"),
+            (self.data.join("mcp-auth.json"), "data/opencode/mcp-auth.json"),
+            (self.cache.join("models.json"), "cache/opencode/models.json"),
+            (self.cache.join("bin/rg"), "cache/opencode/bin/rg"),
+        ];
+        Contents {
+            earlier_database: context.earlier_state.map(|state| state.join("db")).filter(|dir| dir.is_dir()),
+            shared: shared.into_iter().filter(|(target, _)| target.exists()).collect(),
+        }
+    }
+
+    pub fn arrange(
+        &self,
+        context: &PlanContext,
+        contents: &Contents,
+        confinement: &Confinement,
+        invocation: &mut Invocation,
+    ) {
         let own = context.state_dir();
         let mut set =
             |name: &str, path: &Path| invocation.env.insert(name.to_owned(), path.to_string_lossy().into_owned());
         let scratch = context.scratch.filter(|_| confinement.spec().is_some());
-        let earlier = context.earlier_state.map(|state| state.join("db")).filter(|dir| dir.is_dir());
+        let earlier = contents.earlier_database.clone();
         if scratch.is_some() || earlier.is_some() {
             set("OPENCODE_DB", &own.join("db").join(DATABASE[0]));
             invocation.dirs.push(own.join("db"));
@@ -77,14 +104,6 @@ impl Dirs {
         let chosen =
             ["model.json", "kv.json"].map(|name| (self.state.join(name), own.join("state/opencode").join(name)));
         invocation.copies.extend(chosen);
-        let shared = [
-            (self.login(), "data/opencode/auth.json"),
-            (self.data.join("mcp-auth.json"), "data/opencode/mcp-auth.json"),
-            (self.cache.join("models.json"), "cache/opencode/models.json"),
-            (self.cache.join("bin/rg"), "cache/opencode/bin/rg"),
-        ];
-        invocation.links.extend(
-            shared.into_iter().filter(|(target, _)| target.exists()).map(|(target, at)| (target, own.join(at))),
-        );
+        invocation.links.extend(contents.shared.iter().map(|(target, at)| (target.clone(), own.join(at))));
     }
 }

@@ -2,36 +2,54 @@
 
 mod account;
 mod api;
+mod check;
 mod config;
+mod decoder;
 mod dirs;
 mod observer;
 mod overlay;
+mod own_keys;
 mod plan;
-pub(crate) mod plugin;
+mod plugin;
+mod probe;
 mod project;
 mod restrictions;
 mod rules;
 mod session;
 mod task;
+#[cfg(test)]
+mod tests;
+mod wire;
 
 use std::path::PathBuf;
 use std::rc::Rc;
 use std::time::Duration;
 
 use async_trait::async_trait;
+use schemars::{JsonSchema, Schema, SchemaGenerator};
 use serde::{Deserialize, Serialize};
 
 use self::dirs::Dirs;
-use crate::error::{Error, Result};
+use self::own_keys::OwnKeys;
+use crate::config::Config;
+use crate::error::{Error, Result, Trace};
+use crate::model::Env;
 use crate::model::command::SlashCommand;
-use crate::runtime::{Account, AgentContext, CommandSpec, PlanContext, Planner, Runtime, Session, TaskReader};
+use crate::model::diagnosis::Findings;
+use crate::model::request::Request;
+use crate::runtime::{
+    Account, AgentContext, AgentProbes, AllowedArg, CommandSpec, Features, ModelForm, ProbeContext, ResolvedRequest,
+    Runtime, Session, TaskDecoder,
+};
 
 /// What addresses call it.
 const ADDRESS: &str = "opencode";
 const OVERLAY_VARIABLE: &str = "OPENCODE_CONFIG_CONTENT";
 const PASSWORD_VARIABLE: &str = "OPENCODE_SERVER_PASSWORD";
 
-pub(crate) struct OpenCode;
+struct OpenCode;
+
+super::register!(OpenCode);
 
 #[derive(Serialize, Deserialize)]
 struct Details {
@@ -58,15 +76,30 @@ fn unknown_model(name: &str, known: impl Iterator<Item = String>) -> Error {
 
 #[async_trait(?Send)]
 impl Runtime for OpenCode {
+    fn name(&self) -> &str {
+        "opencode"
+    }
+
     fn title(&self) -> &str {
         "OpenCode"
+    }
+
+    fn features(&self) -> Features {
+        Features {
+            model: ModelForm::WithProvider,
+            takes_plugins: true,
+            args: const { &[AllowedArg::harmless("--agent"), AllowedArg::harmless("--variant")] },
+            input_marks: &['┃', '╹'],
+            start_time: Duration::from_secs(90),
+            ..Features::AGENT
+        }
     }
 
     fn markers(&self) -> &[&str] {
         &["OPENCODE", "OPENCODE_PID", "OPENCODE_SERVER_*"]
     }
 
-    fn trusted_files(&self, context: &PlanContext) -> Vec<PathBuf> {
+    fn trusted_files(&self, context: &ProbeContext) -> Vec<PathBuf> {
         Dirs::of(context).trusted_files(context.cwd)
     }
 
@@ -74,12 +107,26 @@ impl Runtime for OpenCode {
         Some(self)
     }
 
-    fn start_time(&self) -> Duration {
-        Duration::from_secs(90)
+    fn config_schema(&self, generator: &mut SchemaGenerator) -> Option<Schema> {
+        Some(OwnKeys::json_schema(generator))
     }
 
-    fn planner(&self, context: &PlanContext) -> Result<Box<dyn Planner>> {
-        Ok(Box::new(plan::OpenCodePlanner::new(context)?))
+    fn check_config(&self, config: &Config) -> Result<(), String> {
+        config.keys_of_runtime::<OwnKeys>()?.check()
+    }
+
+    fn diagnose(&self, config: &Config, env: &Env, findings: &mut Findings) {
+        if let Some(keys) = OwnKeys::of(config).or_trace("read the plugins") {
+            plugin::diagnose(&keys, env, findings);
+        }
+    }
+
+    fn resolve(&self, asked: &Request, config: &Config, resolved: &mut ResolvedRequest) -> Result<()> {
+        OwnKeys::of(config)?.resolve(asked, resolved)
+    }
+
+    fn probe(&self, context: &ProbeContext) -> Result<AgentProbes> {
+        probe::probe(context)
     }
 
     async fn start_session(&self, context: &Rc<AgentContext>) -> Result<Rc<dyn Session>> {
@@ -90,7 +137,7 @@ impl Runtime for OpenCode {
         command.args.clone()
     }
 
-    fn task_reader(&self, command_spec: &CommandSpec) -> Option<Box<dyn TaskReader>> {
-        Some(Box::new(task::Reader::new(command_spec)))
+    fn task_decoder(&self, command_spec: &CommandSpec) -> Option<TaskDecoder> {
+        Some(Box::new(task::TaskDecoder::new(command_spec.command.as_ref().map(|command| command.name.clone()))))
     }
 }

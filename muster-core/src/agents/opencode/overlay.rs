@@ -4,14 +4,14 @@ use std::path::{Path, PathBuf};
 
 use serde_json::{Map, Value, json};
 
-use super::config::{OpenCodeConfig, merge};
-use super::{project, rules};
-use crate::config::{Plugin, Provider};
+use super::config::{Layers, merge};
+use super::own_keys::{OwnKeys, Plugin, Provider};
+use super::project;
 use crate::error::{Error, Result};
 use crate::model::record::Dropped;
 use crate::model::var;
 use crate::runtime::setup::UNSEAL;
-use crate::runtime::{Confinement, Invocation, PlanContext};
+use crate::runtime::{Invocation, ProbeContext};
 
 const PLUGIN_DIRS: [&str; 2] = ["plugin", "plugins"];
 
@@ -23,11 +23,11 @@ pub(super) struct Overlay {
     pub is_pure: bool,
 }
 
+/// All of it but the rules and the shell, which depend on the fence.
 pub(super) fn make(
-    context: &PlanContext,
-    confinement: &Confinement,
-    own: &OpenCodeConfig,
-    model: Option<&str>,
+    context: &ProbeContext,
+    keys: &OwnKeys,
+    own: &Layers,
     invocation: &mut Invocation,
 ) -> Result<Overlay> {
     let mut config = if context.has_policy() { project::kept(context, own, invocation) } else { json!({}) };
@@ -36,13 +36,13 @@ pub(super) fn make(
     let inherited = own.inherited.as_object().into_iter().flatten().filter(|(key, _)| is_new(key));
     let inherited = inherited.map(|(key, value)| (key.clone(), value.clone())).collect();
     merge(&mut config, inherited);
-    if let Some(model) = model {
+    if let Some(model) = context.request.model_name() {
         config["model"] = model.into();
     }
-    for (name, provider) in &context.config.opencode.provider {
+    for (name, provider) in &keys.opencode.provider {
         merge(&mut config, json!({"provider": {&**name: describe(context, name, provider)?}}));
     }
-    let is_pure = add_plugins(context, own, &mut config, &mut invocation.dropped)?;
+    let is_pure = add_plugins(context, keys, own, &mut config, &mut invocation.dropped)?;
     let servers = add_servers(context, own, &mut config, &mut invocation.dropped);
     if context.has_policy() {
         if own.of_user("share") == "auto" {
@@ -50,20 +50,20 @@ pub(super) fn make(
             invocation.dropped.push(Dropped::new("sharing each session", &layer.path, "Use `--level normal`."));
         }
         config["share"] = "disabled".into();
-        invocation.dropped.extend(rules::apply(context, confinement, own, &mut config));
     }
     Ok(Overlay { config, servers, is_pure })
 }
 
 /// Says whether the launch has no plugins.
 fn add_plugins(
-    context: &PlanContext,
-    own: &OpenCodeConfig,
+    context: &ProbeContext,
+    keys: &OwnKeys,
+    own: &Layers,
     config: &mut Value,
     dropped: &mut Vec<Dropped>,
 ) -> Result<bool> {
     let mut added =
-        plugins(context).map(|(name, plugin)| specifier(context, name, plugin)).collect::<Result<Vec<_>>>()?;
+        plugins(context, keys).map(|(name, plugin)| specifier(context, name, plugin)).collect::<Result<Vec<_>>>()?;
     let is_pure = context.is_sealed() && added.is_empty();
     if is_pure {
         let cure =
@@ -90,12 +90,7 @@ fn add_plugins(
 }
 
 /// Gives the names that the selected servers got.
-fn add_servers(
-    context: &PlanContext,
-    own: &OpenCodeConfig,
-    config: &mut Value,
-    dropped: &mut Vec<Dropped>,
-) -> Vec<String> {
+fn add_servers(context: &ProbeContext, own: &Layers, config: &mut Value, dropped: &mut Vec<Dropped>) -> Vec<String> {
     let layers = own.user.iter().chain(own.project.iter().filter(|_| !context.is_sealed()));
     let taken: Vec<&String> = layers.filter_map(|layer| layer.values["mcp"].as_object()).flat_map(Map::keys).collect();
     for layer in own.user.iter().filter(|_| context.is_sealed()) {
@@ -126,7 +121,7 @@ fn file_url(path: &Path) -> Option<String> {
     reqwest::Url::from_file_path(path).ok().map(String::from)
 }
 
-fn describe(context: &PlanContext, name: &str, provider: &Provider) -> Result<Value> {
+fn describe(context: &ProbeContext, name: &str, provider: &Provider) -> Result<Value> {
     let from_variable = provider.api_key_env_var.as_ref().map(|variable| {
         let unset = format!("the provider `{name}` takes its key from {variable}, which is not set");
         var(context.env, variable)
@@ -134,7 +129,9 @@ fn describe(context: &PlanContext, name: &str, provider: &Provider) -> Result<Va
     });
     let key = from_variable.transpose()?.or(provider.api_key.as_deref());
     let present = |mut table: Value| {
-        table.as_object_mut().into_iter().for_each(|table| table.retain(|_, value| !value.is_null()));
+        if let Value::Object(fields) = &mut table {
+            fields.retain(|_, value| !value.is_null());
+        }
         table
     };
     let options = present(json!({"baseURL": provider.base_url, "apiKey": key}));
@@ -142,24 +139,20 @@ fn describe(context: &PlanContext, name: &str, provider: &Provider) -> Result<Va
     Ok(present(json!({"npm": provider.npm, "name": provider.name, "options": options, "models": models})))
 }
 
-fn plugins<'a>(context: &PlanContext<'a>) -> impl Iterator<Item = (&'a str, &'a Plugin)> {
-    let (config, named, takes_defaults) = (context.config, &context.request.plugin, !context.is_task());
-    let is_selected = move |name: &str| match named {
-        Some(names) => names.iter().any(|named| named == name),
-        None => takes_defaults && config.default_plugins.iter().any(|default| &**default == name),
-    };
-    config.plugins.iter().map(|(name, plugin)| (&**name, plugin)).filter(move |(name, _)| is_selected(name))
+fn plugins<'a>(context: &'a ProbeContext, keys: &'a OwnKeys) -> impl Iterator<Item = (&'a str, &'a Plugin)> {
+    let is_selected = |name: &str| context.request.plugins.iter().any(|selected| selected == name);
+    keys.plugins.iter().map(|(name, plugin)| (&**name, plugin)).filter(move |(name, _)| is_selected(name))
 }
 
-pub(super) fn plugin_files(context: &PlanContext) -> Vec<PathBuf> {
-    plugins(context)
-        .filter_map(|(_, plugin)| Some(plugin.path.as_ref()?.resolved(Some(&context.user_home()))))
+pub(super) fn plugin_files(context: &ProbeContext, keys: &OwnKeys) -> Vec<PathBuf> {
+    plugins(context, keys)
+        .filter_map(|(_, plugin)| Some(plugin.path.as_ref()?.resolved(Some(context.user_home))))
         .collect()
 }
 
-fn specifier(context: &PlanContext, name: &str, plugin: &Plugin) -> Result<String> {
+fn specifier(context: &ProbeContext, name: &str, plugin: &Plugin) -> Result<String> {
     let Some(path) = &plugin.path else { return Ok(plugin.npm.clone().unwrap_or_default()) };
-    let path = path.resolved(Some(&context.user_home()));
+    let path = path.resolved(Some(context.user_home));
     file_url(&path).filter(|_| path.exists()).ok_or_else(|| {
         let cure = format!("Correct [plugins.{name}] in config.toml, or pass `--no-plugin`.");
         Error::unavailable(format!("the plugin `{name}` is missing: there is no {}", path.display()), cure)

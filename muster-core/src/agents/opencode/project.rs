@@ -7,12 +7,12 @@ use std::path::{Path, PathBuf};
 
 use serde_json::{Value, json};
 
-use super::config::{Layer, OpenCodeConfig, merge};
+use super::config::{Layer, Layers, merge};
 use crate::model::record::Dropped;
 use crate::model::var;
 use crate::provision::NewFile;
 use crate::runtime::setup::{MOVE_TO_USER, UNSEAL};
-use crate::runtime::{Invocation, PlanContext};
+use crate::runtime::{Invocation, ProbeContext};
 use crate::sys::files::list_dir;
 
 /// Keys that say how to work. A key that is in no list here is dropped.
@@ -38,7 +38,7 @@ const HOOK_KEYS: [&str; 4] = ["formatter", "lsp", "mcp", "plugin"];
 const HANDLED: [&str; 6] = ["$schema", "autoupdate", "instructions", "permission", "skills", "tools"];
 
 /// The part of the project's config that is kept, apart from its rules.
-pub(super) fn kept(context: &PlanContext, config: &OpenCodeConfig, invocation: &mut Invocation) -> Value {
+pub(super) fn kept(context: &ProbeContext, config: &Layers, invocation: &mut Invocation) -> Value {
     let mut kept = json!({});
     for layer in &config.project {
         for (key, value) in layer.values.as_object().into_iter().flatten() {
@@ -65,7 +65,7 @@ pub(super) fn files_in(dirs: &[PathBuf], names: [&str; 2]) -> Vec<PathBuf> {
 }
 
 /// A value of `layer`, as it must be written in the overlay.
-fn portable(context: &PlanContext, layer: &Layer, key: &str, mut value: Value, invocation: &mut Invocation) -> Value {
+fn portable(context: &ProbeContext, layer: &Layer, key: &str, mut value: Value, invocation: &mut Invocation) -> Value {
     let dir = layer.path.parent().unwrap_or(context.cwd);
     if key == "plugin" {
         for specifier in value.as_array_mut().into_iter().flatten() {
@@ -112,7 +112,7 @@ fn strings(list: &Value) -> impl Iterator<Item = &str> {
 }
 
 /// The files that it would find by searching the project, which it no longer does.
-fn instructions(context: &PlanContext, config: &OpenCodeConfig, dropped: &mut Vec<Dropped>) -> Vec<String> {
+fn instructions(context: &ProbeContext, config: &Layers, dropped: &mut Vec<Dropped>) -> Vec<String> {
     let dirs = context.project_dirs();
     let search = |pattern: &str| -> Vec<String> {
         let patterns = dirs.iter().map(|dir| format!("{}/{pattern}", glob::Pattern::escape(&dir.to_string_lossy())));
@@ -144,7 +144,7 @@ fn instructions(context: &PlanContext, config: &OpenCodeConfig, dropped: &mut Ve
 }
 
 /// A list in the overlay replaces the user's, so theirs are named again.
-fn skill_dirs(config: &OpenCodeConfig, dropped: &mut Vec<Dropped>) -> Vec<String> {
+fn skill_dirs(config: &Layers, dropped: &mut Vec<Dropped>) -> Vec<String> {
     for layer in config.project.iter().filter(|layer| strings(&layer.values["skills"]["urls"]).next().is_some()) {
         dropped.push(Dropped::new("skills from the web", &layer.path, MOVE_TO_USER));
     }

@@ -12,12 +12,11 @@ use std::path::Path;
 
 use serde_json::{Map, Value, json};
 
-use super::config::{Layer, OpenCodeConfig, merge};
+use super::config::{Layer, Layers, merge};
 use crate::model::choice::{Network, Permissions};
 use crate::model::record::Dropped;
 use crate::runtime::setup::BY_LEVEL;
 use crate::runtime::{Confinement, PlanContext};
-use crate::sys::files::list_dir;
 
 /// Asking before every use of one of these is how a user sets OpenCode's mode, and the level replaces the mode.
 const EVERYDAY: [&str; 12] = [
@@ -137,10 +136,11 @@ fn level_key(tool: &str) -> String {
 pub(super) fn apply(
     context: &PlanContext,
     confinement: &Confinement,
-    config: &OpenCodeConfig,
+    config: &Layers,
     overlay: &mut Value,
 ) -> Vec<Dropped> {
-    let (mut tables, mut dropped) = (Tables::default(), Vec::new());
+    let mut tables = Tables::default();
+    let mut dropped = Vec::new();
     let mut merged: BTreeMap<Scope, Cow<Value>> = BTreeMap::from([(None, Cow::Borrowed(&Value::Null))]);
     for layer in &config.user {
         for (scope, values) in scopes(layer) {
@@ -155,8 +155,8 @@ pub(super) fn apply(
     let users: BTreeMap<Scope, Vec<Rule>> =
         merged.iter().map(|(scope, values)| (scope.clone(), rules_of(values))).collect();
     for (scope, rules) in &users {
-        for rule in rules.iter().filter(|rule| rule.action_under(context.permissions) != rule.action) {
-            tables.change(scope, rule, rule.action_under(context.permissions));
+        for rule in rules.iter().filter(|rule| rule.action_under(context.request.permissions) != rule.action) {
+            tables.change(scope, rule, rule.action_under(context.request.permissions));
         }
     }
     restate_defaults(context, &users[&None], &mut tables);
@@ -205,7 +205,7 @@ fn mode_of(rules: &[Rule], file: &Path) -> Option<Dropped> {
 /// OpenCode's own defaults ask in three cases. They come before the user's rules, so those are stated again after
 /// the level's answer.
 fn restate_defaults(context: &PlanContext, users: &[Rule], tables: &mut Tables) {
-    let looping = match context.permissions {
+    let looping = match context.request.permissions {
         Permissions::Deny => "deny",
         Permissions::Bypass => "allow",
         _ => "ask",
@@ -215,7 +215,7 @@ fn restate_defaults(context: &PlanContext, users: &[Rule], tables: &mut Tables) 
     for (tool, own) in RESTATED.into_iter().zip(defaults) {
         let own: Vec<Rule> = own.iter().map(|(pattern, action)| Rule::new(tool, pattern, action)).collect();
         for rule in own.iter().chain(users.iter().filter(|rule| rule.concerns(tool) && !rule.is_mode())) {
-            tables.append(&None, &level_key(tool), &rule.pattern, rule.action_under(context.permissions));
+            tables.append(&None, &level_key(tool), &rule.pattern, rule.action_under(context.request.permissions));
         }
     }
 }
@@ -223,14 +223,17 @@ fn restate_defaults(context: &PlanContext, users: &[Rule], tables: &mut Tables) 
 /// Appends a project's rules. One that allows is kept only as an exception to the project's own denial, and only for
 /// a tool that no rule `before` them restricts. Says whether all were kept.
 fn append_project(context: &PlanContext, scope: &Scope, rules: &[Rule], before: &[&Rule], tables: &mut Tables) -> bool {
-    let (mut is_whole, mut narrowed) = (true, Vec::new());
+    let mut is_whole = true;
+    let mut narrowed = Vec::new();
     for rule in rules.iter().filter(|rule| !rule.is_mode() || rules.iter().any(|other| other.action == "deny")) {
         let has_before = |action| {
-            before.iter().any(|other| other.concerns(&rule.tool) && other.action_under(context.permissions) == action)
+            before
+                .iter()
+                .any(|other| other.concerns(&rule.tool) && other.action_under(context.request.permissions) == action)
         };
         let may_ask = !has_before("deny");
         let may_lift = may_ask && !has_before("ask");
-        let action = match rule.action_under(context.permissions) {
+        let action = match rule.action_under(context.request.permissions) {
             "allow" if may_lift && narrowed.iter().any(|earlier: &&Rule| earlier.concerns(&rule.tool)) => "allow",
             "allow" => {
                 is_whole &= rule.is_mode();
@@ -247,20 +250,13 @@ fn append_project(context: &PlanContext, scope: &Scope, rules: &[Rule], before: 
     is_whole
 }
 
-fn level_denials(
-    context: &PlanContext,
-    confinement: &Confinement,
-    config: &OpenCodeConfig,
-    users: &[Rule],
-) -> Vec<Rule> {
+fn level_denials(context: &PlanContext, confinement: &Confinement, config: &Layers, users: &[Rule]) -> Vec<Rule> {
     let mut tools: Vec<String> = Vec::new();
-    if context.permissions == Permissions::Deny {
+    if context.request.permissions == Permissions::Deny {
         tools.push("edit".into());
         tools.extend((!(confinement.wraps_tools() && confinement.is_offline())).then(|| "bash".into()));
         // The user's own tools are code in its process, and are named after their files.
-        let files =
-            config.user_dirs.iter().flat_map(|dir| ["tool", "tools"].map(|name| list_dir(&dir.join(name)))).flatten();
-        let names = files.filter_map(|file| Some(file.file_stem()?.to_str()?.to_owned()));
+        let names = config.user_tools.iter().filter_map(|file| Some(file.file_stem()?.to_str()?.to_owned()));
         tools.extend(names.flat_map(|name| [format!("{name}_*"), name]));
     }
     if confinement.fence_status().is_some_and(|fence_status| fence_status.fence.network == Network::Off) {

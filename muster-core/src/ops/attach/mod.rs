@@ -41,7 +41,7 @@ impl Muster {
         else {
             return view(&entry.control_socket()).await;
         };
-        self.contact_host(&entry).await;
+        self.restore_sockets(&entry).await;
         let mut command = self.attach_command(argv, &entry).await;
         if let Some(term) = terminfo::fallback_term(&self.caller_context.env) {
             command.env("TERM", term);
@@ -52,8 +52,9 @@ impl Muster {
         }
     }
 
-    /// Calls the launch's host before its attach command runs, so that the host can restore a socket that was deleted.
-    pub(super) async fn contact_host(&self, entry: &Entry) {
+    /// Calls the launch's supervisor and its host before an attach, so that each can restore a socket that was deleted.
+    pub(super) async fn restore_sockets(&self, entry: &Entry) {
+        super::call::connect(entry).await.or_trace("reach the supervisor");
         if let Some(placement) = &entry.placement
             && let Some(host) = placement.find_host(&self.hosts).await.or_trace("find the session's host")
         {

@@ -1,0 +1,167 @@
+//! A request and what was probed become a [`Plan`]. Nothing here reads a file, a clock or the environment.
+
+mod containment;
+#[cfg(test)]
+mod tests;
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use self::containment::Containment;
+use super::probe::{self, Known, Probes};
+use super::{LaunchEnv, Submission};
+use crate::config::CustomRuntime;
+use crate::error::Result;
+use crate::fence::tool;
+use crate::model::choice::Kind;
+use crate::model::record::Dropped;
+use crate::model::{Env, OpaqueEnv};
+use crate::provision::Provisions;
+use crate::provision::tools::ToolEnv;
+use crate::runtime::{CommandSpec, Confinement, Invocation, Limits, LoginCheck, SHELL, Title};
+use crate::sys::anchor::Anchor;
+
+/// How long a worktree's setup command may take.
+pub(crate) const SETUP_TIME: Duration = Duration::from_secs(20 * 60);
+
+/// All that a supervisor is to do. It holds secrets, and is never stored.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Plan {
+    pub command_spec: CommandSpec,
+    pub kind: Kind,
+    /// The runtime's table in the config, unless it is built in.
+    pub custom: Option<CustomRuntime>,
+    pub preparation: Preparation,
+    pub dropped: Vec<Dropped>,
+    pub limits: Limits,
+    pub title: Title,
+    /// The variables that the agent takes from its host's terminal.
+    pub terminal_variables: Vec<String>,
+}
+
+/// What comes before the agent is started.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Preparation {
+    /// The grants, which must be the same directories when a process starts.
+    pub anchors: Vec<Anchor>,
+    pub provisions: Provisions,
+    pub setup: Option<Setup>,
+    pub stale_files: Vec<String>,
+    pub login: LoginCheck,
+}
+
+/// A new worktree's setup command.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Setup {
+    pub command_spec: CommandSpec,
+    /// The file to make once it has succeeded.
+    pub marker: PathBuf,
+}
+
+pub(super) fn plan(env: LaunchEnv, submission: &Submission, known: &Known, probes: &Probes) -> Result<Plan> {
+    let request = &submission.request;
+    let Probes { site, agent, tools, .. } = probes;
+    let context = site.context(env, request, known);
+    let failed_trial = known.own_fence_trial.as_ref().and_then(|trial| trial.as_ref().err());
+    let policy = submission.policy.as_ref();
+    let confinement = Containment { context: &context, probes, policy, run_dir: env.run_dir, failed_trial }.decide()?;
+    let mut invocation = agent.planner.invocation(&context, &confinement, tools)?;
+
+    let mut variables = site.inherited.clone();
+    variables.insert("PWD".into(), site.cwd.to_string_lossy().into_owned());
+    tools.apply(&mut variables);
+    let provisions = provisions(probes, &confinement, &variables, &mut invocation);
+    variables.extend(invocation.env);
+    let is_granted = |dir: &PathBuf| {
+        let fence = confinement.fence_status().map(|status| &status.fence);
+        fence.is_some_and(|fence| fence.writable.contains(dir) || fence.agent_writable.contains(dir))
+    };
+    Ok(Plan {
+        kind: request.kind,
+        custom: env.config.runtimes.get(request.runtime.as_str()).filter(|_| request.runtime != SHELL).cloned(),
+        preparation: Preparation {
+            anchors: probes
+                .anchors
+                .iter()
+                .filter(|(dir, _)| is_granted(dir))
+                .map(|(_, anchor)| anchor.clone())
+                .collect(),
+            provisions,
+            setup: None,
+            stale_files: agent.requirements.stale_files.clone(),
+            login: agent.login.clone(),
+        },
+        dropped: [invocation.dropped, probes.missing_sockets.clone()].concat(),
+        limits: request.limits,
+        title: request.title.clone(),
+        terminal_variables: probe::terminal_variables(&known.terminal_variables),
+        command_spec: CommandSpec {
+            id: request.id,
+            runtime: request.runtime.clone(),
+            program: agent.requirements.program.clone(),
+            args: invocation.args,
+            env: variables,
+            opaque_env: opaque(env, submission, tools),
+            cwd: site.cwd.clone(),
+            prompt: request.prompt.clone(),
+            command: request.command.clone(),
+            confinement,
+            scratch: site.scratch.clone(),
+            details: invocation.details,
+        },
+    })
+}
+
+impl Plan {
+    /// Has the command of `setup` run first, in this plan's scratch directory.
+    pub(super) fn add_setup(&mut self, setup: Self, marker: PathBuf) {
+        self.preparation.provisions.include(setup.preparation.provisions);
+        self.preparation.anchors.extend(setup.preparation.anchors);
+        self.command_spec.scratch.clone_from(&setup.command_spec.scratch);
+        self.preparation.setup = Some(Setup { command_spec: setup.command_spec, marker });
+    }
+}
+
+/// Takes what the invocation needs on disk. `for_tools` is the environment of tool commands.
+fn provisions(probes: &Probes, confinement: &Confinement, for_tools: &Env, invocation: &mut Invocation) -> Provisions {
+    let requirements = &probes.agent.requirements;
+    let mut provisions = probes.provisions.clone();
+    provisions.tool_wrapper = tool_wrapper(confinement, for_tools, invocation);
+    if confinement.spec().is_some() {
+        provisions.dirs.extend_from_slice(&requirements.agent_writable);
+    }
+    if confinement.fence_status().is_some() {
+        provisions.dirs.extend_from_slice(&requirements.tool_writable);
+        provisions.dirs.extend_from_slice(&probes.grants.configured);
+    }
+    provisions.dirs.append(&mut invocation.dirs);
+    provisions.files.append(&mut invocation.files);
+    provisions.copies.append(&mut invocation.copies);
+    provisions.links.append(&mut invocation.links);
+    provisions
+}
+
+/// What the agent keeps of the caller's variables that are not UTF-8.
+fn opaque(env: LaunchEnv, submission: &Submission, tools: &ToolEnv) -> OpaqueEnv {
+    let is_passed = submission.policy.as_ref().is_none_or(|policy| policy.passes_every_variable());
+    let is_musters = |name: &OsString| tools.names().any(|own| name == own.as_str());
+    env.opaque_env.iter().filter(|(name, _)| is_passed && !is_musters(name)).cloned().collect()
+}
+
+fn tool_wrapper(confinement: &Confinement, for_tools: &Env, invocation: &Invocation) -> Option<tool::WrapperConfig> {
+    let spec = confinement.spec()?;
+    // The config is a file, so it holds a value only if that is a plain path.
+    let restored = |name: &String| (name.clone(), for_tools.get(name).filter(|value| value.starts_with('/')).cloned());
+    let added = invocation.tool_env.iter().map(|(name, value)| (name.clone(), Some(value.clone())));
+    let env = invocation.private_env.iter().map(restored).chain(added).collect();
+    Some(tool::WrapperConfig {
+        kernel: spec.kernel.clone(),
+        layer: spec.tools.clone()?,
+        shell: invocation.shell.clone()?,
+        env,
+        stand_in: invocation.stand_in.clone(),
+    })
+}

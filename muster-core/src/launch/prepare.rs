@@ -1,0 +1,152 @@
+//! Runs the probes, and plans.
+
+use std::sync::Arc;
+
+use futures_util::future::join_all;
+
+use super::host::{Chosen, choose_host};
+use super::plan::{Plan, plan};
+use super::probe::{Known, probe, try_own_fence};
+use super::resolve::CallerPolicy;
+use super::{LaunchEnv, Launcher, Preview, Submission, blocking, executable};
+use crate::config::Config;
+use crate::error::{Error, Result};
+use crate::mcp::Upstream;
+use crate::model::choice::Level;
+use crate::model::request::Request;
+use crate::runtime::{Confinement, McpChoice, Runtime, SHELL};
+use crate::worktree;
+
+pub(crate) struct Prepared {
+    pub(super) plan: Plan,
+    pub(super) known: Known,
+    pub(super) host: Option<Chosen>,
+    /// Why each MCP server that it can do without was left out.
+    pub(super) mcp_warnings: Vec<String>,
+}
+
+impl Launcher {
+    /// Checks all that can be checked without a record, and plans.
+    pub async fn prepare(&self, config: &Arc<Config>, submission: &Submission) -> Result<Prepared> {
+        let caller = &self.caller_context;
+        let choices = &submission.request.mcp;
+        let check = async |name: &str| {
+            Upstream::start(&config.mcp_servers[name], &caller.env, caller.server_dir()).await?.close().await;
+            Ok::<_, String>(())
+        };
+        let checks = join_all(choices.iter().map(|choice| check(&choice.name)).collect::<Vec<_>>()).await;
+        let mut working = Vec::new();
+        let mut mcp_warnings = Vec::new();
+        for (McpChoice { name, is_required }, checked) in choices.iter().zip(checks) {
+            match checked {
+                Ok(()) => working.push(name.clone()),
+                Err(why) if *is_required => {
+                    let cure = format!("Correct [mcp_servers.{name}] in config.toml, or launch without it.");
+                    return Err(Error::unavailable(format!("the MCP server `{name}` cannot be used: {why}"), cure));
+                }
+                Err(why) => mcp_warnings.push(format!("{name}: {why}")),
+            }
+        }
+        Ok(Prepared { mcp_warnings, ..self.prepare_with(config, submission, working).await? })
+    }
+
+    /// What would be launched. No MCP server is started.
+    pub async fn preview(&self, config: &Arc<Config>, submission: &Submission) -> Result<Preview> {
+        let mcp = submission.request.mcp.iter().map(|choice| choice.name.clone()).collect();
+        let Prepared { plan, known, host, .. } = self.prepare_with(config, submission, mcp).await?;
+        let host = host.map(|host| host.description.name);
+        Ok(plan.preview(&submission.request, &self.caller_context.env, host, known.mcp))
+    }
+
+    async fn prepare_with(&self, config: &Arc<Config>, submission: &Submission, mcp: Vec<String>) -> Result<Prepared> {
+        let request = &submission.request;
+        let host = match &request.host {
+            Some(name) => Some(choose_host(self.env(config, &executable()?), Some(name)).await?),
+            None => None,
+        };
+        let mut known = Known { mcp, ..Known::default() };
+        if let Some(chosen) = &host {
+            if let Some(policy) = submission.policy.as_ref().filter(|_| submission.asked.host.is_some()) {
+                policy.admit_host(&chosen.description, config)?;
+            }
+            known.host_sockets = chosen.host.sockets(&chosen.context);
+            known.terminal_variables.clone_from(&chosen.description.terminal_variables);
+        }
+        if let Some(id) = &request.resume {
+            let earlier = self.store.open()?.with_agent_id(id)?;
+            let mut states = earlier.iter().map(|entry| self.caller_context.home.state(entry.id).agent());
+            known.earlier_state = states.find(|dir| dir.is_dir());
+        }
+        let (plan, known) = self.plan(config, submission, known).await?;
+        Ok(Prepared { plan, known, host, mcp_warnings: Vec::new() })
+    }
+
+    /// Gives `known` back with what the programs said, for the plan that follows the making of a worktree.
+    pub(super) async fn plan(
+        &self,
+        config: &Arc<Config>,
+        submission: &Submission,
+        mut known: Known,
+    ) -> Result<(Plan, Known)> {
+        let launcher = self.clone();
+        let config = Arc::clone(config);
+        let submission = submission.clone();
+        blocking(move || {
+            let executable = executable()?;
+            let env = launcher.env(&config, &executable);
+            let runtime = env.runtimes.find(&submission.request.runtime, &config)?;
+            let mut plan = probe_and_plan(env, &submission, &mut known, &*runtime)?;
+            add_setup(env, &submission, &mut plan)?;
+            Ok((plan, known))
+        })
+        .await
+    }
+}
+
+/// The plan for a [`Submission::tool_command`]. It blocks, though it runs no agent.
+pub(crate) fn plan_command(env: LaunchEnv, submission: &Submission) -> Result<Plan> {
+    plan_command_with(env, submission, Known::default())
+}
+
+fn plan_command_with(env: LaunchEnv, submission: &Submission, mut known: Known) -> Result<Plan> {
+    probe_and_plan(env, submission, &mut known, &*env.runtimes.get(SHELL, None).expect("it is built in"))
+}
+
+fn probe_and_plan(env: LaunchEnv, submission: &Submission, known: &mut Known, runtime: &dyn Runtime) -> Result<Plan> {
+    let probes = probe(env, submission, known, runtime)?;
+    let first = plan(env, submission, known, &probes)?;
+    let is_untried =
+        matches!(first.command_spec.confinement, Confinement::Runtime { .. }) && known.own_fence_trial.is_none();
+    let Some(trial) = probes.agent.own_fence.as_ref().and_then(|own| own.trial.as_ref()).filter(|_| is_untried) else {
+        return Ok(first);
+    };
+    let verdict = try_own_fence(env, &probes.site.context(env, &submission.request, known), trial);
+    match known.own_fence_trial.insert(verdict) {
+        Ok(()) => Ok(first),
+        Err(_) => plan(env, submission, known, &probes),
+    }
+}
+
+/// A new worktree's setup command is a shell task at `work`, in the launch's own scratch directory.
+fn add_setup(env: LaunchEnv, submission: &Submission, plan: &mut Plan) -> Result<()> {
+    let request = &submission.request;
+    let (Some(script), Some(tree)) = (&env.config.worktree.setup, &request.worktree) else { return Ok(()) };
+    let marker = worktree::ready_marker(tree);
+    if !tree.path.join(".git").exists() || marker.exists() {
+        return Ok(());
+    }
+    let mut config = env.config.clone();
+    config.fence.refuse_gaps.clear();
+    let env = LaunchEnv { config: &config, ..env };
+    let asked = Request {
+        prompt: Some(script.clone()),
+        network: submission.asked.network,
+        writable: request.writable.clone(),
+        ..Request::default()
+    };
+    let mut task = Submission::tool_command(env, request.id, tree.path.clone(), Level::Work, asked)?;
+    task.policy = submission.policy.clone().map(CallerPolicy::environment_only);
+    let known = Known { scratch: plan.command_spec.scratch.clone(), ..Known::default() };
+    plan.add_setup(plan_command_with(env, &task, known)?, marker);
+    Ok(())
+}

@@ -1,0 +1,81 @@
+//! A plan as `--dry-run` shows it. Its JSON is a public format.
+
+use std::path::PathBuf;
+
+use serde::Serialize;
+
+use super::Plan;
+use crate::model::Env;
+use crate::model::choice::{Enforcement, Kind, Level, Permissions, Sandbox};
+use crate::model::record::{Dropped, FenceReport, Worktree};
+use crate::runtime::ResolvedRequest;
+
+/// What a request would launch. It holds no variable's value, since any may be a secret.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct Preview {
+    /// Always true, so that this is not mistaken for a record.
+    pub dry_run: bool,
+    /// The runtime.
+    pub runtime: String,
+    /// A session or a task.
+    pub kind: Kind,
+    /// The host of a session.
+    pub host: Option<String>,
+    /// The directory that the agent would work in.
+    pub cwd: PathBuf,
+    /// The level that `permissions` and `sandbox` amount to, if any.
+    pub level: Option<Level>,
+    /// When the agent would ask.
+    pub permissions: Permissions,
+    /// What it could write.
+    pub sandbox: Sandbox,
+    /// What would hold it to that, if the measurement at the start bears it out.
+    pub planned_enforcement: Enforcement,
+    /// Its fence. That of a worktree is shown as for the checkout itself.
+    pub fence: Option<FenceReport>,
+    /// The program and its arguments, apart from the prompt and what is decided at the start.
+    pub argv: Vec<String>,
+    /// The variables that would be set or changed.
+    pub env_set: Vec<String>,
+    /// The caller's variables that would be left out.
+    pub env_removed: Vec<String>,
+    /// The model that would be asked for.
+    pub model: Option<String>,
+    /// The MCP servers that would be checked, and given to it.
+    pub mcp: Vec<String>,
+    /// What works when the agent is started by hand, and would be left out.
+    pub dropped: Vec<Dropped>,
+    /// Its worktree.
+    pub worktree: Option<Worktree>,
+}
+
+impl Plan {
+    pub fn preview(&self, request: &ResolvedRequest, callers: &Env, host: Option<String>, mcp: Vec<String>) -> Preview {
+        let command_spec = &self.command_spec;
+        let fence_status = command_spec.confinement.fence_status();
+        let changed = command_spec.env.iter().filter(|(name, value)| callers.get(*name) != Some(value));
+        Preview {
+            dry_run: true,
+            runtime: command_spec.runtime.clone(),
+            kind: self.kind,
+            host,
+            cwd: request.working_dir(),
+            level: Level::of(request.permissions, request.sandbox),
+            permissions: request.permissions,
+            sandbox: request.sandbox,
+            planned_enforcement: fence_status.map_or(Enforcement::None, |fence_status| fence_status.enforcement),
+            fence: fence_status.map(|fence_status| fence_status.fence.clone()),
+            argv: [command_spec.program.to_string_lossy().into_owned()]
+                .into_iter()
+                .chain(command_spec.args.iter().cloned())
+                .collect(),
+            env_set: changed.map(|(name, _)| name.clone()).collect(),
+            env_removed: callers.keys().filter(|name| !command_spec.env.contains_key(*name)).cloned().collect(),
+            model: request.model_name().map(str::to_owned),
+            mcp,
+            dropped: self.dropped.clone(),
+            worktree: request.worktree.clone(),
+        }
+    }
+}

@@ -1,0 +1,218 @@
+//! From a launch that holds a slot to one that its supervisor reports as reachable.
+
+use std::process::Stdio;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::net::UnixListener;
+use tokio::time::{sleep, timeout};
+
+use super::handover::{self, SupervisorInit};
+use super::reserve::fail;
+use super::{Launcher, Prepared, SETUP_TIME, Submission, blocking, executable};
+use crate::config::Config;
+use crate::control::{StartupEvent, peer};
+use crate::error::{Error, ErrorContext, ErrorKind, Result, Trace};
+use crate::host::Launch;
+use crate::model::choice::State;
+use crate::model::entry::{Entry, Placement};
+use crate::model::id::LaunchId;
+use crate::process_tree::SUPERVISE;
+use crate::runtime::recording;
+use crate::sys::connection::{Connection, listen};
+use crate::sys::files::discard_file;
+use crate::sys::time::wait_at_most;
+use crate::sys::{checkpoint, log};
+use crate::worktree;
+
+/// How long a supervisor gets to call, and to clean up after a start that ran out of time.
+const SUPERVISOR_TIME: Duration = Duration::from_secs(45);
+/// A killed process closes its sockets at most this long before it counts as dead.
+const DYING_TIME: Duration = Duration::from_millis(500);
+/// The caller's variables that a supervisor needs for itself.
+const OWN_VARIABLES: [&str; 3] = [log::VARIABLE, checkpoint::VARIABLE, recording::VARIABLE];
+
+/// What a launch is doing while its caller waits.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Step {
+    /// The launch, which can be stopped by this id from now on.
+    pub launch_id: String,
+    /// The step, for a person.
+    pub text: String,
+}
+
+pub(crate) type OnStep<'a> = &'a (dyn Fn(Step) + Sync);
+
+impl Launcher {
+    /// Starts a launch that this process has reserved. Without `prepared`, it is probed and planned afresh.
+    pub async fn start(
+        &self,
+        config: &Arc<Config>,
+        submission: &Submission,
+        prepared: Option<Prepared>,
+        on_step: OnStep<'_>,
+    ) -> Result<Entry> {
+        let store = self.store.open_or_create()?;
+        let id = submission.request.id;
+        let mut placement = None;
+        let attempt = async {
+            let prepared = self.provide(config, submission, prepared, on_step).await?;
+            self.hand_over(prepared, &mut placement, on_step).await
+        };
+        let Err(error) = attempt.await else { return store.get(id) };
+        let entry = store.reconcile(fail(&store, id, &error)?)?;
+        if let Some(supervisor) = entry.tree().map(|tree| tree.supervisor).filter(|_| entry.ending().is_some()) {
+            wait_at_most(SUPERVISOR_TIME, supervisor.exited()).await;
+        } else if entry.tree().is_none() {
+            if let Some(placement) = placement {
+                placement.close(&self.hosts).await.or_trace("close the unused terminal");
+            }
+            self.caller_context.run_dir.clear(id);
+        }
+        match entry.state() {
+            State::Stopped if error.kind() == ErrorKind::LaunchUnknown => Err(error),
+            State::Failed | State::Stopped => Err(error.of_kind(ErrorKind::LaunchFailed)),
+            // It became reachable, and only the news of that was lost.
+            _ if entry.conversation.is_some() || matches!(entry.state(), State::Running | State::Exited) => Ok(entry),
+            _ => Err(Error::new(ErrorKind::LaunchUnknown, format!("{}, so an agent may be running", error.message()))
+                .with_cure(format!("`muster stop {id}` ends it."))),
+        }
+    }
+
+    /// Makes the worktree, and plans for it.
+    async fn provide(
+        &self,
+        config: &Arc<Config>,
+        submission: &Submission,
+        prepared: Option<Prepared>,
+        on_step: OnStep<'_>,
+    ) -> Result<Prepared> {
+        let request = &submission.request;
+        let mut prepared = match prepared {
+            Some(prepared) if request.worktree.is_none() => return Ok(prepared),
+            Some(prepared) => prepared,
+            None => self.prepare(config, submission).await?,
+        };
+        let mut made = None;
+        if let Some(wanted) = request.worktree.clone() {
+            on_step(Step { launch_id: request.id.to_string(), text: "making its worktree".into() });
+            let git = self.git(config)?;
+            let copy = config.worktree.copy.clone();
+            let start = submission.start.clone();
+            let caller = self.caller_context.caller.clone();
+            made = Some(blocking(move || worktree::provide(&git, &wanted, start, &copy, &caller)).await?);
+        }
+        self.store.open_or_create()?.update(request.id, |entry| {
+            entry.worktree = made;
+            entry.cwd = request.working_dir();
+            entry.mcp.clone_from(&prepared.known.mcp);
+            entry.mcp_warnings.clone_from(&prepared.mcp_warnings);
+        })?;
+        if request.worktree.is_some() {
+            (prepared.plan, prepared.known) = self.plan(config, submission, prepared.known).await?;
+        }
+        Ok(prepared)
+    }
+
+    async fn hand_over(
+        &self,
+        Prepared { plan, host, .. }: Prepared,
+        placement: &mut Option<Placement>,
+        on_step: OnStep<'_>,
+    ) -> Result<()> {
+        let id = plan.command_spec.id;
+        let run_dir = &self.caller_context.run_dir;
+        let env = &self.caller_context.env;
+        let step = |text: String| on_step(Step { launch_id: id.to_string(), text });
+        run_dir.create()?;
+        let socket = run_dir.start_socket(id);
+        let listener = listen(&socket)?;
+        let argv = [executable()?, SUPERVISE.into(), socket.clone()].map(|word| word.to_string_lossy().into_owned());
+        let called = match &host {
+            Some(chosen) => {
+                step(format!("opening a terminal in {}", chosen.description.name));
+                let placement = placement.insert(
+                    chosen.open_terminal(&Launch::new(id.to_string(), argv.into(), run_dir.host_socket(id))).await?,
+                );
+                checkpoint::reach(env, "hosted").await;
+                self.accept(&listener, chosen.closed(placement)).await
+            }
+            None => {
+                let mut command = tokio::process::Command::new(&argv[0]);
+                command
+                    .args(&argv[1..])
+                    .env_clear()
+                    .current_dir("/")
+                    .stdin(Stdio::null())
+                    .stdout(Stdio::null())
+                    .stderr(Stdio::null());
+                let mut child = command.spawn().context("start a supervisor")?;
+                checkpoint::reach(env, "hosted").await;
+                self.accept(&listener, child.wait()).await
+            }
+        };
+        drop(listener);
+        discard_file(&socket);
+        let setup_time = if plan.preparation.setup.is_some() { SETUP_TIME } else { Duration::ZERO };
+        let time_limit = plan.limits.start_time + SUPERVISOR_TIME + setup_time;
+        let own_env = env.iter().filter(|(name, _)| OWN_VARIABLES.contains(&name.as_str()));
+        let own_env = own_env.map(|(name, value)| (name.clone(), value.clone())).collect();
+        let init = SupervisorInit {
+            home: self.caller_context.home.clone(),
+            run_dir: run_dir.clone(),
+            plan,
+            placement: placement.clone(),
+            own_env,
+        };
+        let mut connection = called?;
+        let died =
+            |cause| Error::new(ErrorKind::LaunchFailed, "the supervisor died during the start").with_source(cause);
+        let follow = async {
+            connection.writer.send(&handover::seal(init)).await.map_err(died)?;
+            loop {
+                match connection.reader.receive().await.map_err(died)? {
+                    StartupEvent::Step(text) => step(text),
+                    StartupEvent::Ready => return Ok(()),
+                    StartupEvent::Failed(error) => return Err(error),
+                }
+            }
+        };
+        let outcome = timeout(time_limit, follow).await;
+        let outcome =
+            outcome.unwrap_or_else(|_| Err(Error::new(ErrorKind::Timeout, "the supervisor stopped answering")));
+        if outcome.is_err() {
+            self.await_death(id).await;
+        }
+        outcome
+    }
+
+    /// Gives a supervisor that has hung up a moment in which to count as dead.
+    async fn await_death(&self, id: LaunchId) {
+        let entry = self.store.open().and_then(|store| store.get(id)).or_trace("find the supervisor");
+        if let Some(tree) = entry.and_then(|entry| entry.tree()) {
+            wait_at_most(DYING_TIME, tree.supervisor.exited()).await;
+        }
+    }
+
+    /// The supervisor's call, unless `gone` comes first.
+    async fn accept(&self, listener: &UnixListener, gone: impl Future) -> Result<Connection> {
+        let called = async {
+            loop {
+                let connection = Connection::new(listener.accept().await.context("wait for the supervisor")?.0);
+                // The plan holds secrets, and a weak fence leaves this socket in reach.
+                if peer::is_trusted(&self.caller_context.home, connection.peer()).await {
+                    return Ok(connection);
+                }
+            }
+        };
+        let failed =
+            |what| Err(Error::new(ErrorKind::LaunchFailed, what).with_cure("`muster doctor` checks the hosts."));
+        tokio::select! {
+            biased;
+            connection = called => connection,
+            _ = gone => failed("the supervisor was gone before it called"),
+            () = sleep(SUPERVISOR_TIME) => failed("the supervisor never called"),
+        }
+    }
+}

@@ -1,0 +1,77 @@
+//! What a runtime can do. A request that asks for more is refused before anything is read or run.
+
+use std::time::Duration;
+
+pub(crate) struct Features {
+    /// Its sessions run in a terminal, and so in a host.
+    pub has_terminal: bool,
+    pub model: ModelForm,
+    /// It can go on with an earlier conversation.
+    pub resumes: bool,
+    pub takes_mcp: bool,
+    pub takes_commands: bool,
+    pub takes_plugins: bool,
+    /// It has settings of the user's, which hold it back at `normal` and which the other levels seal.
+    pub has_settings: bool,
+    pub has_own_sandbox: bool,
+    /// What may follow `--`, beside the model. Any other argument could undo the fence.
+    pub args: &'static [AllowedArg],
+    /// Its own words for `--options`.
+    pub switches: &'static [&'static str],
+    /// The characters that can begin a line of its input box.
+    pub input_marks: &'static [char],
+    /// How long it gets to become reachable, unless the config says otherwise.
+    pub start_time: Duration,
+}
+
+/// How its models are named.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum ModelForm {
+    /// It has none.
+    None,
+    Plain,
+    /// The name may hold a `/`, as in `provider/model`.
+    WithProvider,
+}
+
+/// A flag that takes a value.
+pub(crate) struct AllowedArg {
+    pub flag: &'static str,
+    /// It is then only for the user's own launches, at `normal`.
+    pub loads_code: bool,
+}
+
+impl AllowedArg {
+    pub const fn harmless(flag: &'static str) -> Self {
+        Self { flag, loads_code: false }
+    }
+}
+
+impl Features {
+    /// A terminal program of which Muster knows only the screen.
+    pub const PROGRAM: Self = Self {
+        has_terminal: true,
+        model: ModelForm::None,
+        resumes: false,
+        takes_mcp: false,
+        takes_commands: false,
+        takes_plugins: false,
+        has_settings: false,
+        has_own_sandbox: false,
+        args: &[],
+        switches: &[],
+        input_marks: &[],
+        start_time: Duration::from_secs(30),
+    };
+
+    /// What most coding agents have.
+    pub const AGENT: Self = Self {
+        model: ModelForm::Plain,
+        resumes: true,
+        takes_mcp: true,
+        takes_commands: true,
+        has_settings: true,
+        has_own_sandbox: true,
+        ..Self::PROGRAM
+    };
+}
