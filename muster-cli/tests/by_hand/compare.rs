@@ -48,6 +48,8 @@ impl Home {
             "codex" => &["exec"],
             _ => &["run"],
         };
+        // Codex makes a stand-in for these around each command, and now and then trips over its own.
+        self.sh("mkdir -p .agents .codex").exits(0);
         let input = std::fs::File::open(self.write("prompt", prompt)).unwrap();
         Finished::of(self.command(agent).args(words).stdin(input).env("PWD", &self.work)).exits(0);
         self.take_facts()

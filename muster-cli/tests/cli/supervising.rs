@@ -37,7 +37,7 @@ fn a_session_goes_on_while_the_registry_is_held_and_each_turn_is_recorded_later(
     assert_eq!(env.ok("show a")["turns"], 0);
     drop(registry);
     env.until("a", |record| record["turns"] == 2 && record["state"] == "idle");
-    assert_eq!(env.run("events a").out.matches(r#""turn_ended":true"#).count(), 2);
+    assert_eq!(env.run("events").exits(0).out.matches(r#""turn_ended":true"#).count(), 2);
 }
 
 #[test]
@@ -58,9 +58,25 @@ fn a_held_registry_keeps_no_command_past_its_timeout() {
 }
 
 #[test]
+fn a_registry_that_is_taken_during_the_start_keeps_no_launcher_and_loses_no_launch() {
+    let env = test_env();
+    env.init_git();
+    env.config(&format!("worktree.setup = '{}'", held(&env, "gate")));
+    let line = "run shell --name a --kind task --level work --worktree --wait --timeout 0.5 --prompt 'echo ran'";
+    let launcher = env.spawn(line, &[]);
+    let gate = std::fs::File::create(env.path("gate")).unwrap();
+    let registry = hold_registry(&env);
+    drop(gate);
+    Finished::after(launcher).fails_with(&["held by another process", "may go on"]);
+    drop(registry);
+    assert_eq!(env.ok("wait a")["exit_code"], 0);
+}
+
+#[test]
 fn a_send_to_a_suspended_supervisor_gives_up_and_is_not_delivered_later() {
     let env = test_env();
-    let supervisor = pid(&env.ok("run shell --name a --level work")["supervisor_pid"]);
+    // tmux would continue it.
+ let supervisor = pid(&env.ok("run shell --name a --level work --host pty")["supervisor_pid"]);
     signal(supervisor, SIGSTOP);
     // A shorter time than a supervisor that answers is given, so only noticing the stall ends it first.
     env.sh("timeout 9 muster send a --timeout 0.1 'touch late'").fails_with(&["delivery unknown"]);

@@ -86,8 +86,12 @@ impl Attendant {
         Ok((Self { muster, id, config, submission }, listener, is_queued))
     }
 
-    async fn attend(&self, listener: Option<Listener>, is_queued: bool) -> Result<()> {
+    async fn attend(&self, mut listener: Option<Listener>, is_queued: bool) -> Result<()> {
         let must_start = is_queued && retry(async || self.wait_in_line().await).await?;
+        if let Some(listener) = listener.as_mut().filter(|_| must_start) {
+            // The fence can admit only a socket that exists.
+            listener.restore().or_trace("restore the gateway");
+        }
         // Not before: at a shutdown a queued launch must die, and not take a slot that comes free.
         let mut shutdown = signal(SignalKind::terminate()).context("handle signals")?;
         let ids = [self.id];

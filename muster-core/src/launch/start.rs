@@ -61,7 +61,12 @@ impl Launcher {
             self.hand_over(prepared, &mut placement, on_step).await
         };
         let Err(error) = attempt.await else { return store.get(id) };
-        let entry = store.reconcile(fail(&store, id, &error)?)?;
+        let entry = match fail(&store, id, &error) {
+            Err(cause) if cause.kind() == ErrorKind::RegistryBusy && error.kind() == ErrorKind::LaunchUnknown => {
+                return Err(error);
+            }
+            failed => store.reconcile(failed?)?,
+        };
         if let Some(supervisor) = entry.tree().map(|tree| tree.supervisor).filter(|_| entry.ending().is_some()) {
             wait_at_most(SUPERVISOR_TIME, supervisor.exited()).await;
         } else if entry.tree().is_none() {
@@ -78,6 +83,11 @@ impl Launcher {
             _ => Err(Error::new(ErrorKind::LaunchUnknown, format!("{}, so an agent may be running", error.message()))
                 .with_cure(format!("`muster stop {id}` ends it."))),
         }
+    }
+
+    /// Records that a launch which this process has reserved cannot start.
+    pub fn give_up(&self, submission: &Submission, error: &Error) -> Result<Entry> {
+        fail(&*self.store.open_or_create()?, submission.request.id, error)
     }
 
     /// Makes the worktree, and plans for it.
@@ -178,7 +188,14 @@ impl Launcher {
                 }
             }
         };
-        let outcome = timeout(time_limit, follow).await;
+        let store = self.store.open_or_create()?;
+        let outcome = tokio::select! {
+            biased;
+            outcome = timeout(time_limit, follow) => outcome,
+            held = store.held_too_long() => Ok(Err(held.of_kind(ErrorKind::LaunchUnknown).with_cure(format!(
+                "The launch may go on once it is free; `muster show {id}` tells, and `muster stop {id}` ends it."
+            )))),
+        };
         let outcome =
             outcome.unwrap_or_else(|_| Err(Error::new(ErrorKind::Timeout, "the supervisor stopped answering")));
         if outcome.is_err() {

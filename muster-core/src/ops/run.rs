@@ -57,6 +57,13 @@ impl Muster {
         prepared: Option<Prepared>,
         on_step: OnStep<'_>,
     ) -> Result<Entry> {
+        // A launch that has waited in the queue may have lost its display meanwhile.
+        if prepared.is_none()
+            && let Err(error) = self.check_viewer(config, submission).await
+        {
+            self.launcher().give_up(submission, &error)?;
+            return Err(error);
+        }
         let entry = self.launcher().start(config, submission, prepared, on_step).await?;
         if !submission.asked.open {
             return Ok(entry);

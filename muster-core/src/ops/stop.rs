@@ -104,6 +104,10 @@ impl Muster {
 
     /// For a launch whose supervisor is dead or stuck.
     async fn end_by_force(&self, entry: Entry, ending: Ending) -> Result<Entry> {
+        if entry.live_owner().is_some() {
+            // It may only be waiting for the registry, with an end that nobody else can record.
+            self.store()?.check_free(ANSWER_TIME)?;
+        }
         if let Some(members) = entry.members() {
             // A stuck supervisor goes last: until then, orphans stay below it.
             if let Some(survivor) = end_all(|| members.anywhere()).await.first() {

@@ -29,7 +29,7 @@ pub(crate) struct AgentProbes {
     pub planner: Box<dyn Planner>,
 }
 
-/// What programs have printed, by their command line. A launch in a worktree reads its files again once that is made,
+/// What programs have printed, by their directory and command line. A launch in a worktree reads its files again once that is made,
 /// and runs no program twice.
 #[derive(Default)]
 pub(crate) struct ProgramRuns(Mutex<HashMap<Vec<OsString>, Result<String, String>>>);
@@ -64,7 +64,8 @@ impl ProbeContext<'_> {
 
     /// What `command` prints in the agent's environment. If it failed, that is the error.
     pub fn run(&self, command: &mut Command, input: &str) -> Result<String, String> {
-        let argv = [command.get_program()].into_iter().chain(command.get_args()).map(OsString::from).collect();
+        let dir = command.get_current_dir().unwrap_or("".as_ref()).as_os_str();
+        let argv = [dir, command.get_program()].into_iter().chain(command.get_args()).map(OsString::from).collect();
         let mut runs = self.programs.0.lock().unwrap_or_else(PoisonError::into_inner);
         runs.entry(argv).or_insert_with(|| run_with_input(command.env_clear().envs(self.env), input)).clone()
     }

@@ -154,6 +154,27 @@ impl Store {
         self.write(|db| update(db, id, change))
     }
 
+    /// Fails with `RegistryBusy` if another process holds the registry for all of `patience`.
+    pub fn check_free(&self, patience: Duration) -> Result<()> {
+        self.write_with(Setting::LockTimeout(patience), |_| Ok(()))
+    }
+
+    /// Returns once the registry has been held for longer than a write would wait. It blocks no thread.
+    pub async fn held_too_long(&self) -> Error {
+        const INTERVAL: Duration = Duration::from_millis(500);
+        let mut held_for = Duration::ZERO;
+        loop {
+            tokio::time::sleep(INTERVAL).await;
+            match self.check_free(Duration::ZERO) {
+                Err(error) if error.kind() == ErrorKind::RegistryBusy && held_for >= self.lock_timeout.max(INTERVAL) => {
+                    return error;
+                }
+                Err(_) => held_for += INTERVAL,
+                Ok(()) => held_for = Duration::ZERO,
+            }
+        }
+    }
+
     fn log_bytes(&self) -> u64 {
         database_path(&self.home).with_extension("db-wal").metadata().map_or(0, |log| log.len())
     }

@@ -21,8 +21,9 @@ use std::time::Duration;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::{Mutex, watch};
 use tokio::task::spawn_local;
-use tokio::time::Instant;
+use tokio::time::{Instant, sleep};
 
+use self::writer::STALL_TIME;
 use self::recorder::Recorder;
 use self::start::Reporter;
 use self::terminal::Terminal;
@@ -210,13 +211,19 @@ impl Supervisor {
         let mut stop = self.stop.subscribe();
         let life = async {
             self.start(preparation).await?;
-            self.recorder.ready(self.context.tracker.status()).await?;
+            // The limits hold while the registry is waited for.
+            let mut limit_reached = std::pin::pin!(self.limit_reached());
+            tokio::select! {
+                biased;
+                ready = self.recorder.ready(self.context.tracker.status()) => ready?,
+                reason = async { sleep(STALL_TIME).await; limit_reached.as_mut().await } => return Ok(Ending::now(reason)),
+            }
             checkpoint::reach(&self.own_env, "ready").await;
             self.reporter.tell(StartupEvent::Ready);
             Ok(tokio::select! {
                 biased;
                 _ = self.root_exit() => Ending::now(EndReason::Exit),
-                reason = self.limit_reached() => Ending::now(reason),
+                reason = limit_reached => Ending::now(reason),
                 error = self.session_lost() => Ending::because(EndReason::Exit, error),
                 never = self.maintenance() => match never {},
             })
@@ -233,7 +240,7 @@ impl Supervisor {
         let tracker = &self.context.tracker;
         let mut changes = tracker.changes();
         loop {
-            tokio::time::sleep(MAINTENANCE_DELAY).await;
+            sleep(MAINTENANCE_DELAY).await;
             let is_up_to_date = self.recorder.maintain(tracker.status()).await;
             os::trim_heap();
             if is_up_to_date {

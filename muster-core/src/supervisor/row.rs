@@ -81,7 +81,9 @@ impl Row {
     }
 
     pub fn running(&mut self, tree: Tree, status: &Status) -> Result<Entry> {
-        let written = self.update(|entry| {
+        // It stays set if the write panics.
+ self.is_behind = true;
+ let written = self.update(|entry| {
             self.apply(entry, status);
             entry.phase = Phase::Running { tree, activity: status.activity.clone() };
         });

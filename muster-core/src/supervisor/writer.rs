@@ -11,7 +11,7 @@ use crate::error::{Error, ErrorContext, ErrorKind, Result};
 use crate::sys::time::wait_at_most;
 
 /// A job that has run for this long is taken to wait for a lock, and no caller is kept waiting for it.
-const STALL_TIME: Duration = Duration::from_secs(1);
+pub(super) const STALL_TIME: Duration = Duration::from_secs(1);
 
 type Job<S> = Box<dyn FnOnce(&mut S) + Send>;
 

@@ -33,7 +33,8 @@ impl Muster {
                 "`muster output` and `muster send` work without one.",
             ));
         }
-        let Some(argv) = entry
+        self.restore_sockets(&entry).await;
+ let Some(argv) = entry
             .placement
             .as_ref()
             .and_then(|placement| placement.terminal.attach.as_ref())
@@ -41,7 +42,6 @@ impl Muster {
         else {
             return view(&entry.control_socket()).await;
         };
-        self.restore_sockets(&entry).await;
         let mut command = self.attach_command(argv, &entry).await;
         if let Some(term) = terminfo::fallback_term(&self.caller_context.env) {
             command.env("TERM", term);
