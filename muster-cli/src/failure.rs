@@ -37,6 +37,9 @@ impl From<Exit> for ExitCode {
 impl Exit {
     /// The exit for a turn that was waited for. Anything but success is explained.
     pub fn of_turn(turn: &TurnEnd) -> Self {
+        if !turn.unfinished.is_empty() {
+            tell(format_args!("the turn ended before this work did: {}", turn.unfinished.join(", ")));
+        }
         if turn.outcome != Outcome::Failed && !turn.denied_tools.is_empty() {
             tell(format_args!("permission was denied to: {}", turn.denied_tools.join(", ")));
             return Self::ToolDenied;

@@ -18,11 +18,17 @@ pub(crate) enum Format {
 
 pub(crate) struct Printer {
     is_human: bool,
+    format: Option<Format>,
 }
 
 impl Printer {
     pub fn new(format: Option<Format>) -> Self {
-        Self { is_human: format.map_or_else(|| io::stdout().is_terminal(), |format| format == Format::Human) }
+        Self { is_human: format.map_or_else(|| io::stdout().is_terminal(), |format| format == Format::Human), format }
+    }
+
+    /// One that prints text into a pipe too, unless JSON was asked for.
+    pub fn preferring_text(&self) -> Self {
+        Self::new(self.format.or(Some(Format::Human)))
     }
 
     /// Prints `value`, in one write. `human` must pass others' text through [`plain`].
@@ -105,9 +111,11 @@ impl Write for Text {
 
 /// `text` with its control characters spelled out, apart from those in `kept`.
 fn escaped(text: impl Display, kept: &[char]) -> String {
-    let spell =
-        |c: char| if c.is_control() && !kept.contains(&c) { c.escape_debug().to_string() } else { c.to_string() };
-    text.to_string().chars().map(spell).collect()
+    let mut spelled = String::new();
+    for c in text.to_string().chars() {
+        if c.is_control() && !kept.contains(&c) { spelled.extend(c.escape_debug()) } else { spelled.push(c) }
+    }
+    spelled
 }
 
 /// Others' text, made safe for one line of a terminal.

@@ -110,15 +110,9 @@ pub(crate) fn record(record: &Record) -> String {
     let list = |items: &[String]| (!items.is_empty()).then(|| items.join(", "));
     let waiting = record.waiting_for.as_ref().map(|what| {
         let words = [Some(&what.kind), what.request.as_ref(), what.tool.as_ref()].into_iter().flatten().cloned();
-        format!("{}: {}", words.collect::<Vec<_>>().join(" "), what.detail)
+        let until = what.until.map(|until| format!("until {until:.0}"));
+        format!("{}: {}", words.chain(until).collect::<Vec<_>>().join(" "), what.detail)
     });
-    let tokens = |used: Usage| {
-        let cost = used.cost_usd.map(|cost| format!(", ${cost:.4}")).unwrap_or_default();
-        format!(
-            "{} tokens in, {} cached, {} out{cost}",
-            used.input_tokens, used.cached_input_tokens, used.output_tokens
-        )
-    };
     let fields = [
         ("waits for", waiting),
         ("launch", Some(record.launch_id.clone())),
@@ -135,8 +129,9 @@ pub(crate) fn record(record: &Record) -> String {
         ("left out", list(&record.mcp_warnings)),
         ("dropped", dropped(&record.dropped)),
         ("parent", record.parent.clone()),
-        ("usage", record.usage.map(tokens)),
+        ("usage", record.usage.map(|usage| usage.to_string())),
         ("denied", turn.and_then(|turn| list(&turn.denied_tools))),
+        ("unfinished", turn.and_then(|turn| list(&turn.unfinished))),
         ("attach", record.attach_hint.as_ref().map(|_| format!("muster attach {}", label(record)))),
         ("error", record.error.clone().or(turn.and_then(|turn| turn.error.clone()))),
     ];

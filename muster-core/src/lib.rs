@@ -14,6 +14,8 @@ macro_rules! launcher {
 }
 
 #[cfg(feature = "launcher")]
+mod acp;
+#[cfg(feature = "launcher")]
 mod agents;
 #[cfg(feature = "launcher")]
 mod attendant;
@@ -63,6 +65,8 @@ mod supervisor;
 #[cfg(feature = "launcher")]
 mod sys;
 #[cfg(feature = "launcher")]
+mod transcript;
+#[cfg(feature = "launcher")]
 mod worktree;
 
 launcher! {
@@ -78,11 +82,13 @@ launcher! {
         Dropped, Executable, FenceReport, HookRun, Record, Requester, TurnEnd, Usage, WaitingFor, Worktree,
     };
     pub use self::model::request::Request;
+    pub use self::model::transcript::TranscriptEntry;
     pub use self::ops::{
         Auth, HostStatus, Identities, IdentityInfo, IdentitySetup, Kept, LoginRoute, McpClient, Muster, Prune, Pruned,
         ResumeOptions, RuntimeInfo, SandboxRequest, SendOptions, Sent, StaleGrant, Stopped, Waited, runtimes,
     };
     pub use self::roles::serve_roles;
+    pub use self::transcript::TranscriptPage;
     pub use self::sys::files::read_message;
     pub use self::sys::log::log_to_stderr;
 

@@ -14,7 +14,8 @@ pub fn run(args: Args) -> Result<()> {
     let muster = crate::build_muster("dev")?;
     crate::isolate::restart()?;
     let mut env = TestEnv::new(muster);
-    let _model_guard = env.with_agents().context("the agents cannot be isolated here")?;
+    let model = env.with_all_agents().context("the agents cannot be isolated here")?;
+    model.count_distinctly();
     env.set("TERM", std::env::var_os("TERM").unwrap_or_else(|| "xterm-256color".into()));
     eprintln!("The model obeys its prompt. Try: muster run claude --wait --prompt '%%run uname%%'");
     let (program, rest) = args.command.split_first().map_or(("bash", &[][..]), |(program, rest)| (program, rest));

@@ -37,7 +37,7 @@ pub fn run(mut args: Args) -> Result<()> {
     for agent in &args.agents {
         for (name, script) in scripts {
             let mut env = TestEnv::new(&muster);
-            let model = env.with_agents().context("the agents cannot be isolated here")?;
+            let model = env.with_all_agents().context("the agents cannot be isolated here")?;
             env.set("MUSTER_RECORD", env.path("recording"));
             script(agent, &env, &model);
             save(&env, &agents.join(agent).join("recordings").join(name).with_extension("jsonl"))?;
@@ -49,7 +49,12 @@ pub fn run(mut args: Args) -> Result<()> {
 fn session(agent: &str, env: &TestEnv, model: &Model) {
     env.make_agents_ask();
     env.ok_with("run --name a --level normal --wait --prompt '%%say one%%'", &[agent]);
-    env.ok("send a --wait '%%run echo two%%'");
+    env.ok("send a '%%run echo two%%'");
+    // Copilot CLI asks about every command.
+    if env.until("a", |record| record["turns"] == 2 || record["state"] == "waiting")["state"] == "waiting" {
+        env.ok("approve a");
+    }
+    env.until("a", |record| record["state"] == "idle");
     for (verb, file) in [("approve", "approved"), ("deny", "denied")] {
         env.ok_with("send a", &[&format!("%%ask touch {file}%%")]);
         env.until("a", |record| record["state"] == "waiting");
@@ -70,7 +75,10 @@ fn task(agent: &str, env: &TestEnv, _: &Model) {
 }
 
 fn limited_task(agent: &str, env: &TestEnv, _: &Model) {
-    env.run_with("run --kind task --wait --prompt '%%fail 429%%'", &[agent]).exits(1);
+    // Gemini CLI would try again for many minutes, were the quota not used up.
+    let code = if agent == "gemini" { "%%code insufficient_quota%%" } else { "" };
+    let prompt = format!("%%fail 429%% %%retry-after 1%% {code}");
+    env.run_with("run --kind task --wait --timeout 100", &[agent, "--prompt", &prompt]).exits(1);
 }
 
 fn save(env: &TestEnv, to: &Path) -> Result<()> {

@@ -13,11 +13,18 @@ pub const MACOS_TARGET: &str = "aarch64-apple-darwin";
 const RELEASED_COMMIT: &str = "4e9280fa5f1266f17633ba62338120bd8642bc12";
 
 /// The agents that Muster is tested against; docs/runtimes.md lists the same versions.
-const AGENTS: [(&str, &str, &str); 3] = [
+const AGENTS: [(&str, &str, &str); 7] = [
     ("claude", "@anthropic-ai/claude-code", "2.1.358"),
     ("codex", "@openai/codex", "0.177.3"),
     ("opencode", "opencode-ai", "1.19.5"),
+    ("gemini", "@google/gemini-cli", "0.72.0"),
+    ("copilot", "@github/copilot", "1.0.102"),
+    ("qwen", "@qwen-code/qwen-code", "0.24.4"),
+    // The tests set this one up by config alone.
+    ("kimi", "@moonshot-ai/kimi-code", "2.1.0"),
 ];
+/// The Node that the agents run on. Some need a newer one than Debian has.
+const NODE: &str = "24.16.0";
 /// What the tests' own scripts import or run, and what checks those scripts.
 const NODE_LIBRARIES: [&str; 6] = [
     "@modelcontextprotocol/sdk@1.32.3",
@@ -275,6 +282,13 @@ pub fn install() -> Result<Tools> {
         Ok(npm(&format!("{name}-{version}"), &[&format!("{package}@{version}")])?.join(".bin"))
     };
     let tool = |(name, version)| conda(&format!("{name}-{version}"), &[&format!("{name}={version}")]);
+    // Only `node` itself goes on the agents' `PATH`, and not the libraries' programs beside it.
+    let node = conda(&format!("node-{NODE}"), &[&format!("nodejs={NODE}")])?.join("node");
+    let link = |dir: &Path| {
+        Ok(std::fs::create_dir_all(dir).and_then(|()| std::os::unix::fs::symlink(&node, dir.join("node")))?)
+    };
+    let mut agents = AGENTS.into_iter().map(agent).collect::<Result<Vec<_>>>()?;
+    agents.push(cached(&format!("agents-node-{NODE}"), link)?);
     let mut build_tools = Vec::new();
     if cfg!(target_os = "linux") {
         build_tools.push(npm(&NPM_BUILD_TOOLS.join("-").replace('@', ""), &NPM_BUILD_TOOLS)?.join(".bin"));
@@ -283,7 +297,7 @@ pub fn install() -> Result<Tools> {
     Ok(Tools {
         build_tools,
         released: None,
-        agents: AGENTS.into_iter().map(agent).collect::<Result<_>>()?,
+        agents,
         bins: CONDA.into_iter().filter(|(name, _)| !is_present(name)).map(tool).collect::<Result<_>>()?,
         // The install script of agent-browser would re-point the user's own global link to this copy.
         node_modules: npm(

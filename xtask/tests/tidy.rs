@@ -94,9 +94,9 @@ fn no_agent_is_named_outside_its_folder() {
     const READ_BY_USERS: [&str; 4] =
         ["muster-cli/src/commands/", "mcp/install.rs", "model/request.rs", "model/record.rs"];
     const AGENTS: &str = "muster-core/src/agents";
-    let folders = children(&root().join(AGENTS)).into_iter().filter(|dir| dir.join("account.rs").exists());
+    let folders = children(&root().join(AGENTS)).into_iter().filter(|dir| dir.join("recordings").exists());
     let agents: Vec<String> = folders.map(|dir| dir.file_name().unwrap().to_string_lossy().into_owned()).collect();
-    assert!(agents.len() >= 3, "{agents:?}");
+    assert!(agents.len() >= 6, "{agents:?}");
     let mut faults = Vec::new();
     for source in product() {
         let is_read_by_users = READ_BY_USERS.iter().any(|part| source.path.contains(part));

@@ -11,6 +11,7 @@ mod run;
 mod sandbox;
 mod send;
 mod stop;
+mod transcript;
 mod wait;
 
 use std::io::{IsTerminal, Write};
@@ -84,6 +85,10 @@ pub(crate) enum Command {
         #[arg(long, short)]
         follow: bool,
     },
+    /// Print the conversation: messages, answers, tool calls, permissions and errors
+    ///
+    /// It prints text, or one line of JSON for each entry with `--format json`.
+    Transcript(transcript::Args),
     /// Wait for launches to end, or to finish their turn
     ///
     /// Exits 0 however they ended, 2 if an id names no launch, and 124 if the time runs out.
@@ -104,7 +109,7 @@ pub(crate) enum Command {
     /// Approve the permission request that a session waits for
     #[command(after_help = "Example:\n  muster approve docs")]
     Approve(decide::Args),
-    /// Deny the permission request that a session waits for
+    /// Deny the permission request that a session waits for, or close its dialog
     #[command(after_help = "Example:\n  muster deny docs")]
     Deny(decide::Args),
     /// Cut a session's turn short
@@ -188,6 +193,7 @@ pub(crate) async fn run(command: Option<Command>, muster: Muster, printer: &Prin
                 if follow { muster.follow_output(&id, &mut out).await } else { muster.output(&id, &mut out).await };
             out.finish(written)
         }
+        Command::Transcript(args) => transcript::run(args, &muster, printer).await,
         Command::Wait(args) => wait::run(args, &muster, printer).await,
         Command::Attach(One { id }) => Ok(muster.attach(&id).await.map(|()| Exit::Success)?),
         Command::Open { launch: One { id }, app } => {

@@ -1,5 +1,6 @@
 //! `muster mcp`: Muster's verbs as tools, on standard input and output.
 
+mod batches;
 mod install;
 mod schema;
 mod server;

@@ -72,45 +72,47 @@ impl ServerHandler for Server {
         request: CallToolRequestParams,
         context: RequestContext<RoleServer>,
     ) -> Result<CallToolResponse, ErrorData> {
+        let tool = self.tools.iter().find(|tool| tool.listing.name == request.name).ok_or_else(|| {
+            let error = Error::new(ErrorKind::Refused, format!("this server offers no tool called `{}`", request.name))
+                .with_cure("Tools that act need `muster mcp --allow-launch` or `--allow-approve`.");
+            ErrorData::invalid_params(error.to_string(), Some(describe(&error)))
+        })?;
         let (step, steps) = watch::channel(format!("{} is under way", request.name));
         let call = Call { muster: self.muster.clone(), step, launching: Arc::clone(&self.launching) };
         let result = tokio::select! {
-            result = self.dispatch(request, call) => result,
+            result = dispatch(tool, request, call) => result,
             never = report_progress(&context, steps) => match never {},
             () = context.ct.cancelled() => Err(Error::new(ErrorKind::Timeout, "the call was cancelled")),
         };
         Ok(match result {
-            Ok(value) => CallToolResult::success(vec![ContentBlock::text(value.to_string())]),
-            Err(error) => {
-                let value = json!({"error": error.to_string(), "kind": error.kind()});
-                CallToolResult::error(vec![ContentBlock::text(value.to_string())])
-            }
+            Ok(value) => success(value),
+            Err(error) => CallToolResult::error(vec![ContentBlock::text(describe(&error).to_string())]),
         }
         .into())
     }
 }
 
-impl Server {
-    async fn dispatch(&self, request: CallToolRequestParams, call: Call) -> muster_core::Result<serde_json::Value> {
-        let tool = self.tools.iter().find(|tool| tool.listing.name == request.name).ok_or_else(|| {
-            Error::new(ErrorKind::Refused, format!("this server offers no tool called `{}`", request.name))
-                .with_cure("Tools that act need `muster mcp --allow-launch` or `--allow-approve`.")
-        })?;
-        let arguments = request.arguments.unwrap_or_default();
-        let known = tool
-            .listing
-            .input_schema
-            .get("properties")
-            .and_then(|known| known.as_object())
-            .cloned()
-            .unwrap_or_default();
-        if let Some(extra) = arguments.keys().find(|name| !known.contains_key(*name)) {
-            let known: Vec<&str> = known.keys().map(String::as_str).collect();
-            return Err(Error::new(ErrorKind::Usage, format!("`{}` has no argument `{extra}`", request.name))
-                .with_cure(format!("It takes: {}.", known.join(", "))));
-        }
-        (tool.run)(call, arguments.into()).await
+fn success(value: serde_json::Value) -> CallToolResult {
+    let mut result = CallToolResult::success(vec![ContentBlock::text(value.to_string())]);
+    // Some clients make up the structured content from the text if there is none, and then refuse it for being a list.
+    result.structured_content = value.is_array().then(|| json!({"items": value}));
+    result
+}
+
+fn describe(error: &Error) -> serde_json::Value {
+    json!({"error": error.to_string(), "kind": error.kind()})
+}
+
+async fn dispatch(tool: &Tool, request: CallToolRequestParams, call: Call) -> muster_core::Result<serde_json::Value> {
+    let arguments = request.arguments.unwrap_or_default();
+    let known =
+        tool.listing.input_schema.get("properties").and_then(|known| known.as_object()).cloned().unwrap_or_default();
+    if let Some(extra) = arguments.keys().find(|name| !known.contains_key(*name)) {
+        let known: Vec<&str> = known.keys().map(String::as_str).collect();
+        return Err(Error::new(ErrorKind::Usage, format!("`{}` has no argument `{extra}`", request.name))
+            .with_cure(format!("It takes: {}.", known.join(", "))));
     }
+    (tool.run)(call, arguments.into()).await
 }
 
 async fn report_progress(

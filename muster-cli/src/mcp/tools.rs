@@ -94,6 +94,12 @@ pub(super) fn all() -> Vec<Tool> {
         tool("answer", Read, "Gives a launch's last answer.", |call, One { id }| async move {
             Ok(json!({"id": call.muster.show(&id)?.id, "answer": call.muster.answer(&id)?}))
         }),
+        tool(
+            "transcript",
+            Read,
+            "Gives a page of a launch's conversation: messages, answers, tool calls, permissions and errors.",
+            |call, Page { id, cursor }| async move { Ok(json!(call.muster.transcript(&id, cursor)?)) },
+        ),
         tool("wait", Read, "Waits for launches to end, or to finish their turn.", wait),
         tool("diff", Read, "Gives all that changed in a launch's worktree, as a patch.", diff),
         tool("hosts", Read, "Lists where sessions can run.", |call, Nothing {}| async move {
@@ -144,6 +150,14 @@ struct Nothing {}
 struct One {
     /// A launch id or a unique prefix of one, the agent's own id, or a name.
     id: String,
+}
+
+#[derive(Deserialize, JsonSchema)]
+struct Page {
+    id: String,
+    /// The `cursor` of the page before. Without it, the first page.
+    #[serde(default)]
+    cursor: u64,
 }
 
 #[derive(Deserialize, JsonSchema)]

@@ -5,13 +5,18 @@
 
 use std::io::{self, BufRead, Read};
 use std::pin::Pin;
+use std::sync::Arc;
 
 use rmcp::model::{ClientJsonRpcMessage, ErrorData, RequestId, ServerJsonRpcMessage};
 use rmcp::service::RoleServer;
 use rmcp::transport::Transport;
-use rmcp::transport::async_rw::AsyncRwTransport;
+
 use serde::Deserialize;
-use tokio::sync::mpsc;
+use serde_json::{Value, json};
+use tokio::io::AsyncWriteExt;
+use tokio::sync::{Mutex, mpsc};
+
+use super::batches::Batches;
 
 const MESSAGE_LIMIT: usize = 4 << 20;
 /// How much of a longer line is read in search of its id.
@@ -20,13 +25,16 @@ const SEARCH_LIMIT: u64 = 64 << 20;
 enum Line {
     Message(ClientJsonRpcMessage),
     Refusal(ServerJsonRpcMessage),
+    /// The next lines are a batch, which is owed responses with these ids.
+    Batch(Vec<Value>),
 }
 
 pub(super) struct Stdio {
     lines: mpsc::Receiver<Line>,
-    out: AsyncRwTransport<RoleServer, tokio::io::Empty, tokio::io::Stdout>,
-    /// A refusal on its way out. It is kept here because `receive` can be dropped at any await.
-    refusing: Option<Pin<Box<dyn Future<Output = io::Result<()>> + Send>>>,
+    out: Arc<Mutex<tokio::io::Stdout>>,
+    batches: Batches,
+    /// A line of the transport's own on its way out. It is kept here because `receive` can be dropped at any await.
+    writing: Option<Pin<Box<dyn Future<Output = io::Result<()>> + Send>>>,
 }
 
 impl Stdio {
@@ -35,10 +43,20 @@ impl Stdio {
         std::thread::spawn(move || {
             let mut input = io::stdin().lock();
             while let Ok(Some(line)) = read_line(&mut input)
-                && judge(&line).is_none_or(|line| sender.blocking_send(line).is_ok())
+                && judge_all(&line).into_iter().all(|line| sender.blocking_send(line).is_ok())
             {}
         });
-        Self { lines, out: AsyncRwTransport::new_server(tokio::io::empty(), tokio::io::stdout()), refusing: None }
+        Self { lines, out: Arc::new(Mutex::new(tokio::io::stdout())), batches: Batches::default(), writing: None }
+    }
+
+    fn write(&self, value: Option<Value>) -> impl Future<Output = io::Result<()>> + Send + 'static + use<> {
+        let out = Arc::clone(&self.out);
+        async move {
+            let Some(value) = value else { return Ok(()) };
+            let mut out = out.lock().await;
+            out.write_all(format!("{value}\n").as_bytes()).await?;
+            out.flush().await
+        }
     }
 }
 
@@ -58,6 +76,19 @@ fn read_line(input: &mut impl BufRead) -> io::Result<Option<Vec<u8>>> {
 struct Envelope {
     id: Option<RequestId>,
     method: Option<String>,
+}
+
+/// Version 2025-03-26 of the protocol lets a line hold several messages.
+fn judge_all(line: &[u8]) -> Vec<Line> {
+    let batch = (line.len() <= MESSAGE_LIMIT).then(|| serde_json::from_slice::<Vec<Value>>(line).ok()).flatten();
+    let Some(batch) = batch.filter(|batch| !batch.is_empty()) else { return judge(line).into_iter().collect() };
+    let lines: Vec<Line> = batch.iter().filter_map(|message| judge(message.to_string().as_bytes())).collect();
+    let owed = |line: &Line| match line {
+        Line::Message(ClientJsonRpcMessage::Request(request)) => Some(json!(request.id)),
+        Line::Refusal(refusal) => Some(json!(refusal)["id"].take()),
+        _ => None,
+    };
+    [Line::Batch(lines.iter().filter_map(owed).collect())].into_iter().chain(lines).collect()
 }
 
 /// Nothing for a blank line, and for a notification that makes no sense: none is ever answered.
@@ -84,25 +115,36 @@ impl Transport<RoleServer> for Stdio {
     type Error = io::Error;
 
     fn send(&mut self, message: ServerJsonRpcMessage) -> impl Future<Output = io::Result<()>> + Send + 'static {
-        self.out.send(message)
+        let due = self.batches.take(json!(message));
+        self.write(due)
     }
 
     async fn receive(&mut self) -> Option<ClientJsonRpcMessage> {
         loop {
-            if let Some(refusing) = &mut self.refusing {
-                let sent = refusing.await;
-                self.refusing = None;
+            if let Some(writing) = &mut self.writing {
+                let sent = writing.await;
+                self.writing = None;
                 sent.ok()?;
             }
             match self.lines.recv().await? {
-                Line::Message(message) => return Some(message),
-                Line::Refusal(refusal) => self.refusing = Some(Box::pin(self.out.send(refusal))),
+                Line::Message(message) => {
+                    if let ClientJsonRpcMessage::Notification(notification) = &message {
+                        let due = self.batches.take_notification(&json!(notification));
+                        self.writing = Some(Box::pin(self.write(due)));
+                    }
+                    return Some(message);
+                }
+                Line::Refusal(refusal) => {
+                    let due = self.batches.take(json!(refusal));
+                    self.writing = Some(Box::pin(self.write(due)));
+                }
+                Line::Batch(ids) => self.batches.begin(ids),
             }
         }
     }
 
     async fn close(&mut self) -> io::Result<()> {
-        self.refusing = None;
-        self.out.close().await
+        self.writing = None;
+        self.out.lock().await.flush().await
     }
 }

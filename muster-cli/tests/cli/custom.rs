@@ -87,3 +87,10 @@ fn nothing_is_typed_into_a_dialog_at_the_start() {
     env.run("run muse --name a --prompt yes").fails_with(&["stopped at a dialog", "Allow this?"]);
     assert_eq!(env.run("output a").out, "Allow this? y/n\n");
 }
+
+#[test]
+fn a_turn_with_no_sign_of_work_is_not_completed() {
+    let Some(env) = with_muse("ignores-it") else { return };
+    let record = env.run("run muse --wait --prompt one").fails_with(&["`busy` under [runtimes.muse]"]).json();
+    assert_eq!([&record["last_turn"]["outcome"], &record["answer"]], ["failed", ""]);
+}

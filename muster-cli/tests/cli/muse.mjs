@@ -27,6 +27,8 @@ function submit() {
   } else if (message === "work") {
     show("esc to interrupt");
     onKey = (key) => key === "\x03" && answer("cut short");
+    } else if (fault === "ignores-it") {
+    show("> ");
   } else if (fault === "is-slow") {
     show("> ");
     setTimeout(() => answer(`heard ${message}`), 7000);

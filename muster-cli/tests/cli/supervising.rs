@@ -76,7 +76,7 @@ fn a_registry_that_is_taken_during_the_start_keeps_no_launcher_and_loses_no_laun
 fn a_send_to_a_suspended_supervisor_gives_up_and_is_not_delivered_later() {
     let env = test_env();
     // tmux would continue it.
- let supervisor = pid(&env.ok("run shell --name a --level work --host pty")["supervisor_pid"]);
+    let supervisor = pid(&env.ok("run shell --name a --level work --host pty")["supervisor_pid"]);
     signal(supervisor, SIGSTOP);
     // A shorter time than a supervisor that answers is given, so only noticing the stall ends it first.
     env.sh("timeout 9 muster send a --timeout 0.1 'touch late'").fails_with(&["delivery unknown"]);

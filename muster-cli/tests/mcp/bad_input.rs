@@ -56,6 +56,21 @@ fn a_message_past_the_limit_is_refused_under_its_own_id() {
 }
 
 #[test]
+fn an_unknown_tool_is_an_error_of_the_protocol_also_in_a_batch() {
+    let env = test_env();
+    let mut client = Client::of(&env, "mcp");
+    let call = |id, name| json!({"jsonrpc": "2.0", "id": id, "method": "tools/call", "params": {"name": name}});
+    assert_refused(&mut client, call(50, "nope").to_string(), (json!(50), -32602), "nope");
+
+    let notice = json!({"jsonrpc": "2.0", "method": "notifications/unheard-of"});
+    client.write(json!([call(51, "list"), notice, call(52, "nope")]).to_string());
+    let mut replies = client.until(Value::is_array).as_array().unwrap().clone();
+    replies.sort_by_key(|reply| reply["id"].as_u64());
+    let [listed, refused] = &replies[..] else { panic!("{replies:?}") };
+    assert_eq!([&listed["result"]["content"][0]["text"], &refused["error"]["code"]], [&json!("[]"), &json!(-32602)]);
+}
+
+#[test]
 fn wrong_arguments_are_named_and_launch_nothing() {
     let env = test_env();
     let mut client = Client::of(&env, "mcp --allow-launch --allow-approve");

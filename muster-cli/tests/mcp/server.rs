@@ -259,3 +259,26 @@ fn a_list_with_a_limit_reads_no_older_record() {
     assert!(logged(json!({})).contains("cannot be read"));
     assert!(!logged(json!({"limit": 1})).contains("cannot be read"));
 }
+
+#[test]
+fn a_transcript_comes_in_pages() {
+    let env = test_env();
+    env.ok("run shell --name a");
+    for letter in 'a'..='f' {
+        env.ok_with("send a --wait", &[&format!("yes {letter} | head -99000 | tr -d '\\n'")]);
+    }
+    let mut client = Client::of(&env, "mcp");
+    let (mut pages, mut cursor) = (Vec::new(), Value::Null);
+    loop {
+        let mut page = client.ok("transcript", json!({"id": "a", "cursor": cursor}));
+        pages.push(page["entries"].as_array().unwrap().clone());
+        cursor = page["cursor"].take();
+        if page["more"] == false {
+            break;
+        }
+    }
+    let printed = env.run("transcript a --format json").out;
+    assert_eq!(pages.concat(), printed.lines().map(|line| line.parse().unwrap()).collect::<Vec<Value>>());
+    assert!(pages.len() > 1 && pages.concat().len() == 12, "{} pages", pages.len());
+    client.fails("transcript", json!({"id": "a", "cursor": 3}), "usage", "cursor");
+}

@@ -176,6 +176,38 @@ fn the_gateway_serves_only_its_own_launch_and_only_the_chosen_tools() {
 }
 
 #[test]
+fn roots_progress_and_new_tools_pass_through_and_a_crash_hangs_up() {
+    let mut env = test_env();
+    env.set("ANTHROPIC_API_KEY", "made-up");
+    env.set("NODE_EXTRA_CA_CERTS", "/dev/null");
+    env.set("HTTPS_PROXY", "http://127.0.0.1:9");
+    let Some(server) = stdio_server(&env) else { return };
+    env.config(&format!("[mcp_servers.notes]\n{server}"));
+    // It stands in for an agent, and lends its relay to the test through two pipes.
+    env.sh("mkfifo in out").exits(0);
+    let find = r#"socket=$(echo "$*" | sed 's/.*"mcp-relay","\([^"]*\)".*/\1/')"#;
+    env.install(
+        "claude",
+        &format!("#!/bin/sh\n{find}\n[ -S \"$socket\" ] && muster mcp-relay \"$socket\" notes <in >out\n"),
+    );
+    env.ok("run claude --name a --kind task --level work --mcp notes --prompt hello");
+    let mut pipes = env.command("sh");
+    pipes.args(["-c", "cat out & exec cat >in"]);
+    let mut agent = Client::start(pipes).greeted();
+
+    let mut call = |name: &str| agent.ask("tools/call", json!({"name": name}))["content"][0]["text"].take();
+    assert_eq!(call("roots"), format!("file://{}", env.work.display()));
+    assert_holds(text(&call("variables")), "HTTPS_PROXY JOURNAL LANG NODE_EXTRA_CA_CERTS");
+    call("grow");
+    agent.until(|message| message["method"] == "notifications/tools/list_changed");
+    assert!(agent.tools().contains(&"grown".to_owned()));
+    agent.begin("report", json!({}));
+    assert_eq!(agent.progress("report")["progress"], 1.0);
+    agent.begin("crash", json!({}));
+    assert_eq!(env.ok("wait a")["state"], "exited");
+}
+
+#[test]
 fn a_needed_server_that_fails_its_check_refuses_the_launch() {
     let mut env = test_env();
     let Some((server, web)) = stdio_server(&env).zip(HttpServer::start(&env)) else { return };

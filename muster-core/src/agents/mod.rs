@@ -4,8 +4,12 @@
 
 mod claude;
 mod codex;
+mod configured;
+mod copilot;
 mod described;
+mod gemini;
 mod opencode;
+mod qwen;
 mod shell;
 
 use std::sync::Arc;
@@ -26,5 +30,5 @@ use register;
 
 pub(crate) fn runtimes() -> Runtimes {
     let built_in = inventory::iter::<Registration>().map(|Registration(make)| make()).collect();
-    Runtimes::new(built_in, |name, table| Arc::new(described::Described::new(name, table)))
+    Runtimes::new(built_in, configured::runtime)
 }

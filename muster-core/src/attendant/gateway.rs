@@ -84,7 +84,7 @@ impl Attendant {
         let Some(server) = self.config.mcp_servers.get(name.as_str()).filter(|_| entry.mcp.contains(&name)) else {
             return refuse(format!("this launch was not given `{name}`"));
         };
-        match Upstream::start(server, &caller_context.env, caller_context.server_dir()).await {
+        match Upstream::start(server, &caller_context.env, caller_context.server_dir(), Some(&entry.cwd)).await {
             Ok(upstream) => upstream.serve_to(stream.into_split()).await,
             Err(why) => return refuse(format!("{name}: {why}")),
         }

@@ -61,9 +61,7 @@ impl Config {
             return Err("`level` stands for both `permissions` and `sandbox`, so it cannot be set beside them".into());
         }
         for (name, runtime) in &self.runtimes {
-            if runtime.command.is_empty() || runtime.task_command.as_ref().is_some_and(Vec::is_empty) {
-                return Err(format!("`runtimes.{name}`: a command needs at least a program"));
-            }
+            runtime.check().map_err(|why| format!("`runtimes.{name}`: {why}"))?;
         }
         if let Some((name, _)) = self.open.apps.iter().find(|(_, app)| !app.names_the_session()) {
             return Err(format!("`open.apps.{name}.command` needs a program, and {{attach}} or {{target}}"));

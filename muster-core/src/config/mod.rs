@@ -63,7 +63,7 @@ pub(crate) struct Config {
     pub session: SessionConfig,
     pub fence: FenceConfig,
     pub scratch: ScratchConfig,
-    /// Terminal agents, described as data.
+    /// More agents: those that speak ACP, and terminal agents, described as data.
     pub runtimes: BTreeMap<Name, CustomRuntime>,
     /// Each host's own settings.
     pub hosts: BTreeMap<Name, Map<String, Value>>,

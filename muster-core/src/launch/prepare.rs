@@ -31,7 +31,7 @@ impl Launcher {
         let caller = &self.caller_context;
         let choices = &submission.request.mcp;
         let check = async |name: &str| {
-            Upstream::start(&config.mcp_servers[name], &caller.env, caller.server_dir()).await?.close().await;
+            Upstream::start(&config.mcp_servers[name], &caller.env, caller.server_dir(), None).await?.close().await;
             Ok::<_, String>(())
         };
         let checks = join_all(choices.iter().map(|choice| check(&choice.name)).collect::<Vec<_>>()).await;

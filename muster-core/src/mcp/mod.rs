@@ -1,5 +1,6 @@
 //! The MCP servers that agents are given.
 
+mod filter;
 pub(crate) mod relay;
 mod upstream;
 

@@ -202,6 +202,15 @@ pub(crate) struct Conversation {
     pub server_url: Option<String>,
 }
 
+impl Activity {
+    pub fn rate_limit(&self) -> Option<&WaitingFor> {
+        match self {
+            Self::Waiting(what) if what.is_rate_limit() => Some(what),
+            _ => None,
+        }
+    }
+}
+
 impl Ending {
     pub fn now(reason: EndReason) -> Self {
         Self { reason, at: Timestamp::now(), exit: None, error: None }

@@ -12,6 +12,7 @@ pub(crate) mod id;
 pub(crate) mod record;
 pub(crate) mod request;
 pub(crate) mod text;
+pub(crate) mod transcript;
 pub(crate) mod turn;
 
 /// Environment variables by name.

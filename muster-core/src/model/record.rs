@@ -24,7 +24,7 @@ pub struct Record {
     pub runtime: String,
     /// Where the launch is in its life.
     pub state: State,
-    /// What a `waiting` session waits for, or what holds a `queued` launch back.
+    /// What a `waiting` launch waits for, or what holds a `queued` launch back.
     #[serde(skip_serializing_if = "is_default")]
     pub waiting_for: Option<WaitingFor>,
     /// The short address.
@@ -163,6 +163,9 @@ pub struct WaitingFor {
     pub tool: Option<String>,
     /// What it asks, in the agent's words.
     pub detail: String,
+    /// When the agent will try again after a rate limit, if it says so.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub until: Option<Timestamp>,
 }
 
 /// The fence that a launch reached.
@@ -230,6 +233,12 @@ pub struct TurnEnd {
     /// The answer was longer than 512 KiB, and only its end was kept.
     #[serde(default, skip_serializing_if = "is_default")]
     pub answer_truncated: bool,
+    /// The agent took several messages into this turn, and all their senders get this answer.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub merged: bool,
+    /// What the turn began in the background and did not see to its end, such as a server.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub unfinished: Vec<String>,
 }
 
 /// What an agent has used.
@@ -246,6 +255,29 @@ pub struct Usage {
     /// The cost in US dollars, where the agent reports one.
     #[serde(skip_serializing_if = "is_default")]
     pub cost_usd: Option<f64>,
+}
+
+impl Usage {
+    /// What this total has beyond an earlier one.
+    pub(crate) fn since(self, earlier: Self) -> Self {
+        Self {
+            input_tokens: self.input_tokens.saturating_sub(earlier.input_tokens),
+            cached_input_tokens: self.cached_input_tokens.saturating_sub(earlier.cached_input_tokens),
+            output_tokens: self.output_tokens.saturating_sub(earlier.output_tokens),
+            cost_usd: self.cost_usd.map(|cost| (cost - earlier.cost_usd.unwrap_or(0.0)).max(0.0)),
+        }
+    }
+
+    pub(crate) fn is_nothing(self) -> bool {
+        Self { cost_usd: self.cost_usd.filter(|cost| *cost > 0.0), ..self } == Self::default()
+    }
+}
+
+impl std::fmt::Display for Usage {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{} tokens in, {} cached, {} out", self.input_tokens, self.cached_input_tokens, self.output_tokens)?;
+        self.cost_usd.map_or(Ok(()), |cost| write!(f, ", ${cost:.4}"))
+    }
 }
 
 impl std::ops::AddAssign for Usage {
@@ -301,6 +333,16 @@ impl WaitingFor {
     }
 
     pub(crate) fn other(kind: &str, detail: &str) -> Self {
-        Self { kind: kind.to_owned(), request: None, tool: None, detail: super::text::head(detail, 2000).to_owned() }
+        let detail = super::text::head(detail, 2000).to_owned();
+        Self { kind: kind.to_owned(), request: None, tool: None, detail, until: None }
+    }
+
+    pub(crate) fn rate_limit(detail: &str, until: Option<Timestamp>) -> Self {
+        Self { until, ..Self::other("rate-limit", detail) }
+    }
+
+    /// Whether it waits for time to pass, and not for a person.
+    pub(crate) fn is_rate_limit(&self) -> bool {
+        self.kind == "rate-limit"
     }
 }

@@ -16,12 +16,30 @@ pub(crate) struct Turn {
 impl Turn {
     pub fn new(outcome: Outcome, answer: &str) -> Self {
         let answer_truncated = answer.len() > MESSAGE_LIMIT;
-        let end = TurnEnd { outcome, error: None, denied_tools: Vec::new(), rate_limited: false, answer_truncated };
+        let end = TurnEnd {
+            outcome,
+            error: None,
+            denied_tools: Vec::new(),
+            rate_limited: false,
+            answer_truncated,
+            merged: false,
+            unfinished: Vec::new(),
+        };
         Self { end, answer: tail(answer, MESSAGE_LIMIT).to_owned() }
     }
 
     pub fn failed(error: &str) -> Self {
         Self::new(Outcome::Failed, "").because(error)
+    }
+
+    /// What the sender of a message gets that was still in the agent's queue when this turn ended it.
+    pub fn for_a_message_passed_over(&self) -> Self {
+        let mut turn = match &self.end.error {
+            Some(error) => Self::failed(error),
+            None => Self::new(Outcome::Interrupted, ""),
+        };
+        turn.end.rate_limited = self.end.rate_limited;
+        turn
     }
 
     pub fn because(mut self, error: &str) -> Self {

@@ -20,9 +20,9 @@ mod run;
 mod runtimes;
 mod sandbox;
 mod send;
-
 mod stop;
 mod title;
+mod transcript;
 mod wait;
 
 use std::ffi::OsString;

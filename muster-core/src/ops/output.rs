@@ -17,7 +17,11 @@ use crate::sys::os::FileWatch;
 
 const WRITING: &str = "write the output";
 
-fn is_over(entry: &Entry) -> bool {
+pub(super) fn has_started(entry: &Entry) -> bool {
+    !entry.is_unclaimed() && entry.state() != State::Starting
+}
+
+pub(super) fn is_over(entry: &Entry) -> bool {
     entry.state().has_ended() || entry.state() == State::Unknown
 }
 
@@ -45,8 +49,7 @@ impl Muster {
 
     /// As [`output`](Self::output), and goes on until the launch ends.
     pub async fn follow_output(&self, id: &str, out: &mut (dyn Write + Send)) -> Result<()> {
-        let has_output = |entries: &[Entry]| !entries[0].is_unclaimed() && entries[0].state() != State::Starting;
-        let entry = self.watch(&[self.find(id)?.id], has_output).await?.remove(0);
+        let entry = self.watch(&[self.find(id)?.id], |now| has_started(&now[0])).await?.remove(0);
         match entry.request.kind {
             Kind::Task => self.follow_task(&entry, out).await,
             Kind::Session => self.follow_session(&entry, out).await,

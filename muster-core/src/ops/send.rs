@@ -46,7 +46,7 @@ pub struct Sent {
     pub launch_id: String,
     /// Always true: anything else is an error.
     pub delivered: bool,
-    /// `socket`, `rpc`, `http` or `typed`.
+    /// `socket`, `rpc`, `http`, `acp` or `typed`.
     pub channel: String,
     /// The answer, if it was waited for and came.
     #[serde(skip_serializing_if = "Option::is_none")]

@@ -24,11 +24,17 @@ pub struct Waited {
 }
 
 /// Nothing moves an `unknown` launch on but a stop, so a wait for it is over too.
-fn has_reached(state: State, until: Until) -> bool {
+fn is_at(state: State, kind: Kind, until: Until) -> bool {
     match state {
+        // A task that is rate-limited goes on by itself, and is idle only at its end.
+        State::Waiting if kind == Kind::Task => false,
         State::Idle | State::Waiting | State::Unreachable => until == Until::Idle,
         state => state.has_ended() || state == State::Unknown,
     }
+}
+
+fn has_reached(entry: &Entry, until: Until) -> bool {
+    is_at(entry.state(), entry.request.kind, until)
 }
 
 pub(super) async fn within<T>(limit: Option<Duration>, work: impl Future<Output = T>) -> Option<T> {
@@ -38,16 +44,15 @@ pub(super) async fn within<T>(limit: Option<Duration>, work: impl Future<Output 
 impl Muster {
     /// Waits until all of `ids` have come to `until`.
     pub async fn wait(&self, ids: &[String], until: Until, timeout: Option<Duration>) -> Result<Waited> {
-        self.wait_for(ids, timeout, |entries| entries.iter().all(|entry| has_reached(entry.state(), until))).await
+        self.wait_for(ids, timeout, |entries| entries.iter().all(|entry| has_reached(entry, until))).await
     }
 
     /// Waits until one of `ids` has come to `until`, and gives the first that has.
     pub async fn wait_any(&self, ids: &[String], until: Until, timeout: Option<Duration>) -> Result<Waited> {
-        let mut waited = self
-            .wait_for(ids, timeout, |entries| entries.iter().any(|entry| has_reached(entry.state(), until)))
-            .await?;
+        let mut waited =
+            self.wait_for(ids, timeout, |entries| entries.iter().any(|entry| has_reached(entry, until))).await?;
         if !waited.timed_out {
-            let reached = waited.records.into_iter().filter(|record| has_reached(record.state, until));
+            let reached = waited.records.into_iter().filter(|record| is_at(record.state, record.kind, until));
             waited.records =
                 reached.min_by_key(|record| (record.ended_at.is_none(), record.ended_at)).into_iter().collect();
         }
@@ -60,7 +65,7 @@ impl Muster {
         let id = self.find(id)?.id;
         let is_over = |entries: &[Entry]| {
             let Entry { request, turns, .. } = &entries[0];
-            has_reached(entries[0].state(), Until::Ended)
+            has_reached(&entries[0], Until::Ended)
                 || entries[0].state() == State::Unreachable
                 || (*turns > 0 && request.kind == Kind::Session && !request.once)
         };

@@ -53,6 +53,7 @@ pub(crate) enum LoginCheck {
     Ask(Vec<String>),
 }
 
+#[derive(Clone, Copy)]
 pub(crate) struct Login {
     /// The arguments that log it in.
     pub args: &'static [&'static str],

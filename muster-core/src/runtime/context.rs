@@ -14,14 +14,16 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt};
 use tokio::net::unix::pipe;
+use tokio::task::JoinHandle;
 use tokio::time::{Instant, timeout_at};
 
-use super::{AgentEvent, Confinement, Message, Receipt, Session, SessionTracker, Ticket, Unexpected};
+use super::{AgentEvent, Confinement, Message, Receipt, Session, SessionTracker, Status, Ticket, Unexpected};
 use crate::console::Console;
 use crate::error::{Error, ErrorContext, ErrorKind, Result, Tolerate, Trace};
 use crate::fence::{self, Spec};
+use crate::model::choice::Kind;
 use crate::model::command::SlashCommand;
-use crate::model::entry::{Activity, Exit};
+use crate::model::entry::Exit;
 use crate::model::id::{LaunchId, Process};
 use crate::model::text::{head, output_tail};
 use crate::model::{Env, OpaqueEnv};
@@ -29,6 +31,7 @@ use crate::scratch::Scratch;
 use crate::sys::os;
 use crate::sys::reaper::{ExitWatch, Reaper};
 use crate::sys::terminal::take_control_of_stdin;
+use crate::sys::time::wait_at_most;
 
 /// The most that is kept of a helper's output.
 const CAPTURE_LIMIT: u64 = 16 << 20;
@@ -65,6 +68,7 @@ impl CommandSpec {
 
 pub(crate) struct AgentContext {
     pub command_spec: CommandSpec,
+    pub kind: Kind,
     /// What messages call the agent.
     pub title: String,
     /// Where Muster can leave a file that the agent can read but not change.
@@ -79,6 +83,8 @@ pub(crate) struct AgentContext {
     pub on_root: Box<dyn Fn(&Child)>,
     /// Called with what the start now waits for.
     pub on_step: Box<dyn Fn(&str)>,
+    /// Called with what an agent prints beside its protocol. It goes to a task's output.
+    pub on_print: Box<dyn Fn(&[u8])>,
 }
 
 #[derive(Clone)]
@@ -98,12 +104,27 @@ pub(crate) struct Piped {
 impl AgentContext {
     /// Starts a task that the session cannot do without. `what` completes "Muster failed while".
     pub fn spawn_supervised(self: &Rc<Self>, what: &'static str, work: impl Future<Output = ()> + 'static) {
+        drop(self.spawn_to_join(what, work));
+    }
+
+    /// As [`Self::spawn_supervised`], for a task whose end is waited for with [`join_briefly`].
+    pub fn spawn_to_join(
+        self: &Rc<Self>,
+        what: &'static str,
+        work: impl Future<Output = ()> + 'static,
+    ) -> JoinHandle<()> {
         let context = Rc::clone(self);
-        tokio::task::spawn_local(async move { context.tracker.supervise(what, work).await });
+        tokio::task::spawn_local(async move {
+            context.tracker.supervise(what, work).await;
+        })
     }
 
     pub fn details<T: DeserializeOwned>(&self) -> Result<T> {
         serde_json::from_value(self.command_spec.details.clone()).context("read the launch's plan")
+    }
+
+    pub fn is_task(&self) -> bool {
+        self.kind == Kind::Task
     }
 
     pub fn step(&self, step: &str) {
@@ -218,7 +239,7 @@ impl AgentContext {
 
     /// Returns once the agent is idle, for a command that must not run during a turn.
     pub async fn until_idle(&self, deadline: Instant) -> Result<()> {
-        let idle = self.tracker.until(|status| status.activity == Activity::Idle);
+        let idle = self.tracker.until(Status::takes_a_new_turn);
         timeout_at(deadline, idle)
             .await
             .map_err(|_| Error::new(ErrorKind::NotDelivered, "the agent did not become idle in time"))
@@ -232,8 +253,15 @@ impl AgentContext {
             && let Ok(Ok(Ok(said))) = tokio::time::timeout(VERSION_TIME, self.capture(command, "")).await
             && let Some(version) = said.split_whitespace().find(|word| word.starts_with(|c: char| c.is_ascii_digit()))
         {
-            self.tracker.emit(AgentEvent::Version(head(version, 40).to_owned()));
+            self.tracker.emit(AgentEvent::Version(head(version.trim_end_matches('.'), 40).to_owned()));
         }
+    }
+}
+
+/// Waits for a task that reads what a dead agent has left. A process that was spared could keep it reading.
+pub(crate) async fn join_briefly(reading: Option<JoinHandle<()>>) {
+    if let Some(reading) = reading {
+        wait_at_most(Duration::from_secs(2), reading).await;
     }
 }
 

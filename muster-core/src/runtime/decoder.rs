@@ -3,12 +3,14 @@
 
 use std::time::Duration;
 
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::AgentEvent;
+use crate::model::entry::Activity;
+use crate::model::record::WaitingFor;
 
 pub(crate) trait Decoder {
     /// A message of the agent's, or something that Muster did or saw.
@@ -32,13 +34,34 @@ impl Situation {
     }
 }
 
-/// One line of a task's output.
+/// One line of a task's output, or of its logs.
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum TaskLine {
     /// A JSON object.
     Event(Value),
     Text(String),
+    /// A row from its [`TaskLog`].
+    Log(Value),
+    /// Nothing more will come.
+    Closed,
+}
+
+/// The files in which a task's agent tells what its output leaves out.
+pub(crate) trait TaskLog {
+    /// The next row, if there is one now; `null` for one to pass over. `conversation` is the agent's id for it, once that is known.
+    fn next_row(&mut self, conversation: Option<&str>, moment: Moment) -> Option<Value>;
+}
+
+/// Why a [`TaskLog`] is read.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Moment {
+    /// A line of output has come. This is often.
+    Output,
+    /// Some time has passed.
+    Tick,
+    /// The agent has gone.
+    End,
 }
 
 pub(crate) type TaskDecoder = Box<dyn Decoder<Input = TaskLine>>;
@@ -64,4 +87,11 @@ fn remove_nulls(value: &mut Value) {
         Value::Array(items) => items.iter_mut().for_each(remove_nulls),
         _ => {}
     }
+}
+
+/// What to report if an agent will try a refused request again at `next`. A short wait is part of its work.
+pub(crate) fn rate_limit(why: &str, next: Timestamp, situation: Situation) -> Option<Activity> {
+    const LONG_WAIT: SignedDuration = SignedDuration::from_secs(10);
+    (next.duration_since(situation.now) >= LONG_WAIT)
+        .then(|| Activity::Waiting(WaitingFor::rate_limit(why, Some(next))))
 }

@@ -5,6 +5,7 @@ use serde::{Deserialize, Serialize};
 use crate::error::Error;
 use crate::model::entry::{Activity, Conversation, Exit};
 use crate::model::record::Usage;
+use crate::model::text::head;
 
 /// One step of a launch. A launch's state, answer and usage all come from these, through [`State`](super::State).
 ///
@@ -17,11 +18,16 @@ pub(crate) enum AgentEvent {
     Activity(Activity),
 
     /// Muster is about to hand the agent a message. It gives up on any earlier one that was never accepted.
-    MessageSent(String),
+    MessageSent {
+        key: String,
+        text: String,
+    },
     /// The agent has the message, perhaps in a queue.
     MessageAccepted(String),
     /// The message is part of the running turn.
     MessageConsumed(String),
+    /// A message that was typed into the agent is part of the running turn. It is Muster's, if Muster has typed one.
+    TypedConsumed(String),
     /// The agent will not act on the message.
     MessageDropped {
         key: String,
@@ -30,8 +36,6 @@ pub(crate) enum AgentEvent {
 
     /// Tokens to add to the launch's count.
     Usage(Usage),
-    /// The launch's whole count so far.
-    UsageTotal(Usage),
 
     /// The model began a new reply, so the text before it is not the answer.
     ReplyBegan,
@@ -44,14 +48,20 @@ pub(crate) enum AgentEvent {
     MoreText(String),
     /// The answer, where the agent states it apart from its replies. Unlike theirs, it is kept if the turn fails.
     Answer(String),
-    ToolCall {
-        tool: String,
-        detail: String,
-    },
     ToolDenied(String),
-    /// A line about the agent's own troubles, such as a retry.
-    Notice(String),
+    Item(Item),
+    /// The work of the subagent that the tool call `call` started.
+    SubagentItem {
+        call: String,
+        item: Item,
+    },
 
+    /// All that now runs in the background. A turn that has begun some of it lasts until that is over.
+    Background(Vec<Work>),
+    /// The agent is at work again, though no message asked it to. Its next [`Self::TurnEnded`] ends the turn.
+    Resumed,
+    /// The commands in the background have been waited for long enough.
+    WaitOver,
     TurnEnded {
         result: TurnResult,
         /// What the agent does next.
@@ -61,6 +71,8 @@ pub(crate) enum AgentEvent {
     /// What a task's agent says of its work so far. The turn ends only with [`Self::TaskExited`].
     TaskResult(Option<TurnResult>),
     TaskExited(TaskExit),
+    /// The launch is over. A turn that is still open ends so.
+    Ended(TurnResult),
 
     /// A message of this kind did not have the form that Muster knows, and was skipped.
     Unreadable(String),
@@ -73,6 +85,42 @@ pub(crate) enum AgentEvent {
         task: String,
         cause: String,
     },
+}
+
+/// What only the transcript needs to know.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Item {
+    /// A message that Muster did not send.
+    Message(String),
+    Thought(String),
+    /// Text that cannot be the answer.
+    Text(String),
+    ToolCall {
+        id: String,
+        tool: String,
+        detail: String,
+    },
+    ToolResult {
+        id: String,
+        text: String,
+        has_failed: bool,
+    },
+    /// A permission for this tool was granted.
+    Approved(Option<String>),
+    Compaction,
+    /// A trouble that does not end the turn, such as a retry.
+    Error(String),
+}
+
+/// Something that runs in the background.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Work {
+    pub id: String,
+    /// What a person knows it by.
+    pub label: String,
+    /// It could be meant to go on, as a server is, and so is waited for only so long.
+    pub may_not_end: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -89,7 +137,7 @@ pub(crate) enum TurnResult {
 pub(crate) enum Answered {
     /// Those whose messages the turn took in.
     Consumed,
-    /// Those whose messages are still in the agent's queue as well, since it will not get to them.
+    /// Those as well whose messages are still in the agent's queue, since it will not get to them. They get no answer.
     Accepted,
 }
 
@@ -121,7 +169,22 @@ impl Unexpected {
     }
 }
 
+impl Work {
+    /// A subagent, or a call that will return.
+    pub fn call(id: &str, label: &str) -> Self {
+        Self { id: id.to_owned(), label: head(label, 200).to_owned(), may_not_end: false }
+    }
+
+    pub fn command(id: &str, label: &str) -> Self {
+        Self { may_not_end: true, ..Self::call(id, label) }
+    }
+}
+
 impl TurnResult {
+    pub fn cut_short() -> Self {
+        Self::failed("the model ran into its limit on output; `muster transcript` has what it wrote")
+    }
+
     pub fn failed(error: impl Into<String>) -> Self {
         Self::Failed { error: error.into(), is_rate_limited: false }
     }
@@ -133,12 +196,11 @@ impl AgentEvent {
         Self::TurnEnded { result, then: Activity::Idle, answered: Answered::Consumed }
     }
 
-    /// What a task's output shows of this event.
-    pub fn output_line(&self) -> Option<String> {
-        match self {
-            Self::Text { text, .. } | Self::Notice(text) if !text.is_empty() => Some(text.clone()),
-            Self::ToolCall { tool, detail } => Some(format!("[{tool}] {detail}")),
-            _ => None,
+    /// `item`, as the work of the subagent that `call` started, or else of the agent itself.
+    pub fn item_of(call: Option<&str>, item: Item) -> Self {
+        match call {
+            Some(call) => Self::SubagentItem { call: call.to_owned(), item },
+            None => Self::Item(item),
         }
     }
 }

@@ -5,6 +5,12 @@ use std::time::Duration;
 pub(crate) struct Features {
     /// Its sessions run in a terminal, and so in a host.
     pub has_terminal: bool,
+    /// A task is a session of one turn, with no terminal.
+    pub tasks_are_sessions: bool,
+    /// What it draws as it exits would hide the conversation.
+    pub clears_screen_at_exit: bool,
+    /// A table of its name under `[runtimes]` takes its place. Such tables are older than it is.
+    pub yields_to_config: bool,
     pub model: ModelForm,
     /// It can go on with an earlier conversation.
     pub resumes: bool,
@@ -51,6 +57,9 @@ impl Features {
     /// A terminal program of which Muster knows only the screen.
     pub const PROGRAM: Self = Self {
         has_terminal: true,
+        tasks_are_sessions: false,
+        clears_screen_at_exit: false,
+        yields_to_config: false,
         model: ModelForm::None,
         resumes: false,
         takes_mcp: false,
@@ -66,6 +75,7 @@ impl Features {
 
     /// What most coding agents have.
     pub const AGENT: Self = Self {
+        clears_screen_at_exit: true,
         model: ModelForm::Plain,
         resumes: true,
         takes_mcp: true,

@@ -5,6 +5,7 @@ mod context;
 mod decoder;
 mod event;
 mod features;
+mod log_reader;
 mod planning;
 mod probing;
 pub(crate) mod recording;
@@ -25,10 +26,11 @@ use async_trait::async_trait;
 use schemars::{Schema, SchemaGenerator};
 
 pub(crate) use self::account::{Account, Login, LoginCheck, ServerList};
-pub(crate) use self::context::{AgentContext, Child, CommandSpec, Piped, Prompt, write_input};
-pub(crate) use self::decoder::{Decoder, Situation, TaskDecoder, TaskLine, parse};
-pub(crate) use self::event::{AgentEvent, Answered, TaskExit, TurnResult, Unexpected};
+pub(crate) use self::context::{AgentContext, Child, CommandSpec, Piped, Prompt, join_briefly, write_input};
+pub(crate) use self::decoder::{Decoder, Moment, Situation, TaskDecoder, TaskLine, TaskLog, parse, rate_limit};
+pub(crate) use self::event::{AgentEvent, Answered, Item, TaskExit, TurnResult, Unexpected, Work};
 pub(crate) use self::features::{AllowedArg, Features, ModelForm};
+pub(crate) use self::log_reader::LogReader;
 pub(crate) use self::planning::{
     Confinement, Denied, Invocation, McpRelay, OwnFence, PlanContext, Planner, Requirements, Tools, Trial,
 };
@@ -36,9 +38,9 @@ pub(crate) use self::probing::{AgentProbes, ProbeContext, ProgramRuns};
 pub(crate) use self::registry::Runtimes;
 pub(crate) use self::request::{Limits, McpChoice, ResolvedRequest, Title};
 pub(crate) use self::session::{Message, Receipt, Session, TYPED};
-pub(crate) use self::state::{State, Status};
+pub(crate) use self::state::{Hold, State, Status};
 pub(crate) use self::terminal::AgentTerminal;
-pub(crate) use self::tracker::{SessionTracker, StatusSink, Ticket};
+pub(crate) use self::tracker::{SessionTracker, Shown, StatusSink, Ticket};
 use crate::config::Config;
 use crate::error::Result;
 use crate::model::Env;
@@ -113,7 +115,8 @@ pub(crate) trait Runtime: Send + Sync {
         Ok(())
     }
 
-    /// Starts a session, and returns once it is reachable and has taken the first prompt.
+    /// Starts a session, and returns once it is reachable and has taken the first prompt. With
+    /// [`Features::tasks_are_sessions`] this starts tasks too, and the methods below are not called.
     async fn start_session(&self, context: &Rc<AgentContext>) -> Result<Rc<dyn Session>>;
 
     /// The command of a task.
@@ -134,6 +137,11 @@ pub(crate) trait Runtime: Send + Sync {
     /// Decodes a task's output. Without a decoder, the output is itself the answer.
     fn task_decoder(&self, _: &CommandSpec) -> Option<TaskDecoder> {
         None
+    }
+
+    /// Opens the logs that a task's decoder reads beside its output, just before the task starts.
+    fn task_log(&self, _: &AgentContext) -> Result<Option<Box<dyn TaskLog>>> {
+        Ok(None)
     }
 
     /// Whether a task's events name the agent's version. If not, the agent is asked.

@@ -47,8 +47,12 @@ impl Runtimes {
 
     /// The runtime that a person means by `typed`.
     pub fn find(&self, typed: &str, config: &Config) -> Result<Arc<dyn Runtime>> {
+        let described = || config.runtimes.keys().map(|name| &**name);
+        let is_replaced = |runtime: &&dyn Runtime| {
+            runtime.features().yields_to_config && described().any(|name| name.eq_ignore_ascii_case(runtime.name()))
+        };
         let names: Vec<&str> =
-            self.iter().map(Runtime::name).chain(config.runtimes.keys().map(|name| &**name)).collect();
+            self.iter().filter(|runtime| !is_replaced(runtime)).map(Runtime::name).chain(described()).collect();
         match names.iter().filter(|name| name.eq_ignore_ascii_case(typed)).collect::<Vec<_>>()[..] {
             [&name] => Ok(self.get(name, config.runtimes.get(name)).expect("it is listed")),
             [] => Err(Error::usage(format!("there is no runtime called `{typed}`"), choose_from(typed, &names))),

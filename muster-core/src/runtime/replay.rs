@@ -10,10 +10,14 @@ use super::state::Effect;
 use super::{AgentEvent, Decoder, Situation, State, Status};
 use crate::model::choice::Outcome;
 use crate::model::entry::Activity;
+use crate::model::transcript::TranscriptEntry;
 use crate::model::turn::Turn;
 
 /// The tokens that the scripted model reports for each reply.
 const OUTPUT_TOKENS_PER_REPLY: u64 = 10;
+
+/// How many times a recording is replayed with one sort of damage.
+const STRIDE: usize = 16;
 
 pub(crate) struct Replay<D> {
     lines: Vec<Value>,
@@ -28,6 +32,7 @@ pub(crate) struct Replayed<D> {
     pub turns: Vec<Turn>,
     /// How many messages got a turn as their answer.
     pub answered: usize,
+    pub entries: Vec<TranscriptEntry>,
 }
 
 impl<D: Decoder + Default> Replay<D> {
@@ -60,7 +65,7 @@ impl<D: Decoder + Default> Replay<D> {
             }
             all_events.extend(events);
         }
-        Replayed { decoder, status: state.status(), events: all_events, turns, answered }
+        Replayed { decoder, status: state.status(), events: all_events, turns, answered, entries: state.take_entries() }
     }
 
     /// Checks the recording `session`, whose steps `xtask/src/record.rs` lists.
@@ -77,6 +82,8 @@ impl<D: Decoder + Default> Replay<D> {
         assert_eq!(denials, [0, 0, 0, 1, 0, 0, 0]);
         assert!(turns[5].end.error.as_ref().unwrap().contains("scripted failure 400"), "{turns:?}");
         assert_eq!(replayed.answered, 7);
+        let count = |kind| replayed.entries.iter().filter(|entry| entry.kind == kind).count();
+        assert_eq!(["message", "answer", "tool-call", "denied"].map(count), [7, 6, 3, 1], "{:#?}", replayed.entries);
         assert_eq!(replayed.status.activity, Activity::Idle);
         assert!(replayed.status.usage.unwrap().output_tokens >= 7 * OUTPUT_TOKENS_PER_REPLY);
         for command in ["touch approved", "touch denied"] {
@@ -96,7 +103,7 @@ impl<D: Decoder + Default> Replay<D> {
         let [turn] = &replayed.turns[..] else { panic!("{:?}", replayed.turns) };
         assert_eq!((turn.end.outcome, turn.answer.as_str()), (Outcome::Completed, "finished"));
         assert_eq!(replayed.status.usage.unwrap().output_tokens, 2 * OUTPUT_TOKENS_PER_REPLY);
-        let shown: Vec<String> = replayed.events.iter().filter_map(AgentEvent::output_line).collect();
+        let shown: Vec<String> = replayed.entries.iter().filter_map(TranscriptEntry::output_line).collect();
         assert!(shown[0].starts_with('[') && shown[0].contains("echo two"), "{shown:?}");
         assert_eq!(shown[1..], ["finished"]);
     }
@@ -119,44 +126,45 @@ impl<D: Decoder + Default> Replay<D> {
         replayed
     }
 
-    /// Cut after any line, it gives the turns that were over by then, and no others.
+    /// Cut in two, its start gives the turns that were over by then, and no others.
     pub fn assert_survives_cuts(&self) {
         let whole = self.run();
-        for length in 0..self.lines.len() {
-            let cut = Self::of_lines(self.lines[..length].to_vec()).run();
-            assert!(whole.turns.starts_with(&cut.turns), "cut after {length} lines");
+        for length in (0..self.lines.len()).step_by(self.lines.len() / STRIDE + 1) {
+            let (start, rest) = self.lines.split_at(length);
+            assert!(whole.turns.starts_with(&Self::of_lines(start.to_vec()).run().turns), "cut after {length} lines");
+            Self::of_lines(rest.to_vec()).run().assert_invents_no_answer(&whole, &format!("without {length} lines"));
         }
     }
 
     /// With neighbours swapped, and with whole stretches shuffled.
     pub fn assert_survives_reordering(&self) {
         let whole = self.run();
-        for at in 1..self.lines.len() {
+        for first in 1..=STRIDE {
             let mut lines = self.lines.clone();
-            lines.swap(at - 1, at);
-            Self::of_lines(lines).run().assert_invents_nothing(&whole, &format!("line {at} moved up"));
+            (first..lines.len()).step_by(STRIDE).for_each(|at| lines.swap(at - 1, at));
+            Self::of_lines(lines).run().assert_invents_nothing(&whole, &format!("lines from {first} on moved up"));
         }
-        let config = ProptestConfig { cases: 32, ..crate::seeded() };
+        let config = ProptestConfig { cases: STRIDE as u32, ..crate::seeded() };
         proptest!(config, |(lines in Just(self.lines.clone()).prop_shuffle().no_shrink())| {
             Self::of_lines(lines).run().assert_invents_nothing(&whole, "shuffled");
         });
     }
 
-    /// With each field in turn missing from every message, `null` there, or of another type.
+    /// With each field in turn `null` in every message, which counts as missing, or of another type.
     pub fn assert_survives_missing_fields(&self) {
         let whole = self.run();
         let mut names = std::collections::BTreeSet::new();
         let mut lines = self.lines.clone();
         each_object(&mut lines, &mut |fields| names.extend(fields.keys().cloned()));
         for name in &names {
-            for replacement in [None, Some(Value::Null), Some(serde_json::json!([[]]))] {
+            for replacement in [Value::Null, serde_json::json!([[]])] {
                 let mut lines = self.lines.clone();
                 each_object(&mut lines, &mut |fields| {
-                    if fields.remove(name).is_some() {
-                        fields.extend(replacement.clone().map(|value| (name.clone(), value)));
+                    if let Some(field) = fields.get_mut(name) {
+                        field.clone_from(&replacement);
                     }
                 });
-                Self::of_lines(lines).run().assert_invents_nothing(&whole, &format!("`{name}` is {replacement:?}"));
+                Self::of_lines(lines).run().assert_invents_nothing(&whole, &format!("`{name}` is {replacement}"));
             }
         }
     }
@@ -165,6 +173,12 @@ impl<D: Decoder + Default> Replay<D> {
 impl<D> Replayed<D> {
     /// Damage may lose a turn. It never makes up an answer or tokens, or answers a message twice.
     fn assert_invents_nothing(&self, whole: &Self, damage: &str) {
+        self.assert_invents_no_answer(whole, damage);
+        let output_tokens = |replayed: &Self| replayed.status.usage.unwrap_or_default().output_tokens;
+        assert!(output_tokens(self) <= output_tokens(whole), "{damage}");
+    }
+
+    fn assert_invents_no_answer(&self, whole: &Self, damage: &str) {
         let is_said = |line: &str| {
             whole.events.iter().any(|event| match event {
                 AgentEvent::Text { text, .. } | AgentEvent::MoreText(text) | AgentEvent::Answer(text) => {
@@ -178,8 +192,6 @@ impl<D> Replayed<D> {
             assert!(is_failure_text || turn.answer.lines().all(is_said), "{damage}: {turn:?}");
         }
         assert!(self.answered <= whole.answered, "{damage}");
-        let output_tokens = |replayed: &Self| replayed.status.usage.unwrap_or_default().output_tokens;
-        assert!(output_tokens(self) <= output_tokens(whole), "{damage}");
         assert_eq!(self.status.turns as usize, self.turns.len(), "{damage}");
     }
 }

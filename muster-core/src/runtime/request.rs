@@ -78,6 +78,8 @@ pub(crate) struct Limits {
     pub start_time: Duration,
     pub ttl: Option<Duration>,
     pub idle_timeout: Option<Duration>,
+    /// How long a turn waits for its background commands.
+    pub background_wait: Option<Duration>,
     /// It ends after its first turn.
     pub once: bool,
     /// In bytes.

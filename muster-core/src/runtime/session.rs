@@ -34,6 +34,17 @@ pub(crate) trait Session {
     /// Answers the permission request that the session now waits for.
     async fn decide(&self, request: &WaitingFor, approve: bool) -> Result<()>;
 
+    /// Closes the question or the dialog that the session now waits at, without choosing anything in it.
+    async fn dismiss(&self) -> Result<()> {
+        Err(Error::new(ErrorKind::WrongState, "Muster cannot close this agent's dialogs").with_cure("Attach to it."))
+    }
+
+    /// Lets the agent end by itself, before its processes are signalled.
+    async fn close(&self) {}
+
+    /// Takes in what the agent wrote last, once its processes are gone.
+    async fn finish(&self) {}
+
     /// Returns if the session is over although its main process lives.
     async fn lost(&self) -> Error {
         std::future::pending().await

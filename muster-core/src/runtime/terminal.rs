@@ -4,12 +4,16 @@ use std::process::{Command, Stdio};
 use std::rc::Rc;
 use std::time::Duration;
 
-use tokio::time::{Instant, timeout_at};
+use tokio::time::{Instant, timeout, timeout_at};
 
 use super::{AgentContext, AgentEvent, Child, Message, Receipt, Session, TYPED, Ticket};
 use crate::console::{Console, Keyboard};
 use crate::error::{Error, ErrorContext, ErrorKind, Result};
 use crate::model::entry::{Activity, Conversation};
+use crate::sys::time::wait_at_most;
+
+/// How long an agent gets to read and show what was typed.
+const ECHO_TIME: Duration = Duration::from_secs(10);
 
 #[derive(Clone)]
 pub(crate) struct AgentTerminal {
@@ -41,14 +45,15 @@ impl AgentTerminal {
         let (mut status, mut keys) = (tracker.changes(), console.changes());
         loop {
             let keyboard = console.keyboard().await;
-            let obstacle = match tracker.activity() {
-                Activity::Waiting(_) => {
+            let now = tracker.status();
+            let obstacle = match &now.activity {
+                Activity::Waiting(what) if !what.is_rate_limit() => {
                     return Err(Error::new(ErrorKind::NotDelivered, "the agent waits for an answer from a person"));
                 }
-                Activity::Idle if console.has_draft() => {
+                _ if now.takes_a_new_turn() && console.has_draft() => {
                     "there is unsent text in the agent's input; attach, and send or clear it"
                 }
-                Activity::Idle => return Ok(keyboard),
+                _ if now.takes_a_new_turn() => return Ok(keyboard),
                 _ => "the agent did not become idle in time",
             };
             drop(keyboard);
@@ -61,26 +66,66 @@ impl AgentTerminal {
         }
     }
 
-    /// Types `text` into an agent that will show in some other way that it took it.
-    pub async fn type_message(&self, text: &str, deadline: Instant) -> Result<Ticket> {
-        let keyboard = self.idle_keyboard(deadline).await?;
-        keyboard.paste(text).await?;
+    /// Types `keys` for `message` into an agent that will show in some other way that it took it.
+    pub async fn type_message(&self, keys: &str, message: &Message) -> Result<Ticket> {
+        let keyboard = self.idle_keyboard(message.deadline).await?;
+        let before = self.console.screen().text();
+        keyboard.paste(keys).await?;
         // Text that is left in the input must not be joined to a later message.
         self.console.set_draft(true);
+        self.await_echo(keys, &before).await?;
         // After a backslash Enter would add a line, and after `@name` it would pick a completion.
         keyboard.press(" ").await?;
         // An agent that reads Enter along with the text takes it for part of the paste.
-        keyboard.wait_until_read(Duration::from_secs(5)).await;
+        keyboard.wait_until_read(ECHO_TIME).await;
         keyboard.wait_for_quiet(Duration::from_millis(150), Duration::from_secs(1)).await;
-        if self.context.tracker.activity() != Activity::Idle {
+        if !self.context.tracker.status().takes_a_new_turn() {
             let title = &self.context.title;
             let message = format!("{title} stopped being idle while the message was typed, so Enter was not pressed");
             return Err(Error::new(ErrorKind::DeliveryUnknown, message));
         }
-        let ticket = self.context.tracker.expect(TYPED);
+        let ticket = self.context.tracker.expect(TYPED, &message.text);
         keyboard.press("\r").await?;
         self.console.set_draft(false);
         Ok(ticket)
+    }
+
+    /// Returns once the screen shows pasted text. A dialog swallows it, and would take Enter for an answer.
+    async fn await_echo(&self, pasted: &str, before: &str) -> Result<()> {
+        let mut changes = self.console.changes();
+        let echoed = async {
+            while !shows_paste(pasted, before, &self.console.screen().text()) {
+                changes.changed().await.expect("the console holds the sender");
+            }
+        };
+        tokio::select! {
+            biased;
+            () = self.context.tracker.until(|status| matches!(status.activity, Activity::Waiting(_))) => {}
+            echoed = timeout(ECHO_TIME, echoed) => if echoed.is_ok() { return Ok(()) },
+        }
+        if matches!(self.context.tracker.activity(), Activity::Waiting(_)) {
+            self.console.set_draft(false);
+        }
+        let message = format!("{} does not show the text in its input, so Enter was not pressed", self.context.title);
+        Err(Error::new(ErrorKind::NotDelivered, message).with_cure("A dialog may be open; `muster output` shows it."))
+    }
+
+    /// Closes a dialog with the Escape key.
+    pub async fn dismiss(&self) -> Result<()> {
+        let keyboard = self.console.keyboard().await;
+        let is_open = || matches!(self.context.tracker.activity(), Activity::Waiting(_));
+        // A dialog ignores keys for a moment after it opens.
+        for _ in 0..3 {
+            if is_open() {
+                keyboard.press("\x1b").await?;
+                wait_at_most(
+                    Duration::from_secs(3),
+                    self.context.tracker.until(|now| !matches!(now.activity, Activity::Waiting(_))),
+                )
+                .await;
+            }
+        }
+        Ok(())
     }
 
     /// Names a session whose agent has no ids of its own, and types the first prompt. The agent must be idle.
@@ -93,7 +138,7 @@ impl AgentTerminal {
 
     /// Types `keys` for `message`, and returns once the agent has shown that it took it.
     pub async fn send(&self, keys: &str, message: &Message) -> Result<Receipt> {
-        let ticket = self.type_message(keys, message.deadline).await?;
+        let ticket = self.type_message(keys, message).await?;
         self.context.confirm(TYPED, ticket, message).await
     }
 
@@ -107,5 +152,22 @@ impl AgentTerminal {
             }
             None => Ok(()),
         }
+    }
+}
+
+/// Whether the screen has changed, and has the end of `pasted` or the mark that agents show for a long paste.
+fn shows_paste(pasted: &str, before: &str, now: &str) -> bool {
+    // An input box wraps the text, and draws its border through it.
+    let letters = |text: &str| text.chars().filter(char::is_ascii_alphanumeric).collect::<String>();
+    now != before && (now.contains("[Pasted") || letters(now).contains(crate::model::text::tail(&letters(pasted), 8)))
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_paste_is_seen_through_a_border_and_not_in_a_menu() {
+        let shows = |now| super::shows_paste("do NOT implement", "> ", now);
+        assert!(shows("┃ do NOT imple\n┃ ment") && shows("> [Pasted text #1]"));
+        assert!(!shows("> ") && !shows("1. Yes, go ahead"));
     }
 }

@@ -1,6 +1,6 @@
 //! Runs a launch's events through the reducer, and wakes whoever waits for the result.
 
-use std::cell::RefCell;
+use std::cell::{OnceCell, RefCell};
 use std::collections::HashMap;
 use std::rc::Rc;
 
@@ -13,6 +13,7 @@ use super::state::{Effect, MessageNumber};
 use super::{AgentEvent, Decoder, Situation, State, Status, Unexpected};
 use crate::error::{Error, Result};
 use crate::model::entry::Activity;
+use crate::model::transcript::TranscriptEntry;
 use crate::model::turn::Turn;
 
 /// Where a tracker stores what it learns. It is told before anyone is woken.
@@ -21,6 +22,9 @@ pub(crate) trait StatusSink {
 
     /// Comes before the status that counts the turn. No answer stays in memory.
     fn save_answer(&self, answer: &str);
+
+    /// Comes before the status that it leads to.
+    fn save_entry(&self, entry: &TranscriptEntry);
 }
 
 pub(crate) struct SessionTracker {
@@ -29,6 +33,17 @@ pub(crate) struct SessionTracker {
     published: watch::Sender<Status>,
     sink: Rc<dyn StatusSink>,
     recording: Recording,
+    /// Shows the conversation, for an agent that does not do so itself.
+    display: OnceCell<Display>,
+}
+
+type Display = Box<dyn Fn(Shown)>;
+
+/// What a display is given.
+pub(crate) enum Shown<'a> {
+    Entry(&'a TranscriptEntry),
+    /// A piece of the reply, as it streams. An entry repeats it later.
+    Text(&'a str),
 }
 
 /// The tracker's end of a [`Ticket`].
@@ -64,7 +79,12 @@ impl SessionTracker {
             published: watch::Sender::default(),
             sink,
             recording,
+            display: OnceCell::new(),
         }
+    }
+
+    pub fn display_with(&self, display: impl Fn(Shown) + 'static) {
+        self.display.get_or_init(|| Box::new(display));
     }
 
     pub fn status(&self) -> Status {
@@ -106,29 +126,18 @@ impl SessionTracker {
 
     /// Decodes `input`, and takes its events.
     pub fn feed<D: Decoder + ?Sized>(&self, decoder: &mut D, input: D::Input) {
-        self.feed_and_inspect(decoder, input, |_| {});
-    }
-
-    /// As [`Self::feed`], showing each event to `inspect` first.
-    pub fn feed_and_inspect<D: Decoder + ?Sized>(
-        &self,
-        decoder: &mut D,
-        input: D::Input,
-        mut inspect: impl FnMut(&AgentEvent),
-    ) {
         let situation = Situation { now: Timestamp::now(), has_unanswered: self.has_unanswered() };
         self.recording.add(&Line::<_, ()>::Input(situation.now, &input));
         let mut events = Vec::new();
         decoder.decode(input, situation, &mut events);
         for event in events {
-            inspect(&event);
             self.apply(event);
         }
     }
 
     /// Notes a message, by a key of the runtime's choosing, just before it is handed over.
-    pub fn expect(&self, key: &str) -> Ticket {
-        self.emit(AgentEvent::MessageSent(key.to_owned()));
+    pub fn expect(&self, key: &str, text: &str) -> Ticket {
+        self.emit(AgentEvent::MessageSent { key: key.to_owned(), text: text.to_owned() });
         let (accept, accepted) = oneshot::channel();
         let (answer, answered) = oneshot::channel();
         let sender = Sender { accepted: Some(accept), answered: answer };
@@ -151,10 +160,19 @@ impl SessionTracker {
     }
 
     fn apply(&self, event: AgentEvent) {
-        if let AgentEvent::Unreadable(kind) = &event {
-            tracing::debug!(kind, "a message of the agent's was skipped");
+        let show = |shown: Shown| self.display.get().map_or((), |display| display(shown));
+        match &event {
+            AgentEvent::Unreadable(kind) => tracing::debug!(kind, "a message of the agent's was skipped"),
+            AgentEvent::MoreText(text) => show(Shown::Text(text)),
+            _ => {}
         }
         let effects = self.state.borrow_mut().apply(event);
+        let entries = self.state.borrow_mut().take_entries();
+        for entry in entries {
+            let entry = TranscriptEntry { at: Timestamp::now(), ..entry };
+            self.sink.save_entry(&entry);
+            show(Shown::Entry(&entry));
+        }
         for effect in &effects {
             if let Effect::TurnEnded(_, turn) = effect {
                 self.sink.save_answer(&turn.answer);
@@ -199,17 +217,19 @@ mod tests {
     impl StatusSink for Unsaved {
         fn save_status(&self, _: &Status) {}
         fn save_answer(&self, _: &str) {}
+        fn save_entry(&self, _: &TranscriptEntry) {}
     }
 
     #[tokio::test]
     async fn a_task_that_panics_makes_the_session_unreachable_and_frees_its_senders() {
         let tracker = SessionTracker::new("Agent", Rc::new(Unsaved), Recording::default());
-        let ticket = tracker.expect("message");
+        let ticket = tracker.expect("message", "");
         tracker.emit(AgentEvent::MessageAccepted("message".into()));
         let tasks = tokio::task::LocalSet::new();
         tasks.run_until(tracker.supervise("idling", async {})).await;
         assert_eq!(tracker.activity(), Activity::Running);
         tasks.run_until(tracker.supervise::<()>("following the agent", async { panic!("an empty list") })).await;
+        tracker.emit(AgentEvent::Activity(Activity::Idle));
         let Activity::Unreachable(why) = tracker.activity() else { panic!("{:?}", tracker.activity()) };
         assert!(why.contains("following the agent") && why.contains("an empty list"), "{why}");
         assert!(ticket.answered.await.is_err());

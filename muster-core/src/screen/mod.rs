@@ -24,6 +24,8 @@ pub(crate) struct Screen {
     decoder: encoding_rs::Decoder,
     scanner: Scanner,
     sink: ScrollbackSink,
+    /// What was visible when the screen stopped counting as output.
+    frozen: Option<String>,
     is_closed: bool,
 }
 
@@ -97,6 +99,7 @@ impl Screen {
             decoder: encoding_rs::UTF_8.new_decoder_without_bom_handling(),
             scanner: Scanner::default(),
             sink: ScrollbackSink { scrollback, count: 0, capture: None, row: String::new() },
+            frozen: None,
             is_closed: false,
         }
     }
@@ -126,7 +129,9 @@ impl Screen {
     /// If the model panics, the screen starts again blank, and the launch goes on.
     fn guarded(&mut self, change: impl FnOnce(&mut Terminal, &mut ScrollbackSink)) {
         let size = self.terminal.size();
-        if catch_unwind(AssertUnwindSafe(|| change(&mut self.terminal, &mut self.sink))).is_err() {
+        if self.frozen.is_none()
+            && catch_unwind(AssertUnwindSafe(|| change(&mut self.terminal, &mut self.sink))).is_err()
+        {
             tracing::warn!("the screen model failed, and starts again blank");
             self.terminal = blank(size);
         }
@@ -134,6 +139,9 @@ impl Screen {
 
     /// What is visible, with wrapped rows joined and no blank lines at the end.
     pub fn text(&self) -> String {
+        if let Some(text) = &self.frozen {
+            return text.clone();
+        }
         let mut text = text_of(self.terminal.screen().visible_rows());
         text.truncate(text.trim_end().len());
         if !text.is_empty() {
@@ -144,6 +152,9 @@ impl Screen {
 
     /// The rows above the cursor's: the part that a scrolling program has finished with.
     pub fn text_above_cursor(&self) -> String {
+        if self.frozen.is_some() {
+            return self.text();
+        }
         let mut text = text_of(self.terminal.screen().visible_rows().take(self.terminal.cursor().row));
         text.truncate(text.rfind('\n').map_or(0, |last| last + 1));
         text
@@ -196,6 +207,11 @@ impl Screen {
     /// Writes the scrollback out, and says how far it reaches.
     pub fn flush(&mut self) -> Position {
         self.sink.scrollback.flush()
+    }
+
+    /// Keeps what is visible now as the last screen, whatever is drawn later.
+    pub fn freeze(&mut self) {
+        self.frozen = Some(self.text());
     }
 
     /// Adds the last screen to the scrollback, which then holds the session's whole output.

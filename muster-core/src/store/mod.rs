@@ -166,7 +166,9 @@ impl Store {
         loop {
             tokio::time::sleep(INTERVAL).await;
             match self.check_free(Duration::ZERO) {
-                Err(error) if error.kind() == ErrorKind::RegistryBusy && held_for >= self.lock_timeout.max(INTERVAL) => {
+                Err(error)
+                    if error.kind() == ErrorKind::RegistryBusy && held_for >= self.lock_timeout.max(INTERVAL) =>
+                {
                     return error;
                 }
                 Err(_) => held_for += INTERVAL,

@@ -60,7 +60,7 @@ impl Store {
         let held = hold.as_ref().map(|(until, why)| {
             let until = Timestamp::from_millisecond(*until).unwrap_or_default();
             let detail = format!("{} is held until {until:.0} for a rate limit: {why}", entry.account());
-            WaitingFor { kind: "rate-limit".into(), request: None, tool: None, detail }
+            WaitingFor::other("rate-limit", &detail)
         });
         if held != shown {
             self.update(id, |entry| {
@@ -114,9 +114,9 @@ impl Store {
         self.write(|db| Ok(db.execute(sql, params).map(drop)?))
     }
 
-    /// A turn of `account` went through.
-    pub fn lift_hold(&self, account: &str) -> Result<()> {
-        let sql = "DELETE FROM holds WHERE account = ? AND (is_probing OR until <= ?)";
-        self.write(|db| Ok(db.execute(sql, params![account, now()]).map(drop)?))
+    /// A turn of `account` went through. If that turn `was_limited` itself, the limit is certainly over.
+    pub fn lift_hold(&self, account: &str, was_limited: bool) -> Result<()> {
+        let sql = "DELETE FROM holds WHERE account = ? AND (is_probing OR until <= ? OR ?)";
+        self.write(|db| Ok(db.execute(sql, params![account, now(), was_limited]).map(drop)?))
     }
 }

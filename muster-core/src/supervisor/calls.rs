@@ -5,7 +5,6 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use serde::Serialize;
-
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
 use super::terminal::Terminal;
@@ -18,7 +17,7 @@ use crate::model::command::SlashCommand;
 use crate::model::entry::{Activity, Ending};
 use crate::model::record::WaitingFor;
 use crate::model::turn::Turn;
-use crate::runtime::{Message, Receipt, Session};
+use crate::runtime::{AgentEvent, Item, Message, Receipt, Session, Status, TurnResult};
 use crate::sys::connection::Connection;
 use crate::sys::terminal::Size;
 
@@ -196,11 +195,11 @@ impl Supervisor {
         deliver: impl AsyncFnOnce(&dyn Session) -> Result<Receipt>,
     ) -> io::Result<()> {
         let turn = tokio::select! {
-                    biased;
-        // A caller may have given up while this process was suspended.
-        () = connection.reader.closed() => return Ok(()),
-        turn = timeout_at(deadline, self.sending.lock()) => turn,
-                };
+            biased;
+            // A caller may have given up while this process was suspended.
+            () = connection.reader.closed() => return Ok(()),
+            turn = timeout_at(deadline, self.sending.lock()) => turn,
+        };
         // A delivery that has begun is finished, even for a caller that has left.
         let receipt = match turn {
             Ok(_sending_guard) => async { deliver(self.receptive_session()?).await }.await,
@@ -227,10 +226,12 @@ impl Supervisor {
     fn receptive_session(&self) -> Result<&dyn Session> {
         let session = self.session().map_err(|error| error.of_kind(ErrorKind::NotDelivered))?;
         match self.context.tracker.activity() {
-            Activity::Waiting(what) => {
+            Activity::Waiting(what) if !what.is_rate_limit() => {
                 let message = format!("the agent waits for a person ({}: {})", what.kind, what.detail);
-                Err(Error::new(ErrorKind::NotDelivered, message)
-                    .with_cure("Use `muster approve`, `deny` or `attach` first."))
+                Err(Error::new(ErrorKind::NotDelivered, message).with_cure(match what.request {
+                    Some(_) => "Use `muster approve`, `deny` or `attach` first.",
+                    None => "Answer it with `muster attach`, or close it with `muster deny`.",
+                }))
             }
             Activity::Unreachable(why) => Err(Error::new(ErrorKind::NotDelivered, why)),
             _ => Ok(session),
@@ -246,7 +247,12 @@ impl Supervisor {
         }
         let act = async {
             session.interrupt().await?;
-            tracker.until(|now| now.turns > before.turns || now.activity == Activity::Idle).await;
+            let is_over = |now: &Status| now.turns > before.turns || now.activity == Activity::Idle;
+            tracker.until(|now| is_over(now) || now.hold.is_some()).await;
+            if !is_over(&tracker.status()) {
+                // What the agent cannot stop is left to itself.
+                tracker.emit(AgentEvent::turn_ended(TurnResult::Interrupted));
+            }
             Ok(true)
         };
         let ignored = || Error::new(ErrorKind::Agent, format!("{} went on after the interrupt", self.context.agent()));
@@ -260,8 +266,9 @@ impl Supervisor {
             Err(Error::new(ErrorKind::WrongState, message).with_cure("`muster show` tells what it waits for."))
         };
         let pending = match tracker.activity() {
-            Activity::Waiting(what) if what.request.is_none() => {
-                return refuse(format!("it waits at a {}, which takes a person", what.kind));
+            Activity::Waiting(what) if what.is_rate_limit() => return refuse("it waits for a rate limit".into()),
+            Activity::Waiting(what) if what.request.is_none() && approve => {
+                return refuse(format!("it waits at a {}, which takes a person; `deny` closes it", what.kind));
             }
             Activity::Waiting(what) if named.is_none() || named == what.request => what,
             Activity::Waiting(_) => {
@@ -273,7 +280,13 @@ impl Supervisor {
             return refuse("that request is being answered".into());
         };
         let act = async {
-            session.decide(&pending, approve).await?;
+            match pending.request {
+                Some(_) => session.decide(&pending, approve).await?,
+                None => session.dismiss().await?,
+            }
+            if approve {
+                tracker.emit(AgentEvent::Item(Item::Approved(pending.tool.clone())));
+            }
             tracker
                 .until(|now| !matches!(&now.activity, Activity::Waiting(what) if what.request == pending.request))
                 .await;

@@ -11,9 +11,10 @@ use crate::cleanup;
 use crate::control::StartupEvent;
 use crate::error::{Error, ErrorContext, ErrorKind, Result, Trace};
 use crate::model::choice::{EndReason, Kind};
-use crate::model::entry::{Ending, Entry, Phase};
+use crate::model::entry::{Ending, Entry, Exit, Phase};
+use crate::model::text::output_tail;
 use crate::process_tree::Members;
-use crate::runtime::Prompt;
+use crate::runtime::{AgentEvent, Prompt, TurnResult};
 use crate::scratch;
 use crate::sys::checkpoint;
 use crate::sys::files::remove_tree;
@@ -26,6 +27,16 @@ impl Supervisor {
         let reason = if may_have_acted { EndReason::Error } else { EndReason::Startup };
         let mut ending = outcome.clone().unwrap_or_else(|error| Ending::because(reason, error));
         request_stop(&self.stop, ending.clone());
+        if let Some(console) = &self.context.console
+            && self.runtime.features().clears_screen_at_exit
+            && outcome.as_ref().is_ok_and(|ending| ending.reason != EndReason::Exit)
+        {
+            console.catch_up();
+            console.screen_mut().freeze();
+        }
+        if let Some(session) = self.session.get() {
+            session.close().await;
+        }
         let members =
             Members { launch: id, tree: self.recorder.tree(), spare_launches: !self.claimed.sandbox.confines() };
         let survivors = members.end_below_supervisor(&self.context.reaper).await;
@@ -34,9 +45,9 @@ impl Supervisor {
         if ending.reason == EndReason::TerminalClosed {
             ending.reason = self.why_the_terminal_closed().await;
         }
-        ending.exit = self.root.borrow().as_ref().and_then(|root| root.exit.now());
-        let trouble = self.finish_task(ending.exit.clone(), ending.reason != EndReason::Exit).await;
-        ending.error = ending.error.or(trouble);
+        ending.exit = ending.exit.or_else(|| self.root.borrow().as_ref().and_then(|root| root.exit.now()));
+        let lost = self.finish_turn(&ending).await;
+        ending.error = ending.error.or(lost.map(|cause| format!("some of the output was lost: {cause}")));
         if let Some(terminal) = &self.terminal {
             terminal.close().await;
         }
@@ -74,6 +85,36 @@ impl Supervisor {
             ),
         };
         self.reporter.tell(StartupEvent::Failed(failure));
+    }
+
+    /// Takes in the agent's last words, and ends a turn that is still open. Says what was lost of a task's output.
+    async fn finish_turn(&self, ending: &Ending) -> Option<String> {
+        let tracker = &self.context.tracker;
+        let was_stopped = ending.reason != EndReason::Exit;
+        let lost = self.finish_task(ending.exit.clone(), was_stopped).await;
+        if let Some(session) = self.session.get() {
+            session.finish().await;
+        }
+        let result = match (&ending.error, &ending.exit) {
+            _ if was_stopped => TurnResult::Interrupted,
+            (Some(error), _) => TurnResult::failed(error),
+            (None, exit) => {
+                let how = exit.as_ref().map_or("was lost".to_owned(), Exit::to_string);
+                TurnResult::failed(format!("{} {how} before the turn was over", tracker.agent()))
+            }
+        };
+        if self.is_session_task() && self.root.borrow().is_some() && tracker.status().turns == 0 {
+            tracker.emit(AgentEvent::Resumed);
+        }
+        let result = match result {
+            TurnResult::Failed { error, .. } if self.is_session_task() => {
+                TurnResult::failed(format!("{error}\n{}", output_tail(&self.output_tail().0)).trim_end())
+            }
+            result => result,
+        };
+        tracker.emit(AgentEvent::Ended(result));
+        let lost_later = self.recorder.flush_output();
+        lost.or(lost_later)
     }
 
     async fn why_the_terminal_closed(&self) -> EndReason {

@@ -1,11 +1,13 @@
 //! The process that owns one launch: it starts the agent, records what it does, and ends it.
 
+mod background;
 mod calls;
 mod ending;
 mod limits;
 mod output;
 mod recorder;
 mod row;
+mod session_task;
 mod start;
 mod task;
 mod terminal;
@@ -23,10 +25,10 @@ use tokio::sync::{Mutex, watch};
 use tokio::task::spawn_local;
 use tokio::time::{Instant, sleep};
 
-use self::writer::STALL_TIME;
 use self::recorder::Recorder;
 use self::start::Reporter;
 use self::terminal::Terminal;
+use self::writer::STALL_TIME;
 use crate::control::StartupEvent;
 use crate::control::listener::Listener;
 use crate::error::{Error, ErrorContext, ErrorKind, Result};
@@ -157,15 +159,17 @@ impl Supervisor {
         let listener = Listener::bind(&run_dir, socket.clone())?;
         let claimed = recorder.claim(&plan, placement).await.inspect_err(|_| discard_file(&socket))?;
 
-        let Plan { mut command_spec, preparation, limits, terminal_variables, .. } = plan;
+        let Plan { mut command_spec, kind, preparation, limits, terminal_variables, .. } = plan;
         if terminal.is_some() {
             let from_host = |name: String| std::env::var(&name).ok().map(|value| (name, value));
             command_spec.env.extend(terminal_variables.into_iter().filter_map(from_host));
         }
         let (found_root, root) = watch::channel(None);
         let root_recorder = Rc::clone(&recorder);
+        let print_recorder = Rc::clone(&recorder);
         let step_reporter = Rc::clone(&reporter);
         let context = Rc::new(AgentContext {
+            kind,
             title: runtime.title().to_owned(),
             notes_dir: command_spec.scratch.as_ref().map_or(state.path(), |scratch| &scratch.link).to_owned(),
             tracker: SessionTracker::new(runtime.title(), recorder.clone(), Recording::open(&own_env)),
@@ -178,6 +182,7 @@ impl Supervisor {
                 found_root.send_replace(Some(child.clone()));
             }),
             on_step: Box::new(move |step| step_reporter.step(step)),
+            on_print: Box::new(move |bytes| print_recorder.print(bytes)),
             command_spec,
         });
         let supervisor = Rc::new(Self {
@@ -222,10 +227,12 @@ impl Supervisor {
             self.reporter.tell(StartupEvent::Ready);
             Ok(tokio::select! {
                 biased;
+                ending = self.session_task_over() => ending,
                 _ = self.root_exit() => Ending::now(EndReason::Exit),
                 reason = limit_reached => Ending::now(reason),
                 error = self.session_lost() => Ending::because(EndReason::Exit, error),
                 never = self.maintenance() => match never {},
+                never = self.limit_background_waits() => match never {},
             })
         };
         tokio::select! {

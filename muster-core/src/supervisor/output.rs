@@ -67,8 +67,9 @@ impl OutputFile {
 
     /// Says what was lost, if anything was.
     pub fn finish(&mut self) -> Result<(), String> {
-        let cut = (self.left_out > 0)
-            .then(|| format!("{} bytes were left out, past `max_output_mb` under [history]", self.left_out));
+        let left_out = std::mem::take(&mut self.left_out);
+        let cut =
+            (left_out > 0).then(|| format!("{left_out} bytes were left out, past `max_output_mb` under [history]"));
         if let Some(cut) = &cut {
             self.store(format!("\n[muster] {cut}\n").as_bytes());
         }

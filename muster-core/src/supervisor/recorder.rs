@@ -1,7 +1,8 @@
 //! Decides what of a launch is recorded and when, and hands it to the writer's thread.
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
 
+use super::output::OutputFile;
 use super::row::Row;
 use super::writer::Writer;
 use crate::error::{ErrorContext, Result, Trace};
@@ -9,10 +10,12 @@ use crate::launch::Plan;
 use crate::model::choice::Kind;
 use crate::model::entry::{Entry, Placement, Tree};
 use crate::model::id::Process;
+use crate::model::transcript::TranscriptEntry;
 use crate::runtime::{Status, StatusSink};
 use crate::store::Store;
 use crate::sys::files::{discard_file, replace};
 use crate::sys::paths::StateDir;
+use crate::transcript::TranscriptWriter;
 
 /// While the registry is held, this many changes are kept in order. Of later ones, only the last is recorded.
 const BACKLOG_LIMIT: usize = 1000;
@@ -24,6 +27,14 @@ pub(super) struct Recorder {
     tree: Cell<Tree>,
     phase: Cell<Phase>,
     has_skipped: Cell<bool>,
+    transcript: RefCell<Option<TranscriptWriter>>,
+    output: RefCell<Option<TaskOutput>>,
+}
+
+struct TaskOutput {
+    file: OutputFile,
+    /// The agent's own output is its protocol, so what it says is taken from the transcript.
+    shows_entries: bool,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -45,7 +56,32 @@ impl Recorder {
             tree: Cell::new(Tree { supervisor: Process::current().context("identify the supervisor")?, root: None }),
             phase: Cell::new(Phase::Starting),
             has_skipped: Cell::new(false),
+            transcript: RefCell::default(),
+            output: RefCell::default(),
         })
+    }
+
+    pub fn open_transcript(&self) -> Result<()> {
+        self.transcript.replace(Some(TranscriptWriter::create(&self.state.transcript())?));
+        Ok(())
+    }
+
+    pub fn open_output(&self, limit: u64, shows_entries: bool) -> Result<()> {
+        self.output
+            .replace(Some(TaskOutput { file: OutputFile::create(&self.state.task_output(), limit)?, shows_entries }));
+        Ok(())
+    }
+
+    /// Adds to a task's output.
+    pub fn print(&self, bytes: &[u8]) {
+        if let Some(output) = self.output.borrow_mut().as_mut() {
+            output.file.write(bytes);
+        }
+    }
+
+    /// Writes out the end of a task's output. Says what was lost since the last call, if anything was.
+    pub fn flush_output(&self) -> Option<String> {
+        self.output.borrow_mut().as_mut()?.file.finish().err()
     }
 
     pub fn tree(&self) -> Tree {
@@ -120,6 +156,17 @@ impl StatusSink for Recorder {
         self.writer.submit(move |row| {
             row.running(tree, &status).or_trace("record a change");
         });
+    }
+
+    fn save_entry(&self, entry: &TranscriptEntry) {
+        if let Some(transcript) = self.transcript.borrow_mut().as_mut() {
+            transcript.add(entry);
+        }
+        if let Some(output) = self.output.borrow_mut().as_mut().filter(|output| output.shows_entries)
+            && let Some(line) = entry.output_line()
+        {
+            output.file.write(format!("{line}\n").as_bytes());
+        }
     }
 
     fn save_answer(&self, answer: &str) {

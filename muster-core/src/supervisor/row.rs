@@ -2,12 +2,14 @@
 
 use std::time::Duration;
 
+use jiff::Timestamp;
 use serde_json::json;
 
 use crate::error::{Error, ErrorKind, Result, Trace};
 use crate::model::choice::{Kind, Outcome};
 use crate::model::entry::{Activity, Entry, FenceStatus, Phase, Tree};
 use crate::model::id::LaunchId;
+use crate::model::record::WaitingFor;
 use crate::runtime::Status;
 use crate::store::Store;
 
@@ -21,6 +23,10 @@ pub(super) struct Row {
     rate_limit_hold: Option<Duration>,
     /// How many turns the queue has been told of.
     turns: u64,
+    /// The rate limit that the queue was last told of.
+    rate_limit: Option<WaitingFor>,
+    /// It has held the queue while its agent waited to try again.
+    has_held_queue: bool,
     /// The last status could not be recorded.
     pub is_behind: bool,
 }
@@ -32,7 +38,16 @@ impl Row {
         fence_status: Option<FenceStatus>,
         rate_limit_hold: Option<Duration>,
     ) -> Self {
-        Self { store, id, fence_status, rate_limit_hold, turns: 0, is_behind: false }
+        Self {
+            store,
+            id,
+            fence_status,
+            rate_limit_hold,
+            turns: 0,
+            rate_limit: None,
+            has_held_queue: false,
+            is_behind: false,
+        }
     }
 
     /// Nobody else knows what the launch did, so this outwaits whoever holds the registry.
@@ -82,10 +97,15 @@ impl Row {
 
     pub fn running(&mut self, tree: Tree, status: &Status) -> Result<Entry> {
         // It stays set if the write panics.
- self.is_behind = true;
- let written = self.update(|entry| {
+        self.is_behind = true;
+        let written = self.update(|entry| {
             self.apply(entry, status);
-            entry.phase = Phase::Running { tree, activity: status.activity.clone() };
+            let activity = match &status.activity {
+                activity if entry.request.kind == Kind::Session || activity.rate_limit().is_some() => activity.clone(),
+
+                _ => Activity::Running,
+            };
+            entry.phase = Phase::Running { tree, activity };
         });
         self.is_behind = written.is_err();
         written.inspect(|entry| self.tell_queue(&entry.account(), status))
@@ -120,11 +140,20 @@ impl Row {
     /// A rate limit holds the account's queued launches, and a completed turn releases them.
     fn tell_queue(&mut self, account: &str, status: &Status) {
         let is_new = std::mem::replace(&mut self.turns, status.turns) != status.turns;
+        let waits_for = status.activity.rate_limit();
+        let was_told = std::mem::replace(&mut self.rate_limit, waits_for.cloned()).as_ref() == waits_for;
+        if let Some((limit, length)) = waits_for.filter(|_| !was_told).zip(self.rate_limit_hold) {
+            let left = limit.until.and_then(|until| until.duration_since(Timestamp::now()).try_into().ok());
+            self.store.hold(account, left.unwrap_or(length), &limit.detail).or_trace("tell the queue of a rate limit");
+            self.has_held_queue = true;
+        }
         let told = match (status.last_turn.as_ref().filter(|_| is_new), self.rate_limit_hold) {
             (Some(turn), Some(length)) if turn.rate_limited => {
                 self.store.hold(account, length, turn.error.as_deref().unwrap_or("no reason was given"))
             }
-            (Some(turn), _) if turn.outcome == Outcome::Completed => self.store.lift_hold(account),
+            (Some(turn), _) if turn.outcome == Outcome::Completed => {
+                self.store.lift_hold(account, std::mem::take(&mut self.has_held_queue))
+            }
             _ => Ok(()),
         };
         told.or_trace("tell the queue of a turn");

@@ -22,6 +22,8 @@ use crate::sys::connection::Writer;
 use crate::sys::files::{private_dir, private_file, read_tail};
 use crate::sys::{checkpoint, os};
 
+const LAST_WORDS_TIME: std::time::Duration = std::time::Duration::from_millis(20);
+
 /// Tells the launcher how the start goes. A launch goes on without its launcher.
 pub(super) struct Reporter {
     events: mpsc::UnboundedSender<StartupEvent>,
@@ -63,6 +65,7 @@ impl Supervisor {
         let verify_grants = || anchors.iter().try_for_each(Anchor::verify);
         checkpoint::reach(&self.own_env, "claimed").await;
         private_dir(self.home.state(id).path())?;
+        self.recorder.open_transcript()?;
         verify_grants()?;
         self.lease.set(Some(provisions.create(id, context.command_spec.scratch.as_ref())?));
         if let Some(setup) = &setup {
@@ -77,6 +80,7 @@ impl Supervisor {
             self.runtime.set_up(context).await?;
             context.step(&format!("starting {}", context.title));
             match self.claimed.request.kind {
+                Kind::Task if self.is_session_task() => self.start_session_task().await,
                 Kind::Task => self.start_task().await,
                 Kind::Session => self.start_session().await,
             }
@@ -118,6 +122,9 @@ impl Supervisor {
             biased;
             session = self.runtime.start_session(&self.context) => session?,
             exit = self.root_exit() => {
+                // What Muster draws for an agent reaches the screen a moment later.
+                tokio::time::sleep(LAST_WORDS_TIME).await;
+
                 if self.context.prompt.get() == Prompt::InArguments {
                     self.context.prompt.set(Prompt::Held);
                 }
@@ -139,7 +146,7 @@ impl Supervisor {
         error.reworded(|message| message.replacen(&context.title, &context.agent(), 1))
     }
 
-    fn stalled(&self) -> Error {
+    pub(super) fn stalled(&self) -> Error {
         let agent = self.context.agent();
         let time = self.limits.start_time;
         let step = self.reporter.last_step.borrow();

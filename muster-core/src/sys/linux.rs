@@ -152,26 +152,32 @@ pub(crate) fn listens_on_loopback(port: u16, pids: &[i32]) -> bool {
     if attempt.is_err_and(|cause| cause.kind() == io::ErrorKind::ConnectionRefused) {
         return false;
     }
-    let Some(listeners) = loopback_listeners(port).or_trace("read the table of TCP sockets") else { return false };
+    let address = format!("{:08X}:{port:04X}", u32::from_ne_bytes(Ipv4Addr::LOCALHOST.octets()));
+    let listeners = listeners("tcp", |local| local == address);
     let held: HashSet<PathBuf> = pids.iter().flat_map(|&pid| open_files(pid)).collect();
     !listeners.is_empty() && listeners.iter().all(|socket| held.contains(socket))
 }
 
-/// The sockets that listen on `127.0.0.1:port`, named as in `/proc/PID/fd`. `SO_REUSEPORT` allows several.
-fn loopback_listeners(port: u16) -> io::Result<Vec<PathBuf>> {
+/// Those of `pids` that hold a listening TCP socket.
+pub(crate) fn servers_among(mut pids: Vec<i32>) -> Vec<i32> {
+    let sockets: HashSet<PathBuf> = ["tcp", "tcp6"].into_iter().flat_map(|table| listeners(table, |_| true)).collect();
+    pids.retain(|&pid| open_files(pid).iter().any(|file| sockets.contains(file)));
+    pids
+}
+
+/// The sockets in `table` that listen on a wanted address, named as in `/proc/PID/fd`. `SO_REUSEPORT` allows several
+/// on one.
+fn listeners(table: &str, is_wanted: impl Fn(&str) -> bool) -> Vec<PathBuf> {
     const LISTENING: &str = "0A";
-    let address = format!("{:08X}:{port:04X}", u32::from_ne_bytes(Ipv4Addr::LOCALHOST.octets()));
-    let mut found = Vec::new();
-    for line in BufReader::new(fs::File::open("/proc/thread-self/net/tcp")?).lines().skip(1) {
-        let line = line?;
-        let fields: Vec<&str> = line.split_whitespace().collect();
-        if let [_, local, _, LISTENING, _, _, _, _, _, inode, ..] = fields[..]
-            && local == address
-        {
-            found.push(format!("socket:[{inode}]").into());
+    // A kernel without IPv6 has no table for it.
+    let file = fs::File::open(format!("/proc/thread-self/net/{table}")).or_trace("read the table of TCP sockets");
+    let socket = |line: String| match line.split_whitespace().collect::<Vec<_>>()[..] {
+        [_, local, _, LISTENING, _, _, _, _, _, inode, ..] if is_wanted(local) => {
+            Some(format!("socket:[{inode}]").into())
         }
-    }
-    Ok(found)
+        _ => None,
+    };
+    file.into_iter().flat_map(|file| BufReader::new(file).lines().map_while(Result::ok)).filter_map(socket).collect()
 }
 
 /// What the descriptors of a process refer to. It is empty if the process is gone or may not be examined.

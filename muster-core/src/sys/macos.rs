@@ -124,6 +124,17 @@ pub(crate) fn listens_on_loopback(port: u16, pids: &[i32]) -> bool {
     pids.iter().flat_map(|&pid| sockets(pid)).any(|socket| is_loopback_listener(&socket, port))
 }
 
+/// Those of `pids` that hold a listening TCP socket.
+pub(crate) fn servers_among(mut pids: Vec<i32>) -> Vec<i32> {
+    let listens = |socket: &SocketInfo| {
+        matches!(socket.soi_kind.into(), SocketInfoKind::Tcp)
+            // SAFETY: the socket's kind says that the union holds the description of a TCP socket.
+            && matches!(unsafe { socket.soi_proto.pri_tcp }.tcpsi_state.into(), TcpSIState::Listen)
+    };
+    pids.retain(|&pid| sockets(pid).iter().any(listens));
+    pids
+}
+
 /// The sockets of a process. It is empty if the process is gone or may not be examined.
 fn sockets(pid: i32) -> Vec<SocketInfo> {
     let Ok(process) = pidinfo::<BSDInfo>(pid, 0) else { return Vec::new() };

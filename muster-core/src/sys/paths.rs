@@ -88,6 +88,10 @@ impl StateDir {
         self.0.join("answer.txt")
     }
 
+    pub fn transcript(&self) -> PathBuf {
+        self.0.join("transcript.jsonl")
+    }
+
     pub fn log(&self) -> PathBuf {
         self.0.join("supervisor.log")
     }

@@ -65,6 +65,14 @@ impl Pty {
         termios::tcgetattr(&self.slave).is_ok_and(|modes| modes.local_flags.contains(LocalFlags::ICANON))
     }
 
+    /// The agent's side, passing each byte through, for when Muster itself draws there.
+    pub fn raw_slave(&self) -> io::Result<Fd> {
+        let mut modes = termios::tcgetattr(&self.slave)?;
+        termios::cfmakeraw(&mut modes);
+        termios::tcsetattr(&self.slave, SetArg::TCSANOW, &modes)?;
+        Fd::new(self.slave.try_clone()?)
+    }
+
     pub fn has_unread_input(&self) -> bool {
         rustix::io::ioctl_fionread(&self.slave).is_ok_and(|count| count > 0)
     }

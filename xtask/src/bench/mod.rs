@@ -1,5 +1,6 @@
 //! `cargo xtask bench`. docs/performance.md says what each row measures.
 
+mod acp;
 mod agents;
 mod crowd;
 mod lifecycle;
@@ -14,7 +15,7 @@ use muster_testbed::TestEnv;
 /// Each prints its rows of the table.
 type Group = fn(&Path);
 
-const GROUPS: [(&str, Group); 9] = [
+const GROUPS: [(&str, Group); 11] = [
     ("start", lifecycle::start_and_stop),
     ("setup", setup::lived_in),
     ("sandbox", lifecycle::sandbox),
@@ -24,6 +25,8 @@ const GROUPS: [(&str, Group); 9] = [
     ("memory", crowd::memory),
     ("records", crowd::records),
     ("agents", agents::all),
+    ("acp", acp::agents),
+    ("transcript", acp::transcript),
 ];
 
 #[derive(clap::Args)]

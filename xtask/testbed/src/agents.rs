@@ -6,6 +6,8 @@ use crate::{Model, TestEnv, skip};
 
 /// The directories, as in `PATH`, of the pinned agents.
 pub const AGENTS_VARIABLE: &str = "MUSTER_TEST_AGENTS";
+/// Makes Kimi Code a runtime, by config alone.
+pub const KIMI_CONFIG: &str = "runtimes.kimi = { acp = ['kimi', 'acp'], writable = ['~/.kimi-code'] }\n";
 const MADE_UP_KEY: &str = "sk-ant-made-up-for-tests-0000000000";
 
 /// Whether this process is in a network namespace in which nothing but loopback is up.
@@ -29,6 +31,42 @@ impl TestEnv {
         self.seed_claude(&model);
         self.seed_codex(&model);
         self.seed_opencode(&model);
+        Some(model)
+    }
+
+    /// As [`Self::with_agents`], with those that speak ACP pointed at the model too.
+    #[track_caller]
+    pub fn with_all_agents(&mut self) -> Option<Model> {
+        let model = self.with_agents()?;
+        let url = format!("{}/v1", model.url());
+        let variables = [
+            // The scripted model is no server of Anthropic's, which would judge each action of the automatic mode.
+            ("CLAUDE_CODE_AUTO_MODE_SERVER", "0"),
+            ("GEMINI_API_KEY", MADE_UP_KEY),
+            ("GOOGLE_GEMINI_BASE_URL", &model.url()),
+            ("COPILOT_OFFLINE", "true"),
+            ("COPILOT_PROVIDER_BASE_URL", &url),
+            ("COPILOT_PROVIDER_API_KEY", MADE_UP_KEY),
+            ("COPILOT_MODEL", "scripted"),
+            ("KIMI_MODEL_NAME", "scripted"),
+            ("KIMI_MODEL_PROVIDER_TYPE", "openai"),
+            ("KIMI_MODEL_BASE_URL", &url),
+            ("KIMI_MODEL_API_KEY", MADE_UP_KEY),
+            ("KIMI_DISABLE_TELEMETRY", "1"),
+        ];
+        variables.into_iter().for_each(|(name, value)| self.set(name, value));
+        let privacy = json!({"usageStatisticsEnabled": false});
+        self.write(self.home().join(".gemini/settings.json"), json!({"privacy": privacy}).to_string());
+        let trusted = json!({self.work.to_string_lossy(): "TRUST_FOLDER"});
+        self.write(self.home().join(".gemini/trustedFolders.json"), trusted.to_string());
+        let qwen = json!({
+            "privacy": privacy,
+            "tools": {"approvalMode": "default"},
+            "model": {"name": "scripted", "generationConfig": {"maxRetries": 0}},
+            "security": {"auth": {"selectedType": "openai", "apiKey": MADE_UP_KEY, "baseUrl": url}},
+        });
+        self.write(self.home().join(".qwen/settings.json"), qwen.to_string());
+        self.config(KIMI_CONFIG);
         Some(model)
     }
 

@@ -90,8 +90,9 @@ impl TestEnv {
         }
         std::os::unix::fs::symlink(&muster, bin.join("muster")).expect("the environment can be written");
         let inherited: Vec<PathBuf> = std::env::split_paths(&std::env::var_os("PATH").unwrap_or_default()).collect();
-        let has_no_agent =
-            |dir: &PathBuf| !["claude", "codex", "opencode"].iter().any(|agent| dir.join(agent).exists());
+        let has_no_agent = |dir: &PathBuf| {
+            !["claude", "codex", "copilot", "gemini", "opencode", "qwen"].iter().any(|agent| dir.join(agent).exists())
+        };
         let path = std::env::join_paths([bin].into_iter().chain(inherited.into_iter().filter(has_no_agent)));
         let variables = [
             ("PATH", path.expect("it came from PATH")),

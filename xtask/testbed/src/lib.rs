@@ -13,11 +13,11 @@ mod user;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
-pub use self::agents::{AGENTS_VARIABLE, is_loopback_only};
+pub use self::agents::{AGENTS_VARIABLE, KIMI_CONFIG, is_loopback_only};
 pub use self::checkpoints::{Checkpoints, Held};
 pub use self::env::{Finished, TestEnv};
 pub use self::files::Files;
-pub use self::model::{Exchange, Model};
+pub use self::model::{Exchange, Model, Tokens};
 pub use self::sshd::Sshd;
 pub use self::terminal::Terminal;
 

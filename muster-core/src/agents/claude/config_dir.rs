@@ -10,6 +10,7 @@ use super::wire::AuthStatus;
 use crate::git::Repository;
 use crate::model::choice::{Gap, Sandbox};
 use crate::model::{Env, var};
+use crate::runtime::LogReader;
 use crate::runtime::{ProbeContext, Requirements, setup};
 use crate::sys::files::resolve;
 use crate::sys::paths::{user_dir, user_home};
@@ -96,6 +97,11 @@ impl ConfigDir {
         let name = transcript_name(id)?;
         let elsewhere = fs::read_dir(self.projects()).into_iter().flatten().flatten().map(|entry| entry.path());
         self.project(cwd).into_iter().chain(elsewhere).map(|dir| dir.join(&name)).find(|path| path.exists())
+    }
+
+    /// The newest row with the totals of a conversation. A resumed or forked one counts on from there.
+    pub fn totals(&self, cwd: &Path, id: &str) -> Option<serde_json::Value> {
+        LogReader::open(&self.transcript(cwd, id)?)?.last_row_starting(super::wire::TOTALS_ROW)
     }
 
     /// Where it keeps its memory. The working trees of one repository share theirs.

@@ -1,23 +1,28 @@
 //! Claude Code.
 
 mod account;
+mod background;
 mod commands;
 mod config_dir;
 mod decoder;
+mod dialog;
 mod dropped;
 mod observer;
 mod plan;
 mod probe;
 mod project;
+mod replies;
 mod rules;
 mod sandbox;
 mod servers;
 mod session;
 mod settings;
+mod subagents;
 mod task;
+mod task_log;
 #[cfg(test)]
 mod tests;
-mod transcript;
+
 mod trust;
 mod wire;
 
@@ -34,7 +39,7 @@ use crate::model::choice::Permissions;
 use crate::model::request::Request;
 use crate::runtime::{
     Account, AgentContext, AgentProbes, AllowedArg, CommandSpec, Features, ProbeContext, ResolvedRequest, Runtime,
-    ServerList, Session, TaskDecoder,
+    ServerList, Session, TaskDecoder, TaskLog,
 };
 
 /// What addresses call it.
@@ -71,6 +76,8 @@ struct Details {
     trust: Option<PathBuf>,
     /// The arguments that decide which settings, skills and commands it loads.
     setup_args: Vec<String>,
+    /// The conversation that it goes on from.
+    resume: Option<String>,
 }
 
 /// Claude Code reads a leading `!` or `/` as a command, and a lone word may be a subcommand. A
@@ -167,7 +174,7 @@ impl Runtime for Claude {
     }
 
     async fn start_session(&self, context: &Rc<AgentContext>) -> Result<Rc<dyn Session>> {
-        Ok(session::ClaudeSession::start(context, context.details::<Details>()?.config).await?)
+        Ok(session::ClaudeSession::start(context, context.details()?).await?)
     }
 
     fn task_input(&self, prompt: &str) -> String {
@@ -175,7 +182,11 @@ impl Runtime for Claude {
     }
 
     fn task_decoder(&self, _: &CommandSpec) -> Option<TaskDecoder> {
-        Some(Box::new(task::TaskDecoder))
+        Some(Box::<task::TaskDecoder>::default())
+    }
+
+    fn task_log(&self, context: &AgentContext) -> Result<Option<Box<dyn TaskLog>>> {
+        Ok(Some(Box::new(task_log::TotalsLog::open(context.details()?, context.command_spec.cwd.clone()))))
     }
 
     fn task_tells_version(&self) -> bool {

@@ -35,6 +35,10 @@ impl Setup {
             // It refuses to bypass as root unless it is told that it is sandboxed, which it is.
             variables.push(("IS_SANDBOX", "1".to_owned()));
         }
+        if !context.is_task() {
+            // That view hands the conversation to a process which Muster cannot follow.
+            variables.push(("CLAUDE_CODE_DISABLE_AGENT_VIEW", "1".to_owned()));
+        }
         if let Some(scratch) = context.scratch {
             variables.push(("CLAUDE_CODE_TMPDIR", text(&scratch.temporary())));
             if confinement.wraps_tools() {
@@ -147,6 +151,11 @@ impl Planner for Setup {
             settings["crossSessionInbound"] = "accept".into();
         }
 
+        if !context.is_task() {
+            // A turn that was reported as failed must not go on hours later, when it may have been tried elsewhere.
+            settings["autoContinueAtUsageLimit"] = false.into();
+        }
+
         let mut args = Vec::new();
         if context.is_task() {
             args.extend(["-p", "--output-format", "stream-json", "--verbose"].map(str::to_owned));
@@ -170,7 +179,12 @@ impl Planner for Setup {
             invocation.files.push(NewFile::text(path, settings.to_string()));
         }
         invocation.args = args;
-        invocation.details = json!(Details { config: self.config.clone(), trust: self.trust.clone(), setup_args });
+        invocation.details = json!(Details {
+            config: self.config.clone(),
+            trust: self.trust.clone(),
+            setup_args,
+            resume: context.request.resume.clone()
+        });
         Ok(invocation)
     }
 }

@@ -103,6 +103,14 @@ impl Rules {
         if confinement.wraps_tools() && confinement.is_offline() {
             rules.allow.push("Bash".into());
         }
+        if let Some(fence_status) =
+            confinement.fence_status().filter(|_| context.request.permissions == Permissions::Auto)
+        {
+            // Its automatic mode sets broad rules aside. A model without that mode would ask about everything.
+            let fence = &fence_status.fence;
+            rules.allow.extend(confinement.wraps_tools().then(|| "Bash".to_owned()));
+            rules.allow.extend(fence.writable.iter().map(|dir| path_rule("Edit", dir, "/**")));
+        }
         // The relay passes only the tools that were selected.
         rules.allow.extend(context.mcp.iter().map(|relay| format!("mcp__{}", relay.name)));
         rules

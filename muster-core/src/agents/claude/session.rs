@@ -5,19 +5,22 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use jiff::Timestamp;
+use tokio::task::JoinHandle;
+
 use serde_json::json;
 use tokio::time::{Instant, sleep_until, timeout};
 
-use super::config_dir::ConfigDir;
 use super::decoder::Input;
-use super::observer::{Observer, Shared};
-use super::{as_text, commands};
+use super::observer::{Observer, Shared, Start};
+use super::{Details, as_text, commands};
+use crate::console::Keyboard;
 use crate::error::{Error, ErrorKind, Result};
 use crate::model::command::SlashCommand;
 use crate::model::entry::Activity;
 use crate::model::record::WaitingFor;
-use crate::runtime::{AgentContext, AgentEvent, AgentTerminal, Message, Prompt, Receipt, Session, TYPED, Ticket};
+use crate::runtime::{
+    AgentContext, AgentEvent, AgentTerminal, Message, Prompt, Receipt, Session, TYPED, Ticket, join_briefly,
+};
 use crate::sys::connection::Connection;
 use crate::sys::files::private_dir;
 use crate::sys::process::is_own_descendant;
@@ -56,21 +59,23 @@ pub(super) struct ClaudeSession {
     last_sent: RefCell<String>,
     /// When its socket will take a whole burst again.
     rested_at: Cell<Instant>,
+    observing: Cell<Option<JoinHandle<()>>>,
 }
 
 impl ClaudeSession {
-    pub async fn start(context: &Rc<AgentContext>, config: ConfigDir) -> Result<Rc<Self>> {
+    pub async fn start(context: &Rc<AgentContext>, Details { config, resume, .. }: Details) -> Result<Rc<Self>> {
         let prompt = context.command_spec.prompt.as_deref();
         let in_argv = prompt.filter(|prompt| prompt.len() <= ARGV_BYTES);
         let mut command = context.planned_command();
         command.args(in_argv.iter().flat_map(|prompt| ["--".to_owned(), as_text(prompt)]));
-        let first = in_argv.map(|_| context.tracker.expect(TYPED));
+        let first = in_argv.map(|prompt| context.tracker.expect(TYPED, prompt));
 
         // The observer watches these.
         private_dir(&config.sessions())?;
         private_dir(&config.projects())?;
         let terminal = context.terminal()?;
-        let since = Timestamp::now();
+        let totals = resume.and_then(|id| config.totals(&context.command_spec.cwd, &id));
+        let start = Start::now();
         let pid = terminal.spawn(command)?.process.pid;
         let mark = |how_far| context.prompt.set(if in_argv.is_some() { how_far } else { Prompt::Held });
         mark(Prompt::InArguments);
@@ -80,9 +85,10 @@ impl ClaudeSession {
             shared: Rc::default(),
             last_sent: RefCell::default(),
             rested_at: Cell::new(Instant::now()),
+            observing: Cell::default(),
         });
-        let observer = Observer::new(context, &session.terminal, &session.shared, config, pid, since);
-        context.spawn_supervised("following the agent", observer.run());
+        let observer = Observer::new(context, &session.terminal, &session.shared, config, pid, start, totals);
+        session.observing.set(Some(context.spawn_to_join("following the agent", observer.run())));
 
         context.step("waiting for its session record");
         // A dialog comes before the prompt.
@@ -195,12 +201,13 @@ impl ClaudeSession {
     async fn by_socket(&self, Message { text, deadline, .. }: &Message) -> Result<Ticket> {
         self.keep_pace(*deadline).await?;
         let mut connection = self.connect().await.map_err(|error| error.of_kind(ErrorKind::NotDelivered))?;
+        let id = uuid::Uuid::new_v4().to_string();
+        let ticket = self.context.tracker.expect(&id, text);
         // It drops a repeat of the previous message.
         let text = if *self.last_sent.borrow() == *text { format!("{text}\n") } else { text.to_owned() };
-        let id = uuid::Uuid::new_v4().to_string();
         let line =
             json!({"type": "user", "message": {"role": "user", "content": text}, "priority": "next", "msg_id": id});
-        let ticket = self.context.tracker.expect(&id);
+
         self.last_sent.replace(text.clone());
         self.feed(Input::Sent { key: id, text });
         let written = connection.writer.send(&line).await;
@@ -210,8 +217,20 @@ impl ClaudeSession {
         Ok(ticket)
     }
 
+    /// Escape does not reach them. The model is then told, and begins to reply.
+    async fn stop_subagents(&self, keyboard: &Keyboard<'_>) -> Result<()> {
+        // The first time, it asks to be told again.
+        for _ in 0..2 {
+            keyboard.press("\x18\x0b").await?;
+            keyboard.wait_until_read(Duration::from_secs(1)).await;
+            keyboard.wait_for_quiet(Duration::from_millis(50), Duration::from_millis(300)).await;
+        }
+        wait_at_most(Duration::from_secs(5), self.context.tracker.until(|status| status.hold.is_none())).await;
+        Ok(())
+    }
+
     async fn by_typing(&self, message: &Message) -> Result<Ticket> {
-        let ticket = self.terminal.type_message(&as_text(&message.text), message.deadline).await?;
+        let ticket = self.terminal.type_message(&as_text(&message.text), message).await?;
         self.note_typed();
         Ok(ticket)
     }
@@ -234,7 +253,7 @@ impl Session for ClaudeSession {
         let tracker = &context.tracker;
         commands::require_known(context, command).await?;
         let message = Message { text: command.to_string(), typed: true, deadline };
-        let ticket = self.terminal.type_message(&message.text, deadline).await?;
+        let ticket = self.terminal.type_message(&message.text, &message).await?;
         self.feed(Input::CommandTyped);
         // A command such as `/compact` writes its rows only at its end, but shows as work at once.
         let begun = async {
@@ -257,6 +276,12 @@ impl Session for ClaudeSession {
         let keyboard = console.keyboard().await;
         let had_draft = console.has_draft();
         let turns = tracker.status().turns;
+        if self.shared.decoder.borrow().has_subagents() {
+            self.stop_subagents(&keyboard).await?;
+        }
+        if tracker.status().turns > turns || tracker.status().hold.is_some() {
+            return Ok(());
+        }
         keyboard.press("\x1b").await?;
         wait_at_most(Duration::from_secs(5), tracker.until(|status| status.turns > turns)).await;
         let is_prompt_restored = self.shared.decoder.borrow_mut().take_prompt_restored();
@@ -266,6 +291,15 @@ impl Session for ClaudeSession {
             console.set_draft(false);
         }
         Ok(())
+    }
+
+    async fn dismiss(&self) -> Result<()> {
+        self.terminal.dismiss().await
+    }
+
+    async fn finish(&self) {
+        self.shared.gone.notify_one();
+        join_briefly(self.observing.take()).await;
     }
 
     async fn decide(&self, request: &WaitingFor, approve: bool) -> Result<()> {

@@ -69,3 +69,27 @@ fn a_session_that_is_left_at_a_dialog_stops_polling() {
     let searches = (0..360_000).filter(|step| search.is_due(start + Duration::from_millis(10) * *step));
     assert_eq!(searches.count(), 13);
 }
+
+#[test]
+fn rows_are_seen_after_the_clock_is_set_back() {
+    let start = super::observer::Start::now();
+    let stepped = jiff::Timestamp::now() - Duration::from_secs(120);
+    let prompt = json!({"row": {"type": "user", "origin": {"kind": "human"}, "timestamp": stepped}});
+    let seen = |now| replay(&[(0, json!({"began": start.earliest(now)})), (0, prompt.clone())]).entries.len();
+    assert_eq!([seen(jiff::Timestamp::now()), seen(stepped)], [0, 1]);
+}
+
+#[test]
+fn a_subagent_whose_notification_never_comes_holds_the_turn_only_while_the_record_is_busy() {
+    let row = |row: Value| (0, json!({"row": row}));
+    let mut inputs = vec![
+        (0, record("busy")),
+        row(json!({"type": "user", "origin": {"kind": "human"}})),
+        row(json!({"type": "system", "subtype": "turn_duration", "pendingBackgroundAgentCount": 1})),
+        (3_600_000, record("busy")),
+        (3_600_000, record("idle")),
+    ];
+    assert_eq!(replay(&inputs).turns, []);
+    inputs.push((3_606_000, record("idle")));
+    assert_eq!(replay(&inputs).turns[0].end.outcome, Outcome::Completed);
+}

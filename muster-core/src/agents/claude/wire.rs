@@ -2,13 +2,18 @@
 //!
 //! None of these formats is promised, so unknown kinds and fields are skipped, and a missing field has a default.
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use jiff::Timestamp;
 use serde::Deserialize;
+use serde::de::IgnoredAny;
 use serde_json::Value;
 
 use crate::model::record::Usage;
+
+/// How a row of the transcript with [`Totals`] starts.
+pub(super) const TOTALS_ROW: &str = r#"{"type":"cost-state""#;
 
 /// `sessions/<pid>.json`.
 #[derive(Clone, Default, Deserialize)]
@@ -28,9 +33,9 @@ pub(super) struct SessionRecord {
 #[derive(Clone, PartialEq, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub(super) enum SessionStatus {
-    /// `shell` is idle with a command running in the background.
-    #[serde(alias = "shell")]
     Idle,
+    /// Idle, with a command running in the background.
+    Shell,
     Busy,
     Waiting,
     #[serde(untagged)]
@@ -67,6 +72,8 @@ pub(super) enum RowBody {
     Assistant(AssistantRow),
     User(UserRow),
     System(SystemRow),
+    /// It is written as Claude Code leaves the conversation.
+    CostState(Totals),
     #[serde(other)]
     Other,
 }
@@ -85,6 +92,8 @@ pub(super) enum Attachment {
     QueuedCommand {
         #[serde(default)]
         origin: Origin,
+        #[serde(default)]
+        prompt: Content,
     },
     #[serde(other)]
     Other,
@@ -92,9 +101,14 @@ pub(super) enum Attachment {
 
 /// Who sent a message.
 #[derive(Default, Deserialize)]
+#[serde(default)]
 pub(super) struct Origin {
+    pub kind: String,
     /// The id of a message from the socket.
     pub msg_id: Option<String>,
+    /// The subagent that sent it.
+    #[serde(rename = "senderTaskId")]
+    pub subagent: Option<String>,
 }
 
 #[derive(Default, Deserialize)]
@@ -111,13 +125,20 @@ pub(super) struct UserRow {
     pub origin: Option<Origin>,
     pub message: Message,
     pub tool_denial_kind: Option<String>,
+    /// Each tool has a form of its own.
+    pub tool_use_result: Value,
+    /// It is a note of Claude Code's own.
+    pub is_meta: bool,
+    pub is_compact_summary: bool,
 }
 
 #[derive(Default, Deserialize)]
-#[serde(default)]
+#[serde(default, rename_all = "camelCase")]
 pub(super) struct SystemRow {
     pub subtype: String,
     pub content: String,
+    pub pending_background_agent_count: u32,
+    pub pending_workflow_count: u32,
 }
 
 #[derive(Default, Deserialize)]
@@ -126,6 +147,7 @@ pub(super) struct Message {
     pub id: String,
     pub content: Content,
     pub usage: Tokens,
+    pub stop_reason: String,
 }
 
 #[derive(Deserialize)]
@@ -147,31 +169,63 @@ pub(super) enum Block {
     Text {
         #[serde(default)]
         text: String,
+        /// Text that cites a source is a block of its own, even in the middle of a sentence.
+        citations: Option<IgnoredAny>,
+    },
+    Thinking {
+        #[serde(default)]
+        thinking: String,
     },
     ToolUse(ToolUse),
-    ToolResult {
-        #[serde(default)]
-        tool_use_id: String,
-    },
+    ToolResult(ToolResult),
     #[serde(other)]
     Other,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
+pub(super) struct ToolResult {
+    pub tool_use_id: String,
+    pub content: Content,
+    pub is_error: bool,
+}
+
+/// All that a conversation has used, in earlier runs and the ones that it was forked from too.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub(super) struct Totals {
+    #[serde(rename = "modelUsage")]
+    by_model: BTreeMap<String, Tokens>,
+    #[serde(alias = "totalCostUSD")]
+    total_cost_usd: Option<f64>,
+}
+
+/// Beside a subagent's transcript.
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(super) struct SubagentMeta {
+    pub tool_use_id: String,
+}
+
+#[derive(Clone, Default, Deserialize)]
+#[serde(default)]
 pub(super) struct ToolUse {
     pub id: String,
     pub name: String,
     /// Each tool has a form of its own.
-    input: Value,
+    pub input: Value,
 }
 
 #[derive(Clone, Copy, Default, Deserialize)]
 #[serde(default)]
 pub(super) struct Tokens {
+    #[serde(alias = "inputTokens")]
     input_tokens: u64,
+    #[serde(alias = "cacheCreationInputTokens")]
     cache_creation_input_tokens: u64,
+    #[serde(alias = "cacheReadInputTokens")]
     cache_read_input_tokens: u64,
+    #[serde(alias = "outputTokens")]
     output_tokens: u64,
 }
 
@@ -183,6 +237,12 @@ pub(super) enum TaskEvent {
     Assistant {
         message: Message,
         /// Set for a subagent's reply.
+        parent_tool_use_id: Option<String>,
+        /// Set if the text is that of an error.
+        error: Option<IgnoredAny>,
+    },
+    User {
+        message: Message,
         parent_tool_use_id: Option<String>,
     },
     Result(TaskOutcome),
@@ -199,7 +259,10 @@ pub(super) enum TaskNotice {
     },
     ApiRetry {
         error_status: Option<u16>,
+        #[serde(default)]
+        retry_delay_ms: f64,
     },
+    CompactBoundary,
     #[serde(other)]
     Other,
 }
@@ -212,8 +275,8 @@ pub(super) struct TaskOutcome {
     pub is_error: bool,
     pub api_error_status: Option<u16>,
     pub permission_denials: Vec<Denial>,
-    pub total_cost_usd: Option<f64>,
-    pub usage: Tokens,
+    #[serde(flatten)]
+    pub totals: Totals,
 }
 
 #[derive(Default, Deserialize)]
@@ -228,7 +291,7 @@ impl Content {
             Self::Text(text) => text.clone(),
             Self::Blocks(blocks) => {
                 let texts = blocks.iter().filter_map(|block| match block {
-                    Block::Text { text } => Some(text.as_str()),
+                    Block::Text { text, .. } => Some(text.as_str()),
                     _ => None,
                 });
                 texts.collect::<Vec<_>>().join("\n")
@@ -238,7 +301,7 @@ impl Content {
 
     pub fn into_blocks(self) -> Vec<Block> {
         match self {
-            Self::Text(text) => vec![Block::Text { text }],
+            Self::Text(text) => vec![Block::Text { text, citations: None }],
             Self::Blocks(blocks) => blocks,
         }
     }
@@ -247,8 +310,18 @@ impl Content {
 impl ToolUse {
     /// What a person needs to know of the call.
     pub fn detail(&self) -> String {
-        let subject = ["command", "file_path", "url"].iter().find_map(|key| self.input.get(key)?.as_str());
+        let subject =
+            ["command", "file_path", "url", "plan", "prompt"].iter().find_map(|key| self.input.get(key)?.as_str());
+        let subject = subject.or_else(|| self.input.pointer("/questions/0/question")?.as_str());
         subject.map_or_else(|| self.input.to_string(), str::to_owned)
+    }
+}
+
+impl From<Totals> for Usage {
+    fn from(totals: Totals) -> Self {
+        let mut usage = Self { cost_usd: totals.total_cost_usd, ..Self::default() };
+        totals.by_model.into_values().for_each(|tokens| usage += tokens.into());
+        usage
     }
 }
 

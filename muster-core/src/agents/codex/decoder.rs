@@ -1,16 +1,19 @@
 //! Decodes the TUI's thread from the app-server's notifications, and says which calls to make to follow it.
 
-use std::collections::{HashSet, VecDeque};
+use std::collections::{HashMap, HashSet, VecDeque};
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::ADDRESS;
+use super::items::{Items, Progress};
+use super::refused::RefusedCommand;
 use super::rpc::Fault;
-use super::wire::{self, Item, Notice, Page, ThreadNews, ThreadReply, ThreadState, TurnStatus};
+use super::usage::Totals;
+use super::wire::{self, Notice, Page, ThreadNews, ThreadReply, ThreadState, TurnStatus};
 use crate::model::entry::{Activity, Conversation};
-use crate::model::record::{Usage, WaitingFor};
-use crate::runtime::{AgentEvent, Answered, Decoder, Situation, TYPED, TurnResult, Unexpected, parse};
+use crate::model::record::WaitingFor;
+use crate::runtime::{AgentEvent, Answered, Decoder, Item, Situation, TurnResult, Unexpected, Work, parse};
 
 /// How often to try to join a thread whose first turn is not listed yet.
 const JOIN_ATTEMPTS: u32 = 500;
@@ -26,6 +29,11 @@ pub(super) enum Input {
     Sent(String),
     /// The key of Muster's slash command, which the next turn carries out.
     Command(Option<String>),
+    /// Muster is about to type this. `None` is a command, for which the TUI sends a text of its own.
+    Typing(Option<String>),
+    /// The text of the menu on the screen, if there is one.
+    Menu(Option<String>),
+    Refused(RefusedCommand),
 }
 
 /// What the decoder needs from the app-server. No notification is fed until each call has its reply.
@@ -53,6 +61,8 @@ pub(super) struct FoundThread {
     pub id: String,
     name: Option<String>,
     state: ThreadState,
+    #[serde(default)]
+    has_history: bool,
 }
 
 #[derive(Default)]
@@ -62,8 +72,9 @@ pub(super) struct SessionDecoder {
     /// The client ids of Muster's messages that no turn has taken in yet.
     sent: HashSet<String>,
     command: Option<String>,
-    /// What the launch has used, over all its threads.
-    usage: Usage,
+    typed: Option<String>,
+    menu: Option<String>,
+    totals: Totals,
     is_lost: bool,
 }
 
@@ -79,10 +90,20 @@ struct Thread {
     running_turn: Option<String>,
     last_ended_turn: Option<String>,
     seen_items: HashSet<String>,
-    /// The server's open requests, by their id.
-    requests: Vec<(Value, WaitingFor)>,
-    /// What earlier threads of the launch used.
-    usage_before: Usage,
+    items: Items,
+    /// The running turn of each subagent, by its thread.
+    subagent_turns: HashMap<String, String>,
+    has_goal: bool,
+    requests: Vec<OpenRequest>,
+    /// The thread whose request was refused and will be made again, and why.
+    rate_limit: Option<(String, WaitingFor)>,
+}
+
+/// A request of the server's that waits for a person.
+struct OpenRequest {
+    id: Value,
+    thread: String,
+    what: WaitingFor,
 }
 
 impl Decoder for SessionDecoder {
@@ -98,6 +119,15 @@ impl Decoder for SessionDecoder {
                 self.command = key;
                 return;
             }
+            Input::Typing(text) => {
+                self.typed = text;
+                return;
+            }
+            Input::Refused(command) => {
+                let subagent = self.thread.as_ref().and_then(|thread| thread.items.starting_call(&command.thread));
+                return events.extend(command.events(subagent.as_deref()));
+            }
+            Input::Menu(menu) => self.menu = menu,
             Input::Closed => self.lose(&Fault::Silent, events),
             Input::Notice(notice) => {
                 if let Some(notice) = parse("notification", notice, events) {
@@ -135,7 +165,12 @@ impl SessionDecoder {
     }
 
     pub fn request_id(&self, request: &WaitingFor) -> Option<Value> {
-        self.thread.as_ref()?.requests.iter().find(|(_, open)| open == request).map(|(id, _)| id.clone())
+        self.thread.as_ref()?.requests.iter().find(|open| open.what == *request).map(|open| open.id.clone())
+    }
+
+    /// Each subagent's thread that is at work, with its turn.
+    pub fn subagent_turns(&self) -> HashMap<String, String> {
+        self.thread.as_ref().map(|thread| thread.subagent_turns.clone()).unwrap_or_default()
     }
 
     fn lose(&mut self, fault: &Fault, events: &mut Vec<AgentEvent>) {
@@ -188,25 +223,33 @@ impl SessionDecoder {
     /// Prepares to move to `thread`, if it is another one that a person talks in.
     fn consider(&mut self, thread: wire::Thread) {
         if thread.is_conversation() && self.thread() != Some(&thread.id) {
-            let found = FoundThread { id: thread.id, name: thread.name, state: thread.status.kind };
+            let found = FoundThread {
+                has_history: thread.has_history(),
+                id: thread.id,
+                name: thread.name,
+                state: thread.status.kind,
+            };
             self.calls.push_front(Call::Configure(found));
         }
     }
 
     fn follow(
         &mut self,
-        FoundThread { id, name, state }: FoundThread,
+        FoundThread { id, name, state, has_history }: FoundThread,
         situation: Situation,
         events: &mut Vec<AgentEvent>,
     ) {
-        events.push(AgentEvent::ReplyBegan);
+        if !has_history {
+            self.totals.start_at_zero(&id);
+        }
+        events.extend([AgentEvent::Background(Vec::new()), AgentEvent::ReplyBegan]);
         if self.running_turn().is_some() || situation.has_unanswered {
             let result = TurnResult::Interrupted;
             events.push(AgentEvent::TurnEnded { result, then: Activity::Busy, answered: Answered::Accepted });
         }
         self.calls.push_front(Call::Subscribe(id.clone()));
         let has_worked = state == ThreadState::Active;
-        self.thread = Some(Thread { id, name, state, has_worked, usage_before: self.usage, ..Thread::default() });
+        self.thread = Some(Thread { id, name, state, has_worked, ..Thread::default() });
     }
 
     /// Takes in what the first turn did before the thread could be joined.
@@ -226,13 +269,17 @@ impl SessionDecoder {
     fn take_notice(&mut self, Notice { id, method, params }: Notice, events: &mut Vec<AgentEvent>) {
         if let Some(id) = id {
             // A subagent's request stops the turn too, so its thread does not matter.
-            let request = parse(&method, params, events).unwrap_or_default();
-            if let (Some(thread), Some(what)) = (&mut self.thread, waiting_for(&id, &method, &request)) {
-                thread.requests.push((id, what));
+            let request: wire::Request = parse(&method, params, events).unwrap_or_default();
+            if let (Some(thread), Some(what)) = (&mut self.thread, request.waiting_for(&id, &method)) {
+                thread.requests.push(OpenRequest { id, thread: request.thread_id, what });
             }
             return;
         }
-        const FOLLOWED: [&str; 8] = [
+        const FOLLOWED: [&str; 12] = [
+            "error",
+            "thread/goal/updated",
+            "thread/goal/cleared",
+            "item/started",
             "thread/started",
             "serverRequest/resolved",
             "thread/status/changed",
@@ -249,66 +296,123 @@ impl SessionDecoder {
         }
     }
 
-    fn take_news(&mut self, method: &str, news: ThreadNews, events: &mut Vec<AgentEvent>) {
-        let is_ours = self.thread() == Some(&news.thread_id);
-        let state = news.status.map(|status| status.kind);
-        if let ("thread/started", Some(thread)) = (method, news.thread) {
+    fn take_news(&mut self, method: &str, mut news: ThreadNews, events: &mut Vec<AgentEvent>) {
+        if let ("thread/started", Some(thread)) = (method, news.thread.take()) {
             return self.consider(thread);
         }
-        if !is_ours && state == Some(ThreadState::Active) && self.running_turn().is_none() {
-            // The person went back to an earlier thread.
-            return self.calls.push_back(Call::ReadThread(news.thread_id));
+        let Some(thread) = &mut self.thread else {
+            return self.calls.extend(news.is_active().then_some(Call::ReadThread(news.thread_id)));
+        };
+        let is_ours = thread.id == news.thread_id;
+        // Any news of a thread but another retry shows that its request went through.
+        thread.rate_limit.take_if(|(limited, _)| *limited == news.thread_id);
+        match (method, news.token_usage.take(), news.error.take()) {
+            ("serverRequest/resolved", ..) => thread.requests.retain(|open| Some(&open.id) != news.request_id.as_ref()),
+            (_, Some(usage), _) => {
+                let more = self.totals.take(&news.thread_id, usage, is_ours && !thread.has_worked);
+                events.extend(more.map(AgentEvent::Usage));
+            }
+            // Unless it will try again, the end of the turn has the error.
+            ("error", _, error) => {
+                let Some(error) = error.filter(|_| news.will_retry) else { return };
+                let call = thread.items.starting_call(&news.thread_id);
+                events.push(AgentEvent::item_of(call.as_deref(), Item::Error(error.text())));
+                thread.rate_limit =
+                    error.is_rate_limit().then(|| (news.thread_id, WaitingFor::rate_limit(&error.text(), None)));
+            }
+            _ if is_ours => self.take_own_news(method, news, events),
+            _ => self.take_other_news(method, news, events),
         }
+    }
+
+    fn take_own_news(&mut self, method: &str, news: ThreadNews, events: &mut Vec<AgentEvent>) {
         let Some(thread) = &mut self.thread else { return };
         let turn_id = news.turn_id.as_ref().or(news.turn.as_ref().map(|turn| &turn.id));
         let is_over = turn_id.is_some() && turn_id == thread.last_ended_turn.as_ref();
         match (method, news.turn, news.item) {
-            ("serverRequest/resolved", ..) => thread.requests.retain(|(id, _)| Some(id) != news.request_id.as_ref()),
-            _ if !is_ours => {}
             ("thread/status/changed", ..) => {
-                thread.state = state.unwrap_or_default();
+                thread.state = news.status.unwrap_or_default().kind;
                 thread.has_worked |= thread.state == ThreadState::Active;
             }
             ("thread/name/updated", ..) => thread.name = news.thread_name,
-            ("thread/tokenUsage/updated", ..) => {
-                if let Some(used) = news.token_usage {
-                    self.usage = thread.usage_before;
-                    self.usage += used.total.into();
-                    events.push(AgentEvent::UsageTotal(self.usage));
-                }
+            ("thread/goal/updated" | "thread/goal/cleared", ..) => {
+                thread.has_goal = news.goal.is_some_and(|goal| goal.status == "active");
+            }
+            // A command can outlast its turn.
+            ("item/completed", _, Some(item))
+                if !is_over || thread.items.running_commands().any(|work| work.id == item.id) =>
+            {
+                self.take_item(item, events);
             }
             // Joining has told of it already.
             _ if is_over => {}
             ("turn/started", Some(turn), _) => self.begin_turn(turn.id, events),
-            ("item/completed", _, Some(item)) => self.take_item(item, events),
+            ("item/started", _, Some(item)) if thread.seen_items.contains(&item.id) => {}
+            ("item/started", _, Some(item)) => thread.items.start(None, &item, events),
             ("turn/completed", Some(turn), _) => self.end_turn(turn, events),
             _ => events.push(AgentEvent::Unreadable(method.to_owned())),
         }
     }
 
-    fn begin_turn(&mut self, id: String, events: &mut Vec<AgentEvent>) {
-        if let Some(thread) = &mut self.thread {
-            thread.running_turn = Some(id);
+    /// Takes news of a subagent's thread, or of one that the person has left.
+    fn take_other_news(&mut self, method: &str, news: ThreadNews, events: &mut Vec<AgentEvent>) {
+        let Some(thread) = &mut self.thread else { return };
+        let (id, is_active) = (news.thread_id.clone(), news.is_active());
+        let Some(progress) = thread.items.progress(&id) else {
+            // The person may have gone back to an earlier thread.
+            return self.calls.extend((is_active && thread.running_turn.is_none()).then_some(Call::ReadThread(id)));
+        };
+        let call = thread.items.starting_call(&id);
+        match (method, news.status.map(|status| status.kind), news.turn, news.item) {
+            (_, Some(ThreadState::Active), ..) => thread.items.set_progress(&id, Progress::Working),
+            // A new thread is idle for a moment.
+            (_, Some(ThreadState::Idle), ..) if progress == Progress::Starting => {}
+            (_, Some(_), ..) | ("turn/completed", ..) => {
+                thread.items.set_progress(&id, Progress::Done);
+                thread.subagent_turns.remove(&id);
+                thread.requests.retain(|open| open.thread != id);
+            }
+            ("turn/started", _, Some(turn), _) => {
+                thread.items.set_progress(&id, Progress::Working);
+                thread.subagent_turns.insert(id, turn.id);
+            }
+            ("item/started", _, _, Some(item)) => thread.items.start(call.as_deref(), &item, events),
+            ("item/completed", _, _, Some(item)) => thread.items.complete(call.as_deref(), item, events),
+            _ => {}
         }
+    }
+
+    fn begin_turn(&mut self, id: String, events: &mut Vec<AgentEvent>) {
+        let Some(thread) = &mut self.thread else { return };
+        if thread.running_turn.replace(id).is_none() {
+            thread.items.begin_turn();
+            thread.seen_items.clear();
+        }
+        // A message says for itself whether it joins a turn that is held open.
+        events.extend(thread.has_goal.then_some(AgentEvent::Resumed));
         events.extend(self.command.take().map(AgentEvent::MessageConsumed));
     }
 
-    fn take_item(&mut self, item: Item, events: &mut Vec<AgentEvent>) {
+    fn take_item(&mut self, item: wire::Item, events: &mut Vec<AgentEvent>) {
         let Some(thread) = &mut self.thread else { return };
-        if item.status.as_deref() == Some("inProgress") || !thread.seen_items.insert(item.id.clone()) {
+        if item.status.as_deref() == Some("inProgress") {
+            return thread.items.start(None, &item, events);
+        }
+        if !thread.seen_items.insert(item.id.clone()) {
             return;
         }
-        let reply = |part, text| [AgentEvent::ReplyBegan, AgentEvent::Text { part, text }];
-        match item.kind.as_str() {
-            "userMessage" => {
-                let own = item.client_id.and_then(|id| self.sent.take(&id));
-                events.push(AgentEvent::MessageConsumed(own.unwrap_or_else(|| TYPED.to_owned())));
-            }
-            "agentMessage" => events.extend(reply(item.id, item.text)),
-            "exitedReviewMode" => events.extend(reply(item.id, item.review)),
-            _ if item.is_declined() => events.push(AgentEvent::ToolDenied(item.kind)),
-            _ => {}
+        if item.kind != "userMessage" {
+            return thread.items.complete(None, item, events);
         }
+        let squeezed = |text: &str| text.chars().filter(char::is_ascii_alphanumeric).collect::<String>();
+        let text = item.text();
+        // A menu can send a message too, such as "Implement the plan."
+        let is_typed = self.typed.as_ref().is_none_or(|typed| squeezed(&text).contains(&squeezed(typed)));
+        events.push(match item.client_id.and_then(|id| self.sent.take(&id)) {
+            Some(key) => AgentEvent::MessageConsumed(key),
+            None if is_typed => AgentEvent::TypedConsumed(text),
+            None => AgentEvent::Item(Item::Message(text)),
+        });
     }
 
     fn end_turn(&mut self, turn: wire::Turn, events: &mut Vec<AgentEvent>) {
@@ -324,9 +428,10 @@ impl SessionDecoder {
         thread.running_turn = None;
         thread.last_ended_turn = Some(turn.id);
         thread.state = ThreadState::Idle;
-        thread.requests.clear();
-        thread.seen_items.clear();
-        events.push(AgentEvent::turn_ended(result));
+        // A subagent's request outlasts the turn.
+        thread.requests.retain(|open| thread.items.progress(&open.thread).is_some());
+        let then = thread.activity(None).unwrap_or(Activity::Busy);
+        events.extend([thread.background(), AgentEvent::TurnEnded { result, then, answered: Answered::Consumed }]);
     }
 
     fn report(&self, events: &mut Vec<AgentEvent>) {
@@ -338,29 +443,31 @@ impl SessionDecoder {
             name: thread.name.clone(),
             server_url: None,
         }));
-        let unknown = |word| {
-            AgentEvent::Unreachable(Unexpected::new("reporting its state", format_args!("its thread is `{word}`")))
-        };
-        events.push(match (thread.requests.first(), &thread.state) {
-            (Some((_, request)), _) => AgentEvent::Activity(Activity::Waiting(request.clone())),
-            (None, ThreadState::Idle) if thread.running_turn.is_none() => AgentEvent::Activity(Activity::Idle),
-            (None, ThreadState::Idle | ThreadState::Active) => AgentEvent::Activity(Activity::Busy),
-            (None, ThreadState::NotLoaded) => unknown("notLoaded"),
-            (None, ThreadState::Unknown(word)) => unknown(word),
-        });
+        events.push(thread.activity(self.menu.as_deref()).map_or_else(AgentEvent::Unreachable, AgentEvent::Activity));
+        events.extend(thread.running_turn.is_none().then(|| thread.background()));
     }
 }
 
-/// What a request of the server waits for, if that is a person.
-fn waiting_for(id: &Value, method: &str, request: &wire::Request) -> Option<WaitingFor> {
-    let detail = request.detail();
-    let permission =
-        |tool| WaitingFor::permission(format!("r{}", id.to_string().trim_matches('"')), Some(tool), detail);
-    match method {
-        "item/commandExecution/requestApproval" => Some(permission("commandExecution")),
-        "item/fileChange/requestApproval" => Some(permission("fileChange")),
-        "item/tool/requestUserInput" | "mcpServer/elicitation/request" => Some(WaitingFor::other("question", detail)),
-        _ if method.ends_with("Approval") => Some(WaitingFor::other("dialog", detail)),
-        _ => None,
+impl Thread {
+    fn background(&self) -> AgentEvent {
+        let goal = self.has_goal.then(|| Work::command("goal", "its goal"));
+        let works = self.items.subagents_at_work().into_iter().chain(self.items.running_commands()).chain(goal);
+        AgentEvent::Background(works.collect())
+    }
+
+    fn activity(&self, menu: Option<&str>) -> Result<Activity, Unexpected> {
+        let unknown = |word| Err(Unexpected::new("reporting its state", format_args!("its thread is `{word}`")));
+        let limit = self.rate_limit.as_ref().map(|(_, what)| what);
+        if let Some(what) = self.requests.first().map(|open| &open.what).or(limit) {
+            return Ok(Activity::Waiting(what.clone()));
+        }
+        match (&self.state, menu) {
+            (ThreadState::Idle, _) if self.running_turn.is_some() => Ok(Activity::Busy),
+            (ThreadState::Idle, Some(menu)) => Ok(Activity::Waiting(WaitingFor::other("dialog", menu))),
+            (ThreadState::Idle, None) => Ok(Activity::Idle),
+            (ThreadState::Active, _) => Ok(Activity::Busy),
+            (ThreadState::NotLoaded, _) => unknown("notLoaded"),
+            (ThreadState::Unknown(word), _) => unknown(word),
+        }
     }
 }

@@ -105,11 +105,8 @@ impl CodexHome {
     }
 
     fn rollout(&self, context: &ProbeContext, id: &str) -> Option<(PathBuf, PathBuf)> {
-        let id = id.parse::<uuid::Uuid>().ok()?;
-        context.earlier_state.map(|state| state.join("codex")).into_iter().chain([self.real.clone()]).find_map(|home| {
-            let pattern = format!("{}/sessions/*/*/*/rollout-*-{id}.jsonl*", glob::Pattern::escape(home.to_str()?));
-            Some((glob::glob(&pattern).ok()?.flatten().next()?, home))
-        })
+        let mut homes = context.earlier_state.map(|state| state.join("codex")).into_iter().chain([self.real.clone()]);
+        homes.find_map(|home| Some((rollout_in(&home, id)?, home)))
     }
 
     pub fn grant(&self, context: &ProbeContext, requirements: &mut Requirements) {
@@ -172,4 +169,11 @@ impl CodexHome {
         invocation.dirs.push(own.clone());
         own
     }
+}
+
+/// The file in which `home` keeps the thread `id`.
+pub(super) fn rollout_in(home: &Path, id: &str) -> Option<PathBuf> {
+    let id = id.parse::<uuid::Uuid>().ok()?;
+    let pattern = format!("{}/sessions/*/*/*/rollout-*-{id}.jsonl*", glob::Pattern::escape(home.to_str()?));
+    glob::glob(&pattern).ok()?.flatten().next()
 }

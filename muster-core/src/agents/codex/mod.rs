@@ -5,16 +5,21 @@ mod commands;
 mod config;
 mod decoder;
 mod home;
+mod items;
+mod menu;
 mod observer;
 mod plan;
 mod policy;
 mod probe;
+mod refused;
+mod rollouts;
 mod rpc;
 mod rules;
 mod session;
 mod task;
 #[cfg(test)]
 mod tests;
+mod usage;
 mod wire;
 
 use std::path::PathBuf;
@@ -31,6 +36,7 @@ use crate::model::Env;
 use crate::model::command::SlashCommand;
 use crate::runtime::{
     Account, AgentContext, AgentProbes, CommandSpec, Features, McpRelay, ProbeContext, Runtime, Session, TaskDecoder,
+    TaskLog,
 };
 
 /// What addresses call it.
@@ -52,6 +58,9 @@ struct Details {
     /// The permission profile that each thread is given, unless the user's own settings apply.
     profile: Option<String>,
     skill_dirs: Vec<PathBuf>,
+    home: PathBuf,
+    /// The thread that it goes on in, as opposed to in a fork of it.
+    resumed: Option<String>,
 }
 
 #[async_trait(?Send)]
@@ -125,6 +134,11 @@ impl Runtime for Codex {
     }
 
     fn task_decoder(&self, _: &CommandSpec) -> Option<TaskDecoder> {
-        Some(Box::new(task::TaskDecoder))
+        Some(Box::<task::TaskDecoder>::default())
+    }
+
+    fn task_log(&self, context: &AgentContext) -> Result<Option<Box<dyn TaskLog>>> {
+        let Details { home, resumed, .. } = context.details()?;
+        Ok(Some(Box::new(rollouts::Rollouts::open(&home, resumed.as_deref()))))
     }
 }

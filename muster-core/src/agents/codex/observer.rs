@@ -9,9 +9,10 @@ use tokio::sync::{mpsc, watch};
 use tokio::time::sleep;
 
 use super::decoder::{Call, Input, SessionDecoder};
+use super::rollouts::Rollouts;
 use super::rpc::{Fault, Rpc};
 use crate::model::entry::Activity;
-use crate::runtime::AgentContext;
+use crate::runtime::{AgentContext, AgentTerminal, Moment, TaskLog};
 
 /// How often to ask for what no notification tells: a resumed thread, and when one can be joined.
 const POLL_INTERVAL: Duration = Duration::from_millis(20);
@@ -54,11 +55,24 @@ impl Observer {
         let mut turn = self.running_turn.subscribe();
         tokio::select! {
             running = turn.wait_for(Option::is_some) => running.ok()?.clone(),
-            () = self.context.tracker.until(|status| status.activity == Activity::Idle) => None,
+            () = self.context.tracker.until(|status| status.activity == Activity::Idle || status.hold.is_some()) => None,
         }
     }
 
-    pub async fn run(self: Rc<Self>, mut notices: mpsc::UnboundedReceiver<Value>) {
+    pub async fn watch_menus(self: Rc<Self>, terminal: AgentTerminal) {
+        let mut changes = terminal.console.changes();
+        let mut shown = None;
+        while changes.changed().await.is_ok() {
+            let menu = super::menu::on_screen(&terminal.console.screen().text());
+            if menu != shown {
+                shown.clone_from(&menu);
+                self.feed(Input::Menu(menu));
+            }
+            sleep(POLL_INTERVAL).await;
+        }
+    }
+
+    pub async fn run(self: Rc<Self>, mut notices: mpsc::UnboundedReceiver<Value>, mut rollouts: Rollouts) {
         while !self.decoder().is_lost() {
             let (next_call, has_thread) = (self.decoder().next_call(), self.decoder().thread().is_some());
             let call = match next_call {
@@ -66,6 +80,9 @@ impl Observer {
                 None => tokio::select! {
                     biased;
                     notice = notices.recv() => {
+                                                if notice.as_ref().is_some_and(may_follow_a_command) {
+                            self.feed_refused_commands(&mut rollouts);
+                        }
                         self.feed(notice.map_or(Input::Closed, Input::Notice));
                         continue;
                     }
@@ -74,6 +91,15 @@ impl Observer {
             };
             let reply = self.make(&call).await;
             self.feed(Input::Reply(call, reply));
+        }
+    }
+
+    fn feed_refused_commands(&self, rollouts: &mut Rollouts) {
+        let thread = self.thread();
+        while let Some(mut row) = rollouts.next_row(Some(&thread), Moment::Tick) {
+            if let Some(Ok(command)) = row.get_mut("refused").map(|command| serde_json::from_value(command.take())) {
+                self.feed(Input::Refused(command));
+            }
         }
     }
 
@@ -102,4 +128,9 @@ impl Observer {
             Call::Configure(_) | Call::StartQueue(_) => Ok(Value::Null),
         }
     }
+}
+
+fn may_follow_a_command(notice: &Value) -> bool {
+    let is_of_the_model = notice["params"]["item"]["type"] != "userMessage";
+    notice["method"] == "turn/completed" || (notice["method"] == "item/started" && is_of_the_model)
 }

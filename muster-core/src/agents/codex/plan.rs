@@ -48,6 +48,8 @@ impl Planner for Setup {
             mcp: context.mcp.to_vec(),
             profile: context.has_policy().then(|| policy::profile_name(confinement).to_owned()),
             skill_dirs: commands::skill_dirs(context, &home),
+            resumed: request.resume.clone().filter(|_| !request.fork_session),
+            home,
         });
         Ok(invocation)
     }

@@ -20,6 +20,9 @@ use crate::runtime::AgentContext;
 
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(30);
 
+/// The most that Codex's own client takes. A diff holds whole files.
+const MESSAGE_LIMIT: usize = 128 << 20;
+
 type Socket = WebSocketStream<MaybeTlsStream<TcpStream>>;
 
 pub(super) struct Rpc {
@@ -60,7 +63,10 @@ impl Rpc {
         token: &str,
     ) -> Result<(Rc<Self>, mpsc::UnboundedReceiver<Value>), tungstenite::Error> {
         let request = ClientRequestBuilder::new(url.parse()?).with_header("Authorization", format!("Bearer {token}"));
-        let config = WebSocketConfig::default().read_buffer_size(8 << 10);
+        let config = WebSocketConfig::default()
+            .read_buffer_size(8 << 10)
+            .max_message_size(Some(MESSAGE_LIMIT))
+            .max_frame_size(Some(MESSAGE_LIMIT));
         let (socket, _) = tokio_tungstenite::connect_async_with_config(request, Some(config), true).await?;
         let (sink, stream) = socket.split();
         let rpc = Rc::new(Self { sink: Mutex::new(sink), calls: RefCell::default(), count: Cell::new(0) });

@@ -18,6 +18,7 @@ use uuid::Uuid;
 use super::commands::{self, Action};
 use super::decoder::Input;
 use super::observer::Observer;
+use super::rollouts::Rollouts;
 use super::rpc::{Fault, Rpc};
 use super::wire::Greeting;
 use super::{Details, policy};
@@ -26,10 +27,23 @@ use crate::model::command::SlashCommand;
 use crate::model::entry::Activity;
 use crate::model::record::WaitingFor;
 use crate::model::text::{digest, output_tail, tail};
-use crate::runtime::{AgentContext, AgentEvent, AgentTerminal, Child, Message, Piped, Receipt, Session};
+use crate::runtime::{AgentContext, AgentEvent, AgentTerminal, Child, Message, Piped, Receipt, Session, TurnResult};
 
 /// Only the TUI has it, and the TUI runs no tools.
 pub(super) const TOKEN_VARIABLE: &str = "MUSTER_CODEX_TOKEN";
+/// The server's first client names the whole process to the provider. This is the name that the TUI gives it by hand.
+const CLIENT_NAME: &str = "codex-tui";
+/// The notifications that are many or large, and that a later one sums up.
+const UNWANTED: [&str; 8] = [
+    "turn/diff/updated",
+    "item/agentMessage/delta",
+    "item/plan/delta",
+    "item/commandExecution/outputDelta",
+    "item/fileChange/outputDelta",
+    "item/fileChange/patchUpdated",
+    "item/reasoning/summaryTextDelta",
+    "item/reasoning/textDelta",
+];
 const BY_HAND: &str = "Start `codex` by hand in that directory, and answer it once.";
 
 /// What can stand between its start and its prompt: the text, its name, and the cure.
@@ -62,7 +76,10 @@ impl CodexSession {
         let (server, url, server_log) = start_server(context, &options, &token).await?;
         let protocol_error = |cause: &dyn std::fmt::Display| context.protocol_error("greeting its app-server", cause);
         let (rpc, notices) = Rpc::connect(context, &url, &token).await.map_err(|cause| protocol_error(&cause))?;
-        let client = json!({"clientInfo": {"name": "muster", "version": env!("CARGO_PKG_VERSION")}, "capabilities": {"experimentalApi": true}});
+        let client = json!({
+            "clientInfo": {"name": CLIENT_NAME, "title": "Muster", "version": env!("CARGO_PKG_VERSION")},
+            "capabilities": {"experimentalApi": true, "optOutNotificationMethods": UNWANTED},
+        });
         let greeting = rpc.call("initialize", client).await.map_err(|cause| protocol_error(&cause))?;
         rpc.send(json!({"method": "initialized"})).await.map_err(|cause| protocol_error(&cause))?;
         if let Ok(greeting) = serde_json::from_value::<Greeting>(greeting)
@@ -73,10 +90,11 @@ impl CodexSession {
 
         let mut tui = context.planned_command();
         tui.args(["--remote", &url, "--remote-auth-token-env", TOKEN_VARIABLE]).env(TOKEN_VARIABLE, token);
+        let rollouts = Rollouts::open(&details.home, details.resumed.as_deref());
         let terminal = context.terminal()?;
         terminal.spawn(tui)?;
         let observer = Rc::new(Observer::new(context, &rpc, details.profile));
-        context.spawn_supervised("following the agent", Rc::clone(&observer).run(notices));
+        context.spawn_supervised("following the agent", Rc::clone(&observer).run(notices, rollouts));
         let session = Rc::new(Self {
             context: Rc::clone(context),
             terminal,
@@ -91,6 +109,10 @@ impl CodexSession {
             found = session.thread_found() => found?,
             lost = session.lost() => return Err(lost),
         }
+        context.spawn_supervised(
+            "watching its screen",
+            Rc::clone(&session.observer).watch_menus(session.terminal.clone()),
+        );
         context.send_prompt(&*session, false).await?;
         Ok(session)
     }
@@ -165,13 +187,15 @@ impl Session for CodexSession {
         let context = &self.context;
         let tracker = &context.tracker;
         if message.typed {
+            self.observer.feed(Input::Typing(Some(message.text.clone())));
             return self.terminal.send(&message.as_keys(), message).await;
         }
         let id = Uuid::new_v4().to_string();
         let params = json!({"threadId": self.observer.thread(), "input": [{"type": "text", "text": message.text}], "clientUserMessageId": id});
         // Starting a turn during another would steer that one, and be lost if it were interrupted.
-        let is_idle = tracker.activity() == Activity::Idle;
-        let ticket = tracker.expect(&id);
+        let status = tracker.status();
+        let is_idle = status.activity == Activity::Idle || (status.hold.is_some() && !tracker.has_unanswered());
+        let ticket = tracker.expect(&id, &message.text);
         self.observer.feed(Input::Sent(id.clone()));
         let method = if is_idle { "turn/start" } else { "thread/queue/add" };
         message
@@ -192,7 +216,10 @@ impl Session for CodexSession {
         let (method, params) = match action {
             Action::Skill(text) => return self.send(&Message { text, ..message }).await,
             // Only the TUI has its prompt.
-            Action::Init => return self.terminal.send("/init", &message).await,
+            Action::Init => {
+                self.observer.feed(Input::Typing(None));
+                return self.terminal.send("/init", &message).await;
+            }
             Action::Compact => ("thread/compact/start", json!({"threadId": thread})),
             Action::Review(instructions) => {
                 let target = match instructions {
@@ -203,7 +230,7 @@ impl Session for CodexSession {
             }
         };
         let key = Uuid::new_v4().to_string();
-        let ticket = context.tracker.expect(&key);
+        let ticket = context.tracker.expect(&key, &message.text);
         self.observer.feed(Input::Command(Some(key)));
         let started = self.rpc.call(method, params).await.inspect_err(|_| self.observer.feed(Input::Command(None)));
         started.map_err(|fault| self.failure("taking a command", fault))?;
@@ -211,13 +238,24 @@ impl Session for CodexSession {
     }
 
     async fn interrupt(&self) -> Result<()> {
-        let Some(turn) = self.observer.next_turn().await else { return Ok(()) };
-        let params = json!({"threadId": self.observer.thread(), "turnId": turn});
-        match self.rpc.call("turn/interrupt", params).await {
-            // The turn may have ended by itself just then; the caller sees whether it has.
-            Ok(_) | Err(Fault::Refused(_)) => Ok(()),
-            Err(fault) => Err(self.context.protocol_error("being interrupted", fault)),
+        let own = self.observer.next_turn().await.map(|turn| (self.observer.thread(), turn));
+        let of_subagents = self.observer.decoder().subagent_turns();
+        if own.is_none() && self.context.tracker.status().hold.is_some() {
+            // The end of the subagents would complete it.
+            self.context.tracker.emit(AgentEvent::turn_ended(TurnResult::Interrupted));
         }
+        for (thread, turn) in own.into_iter().chain(of_subagents) {
+            match self.rpc.call("turn/interrupt", json!({"threadId": thread, "turnId": turn})).await {
+                // The turn may have ended by itself just then; the caller sees whether it has.
+                Ok(_) | Err(Fault::Refused(_)) => {}
+                Err(fault) => return Err(self.context.protocol_error("being interrupted", fault)),
+            }
+        }
+        Ok(())
+    }
+
+    async fn dismiss(&self) -> Result<()> {
+        self.terminal.dismiss().await
     }
 
     async fn decide(&self, request: &WaitingFor, approve: bool) -> Result<()> {

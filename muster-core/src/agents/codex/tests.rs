@@ -45,3 +45,38 @@ fn a_server_that_hangs_up_makes_it_unreachable() {
     assert!(replayed.decoder.is_lost());
     assert!(matches!(replayed.status.activity, Activity::Unreachable(why) if why.contains("did not answer")));
 }
+
+fn notice(method: &str, params: Value) -> Value {
+    json!({"notice": {"method": method, "params": params}})
+}
+
+#[test]
+fn a_subagents_request_outlasts_the_turn_of_its_parent() {
+    let spawn = json!({"id": "c", "type": "collabAgentToolCall", "tool": "spawnAgent", "receiverThreadIds": ["sub"]});
+    let ask = |method, params| json!({"notice": {"id": 7, "method": method, "params": params}});
+    let replayed = replay(&[
+        joined(0, json!({"data": [{"id": "1", "status": "inProgress", "items": [spawn]}]})),
+        ask("item/tool/requestUserInput", json!({"threadId": "sub", "isBlocking": false})),
+        ask("item/commandExecution/requestApproval", json!({"threadId": "sub", "command": "touch x"})),
+        notice("turn/completed", json!({"threadId": "t", "turn": {"id": "1", "status": "completed"}})),
+    ]);
+    assert!(matches!(replayed.status.activity, Activity::Waiting(what) if what.detail == "touch x"));
+    assert_eq!(replayed.turns, []);
+}
+
+#[test]
+fn the_turns_that_a_goal_starts_are_one() {
+    let turn = |method, id| notice(method, json!({"threadId": "t", "turn": {"id": id, "status": "completed"}}));
+    let goal = |status| notice("thread/goal/updated", json!({"threadId": "t", "goal": {"status": status}}));
+    let said = json!({"threadId": "t", "item": {"id": "m", "type": "agentMessage", "text": "last"}});
+    let replayed = replay(&[
+        joined(0, json!({"data": [{"id": "1", "status": "inProgress"}]})),
+        goal("active"),
+        turn("turn/completed", "1"),
+        turn("turn/started", "2"),
+        goal("complete"),
+        notice("item/completed", said),
+        turn("turn/completed", "2"),
+    ]);
+    assert_eq!(replayed.turns.iter().map(|turn| turn.answer.as_str()).collect::<Vec<_>>(), ["last"]);
+}

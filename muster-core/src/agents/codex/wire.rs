@@ -5,7 +5,7 @@
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
-use crate::model::record::Usage;
+use crate::model::record::{Usage, WaitingFor};
 use crate::runtime::TurnResult;
 
 /// A notification of the app-server's or, with an `id`, a request.
@@ -31,12 +31,25 @@ pub(super) struct ThreadNews {
     pub turn: Option<Turn>,
     pub item: Option<Item>,
     pub request_id: Option<Value>,
+    pub error: Option<TurnError>,
+    pub will_retry: bool,
+    pub goal: Option<Goal>,
+}
+
+/// While one is active, Codex starts further turns by itself.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub(super) struct Goal {
+    pub status: String,
 }
 
 /// The parameters of the server's requests.
 #[derive(Default, Deserialize)]
-#[serde(default)]
+#[serde(default, rename_all = "camelCase")]
 pub(super) struct Request {
+    pub thread_id: String,
+    /// A question may leave the turn running.
+    pub is_blocking: Option<bool>,
     /// A string, or in older requests a list of words.
     command: Value,
     reason: Option<String>,
@@ -85,6 +98,10 @@ pub(super) struct Thread {
     pub status: ThreadStatus,
     #[serde(default)]
     ephemeral: bool,
+    /// The start of its first message.
+    #[serde(default)]
+    preview: String,
+    forked_from_id: Option<String>,
     /// A word, or an object for a subagent's thread.
     #[serde(default)]
     source: Value,
@@ -143,7 +160,7 @@ pub(super) struct TurnError {
     details: Map<String, Value>,
 }
 
-/// A message, or a tool call. Its `kind` is in camel case from the app-server, and in snake case from a task.
+/// A message, or a tool call. The app-server, a task and a rollout each spell its names in their own way.
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub(super) struct Item {
@@ -152,15 +169,58 @@ pub(super) struct Item {
     pub kind: String,
     pub status: Option<String>,
     pub client_id: Option<String>,
-    pub text: String,
-    pub review: String,
-    command: Option<String>,
-    tool: Option<String>,
+    pub phase: String,
+    pub tool: String,
+    #[serde(alias = "receiver_thread_ids")]
+    pub receiver_thread_ids: Vec<String>,
+    #[serde(alias = "agent_thread_id")]
+    pub agent_thread_id: Option<String>,
+    #[serde(alias = "exit_code")]
+    pub exit_code: Option<i64>,
+    #[serde(alias = "aggregated_output")]
+    aggregated_output: String,
+    text: String,
+    review: String,
+    prompt: String,
+    query: String,
+    /// These differ in form from kind to kind.
+    command: Value,
+    content: Value,
+    #[serde(alias = "summary_text")]
+    summary: Value,
+    changes: Value,
+    result: Value,
+    error: Value,
+    #[serde(alias = "agents_states")]
+    agents_states: Map<String, Value>,
+}
+
+/// One line of the file in which Codex keeps a thread.
+#[derive(Deserialize)]
+#[serde(tag = "type", content = "payload", rename_all = "snake_case")]
+pub(super) enum RolloutRow {
+    TokenUsageRecord { usage: Tokens },
+    EventMsg(RolloutEvent),
+}
+
+#[derive(Deserialize)]
+#[serde(tag = "type", rename_all = "snake_case")]
+pub(super) enum RolloutEvent {
+    ItemCompleted {
+        item: Box<Item>,
+    },
+    TaskStarted,
+    TaskComplete,
+    #[serde(other)]
+    Other,
 }
 
 #[derive(Deserialize)]
 pub(super) struct TokenUsage {
     pub total: Tokens,
+    /// What the newest request added to it.
+    #[serde(default)]
+    pub last: Tokens,
 }
 
 #[derive(Default, Deserialize)]
@@ -200,9 +260,32 @@ pub(super) enum TaskEvent {
     Other,
 }
 
+impl ThreadNews {
+    pub fn is_active(&self) -> bool {
+        self.status.as_ref().is_some_and(|status| status.kind == ThreadState::Active)
+    }
+}
+
 impl Request {
+    /// What it waits for, if that is a person.
+    pub fn waiting_for(&self, id: &Value, method: &str) -> Option<WaitingFor> {
+        let detail = self.detail();
+        let permission =
+            |tool| WaitingFor::permission(format!("r{}", id.to_string().trim_matches('"')), Some(tool), detail);
+        match method {
+            _ if self.is_blocking == Some(false) => None,
+            "item/commandExecution/requestApproval" => Some(permission("commandExecution")),
+            "item/fileChange/requestApproval" => Some(permission("fileChange")),
+            "item/tool/requestUserInput" | "mcpServer/elicitation/request" => {
+                Some(WaitingFor::other("question", detail))
+            }
+            _ if method.ends_with("Approval") => Some(WaitingFor::other("dialog", detail)),
+            _ => None,
+        }
+    }
+
     /// What a person needs to know of the request.
-    pub fn detail(&self) -> &str {
+    fn detail(&self) -> &str {
         let question = self.questions.first().map(|first| first.question.as_str());
         let said = self.command.as_str().or(self.reason.as_deref()).or(self.message.as_deref()).or(question);
         said.unwrap_or("see its terminal")
@@ -217,6 +300,10 @@ impl Greeting {
 }
 
 impl Thread {
+    pub fn has_history(&self) -> bool {
+        !self.preview.is_empty() || self.forked_from_id.is_some()
+    }
+
     /// Whether a person can talk in it now, as opposed to a subagent's or one for making a title.
     pub fn is_conversation(&self) -> bool {
         let is_helper = self.ephemeral || self.source.is_object() || self.can_accept_direct_input == Some(false);
@@ -229,20 +316,66 @@ impl Item {
         self.status.as_deref() == Some("declined")
     }
 
-    /// The command, or the name of the MCP tool.
+    /// Its kind, whoever spelled it.
+    pub fn sort(&self) -> String {
+        self.kind.replace('_', "").to_lowercase()
+    }
+
+    /// What a message or a thought says.
+    pub fn text(&self) -> String {
+        let stated = [&self.text, &self.review].into_iter().find(|text| !text.is_empty());
+        stated.cloned().unwrap_or_else(|| [texts(&self.summary), texts(&self.content)].concat().join("\n"))
+    }
+
+    /// What a person needs to know of a tool call.
     pub fn detail(&self) -> String {
-        self.command.clone().or(self.tool.clone()).unwrap_or_default()
+        let changed: Vec<&str> = match &self.changes {
+            Value::Object(by_path) => by_path.keys().map(String::as_str).collect(),
+            changes => changes.as_array().into_iter().flatten().filter_map(|change| change["path"].as_str()).collect(),
+        };
+        let words = [texts(&self.command), changed, vec![&self.tool, &self.prompt, &self.query]].concat();
+        words.into_iter().filter(|word| !word.is_empty()).collect::<Vec<_>>().join(" ")
+    }
+
+    /// What a tool call gave.
+    pub fn output(&self) -> String {
+        let of_subagents = self.agents_states.values().filter_map(|state| state["message"].as_str());
+        let own = texts(&self.result["content"]).into_iter().chain(self.error["message"].as_str());
+        self.aggregated_output.clone() + &own.chain(of_subagents).collect::<Vec<_>>().join("\n")
     }
 }
 
+/// A text, a list of them, or a list of parts that each have one.
+fn texts(value: &Value) -> Vec<&str> {
+    let parts = value.as_array().into_iter().flatten().filter_map(|part| part.as_str().or(part["text"].as_str()));
+    value.as_str().into_iter().chain(parts).collect()
+}
+
+impl TurnError {
+    /// The message, with the cause that a notice of a retry has apart from it.
+    pub fn text(&self) -> String {
+        let cause = self.details.get("additionalDetails").and_then(Value::as_str);
+        [self.message.as_deref(), cause].into_iter().flatten().collect::<Vec<_>>().join(": ")
+    }
+
+    pub fn is_rate_limit(&self) -> bool {
+        tells_of_rate_limit(&format!("{} {}", self.text(), Value::from(self.details.clone())))
+    }
+}
+
+/// A task's error has only a message, so a rate limit is known by its words.
+pub(super) fn tells_of_rate_limit(error: &str) -> bool {
+    const SIGNS: [&str; 6] = ["ratelimit", "usagelimit", "spendlimit", "quota", "toomanyrequests", "statuscode\":429"];
+    let said = error.to_lowercase().replace([' ', '_'], "");
+    SIGNS.iter().any(|sign| said.contains(sign))
+}
+
 impl From<TurnError> for TurnResult {
-    /// A task's error has only a message, so a rate limit is known by its words.
     fn from(error: TurnError) -> Self {
-        const SIGNS: [&str; 6] =
-            ["rate limit", "ratelimit", "usage limit", "usagelimit", "too many requests", "statuscode\":429"];
-        let message = error.message.unwrap_or_else(|| "the turn failed".to_owned());
-        let said = format!("{message} {}", Value::from(error.details)).to_lowercase();
-        Self::Failed { error: message, is_rate_limited: SIGNS.iter().any(|sign| said.contains(sign)) }
+        Self::Failed {
+            is_rate_limited: error.is_rate_limit(),
+            error: error.message.unwrap_or_else(|| "the turn failed".to_owned()),
+        }
     }
 }
 

@@ -1,4 +1,4 @@
-//! `[runtimes.NAME]`: any terminal agent, described by patterns on its screen.
+//! The session of a terminal agent that is described by patterns on its screen.
 
 mod submit;
 
@@ -10,103 +10,43 @@ use async_trait::async_trait;
 use tokio::time::Instant;
 
 use self::submit::{Reading, submit};
-use crate::cleanup::sweep;
+
 use crate::config::CustomRuntime;
 use crate::error::{Error, ErrorKind, Result};
-use crate::model::choice::Gap;
+
 use crate::model::entry::Activity;
 use crate::model::record::WaitingFor;
 use crate::model::text::digest;
 use crate::sys::time::wait_at_most;
 
-use crate::runtime::{
-    AgentContext, AgentEvent, AgentProbes, AgentTerminal, Features, Invocation, LoginCheck, Message, ProbeContext,
-    Receipt, Requirements, Runtime, Session, TYPED, Tools, TurnResult,
-};
+use crate::runtime::{AgentContext, AgentEvent, AgentTerminal, Message, Receipt, Session, TYPED, TurnResult};
 
 /// A ready screen must stand this long: programs draw in pieces.
 const STEADY: Duration = Duration::from_millis(25);
-/// How long a turn that has shown no sign of work gets to show one, before a ready screen ends it.
+/// How long a turn that has shown no sign of work gets to show one, before it has failed.
 const SLOW_TO_START: Duration = Duration::from_secs(15);
 
-pub(super) struct Described {
-    name: String,
-    described: CustomRuntime,
-}
-
-impl Described {
-    pub fn new(name: &str, described: CustomRuntime) -> Self {
-        Self { name: name.to_owned(), described }
+pub(super) async fn start(context: &Rc<AgentContext>, described: &CustomRuntime) -> Result<Rc<dyn Session>> {
+    let terminal = context.terminal()?;
+    terminal.spawn(context.planned_command())?;
+    let session = Rc::new(DescribedSession {
+        context: Rc::clone(context),
+        terminal,
+        described: described.clone(),
+        turn: RefCell::default(),
+        is_typing: Cell::new(false),
+        dialogs: Cell::new(0),
+    });
+    context.step("waiting for `ready` to match the screen");
+    let observer = Rc::clone(&session);
+    context.spawn_supervised("following the agent", async move { observer.observe().await });
+    context.tracker.until(|status| matches!(status.activity, Activity::Idle | Activity::Waiting(_))).await;
+    if let Activity::Waiting(dialog) = context.tracker.activity() {
+        let message = format!("{} stopped at a dialog (\"{}\")", context.title, dialog.detail);
+        return Err(Error::unavailable(message, "Start it by hand in that directory, and answer the dialog once."));
     }
-
-    fn argv(&self, context: &ProbeContext) -> Result<Vec<String>> {
-        let argv = if context.is_task() { self.described.task_command.as_ref() } else { Some(&self.described.command) };
-        let mut argv = argv.cloned().ok_or_else(|| {
-            Error::usage(
-                format!("{} cannot run as a task", self.name),
-                format!("Set `task_command` under [runtimes.{}].", self.name),
-            )
-        })?;
-        let program = crate::sys::files::expand_tilde(argv[0].as_ref(), Some(context.user_home));
-        argv[0] = program.to_string_lossy().into_owned();
-        Ok(argv)
-    }
-}
-
-#[async_trait(?Send)]
-impl Runtime for Described {
-    fn name(&self) -> &str {
-        &self.name
-    }
-
-    fn title(&self) -> &str {
-        &self.name
-    }
-
-    fn features(&self) -> Features {
-        Features::PROGRAM
-    }
-
-    fn probe(&self, context: &ProbeContext) -> Result<AgentProbes> {
-        let CustomRuntime { writable, sweep, env, .. } = &self.described;
-        let home = Some(context.user_home);
-        let mut argv = self.argv(context)?;
-        let cure = format!("Install it, or correct the command under [runtimes.{}].", self.name);
-        let requirements = Requirements {
-            program: context.program(&argv[0], &cure)?,
-            tools: Tools::Shared,
-            agent_writable: writable.iter().map(|path| path.resolved(home)).collect(),
-            // What it keeps there is not known, and its tools can write all of it.
-            gaps: if writable.is_empty() { Vec::new() } else { vec![Gap::AgentState] },
-            stale_files: sweep.iter().map(|path| sweep::pattern(path, home)).collect::<Result<_>>()?,
-            ..Requirements::default()
-        };
-        let invocation = Invocation { args: argv.split_off(1), env: env.clone(), ..Invocation::default() };
-        Ok(AgentProbes { requirements, login: LoginCheck::Present, own_fence: None, planner: Box::new(invocation) })
-    }
-
-    async fn start_session(&self, context: &Rc<AgentContext>) -> Result<Rc<dyn Session>> {
-        let terminal = context.terminal()?;
-        terminal.spawn(context.planned_command())?;
-        let session = Rc::new(DescribedSession {
-            context: Rc::clone(context),
-            terminal,
-            described: self.described.clone(),
-            turn: RefCell::default(),
-            is_typing: Cell::new(false),
-            dialogs: Cell::new(0),
-        });
-        context.step("waiting for `ready` to match the screen");
-        let observer = Rc::clone(&session);
-        context.spawn_supervised("following the agent", async move { observer.observe().await });
-        context.tracker.until(|status| matches!(status.activity, Activity::Idle | Activity::Waiting(_))).await;
-        if let Activity::Waiting(dialog) = context.tracker.activity() {
-            let message = format!("{} stopped at a dialog (\"{}\")", self.name, dialog.detail);
-            return Err(Error::unavailable(message, "Start it by hand in that directory, and answer the dialog once."));
-        }
-        session.terminal.begin(&*session).await?;
-        Ok(session)
-    }
+    session.terminal.begin(&*session).await?;
+    Ok(session)
 }
 
 struct DescribedSession {
@@ -163,6 +103,7 @@ impl DescribedSession {
             if turn.is_none() && tracker.activity() == Activity::Idle {
                 console.screen_mut().mark();
                 *turn = Some(OpenTurn::new("", true));
+                tracker.emit(AgentEvent::Resumed);
             }
             if let Some(turn) = turn.as_mut() {
                 turn.has_worked = true;
@@ -187,20 +128,30 @@ impl DescribedSession {
         };
         let answer = self.answer_in(&console.screen().marked(), &turn.message);
         let time_limit = SLOW_TO_START.saturating_sub(turn.began.elapsed());
-        if answer.is_empty() && !turn.has_worked && !time_limit.is_zero() {
+        // The border of an input box is no answer.
+        let has_sign = turn.has_worked || answer.contains(char::is_alphanumeric);
+        if !has_sign && !time_limit.is_zero() {
             self.turn.replace(Some(turn));
             return Some(time_limit);
         }
         console.screen_mut().unmark();
-        tracker.emit(AgentEvent::Answer(answer));
-        tracker.emit(AgentEvent::turn_ended(turn.result));
+        if has_sign {
+            tracker.emit(AgentEvent::Answer(answer));
+            tracker.emit(AgentEvent::turn_ended(turn.result));
+        } else {
+            let name = &self.context.title;
+            tracker.emit(AgentEvent::turn_ended(TurnResult::failed(format!(
+                "{name} took the message, and showed no sign of work within {SLOW_TO_START:?}. If it is only slow, set \
+                 `busy` under [runtimes.{name}] to what it shows meanwhile."
+            ))));
+        }
         None
     }
 
     /// What was printed between the echo of the message and the input at the bottom.
     fn answer_in(&self, shown: &str, message: &str) -> String {
         let mut lines: Vec<&str> = shown.lines().collect();
-        if let Some(input) = lines.iter().rposition(|line| self.described.ready.matches(line)) {
+        if let Some(input) = lines.iter().rposition(|line| self.described.is_ready(line)) {
             lines.truncate(input);
         }
         let mut echoed = 0;
@@ -229,7 +180,7 @@ impl Session for DescribedSession {
         self.is_typing.set(true);
         let _typing_guard = Typing(self);
         let has_worked = submit(&self.described, &self.terminal.console, &keyboard, message).await?;
-        let ticket = self.context.tracker.expect(TYPED);
+        let ticket = self.context.tracker.expect(TYPED, &message.text);
         self.turn.replace(Some(OpenTurn::new(&message.text, has_worked)));
         self.context.tracker.emit(AgentEvent::MessageConsumed(TYPED.to_owned()));
         Ok(Receipt { channel: TYPED, ticket })

@@ -43,12 +43,12 @@ impl Reading {
         };
         let cursor_line = screen.text_above_cursor().lines().count();
         Self {
-            ready_lines: matching(Some(&described.ready)).len(),
+            ready_lines: matching(described.ready.as_ref()).len(),
             refusals: matching(described.refused.as_ref()).len(),
             is_busy: !matching(described.busy.as_ref()).is_empty(),
             waiting: matching(described.waiting.as_ref()).pop().map(str::to_owned),
             has_moved_on: console.pty().reads_lines()
-                && !text.lines().skip(cursor_line).any(|line| described.ready.matches(line)),
+                && !text.lines().skip(cursor_line).any(|line| described.is_ready(line)),
             before_cursor: screen.text_before_cursor(),
             text: text.clone(),
         }
@@ -185,7 +185,7 @@ impl Typist<'_> {
     }
 
     fn is_prompt(&self, now: &Reading) -> bool {
-        self.described.ready.matches(now.before_cursor.trim_end())
+        self.described.is_ready(now.before_cursor.trim_end())
             && !now.before_cursor.trim_end().ends_with(self.ending().as_str())
     }
 

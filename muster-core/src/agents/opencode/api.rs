@@ -79,6 +79,11 @@ impl Api {
         self.post(path, body).await.map(|IgnoredAny| ())
     }
 
+    pub async fn change(&self, path: &str, body: &Value) -> Result<(), Fault> {
+        let request = self.request(Method::PATCH, path).json(body).timeout(REQUEST_TIMEOUT);
+        Self::exchange(path, request).await.map(|IgnoredAny| ())
+    }
+
     /// For a request that is answered only when its turn is over.
     pub async fn tell_and_wait(&self, path: &str, body: &Value) -> Result<(), Fault> {
         Self::exchange(path, self.request(Method::POST, path).json(body)).await.map(|IgnoredAny| ())

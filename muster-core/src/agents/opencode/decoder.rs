@@ -1,5 +1,6 @@
 //! Decodes an OpenCode session from its server's events.
 
+use std::collections::HashSet;
 use std::time::Duration;
 
 use jiff::Timestamp;
@@ -7,11 +8,14 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::ADDRESS;
-use super::wire::{Event, Failure, Message, Part, Session, StatusKind};
+use super::parts::Parts;
+use super::wire::{Event, Failure, Message, Part, Session, StatusChange, StatusKind};
 use crate::error::{Error, ErrorKind};
 use crate::model::entry::{Activity, Conversation};
 use crate::model::record::WaitingFor;
-use crate::runtime::{AgentEvent, Answered, Decoder, Situation, TYPED, TurnResult, Unexpected, parse};
+use crate::runtime::{
+    AgentEvent, Answered, Decoder, Item, Situation, TYPED, TurnResult, Unexpected, Work, parse, rate_limit,
+};
 
 /// After an error or an abort it is idle a moment before its message is final.
 const FINISH_TIME: Duration = Duration::from_secs(1);
@@ -51,25 +55,62 @@ struct OpenSession {
     name: Option<String>,
     /// The ids of Muster's messages that it has not yet shown.
     sent: Vec<String>,
-    /// The user's messages that no reply has taken in yet: the id and the key of each, in order.
-    unanswered: Vec<(String, String)>,
-    /// When the newest of the user's messages was made, in milliseconds.
-    newest_message: i64,
+    /// The user's messages that no reply has taken in yet, in order.
+    unanswered: Vec<Prompt>,
+    /// The ids of all the user's messages. One is told again whenever its summary changes.
+    prompts: HashSet<String>,
     turn: Option<OpenTurn>,
+    parts: Parts,
+    /// The sessions of the subagents that are at work.
+    busy_subagents: Vec<String>,
+    /// The session whose request was refused and will be made again much later.
+    rate_limit: Option<(String, Activity)>,
     /// Its open requests, by their id. A subagent's count too.
     requests: Vec<(String, WaitingFor)>,
+}
+
+struct Prompt {
+    id: String,
+    author: Author,
+}
+
+enum Author {
+    Muster,
+    /// With the text.
+    Person(String),
+    /// It asks for a compaction, or to go on after one. Also a person's message until its text is known.
+    OpenCode,
 }
 
 #[derive(Default)]
 struct OpenTurn {
     reply: String,
+    role: Role,
     is_reply_final: bool,
-    /// The reply ended by the model's choice, and not for a tool call.
-    has_answered: bool,
+    /// Why the model's last reply ended, apart from a summary.
+    finish: Option<String>,
+    compaction: Option<Compaction>,
     has_text: bool,
     has_denial: bool,
     failure: Option<Failure>,
     idle_since: Option<Timestamp>,
+}
+
+/// What the newest reply is to the turn.
+#[derive(Clone, Copy, Default, PartialEq)]
+enum Role {
+    #[default]
+    Answer,
+    Summary,
+    /// It follows a compaction that followed the answer. Unless it goes on to call a tool, that answer stands.
+    Afterthought,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Compaction {
+    Begun,
+    /// The user's next message is OpenCode's, though it may repeat a person's words.
+    Summarized,
 }
 
 impl Decoder for SessionDecoder {
@@ -80,7 +121,7 @@ impl Decoder for SessionDecoder {
             Input::Sent(id) => return self.session.sent.push(id),
             Input::Opened { session, server_url } => {
                 self.server_url = server_url;
-                self.session = OpenSession::new(session, situation);
+                self.session = OpenSession::new(session);
             }
             Input::Event(event) => {
                 if let Some(event) = parse("server event", event, events) {
@@ -125,6 +166,10 @@ impl SessionDecoder {
         self.idle_since().map_or(SILENCE, |since| FINISH_TIME.saturating_sub(now.duration_since(since).unsigned_abs()))
     }
 
+    pub fn open_question(&self) -> Option<&str> {
+        self.session.requests.iter().find(|(_, what)| what.request.is_none()).map(|(id, _)| id.as_str())
+    }
+
     pub fn take_stale_requests(&mut self) -> Vec<(String, WaitingFor)> {
         std::mem::take(&mut self.stale_requests)
     }
@@ -150,19 +195,25 @@ impl SessionDecoder {
                     events.push(AgentEvent::ReplyBegan);
                     events.push(AgentEvent::TurnEnded { result, then: Activity::Busy, answered: Answered::Accepted });
                 }
-                *session = OpenSession::new(properties.info, situation);
+                *session = OpenSession::new(properties.info);
+                events.push(session.background());
+            }
+            Event::SessionCreated { properties } if properties.info.parent.is_some() => {
+                session.parts.add_subagent(&properties.info.id);
+            }
+            Event::SessionCompacted { properties } if properties.session == session.id => {
+                if let Some(turn) = &mut session.turn {
+                    turn.compaction = None;
+                }
             }
             Event::SessionUpdated { properties } if properties.info.id == session.id => {
                 session.name = properties.info.name();
             }
-            Event::SessionStatus { properties } if properties.session == session.id => match properties.status.kind {
-                StatusKind::Busy => session.turn.get_or_insert_default().idle_since = None,
-                StatusKind::Idle => {
-                    if let Some(turn) = &mut session.turn {
-                        turn.idle_since.get_or_insert(situation.now);
-                    }
+            Event::SessionStatus { properties } => match &properties.status.kind {
+                StatusKind::Unknown(word) if properties.session == session.id => {
+                    self.lose(&format!("the status `{word}` is unknown"), events);
                 }
-                StatusKind::Unknown(word) => self.lose(&format!("the status `{word}` is unknown"), events),
+                _ => session.take_status(properties, situation, events),
             },
             Event::SessionError { properties } if properties.session == session.id => {
                 session.take_failure(properties.error, situation);
@@ -176,21 +227,12 @@ impl SessionDecoder {
                 session.requests.push((asked.id, WaitingFor::other("question", question)));
             }
             Event::Replied { properties } => session.requests.retain(|(id, _)| *id != properties.request),
-            Event::MessageUpdated { properties } if properties.info.session == session.id => {
-                match properties.info.role.as_str() {
-                    "user" => session.take_prompt(properties.info, events),
-                    _ => session.take_reply(properties.info, events),
-                }
-            }
-            // A subagent's steps count too.
-            Event::PartUpdated { properties } if properties.part.kind == "step-finish" => {
-                events.push(AgentEvent::Usage(properties.part.usage()));
-            }
-            Event::PartUpdated { properties } if properties.part.session == session.id => {
-                if let Some(turn) = &mut session.turn {
-                    turn.take_part(properties.part, events);
-                }
-            }
+            Event::MessageUpdated { properties } => match properties.info.role.as_str() {
+                _ if properties.info.session != session.id => session.parts.take_subagent_message(properties.info),
+                "user" => session.take_prompt(properties.info, events),
+                _ => session.take_reply(properties.info, events),
+            },
+            Event::PartUpdated { properties } => session.take_part(properties.part, events),
             _ => {}
         }
     }
@@ -198,6 +240,9 @@ impl SessionDecoder {
     fn end_turn(&mut self, turn: OpenTurn, events: &mut Vec<AgentEvent>) {
         let session = &mut self.session;
         self.stale_requests.append(&mut session.requests);
+        session.parts.end_turn();
+        session.rate_limit = None;
+        events.push(session.background());
         let has_denial = turn.has_denial;
         let result = turn.result();
         if result == TurnResult::Completed && !has_denial {
@@ -227,15 +272,47 @@ impl SessionDecoder {
         }));
         events.push(AgentEvent::Activity(match (&session.turn, session.requests.first()) {
             (Some(turn), Some((_, request))) if turn.idle_since.is_none() => Activity::Waiting(request.clone()),
-            (Some(_), _) => Activity::Busy,
+            (Some(_), _) => session.rate_limit.as_ref().map_or(Activity::Busy, |(_, waiting)| waiting.clone()),
             (None, _) => Activity::Idle,
         }));
     }
 }
 
 impl OpenSession {
-    fn new(session: Session, situation: Situation) -> Self {
-        Self { name: session.name(), id: session.id, newest_message: situation.now.as_millisecond(), ..Self::default() }
+    fn new(session: Session) -> Self {
+        Self { name: session.name(), id: session.id, ..Self::default() }
+    }
+
+    fn background(&self) -> AgentEvent {
+        AgentEvent::Background(self.busy_subagents.iter().map(|id| Work::call(id, "a subagent")).collect())
+    }
+
+    fn take_status(
+        &mut self,
+        StatusChange { session, status }: StatusChange,
+        situation: Situation,
+        events: &mut Vec<AgentEvent>,
+    ) {
+        let call = self.parts.starting_call(&session);
+        if call.is_none() && session != self.id {
+            return;
+        }
+        self.rate_limit.take_if(|(limited, _)| *limited == session);
+        if matches!(status.kind, StatusKind::Retry) {
+            let next = Timestamp::from_millisecond(status.next as i64).unwrap_or_default();
+            self.rate_limit = rate_limit(&status.message, next, situation).map(|waiting| (session.clone(), waiting));
+            events.push(AgentEvent::item_of(call, Item::Error(format!("retrying: {}", status.message))));
+        }
+        let is_idle = matches!(status.kind, StatusKind::Idle);
+        if call.is_some() {
+            self.busy_subagents.retain(|id| *id != session);
+            self.busy_subagents.extend((!is_idle).then_some(session));
+            events.extend(self.turn.is_none().then(|| self.background()));
+        } else if !is_idle {
+            self.turn.get_or_insert_default().idle_since = None;
+        } else if let Some(turn) = &mut self.turn {
+            turn.idle_since.get_or_insert(situation.now);
+        }
     }
 
     fn take_failure(&mut self, failure: Failure, situation: Situation) {
@@ -249,56 +326,115 @@ impl OpenSession {
         }
     }
 
-    /// A message is told again whenever its summary changes.
     fn take_prompt(&mut self, message: Message, events: &mut Vec<AgentEvent>) {
-        let is_own = self.sent.extract_if(.., |sent| *sent == message.id).count() > 0;
-        if is_own || message.time.created > self.newest_message {
-            self.newest_message = self.newest_message.max(message.time.created);
-            let key = if is_own { message.id.clone() } else { TYPED.to_owned() };
-            events.push(AgentEvent::MessageAccepted(key.clone()));
-            self.unanswered.push((message.id, key));
+        if !self.prompts.insert(message.id.clone()) {
+            return;
         }
+        let is_own = self.sent.extract_if(.., |sent| *sent == message.id).count() > 0;
+        events.extend(is_own.then(|| AgentEvent::MessageAccepted(message.id.clone())));
+        self.unanswered.push(Prompt { id: message.id, author: if is_own { Author::Muster } else { Author::OpenCode } });
     }
 
     fn take_reply(&mut self, reply: Message, events: &mut Vec<AgentEvent>) {
-        let Some(turn) = &mut self.turn else { return };
         // One reply answers its parent and every message before that.
-        if let Some(last) = self.unanswered.iter().position(|(id, _)| Some(id) == reply.parent.as_ref()) {
-            if turn.is_reply_final && turn.has_answered {
-                let result = std::mem::take(turn).result();
-                events.push(AgentEvent::TurnEnded { result, then: Activity::Busy, answered: Answered::Consumed });
-            }
-            events.extend(self.unanswered.drain(..=last).map(|(_, key)| AgentEvent::MessageConsumed(key)));
+        let answered = self.unanswered.iter().position(|prompt| Some(&prompt.id) == reply.parent.as_ref());
+        let prompts: Vec<Prompt> = self.unanswered.drain(..answered.map_or(0, |last| last + 1)).collect();
+        // Outside a turn it is a copy, as a fork makes them.
+        let Some(turn) = &mut self.turn else { return };
+        let consumed = prompts.into_iter().filter_map(|Prompt { id, author }| match author {
+            Author::Muster => Some(AgentEvent::MessageConsumed(id)),
+            Author::Person(text) => Some(AgentEvent::TypedConsumed(text)),
+            Author::OpenCode => None,
+        });
+        let consumed: Vec<AgentEvent> = consumed.collect();
+        if !consumed.is_empty() && turn.is_reply_final && turn.has_answered() {
+            let result = std::mem::take(turn).result();
+            events.push(AgentEvent::TurnEnded { result, then: Activity::Busy, answered: Answered::Consumed });
         }
+        let is_asked_for = !consumed.is_empty();
+        events.extend(consumed);
         if reply.id != turn.reply {
-            turn.reply = reply.id;
-            turn.has_text = false;
-            turn.failure = None;
-            events.push(AgentEvent::ReplyBegan);
+            turn.begin_reply(&reply, is_asked_for, events);
         }
         turn.is_reply_final = reply.time.completed.is_some();
-        turn.has_answered = reply.finish.as_deref() == Some("stop");
+        match turn.role {
+            Role::Answer => turn.finish = reply.finish,
+            Role::Summary if turn.is_reply_final => turn.compaction = turn.compaction.and(Some(Compaction::Summarized)),
+            Role::Summary | Role::Afterthought => {}
+        }
         if reply.error.is_some() {
             turn.failure = reply.error;
         }
     }
+
+    fn take_part(&mut self, part: Part, events: &mut Vec<AgentEvent>) {
+        if part.session != self.id {
+            if self.parts.starting_call(&part.session).is_some() {
+                self.parts.take(part, events);
+            }
+        } else if self.prompts.contains(&part.message) {
+            self.take_part_of_prompt(part, events);
+        } else if let Some(turn) = &mut self.turn {
+            turn.has_denial |= part.is_denial();
+            if part.kind == "tool" && part.message == turn.reply && turn.role == Role::Afterthought {
+                turn.role = Role::Answer;
+                events.push(AgentEvent::ReplyBegan);
+            }
+            match (part.kind.as_str(), turn.role) {
+                ("text", Role::Answer) if part.message == turn.reply => {
+                    turn.has_text |= !part.text.is_empty();
+                    events.push(AgentEvent::Text { part: part.id, text: part.text });
+                }
+                ("text" | "reasoning", Role::Summary) | ("text", Role::Answer) => {}
+                // Old results are told again when they are pruned from the context.
+                ("tool", _) if part.message != turn.reply => {}
+                _ => self.parts.take(part, events),
+            }
+        }
+    }
+
+    fn take_part_of_prompt(&mut self, part: Part, events: &mut Vec<AgentEvent>) {
+        let Some(prompt) = self.unanswered.iter_mut().find(|prompt| prompt.id == part.message) else { return };
+        let is_repeated = self.turn.as_ref().is_some_and(|turn| turn.compaction == Some(Compaction::Summarized));
+        let text = match (part.kind.as_str(), &prompt.author) {
+            ("text", Author::OpenCode) if !part.synthetic && !is_repeated => part.text,
+            ("compaction", Author::OpenCode) if !part.auto => "/compact".to_owned(),
+            _ => return,
+        };
+        prompt.author = Author::Person(text);
+        events.push(AgentEvent::MessageAccepted(TYPED.to_owned()));
+    }
 }
 
 impl OpenTurn {
-    fn take_part(&mut self, part: Part, events: &mut Vec<AgentEvent>) {
-        if part.is_denial() {
-            self.has_denial = true;
-            events.push(AgentEvent::ToolDenied(part.tool));
-        } else if part.kind == "text" && part.message == self.reply {
-            self.has_text |= !part.text.is_empty();
-            events.push(AgentEvent::Text { part: part.id, text: part.text });
+    fn has_answered(&self) -> bool {
+        self.finish.as_deref() == Some("stop")
+    }
+
+    fn begin_reply(&mut self, reply: &Message, is_asked_for: bool, events: &mut Vec<AgentEvent>) {
+        self.reply.clone_from(&reply.id);
+        // It has got over that, as it does over a full context.
+        events.extend(self.failure.take().map(|failure| AgentEvent::Item(Item::Error(failure.text()))));
+        events.push(AgentEvent::Resumed);
+        if reply.summary == true {
+            self.role = Role::Summary;
+            self.compaction = Some(Compaction::Begun);
+            self.finish = if is_asked_for { Some("stop".to_owned()) } else { self.finish.take() };
+            return events.push(AgentEvent::Item(Item::Compaction));
+        }
+        self.compaction = None;
+        self.role = if self.role == Role::Summary && self.has_answered() { Role::Afterthought } else { Role::Answer };
+        if self.role == Role::Answer {
+            self.has_text = false;
+            events.push(AgentEvent::ReplyBegan);
         }
     }
 
     fn result(self) -> TurnResult {
         match self.failure {
             Some(failure) if !failure.is_abort() => failure.into(),
-            None if self.has_answered || self.has_denial || self.has_text => TurnResult::Completed,
+            None if self.finish.as_deref() == Some("length") => TurnResult::cut_short(),
+            None if self.has_answered() || self.has_denial || self.has_text => TurnResult::Completed,
             _ => TurnResult::Interrupted,
         }
     }

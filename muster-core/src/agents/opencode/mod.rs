@@ -9,6 +9,7 @@ mod dirs;
 mod observer;
 mod overlay;
 mod own_keys;
+mod parts;
 mod plan;
 mod plugin;
 mod probe;
@@ -16,7 +17,7 @@ mod project;
 mod restrictions;
 mod rules;
 mod session;
-mod task;
+
 #[cfg(test)]
 mod tests;
 mod wire;
@@ -34,12 +35,12 @@ use self::own_keys::OwnKeys;
 use crate::config::Config;
 use crate::error::{Error, Result, Trace};
 use crate::model::Env;
-use crate::model::command::SlashCommand;
+
 use crate::model::diagnosis::Findings;
 use crate::model::request::Request;
 use crate::runtime::{
-    Account, AgentContext, AgentProbes, AllowedArg, CommandSpec, Features, ModelForm, ProbeContext, ResolvedRequest,
-    Runtime, Session, TaskDecoder,
+    Account, AgentContext, AgentProbes, AllowedArg, Features, ModelForm, ProbeContext, ResolvedRequest, Runtime,
+    Session,
 };
 
 /// What addresses call it.
@@ -87,6 +88,7 @@ impl Runtime for OpenCode {
     fn features(&self) -> Features {
         Features {
             model: ModelForm::WithProvider,
+            tasks_are_sessions: true,
             takes_plugins: true,
             args: const { &[AllowedArg::harmless("--agent"), AllowedArg::harmless("--variant")] },
             input_marks: &['┃', '╹'],
@@ -131,13 +133,5 @@ impl Runtime for OpenCode {
 
     async fn start_session(&self, context: &Rc<AgentContext>) -> Result<Rc<dyn Session>> {
         Ok(session::OpenCodeSession::start(context, context.details()?).await?)
-    }
-
-    fn task_command_input(&self, command: &SlashCommand) -> String {
-        command.args.clone()
-    }
-
-    fn task_decoder(&self, command_spec: &CommandSpec) -> Option<TaskDecoder> {
-        Some(Box::new(task::TaskDecoder::new(command_spec.command.as_ref().map(|command| command.name.clone()))))
     }
 }

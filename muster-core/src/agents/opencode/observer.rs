@@ -39,6 +39,10 @@ impl Observer {
         self.decoder.borrow().session().to_owned()
     }
 
+    pub fn open_question(&self) -> Option<String> {
+        self.decoder.borrow().open_question().map(str::to_owned)
+    }
+
     /// An id that sorts by time among its own, since its TUI shows messages in that order.
     pub fn new_message_id(&self) -> String {
         let time = (Timestamp::now().as_millisecond() as u64 * 0x1000) & 0xffff_ffff_ffff;
@@ -52,7 +56,7 @@ impl Observer {
         let mut is_working = self.is_working.subscribe();
         tokio::select! {
             _ = is_working.wait_for(|is_working| *is_working) => {}
-            () = self.context.tracker.until(|status| status.activity == Activity::Idle) => {}
+            () = self.context.tracker.until(|status| status.activity == Activity::Idle || status.hold.is_some()) => {}
         }
     }
 

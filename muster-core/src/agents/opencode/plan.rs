@@ -8,24 +8,14 @@ use super::{Details, OVERLAY_VARIABLE, PASSWORD_VARIABLE, rules};
 use crate::error::{Error, Result};
 use crate::model::var;
 use crate::provision::tools::ToolEnv;
-use crate::runtime::{Confinement, Invocation, PlanContext, Planner, ResolvedRequest};
+use crate::runtime::{Confinement, Invocation, PlanContext, Planner};
 
 /// Linux refuses a variable of 128 KiB, and a session adds a little.
 const OVERLAY_BYTES: usize = 126 << 10;
 
-fn task_args(request: &ResolvedRequest) -> Vec<String> {
-    let valued = [
-        ("model", request.model_name()),
-        ("variant", request.arg("--variant")),
-        ("title", request.name.as_deref().filter(|_| request.resume.is_none())),
-        ("session", request.resume.as_deref()),
-        ("command", request.command.as_ref().map(|command| command.name.as_str())),
-    ];
-    let mut args: Vec<String> = ["run", "--format=json", "--print-logs", "--log-level=ERROR"].map(str::to_owned).into();
-    args.extend(valued.into_iter().filter_map(|(flag, value)| Some(format!("--{flag}={}", value?))));
-    args.extend(request.fork_session.then(|| "--fork".to_owned()));
-    args
-}
+const TITLE_VARIABLE: &str = "OPENCODE_DISABLE_TERMINAL_TITLE";
+/// A task uses the server, since `opencode run` tells nothing of subagents, compactions or rate limits.
+const TASK_ARGS: [&str; 3] = ["serve", "--print-logs", "--log-level=ERROR"];
 
 impl Planner for Setup {
     fn invocation(&self, context: &PlanContext, confinement: &Confinement, _: &ToolEnv) -> Result<Invocation> {
@@ -45,6 +35,10 @@ impl Planner for Setup {
             invocation.env.insert("SHELL".into(), wrapper.to_string_lossy().into_owned());
             overlay["shell"] = json!(wrapper);
         }
+        if var(context.env, TITLE_VARIABLE).is_some() {
+            // The title says which session the TUI shows.
+            invocation.env.insert(TITLE_VARIABLE.into(), "0".into());
+        }
         let text = overlay.to_string();
         if text.len() > OVERLAY_BYTES {
             return Err(Error::refused(
@@ -56,8 +50,10 @@ impl Planner for Setup {
         invocation.private_env = invocation.env.keys().cloned().chain([PASSWORD_VARIABLE.to_owned()]).collect();
 
         let agent = request.arg("--agent").map(str::to_owned);
-        invocation.args = if context.is_task() { task_args(request) } else { Vec::new() };
-        invocation.args.extend(agent.iter().map(|agent| format!("--agent={agent}")));
+        invocation.args = match context.is_task() {
+            true => TASK_ARGS.map(str::to_owned).into(),
+            false => agent.iter().map(|agent| format!("--agent={agent}")).collect(),
+        };
         invocation.args.extend(self.overlay.is_pure.then(|| "--pure".to_owned()));
         invocation.details = json!(Details {
             agent,

@@ -1,4 +1,4 @@
-//! Starting OpenCode's TUI, and talking to the server inside it.
+//! Starting OpenCode's server, inside its TUI or by itself for a task, and talking to it.
 
 use std::rc::Rc;
 use std::time::Duration;
@@ -6,21 +6,22 @@ use std::time::Duration;
 use async_trait::async_trait;
 use futures_util::TryFutureExt;
 use serde_json::{Value, json};
-use tokio::sync::watch;
+use tokio::io::{AsyncBufReadExt, AsyncReadExt, BufReader};
 
-use tokio::time::{Instant, sleep, timeout, timeout_at};
+use tokio::time::{Instant, sleep, timeout_at};
 
 use super::api::{Api, Fault};
 use super::check::{Addressing, check};
 use super::observer::Observer;
 use super::wire::{self, Health, Info, MessageModel, Named};
 use super::{Details, OVERLAY_VARIABLE, PASSWORD_VARIABLE};
-use crate::error::{Error, ErrorKind, Result};
+use crate::error::{Error, ErrorKind, Result, Trace};
 use crate::model::command::SlashCommand;
 use crate::model::record::WaitingFor;
-use crate::runtime::{AgentContext, AgentEvent, AgentTerminal, Message, Receipt, Session, TYPED};
+use crate::runtime::{AgentContext, AgentEvent, AgentTerminal, Message, Piped, Receipt, Session, TYPED};
 use crate::sys::os;
 use crate::sys::process::own_descendants;
+use crate::sys::time::wait_at_most;
 
 /// How often to try a port that does not listen yet.
 const POLL_INTERVAL: Duration = Duration::from_millis(25);
@@ -31,11 +32,11 @@ const PAINT_TIME: Duration = Duration::from_secs(60);
 
 pub(super) struct OpenCodeSession {
     context: Rc<AgentContext>,
-    terminal: AgentTerminal,
+    /// A task has none.
+    terminal: Option<AgentTerminal>,
     api: Rc<Api>,
     observer: Rc<Observer>,
     addressing: Addressing,
-    is_shown: watch::Receiver<bool>,
 }
 
 impl OpenCodeSession {
@@ -48,8 +49,11 @@ impl OpenCodeSession {
         let mut command = context.planned_command();
         command.args(["--hostname=127.0.0.1", &format!("--port={port}")]);
         command.env(PASSWORD_VARIABLE, &api.password).env(OVERLAY_VARIABLE, overlay.to_string());
-        let terminal = context.terminal()?;
-        terminal.spawn(command)?;
+        let terminal = (!context.is_task()).then(|| context.terminal()).transpose()?;
+        match &terminal {
+            Some(terminal) => terminal.spawn(command).map(drop)?,
+            None => spawn_server(context, command)?,
+        }
 
         context.step("waiting for its server");
         let health =
@@ -65,11 +69,10 @@ impl OpenCodeSession {
         let api = Rc::new(api);
         let observer = Rc::new(Observer::new(context, &api, opened));
         context.spawn_supervised("following the agent", Rc::clone(&observer).run(events));
-        let (shown, is_shown) = watch::channel(false);
-        let session = Rc::new(Self { context: Rc::clone(context), terminal, api, observer, addressing, is_shown });
+        let session = Rc::new(Self { context: Rc::clone(context), terminal, api, observer, addressing });
         let background = Rc::clone(&session);
         context.spawn_supervised("showing the session", async move {
-            shown.send_replace(timeout(PAINT_TIME, background.show()).await.is_ok());
+            wait_at_most(PAINT_TIME, background.show()).await;
         });
         context.send_prompt(&*session, false).await?;
         Ok(session)
@@ -77,13 +80,31 @@ impl OpenCodeSession {
 
     /// Turns the TUI to the session. It misses the request until it is up.
     async fn show(&self) {
-        while !self.terminal.console.screen().title().starts_with("OC |") {
+        let Some(terminal) = &self.terminal else { return };
+        while !terminal.console.screen().title().starts_with("OC |") {
             if let Err(fault) =
                 self.api.tell("/tui/select-session", &json!({"sessionID": self.observer.session()})).await
             {
                 tracing::debug!(%fault, "the TUI is asked again");
             }
             sleep(POLL_INTERVAL * 10).await;
+        }
+    }
+
+    async fn send_typed(&self, message: &Message) -> Result<Receipt> {
+        let shown = async {
+            if self.context.tracker.status().conversation.is_some_and(|conversation| conversation.name.is_none()) {
+                let path = format!("/session/{}", self.observer.session());
+                self.api
+                    .change(&path, &json!({"title": wire::STAND_IN_TITLE}))
+                    .await
+                    .or_trace("give the session a title");
+            }
+            self.show().await;
+        };
+        match (&self.terminal, timeout_at(message.deadline.max(Instant::now() + FIRST_ANSWER_TIME), shown).await) {
+            (Some(terminal), Ok(())) => terminal.send(&message.as_keys(), message).await,
+            _ => Err(Error::new(ErrorKind::NotDelivered, "its terminal is not seen to show the session")),
         }
     }
 
@@ -99,6 +120,24 @@ impl OpenCodeSession {
     fn command_held_back(&self, fault: Fault) -> Error {
         self.context.protocol_error("taking a command", fault).of_kind(ErrorKind::NotDelivered)
     }
+}
+
+/// Starts a task's server. Its log of errors goes to the task's output.
+fn spawn_server(context: &Rc<AgentContext>, command: std::process::Command) -> Result<()> {
+    const LINE_BYTES: u64 = 64 << 10;
+    let Piped { child, stdout, .. } = context.spawn_piped(command, None)?;
+    (context.on_root)(&child);
+    let own_context = Rc::clone(context);
+    context.spawn_supervised("reading its log", async move {
+        let (mut log, mut line) = (BufReader::new(stdout), Vec::new());
+        while let Ok(1..) = (&mut log).take(LINE_BYTES).read_until(b'\n', &mut line).await {
+            if !line.starts_with(b"opencode server listening") {
+                (own_context.on_print)(&line);
+            }
+            line.clear();
+        }
+    });
+    Ok(())
 }
 
 /// Another program could have taken the port, so the password goes out only once the launch is seen to hold it.
@@ -117,7 +156,15 @@ async fn wait_for_server(api: &Api, port: u16) -> Result<Health, Fault> {
 /// Begins a conversation, or finds or forks the one to resume.
 async fn open_conversation(context: &AgentContext, api: &Api, details: &Details) -> Result<wire::Session> {
     let opened = match &details.resume {
-        None => api.post("/session", &details.name.as_ref().map_or(json!({}), |name| json!({"title": name}))).await,
+        None => {
+            let mut session = details.name.as_ref().map_or(json!({}), |name| json!({"title": name}));
+            if context.is_task() {
+                // As `opencode run` does, since nobody is there to answer.
+                let deny = |tool| json!({"permission": tool, "pattern": "*", "action": "deny"});
+                session["permission"] = json!(["question", "plan_enter", "plan_exit"].map(deny));
+            }
+            api.post("/session", &session).await
+        }
         Some((id, is_fork)) => match api.get(&format!("/session/{id}")).await {
             Err(Fault::Refused(..)) => {
                 return Err(Error::usage(
@@ -137,18 +184,14 @@ impl Session for OpenCodeSession {
     async fn send(&self, message: &Message) -> Result<Receipt> {
         let context = &self.context;
         if message.typed {
-            let mut is_shown = self.is_shown.clone();
-            if !matches!(timeout_at(message.deadline, is_shown.wait_for(|is_shown| *is_shown)).await, Ok(Ok(_))) {
-                return Err(Error::new(ErrorKind::NotDelivered, "its terminal is not seen to show the session"));
-            }
-            return self.terminal.send(&message.as_keys(), message).await;
+            return self.send_typed(message).await;
         }
         let id = self.observer.new_message_id();
         let is_first = context.tracker.status().turns == 0;
         let mut body = json!(if is_first { self.addressing.clone() } else { self.addressing.without_model() });
         body["messageID"] = json!(id);
         body["parts"] = json!([{"type": "text", "text": message.text}]);
-        let ticket = context.tracker.expect(&id);
+        let ticket = context.tracker.expect(&id, &message.text);
         let path = format!("/session/{}/prompt_async", self.observer.session());
         let request = self.api.tell(&path, &body).map_err(|fault| {
             let kind =
@@ -180,7 +223,7 @@ impl Session for OpenCodeSession {
         } else {
             self.compaction(&session).await?
         };
-        let ticket = context.tracker.expect(&key);
+        let ticket = context.tracker.expect(&key, &command.to_string());
         let api = Rc::clone(&self.api);
         let own_context = Rc::clone(context);
         context.spawn_supervised("running a command", async move {
@@ -196,6 +239,12 @@ impl Session for OpenCodeSession {
         self.observer.turn_begun().await;
         let aborted = self.api.tell(&format!("/session/{}/abort", self.observer.session()), &json!({})).await;
         aborted.map_err(|fault| self.context.protocol_error("being interrupted", fault))
+    }
+
+    async fn dismiss(&self) -> Result<()> {
+        let Some(id) = self.observer.open_question() else { return Ok(()) };
+        let rejected = self.api.tell(&format!("/question/{id}/reject"), &json!({})).await;
+        rejected.map_err(|fault| self.context.protocol_error("closing a question", fault))
     }
 
     async fn decide(&self, request: &WaitingFor, approve: bool) -> Result<()> {

@@ -1,12 +1,12 @@
 use serde_json::{Value, json};
 
 use super::decoder::SessionDecoder;
-use super::task::TaskDecoder;
+
 use crate::model::choice::Outcome;
 use crate::model::entry::Activity;
 use crate::runtime::replay::{Replay, Replayed, input_at, replay_tests};
 
-replay_tests!(SessionDecoder, TaskDecoder);
+replay_tests!(SessionDecoder, SessionDecoder);
 
 /// Replays inputs, each with its time in milliseconds, in the session `s`.
 fn replay(inputs: &[(i64, Value)]) -> Replayed<SessionDecoder> {
@@ -44,4 +44,17 @@ fn a_subagent_that_goes_idle_ends_no_turn() {
 fn silence_makes_it_unreachable_until_the_next_event() {
     assert!(matches!(replay(&[(0, json!("timed_out"))]).status.activity, Activity::Unreachable(_)));
     assert_eq!(replay(&[(0, json!("timed_out")), (1, event("beat", json!({})))]).status.activity, Activity::Idle);
+}
+
+#[test]
+fn the_copies_that_a_fork_makes_are_no_turn_and_use_nothing() {
+    let message = |info: Value| (0, event("message.updated", json!({"info": info})));
+    let step = json!({"id": "p", "sessionID": "f", "messageID": "r", "type": "step-finish", "tokens": {"output": 9}});
+    let replayed = replay(&[
+        (0, event("session.created", json!({"info": {"id": "f"}}))),
+        message(json!({"id": "u", "sessionID": "f", "role": "user"})),
+        message(json!({"id": "r", "sessionID": "f", "role": "assistant", "parentID": "u", "finish": "stop"})),
+        (0, event("message.part.updated", json!({"part": step}))),
+    ]);
+    assert_eq!((replayed.status.usage, replayed.status.activity, replayed.entries), (None, Activity::Idle, vec![]));
 }

@@ -1,4 +1,4 @@
-//! The messages of OpenCode that Muster reads: its server's replies and events, and a task's events.
+//! The messages of OpenCode that Muster reads: its server's replies and events.
 //!
 //! Unknown kinds and fields are skipped, and a missing field has a default unless the message means nothing without.
 
@@ -8,7 +8,10 @@ use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 
 use crate::model::record::Usage;
-use crate::runtime::TurnResult;
+use crate::runtime::{Item, TurnResult};
+
+/// What Muster calls a session that has no title, since the TUI then does not say which one it shows.
+pub(super) const STAND_IN_TITLE: &str = "Untitled session";
 
 /// An event of the server's.
 #[derive(Deserialize)]
@@ -20,6 +23,8 @@ pub(super) enum Event {
     SessionUpdated { properties: Info<Session> },
     #[serde(rename = "session.status")]
     SessionStatus { properties: StatusChange },
+    #[serde(rename = "session.compacted")]
+    SessionCompacted { properties: OfSession },
     #[serde(rename = "session.error")]
     SessionError { properties: SessionError },
     #[serde(rename = "permission.asked")]
@@ -51,6 +56,12 @@ pub(super) struct Session {
 }
 
 #[derive(Deserialize)]
+pub(super) struct OfSession {
+    #[serde(rename = "sessionID")]
+    pub session: String,
+}
+
+#[derive(Deserialize)]
 pub(super) struct StatusChange {
     #[serde(rename = "sessionID")]
     pub session: String,
@@ -61,13 +72,18 @@ pub(super) struct StatusChange {
 pub(super) struct Status {
     #[serde(rename = "type")]
     pub kind: StatusKind,
+    /// Why a request will be made again, and when, in milliseconds.
+    #[serde(default)]
+    pub message: String,
+    #[serde(default)]
+    pub next: f64,
 }
 
 #[derive(Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub(super) enum StatusKind {
-    #[serde(alias = "retry")]
     Busy,
+    Retry,
     Idle,
     #[serde(untagged)]
     Unknown(String),
@@ -101,7 +117,7 @@ pub(super) struct Permission {
     pub id: String,
     pub permission: Option<String>,
     patterns: Vec<String>,
-    metadata: ToolInput,
+    metadata: serde_json::Value,
 }
 
 #[derive(Default, Deserialize)]
@@ -136,14 +152,20 @@ pub(super) struct Message {
     pub time: MessageTime,
     pub finish: Option<String>,
     pub error: Option<Failure>,
+    /// `true` for the reply that compacts the conversation. A user's message has an object here.
+    pub summary: serde_json::Value,
 }
 
-/// In milliseconds.
 #[derive(Default, Deserialize)]
 #[serde(default)]
 pub(super) struct MessageTime {
-    pub created: i64,
-    pub completed: Option<i64>,
+    pub completed: Option<IgnoredAny>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct PartTime {
+    end: Option<IgnoredAny>,
 }
 
 #[derive(Deserialize)]
@@ -163,25 +185,28 @@ pub(super) struct Part {
     #[serde(rename = "type")]
     pub kind: String,
     pub text: String,
+    /// OpenCode wrote it, in the user's name.
+    pub synthetic: bool,
+    /// For a compaction: nobody asked for it.
+    pub auto: bool,
     pub tool: String,
-    state: ToolState,
+    #[serde(rename = "callID")]
+    pub call: String,
+    pub state: ToolState,
+    time: PartTime,
     tokens: Tokens,
     cost: Option<f64>,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
-struct ToolState {
-    input: ToolInput,
+pub(super) struct ToolState {
+    pub status: String,
+    input: serde_json::Map<String, serde_json::Value>,
+    output: String,
     error: String,
-}
-
-/// A tool of an MCP server may use these names for values of any type.
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct ToolInput {
-    command: serde_json::Value,
-    file_path: serde_json::Value,
+    /// Each tool has a form of its own.
+    metadata: serde_json::Value,
 }
 
 #[derive(Default, Deserialize)]
@@ -198,19 +223,6 @@ struct Tokens {
 struct CacheTokens {
     read: u64,
     write: u64,
-}
-
-/// One line of `opencode run --format json`.
-#[derive(Deserialize)]
-pub(super) struct TaskEvent {
-    #[serde(rename = "type")]
-    pub kind: String,
-    #[serde(rename = "sessionID")]
-    pub session: Option<String>,
-    #[serde(default)]
-    pub part: Part,
-    #[serde(default)]
-    pub error: Failure,
 }
 
 /// `/global/health`.
@@ -279,11 +291,15 @@ pub(super) enum MessageModel {
 impl Session {
     /// Its title, once it has more than a placeholder.
     pub fn name(&self) -> Option<String> {
-        self.title.clone().filter(|title| !title.starts_with("New session"))
+        self.title.clone().filter(|title| !title.starts_with("New session") && title != STAND_IN_TITLE)
     }
 }
 
 impl Failure {
+    pub fn text(&self) -> String {
+        self.data.message.clone().or(self.name.clone()).unwrap_or_else(|| "the turn failed".to_owned())
+    }
+
     pub fn is_abort(&self) -> bool {
         self.name.as_deref() == Some("MessageAbortedError")
     }
@@ -291,16 +307,13 @@ impl Failure {
 
 impl From<Failure> for TurnResult {
     fn from(failure: Failure) -> Self {
-        Self::Failed {
-            error: failure.data.message.or(failure.name).unwrap_or_else(|| "the turn failed".to_owned()),
-            is_rate_limited: failure.data.status_code == Some(429),
-        }
+        Self::Failed { error: failure.text(), is_rate_limited: failure.data.status_code == Some(429) }
     }
 }
 
 impl Permission {
     pub fn detail(&self) -> &str {
-        self.metadata.command.as_str().or(self.patterns.first().map(String::as_str)).unwrap_or_default()
+        self.metadata["command"].as_str().or(self.patterns.first().map(String::as_str)).unwrap_or_default()
     }
 }
 
@@ -321,9 +334,26 @@ impl Part {
         self.state.error.contains("rejected permission") || self.state.error.contains("rule which prevents")
     }
 
-    /// The command or the file of a tool call.
-    pub fn detail(&self) -> String {
+    /// Whether a text or a thought is whole.
+    pub fn has_ended(&self) -> bool {
+        self.time.end.is_some()
+    }
+
+    /// The session of the subagent that a tool call has started.
+    pub fn subagent(&self) -> Option<&str> {
+        self.state.metadata["sessionId"].as_str()
+    }
+
+    pub fn as_call(&self) -> Item {
         let input = &self.state.input;
-        input.command.as_str().or(input.file_path.as_str()).unwrap_or_default().to_owned()
+        let subject = ["prompt", "command", "filePath", "url"].iter().find_map(|key| input.get(*key)?.as_str());
+        let detail = subject.map_or_else(|| serde_json::json!(input).to_string(), str::to_owned);
+        Item::ToolCall { id: self.call.clone(), tool: self.tool.clone(), detail }
+    }
+
+    pub fn into_result(self) -> Item {
+        let ToolState { status, output, error, metadata, .. } = self.state;
+        let has_failed = status == "error" || metadata["exit"].as_i64().is_some_and(|code| code != 0);
+        Item::ToolResult { id: self.call, text: output + &error, has_failed }
     }
 }

@@ -178,7 +178,7 @@ impl Session for ShellSession {
             tracker.emit(AgentEvent::Activity(Activity::Busy));
         };
         let line = self.line_for(&message.text)?;
-        let ticket = tracker.expect(TYPED);
+        let ticket = tracker.expect(TYPED, &message.text);
         console.screen_mut().mark();
         self.command.replace(Some(Running { prompts: console.prompt().0, cut: None }));
         tracker.emit(AgentEvent::MessageConsumed(TYPED.to_owned()));

@@ -35,6 +35,7 @@ use crate::sys::anchor::Anchor;
 use crate::worktree;
 
 const FIRST_HOLD: Duration = Duration::from_secs(5 * 60);
+const BACKGROUND_WAIT: Duration = Duration::from_secs(10 * 60);
 const MAX_OUTPUT_MB: u32 = 1024;
 
 /// A resolved request, with what only the launcher needs of it.
@@ -233,6 +234,7 @@ fn limits(asked: &Request, features: &Features, config: &Config) -> Limits {
         start_time: config.launch_timeout_sec.map_or(features.start_time, Duration::from_secs_f64),
         ttl: asked.ttl.and_then(TimeLimit::duration),
         idle_timeout: asked.idle_timeout.and_then(TimeLimit::duration),
+        background_wait: config.session.background_wait.map_or(Some(BACKGROUND_WAIT), TimeLimit::duration),
         once: asked.once,
         max_output: u64::from(config.history.max_output_mb.unwrap_or(MAX_OUTPUT_MB)) << 20,
         keep_scratch: config.scratch.keep.duration(),

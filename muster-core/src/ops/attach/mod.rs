@@ -34,7 +34,7 @@ impl Muster {
             ));
         }
         self.restore_sockets(&entry).await;
- let Some(argv) = entry
+        let Some(argv) = entry
             .placement
             .as_ref()
             .and_then(|placement| placement.terminal.attach.as_ref())

@@ -1,11 +1,19 @@
-//! The reducer: the one place where events become a launch's state, answer and usage. It does no I/O.
+//! The reducer: the one place where events become a launch's state, answer, usage and transcript. It does no I/O.
 
+mod background;
+mod entries;
+mod open_turn;
 #[cfg(test)]
 mod tests;
 
-use super::{AgentEvent, Answered, TaskExit, TurnResult, Unexpected};
+use self::background::Background;
+pub(crate) use self::background::Hold;
+use self::entries::Entries;
+use self::open_turn::OpenTurn;
+use super::{AgentEvent, Answered, Item, TYPED, TaskExit, TurnResult, Unexpected};
 use crate::error::{Error, ErrorKind};
-use crate::model::choice::Outcome;
+use crate::model::transcript::{TranscriptEntry, kind};
+
 use crate::model::entry::{Activity, Conversation, Exit};
 use crate::model::record::{TurnEnd, Usage};
 use crate::model::text::output_tail;
@@ -20,6 +28,16 @@ pub(crate) struct Status {
     pub usage: Option<Usage>,
     pub turns: u64,
     pub last_turn: Option<TurnEnd>,
+    /// Set while the agent has answered, and only its background work keeps the turn open.
+    pub hold: Option<Hold>,
+}
+
+impl Status {
+    /// Whether a message would begin a turn now. One that waits only for commands ends with the next message.
+    pub fn takes_a_new_turn(&self) -> bool {
+        self.activity == Activity::Idle
+            || (self.activity == Activity::Busy && matches!(self.hold, Some(Hold::Commands(_))))
+    }
 }
 
 /// Counts the messages of a launch. A key may be used again, and a number is not.
@@ -30,7 +48,7 @@ pub(crate) type MessageNumber = u64;
 pub(crate) enum Effect {
     Delivered(MessageNumber),
     NotDelivered(MessageNumber, Error),
-    /// The agent dropped a message that it had accepted. No turn took place.
+    /// The agent had accepted the message, and no turn took it in.
     Unanswered(MessageNumber, Turn),
     TurnEnded(Vec<MessageNumber>, Turn),
 }
@@ -43,12 +61,18 @@ pub(crate) struct State {
     messages: Vec<PendingMessage>,
     message_count: MessageNumber,
     turn: OpenTurn,
+    background: Background,
+    entries: Entries,
+    /// Why Muster itself can no longer follow the agent. Nothing that the agent reports takes that back.
+    own_fault: Option<String>,
 }
 
 /// A message that was handed to the agent and has not been answered.
 struct PendingMessage {
     number: MessageNumber,
     key: String,
+    /// It is kept until the transcript has it.
+    text: String,
     step: Step,
 }
 
@@ -59,15 +83,6 @@ enum Step {
     Consumed,
 }
 
-#[derive(Default)]
-struct OpenTurn {
-    /// The id and the text of each part of the newest reply.
-    parts: Vec<(String, String)>,
-    stated_answer: Option<String>,
-    denied_tools: Vec<String>,
-    task_result: Option<TurnResult>,
-}
-
 impl State {
     pub fn new(title: &str) -> Self {
         Self {
@@ -76,21 +91,34 @@ impl State {
             messages: Vec::new(),
             message_count: 0,
             turn: OpenTurn::default(),
+            background: Background::default(),
+            entries: Entries::default(),
+            own_fault: None,
         }
     }
 
     pub fn status(&self) -> Status {
         let mut status = self.reported.clone();
         // Agents look idle for a moment between taking a message and starting on it.
-        if status.activity == Activity::Idle && self.has_unanswered() {
+        if status.activity == Activity::Idle && (self.has_unanswered() || self.turn.is_held) {
             status.activity = Activity::Busy;
         }
+        if let Some(why) = &self.own_fault {
+            status.activity = Activity::Unreachable(why.clone());
+        }
+        status.hold = self.background.hold().filter(|_| self.turn.is_held);
         status
+    }
+
+    /// The transcript's entries since the last call. They have no time yet.
+    pub fn take_entries(&mut self) -> Vec<TranscriptEntry> {
+        self.entries.take()
     }
 
     /// Whether the agent has taken a message and not yet answered it.
     pub fn has_unanswered(&self) -> bool {
-        self.messages.iter().any(|message| message.step != Step::Sent)
+        let is_owed = |step| step == Step::Accepted || (step == Step::Consumed && !self.turn.is_held);
+        self.messages.iter().any(|message| is_owed(message.step))
     }
 
     pub fn is_pending(&self, number: MessageNumber) -> bool {
@@ -120,62 +148,135 @@ impl State {
         match event {
             AgentEvent::Version(version) => self.reported.version = Some(version),
             AgentEvent::Conversation(conversation) => self.reported.conversation = Some(conversation),
-            AgentEvent::Activity(activity) => self.reported.activity = activity,
+            AgentEvent::Activity(activity) => self.set_activity(activity),
 
-            AgentEvent::MessageSent(key) => {
+            AgentEvent::MessageSent { key, text } => {
                 self.messages.retain(|message| message.step != Step::Sent);
                 self.message_count += 1;
-                self.messages.push(PendingMessage { number: self.message_count, key, step: Step::Sent });
+                self.messages.push(PendingMessage { number: self.message_count, key, text, step: Step::Sent });
             }
             AgentEvent::MessageAccepted(key) => return self.advance(&key, Step::Accepted),
-            AgentEvent::MessageConsumed(key) => return self.advance(&key, Step::Consumed),
+            AgentEvent::MessageConsumed(key) => return self.consume(&key, None),
+            AgentEvent::TypedConsumed(text) => return self.consume(TYPED, Some(text)),
             AgentEvent::MessageDropped { key, error } => return self.drop_message(&key, &error),
 
             AgentEvent::Usage(more) => *self.reported.usage.get_or_insert_default() += more,
-            AgentEvent::UsageTotal(total) => self.reported.usage = Some(total),
 
-            AgentEvent::ReplyBegan => self.turn.forget_answer(),
-            AgentEvent::Text { part, text } => {
-                self.turn.parts.retain(|(id, _)| *id != part);
-                self.turn.parts.push((part, text));
+            AgentEvent::ReplyBegan => {
+                self.write_reply();
+                self.turn.forget_answer();
             }
-            AgentEvent::MoreText(more) => match self.turn.parts.last_mut() {
-                Some((_, text)) => text.push_str(&more),
-                None => self.turn.parts.push((String::new(), more)),
-            },
+            AgentEvent::Text { part, text } => self.turn.set_part(part, text),
+            AgentEvent::MoreText(more) => self.turn.append(&more),
             AgentEvent::Answer(answer) => self.turn.stated_answer = Some(answer),
-            AgentEvent::ToolDenied(tool) => self.turn.denied_tools.push(tool),
-            AgentEvent::ToolCall { .. } | AgentEvent::Notice(_) | AgentEvent::Unreadable(_) => {}
+            AgentEvent::ToolDenied(tool) => {
+                self.write(TranscriptEntry { tool: Some(tool.clone()), ..TranscriptEntry::new(kind::DENIED, "") });
+                self.turn.note_denial(tool);
+            }
+            AgentEvent::Item(Item::Message(text)) => return self.take_in(&text),
+            AgentEvent::Item(item) => {
+                self.write_reply();
+                self.entries.add_item(None, item);
+            }
+            AgentEvent::SubagentItem { call, item } => self.entries.add_item(Some(call), item),
 
+            AgentEvent::Background(running) => {
+                self.background.set(running);
+                if self.turn.is_held && self.background.hold().is_none() {
+                    return self.close_turn(TurnResult::Completed, Answered::Consumed);
+                }
+            }
+            AgentEvent::Resumed => self.turn.resume(),
+            AgentEvent::WaitOver => return self.stop_waiting_for_commands(),
             AgentEvent::TurnEnded { result, then, answered } => {
                 self.reported.activity = then;
-                let turn = std::mem::take(&mut self.turn).close(result);
-                return self.end_turn(turn, answered);
+                if result != TurnResult::Completed || self.background.hold().is_none() {
+                    return self.close_turn(result, answered);
+                }
+                self.write_reply();
+                self.turn.is_held = true;
             }
             AgentEvent::TaskResult(result) => self.turn.task_result = result,
-            AgentEvent::TaskExited(exit) => {
-                let turn = self.close_task(exit);
-                return self.end_turn(turn, Answered::Consumed);
-            }
+            AgentEvent::TaskExited(exit) => return self.close_task(exit),
+            AgentEvent::Ended(result) => return self.end_launch(result),
 
+            AgentEvent::Unreadable(_) => {}
             AgentEvent::Unreachable(unexpected) => {
+                self.set_activity(Activity::Unreachable(self.protocol_error(&unexpected).to_string()));
+            }
+            AgentEvent::Lost(unexpected) => {
+                self.messages.clear();
                 self.reported.activity = Activity::Unreachable(self.protocol_error(&unexpected).to_string());
             }
-            AgentEvent::Lost(unexpected) => self.abandon(self.protocol_error(&unexpected).to_string()),
             AgentEvent::Panicked { task, cause } => {
-                self.abandon(format!(
-                    "Muster failed while {task}: {cause}. Stop and resume the launch, and report this."
-                ));
+                self.messages.clear();
+                let why = format!("Muster failed while {task}: {cause}. Stop and resume the launch, and report this.");
+                self.write(TranscriptEntry::new(kind::ERROR, &why));
+                self.own_fault = Some(why);
             }
         }
         Vec::new()
     }
 
+    /// Adds an entry, after what the agent has said so far.
+    fn write(&mut self, entry: TranscriptEntry) {
+        self.write_reply();
+        self.entries.add(entry);
+    }
+
+    /// A reply is written only once something follows it. If nothing does, it is written as the answer.
+    fn write_reply(&mut self) {
+        if let Some(text) = self.turn.take_unwritten() {
+            self.entries.add_item(None, Item::Text(text));
+        }
+    }
+
+    fn set_activity(&mut self, activity: Activity) {
+        match (&activity, &self.reported.activity) {
+            (Activity::Waiting(now), Activity::Waiting(before))
+                if (&now.kind, &now.request) == (&before.kind, &before.request) => {}
+            (Activity::Waiting(what), _) => self.write(entries::waiting(what)),
+            (Activity::Unreachable(why), before) if activity != *before => {
+                self.write(TranscriptEntry::new(kind::ERROR, why));
+            }
+            _ => {}
+        }
+        self.reported.activity = activity;
+    }
+
+    fn unconsumed(&mut self, key: &str) -> Option<&mut PendingMessage> {
+        self.messages.iter_mut().find(|message| message.key == key && message.step != Step::Consumed)
+    }
+
     fn advance(&mut self, key: &str, step: Step) -> Vec<Effect> {
-        let found = self.messages.iter_mut().find(|message| message.key == key && message.step != Step::Consumed);
-        let Some(message) = found else { return Vec::new() };
+        let Some(message) = self.unconsumed(key) else { return Vec::new() };
         match std::mem::replace(&mut message.step, step) {
             Step::Sent => vec![Effect::Delivered(message.number)],
+            _ => Vec::new(),
+        }
+    }
+
+    /// `typed` is the text as the agent has it, for a message that may be a person's.
+    fn consume(&mut self, key: &str, typed: Option<String>) -> Vec<Effect> {
+        let own = self.unconsumed(key).map(|message| std::mem::take(&mut message.text));
+        let Some(text) = own.or(typed) else { return Vec::new() };
+        let mut effects = self.take_in(&text);
+        effects.extend(self.advance(key, Step::Consumed));
+        effects
+    }
+
+    /// A message begins a turn, or joins the open one.
+    fn take_in(&mut self, text: &str) -> Vec<Effect> {
+        let effects = self.stop_waiting_for_commands();
+        self.write(TranscriptEntry::new(kind::MESSAGE, text));
+        self.turn.resume();
+        self.turn.messages += 1;
+        effects
+    }
+
+    fn stop_waiting_for_commands(&mut self) -> Vec<Effect> {
+        match self.background.hold() {
+            Some(Hold::Commands(_)) if self.turn.is_held => self.close_turn(TurnResult::Completed, Answered::Consumed),
             _ => Vec::new(),
         }
     }
@@ -188,72 +289,69 @@ impl State {
         self.messages.extract_if(.., |message| message.key == key).map(effect).collect()
     }
 
-    fn abandon(&mut self, why: String) {
-        self.messages.clear();
-        self.reported.activity = Activity::Unreachable(why);
-    }
-
-    fn end_turn(&mut self, turn: Turn, answered: Answered) -> Vec<Effect> {
+    fn close_turn(&mut self, result: TurnResult, answered: Answered) -> Vec<Effect> {
+        if matches!(result, TurnResult::Failed { .. }) {
+            self.write_reply();
+        }
+        let mut turn = std::mem::take(&mut self.turn).close(result);
+        turn.end.unfinished = self.background.release();
+        self.entries.add_end(&turn, self.reported.usage);
         self.reported.turns += 1;
         self.reported.last_turn = Some(turn.end.clone());
-        let is_answered = |message: &mut PendingMessage| match answered {
-            Answered::Consumed => message.step == Step::Consumed,
-            Answered::Accepted => message.step != Step::Sent,
+
+        let mut take = |step| {
+            self.messages
+                .extract_if(.., |message| message.step == step)
+                .map(|message| message.number)
+                .collect::<Vec<_>>()
         };
-        let numbers = self.messages.extract_if(.., is_answered).map(|message| message.number).collect();
-        vec![Effect::TurnEnded(numbers, turn)]
+        let consumed = take(Step::Consumed);
+        let passed_over = if answered == Answered::Accepted { take(Step::Accepted) } else { Vec::new() };
+        let mut effects: Vec<Effect> = passed_over
+            .into_iter()
+            .map(|number| Effect::Unanswered(number, turn.for_a_message_passed_over()))
+            .collect();
+        effects.push(Effect::TurnEnded(consumed, turn));
+        effects
+    }
+
+    /// Those who wait learn from the registry that the launch has ended.
+    fn end_launch(&mut self, result: TurnResult) -> Vec<Effect> {
+        let is_open = self.turn.is_open || self.has_unanswered();
+        self.messages.clear();
+        let effects = if is_open { self.close_turn(result, Answered::Consumed) } else { Vec::new() };
+        self.entries.add_late_usage(self.reported.usage);
+        effects
     }
 
     /// A task has succeeded only if both its agent and its exit status say so.
-    fn close_task(&mut self, task: TaskExit) -> Turn {
-        let mut turn = std::mem::take(&mut self.turn);
+    fn close_task(&mut self, task: TaskExit) -> Vec<Effect> {
         let has_succeeded = task.exit == Some(Exit::Code(0));
         let how = format!("{} {}", self.agent(), task.exit.as_ref().map_or("was lost".to_owned(), Exit::to_string));
-        if !task.has_decoder {
-            turn.stated_answer = Some(task.output.trim_end_matches(['\r', '\n']).to_owned());
-            let mut turn = turn.close(match (task.was_stopped, has_succeeded) {
-                (true, _) => TurnResult::Interrupted,
-                (false, true) => TurnResult::Completed,
-                (false, false) => TurnResult::failed(how),
-            });
-            turn.end.answer_truncated |= task.is_output_cut;
-            return turn;
-        }
-        match turn.task_result.take().filter(|_| task.exit.is_some()) {
-            Some(result) if has_succeeded || matches!(result, TurnResult::Failed { .. }) => turn.close(result),
+        let result = match self.turn.task_result.take().filter(|_| task.exit.is_some()) {
+            _ if !task.has_decoder => {
+                self.turn.stated_answer = Some(task.output.trim_end_matches(['\r', '\n']).to_owned());
+                self.turn.is_cut = task.is_output_cut;
+                match (task.was_stopped, has_succeeded) {
+                    (true, _) => TurnResult::Interrupted,
+                    (false, true) => TurnResult::Completed,
+                    (false, false) => TurnResult::failed(how),
+                }
+            }
+            Some(result) if has_succeeded || matches!(result, TurnResult::Failed { .. }) => result,
             _ => {
-                turn.forget_answer();
-                turn.close(if task.was_stopped {
+                self.write_reply();
+                self.turn.forget_answer();
+                if task.was_stopped {
                     TurnResult::Interrupted
                 } else if has_succeeded {
                     let unexpected = Unexpected::new("ending its task", "it reported no result");
                     TurnResult::failed(self.protocol_error(&unexpected).to_string())
                 } else {
                     TurnResult::failed(format!("{how}:\n{}", output_tail(&task.output)))
-                })
-            }
-        }
-    }
-}
-
-impl OpenTurn {
-    fn forget_answer(&mut self) {
-        self.parts.clear();
-        self.stated_answer = None;
-    }
-
-    fn close(self, result: TurnResult) -> Turn {
-        let reply = || self.parts.iter().map(|(_, text)| text.as_str()).collect::<Vec<_>>().join("\n");
-        let mut turn = match result {
-            TurnResult::Completed => Turn::new(Outcome::Completed, &self.stated_answer.unwrap_or_else(reply)),
-            TurnResult::Interrupted => Turn::new(Outcome::Interrupted, &self.stated_answer.unwrap_or_else(reply)),
-            TurnResult::Failed { error, is_rate_limited } => {
-                let mut turn = Turn::new(Outcome::Failed, &self.stated_answer.unwrap_or_default()).because(&error);
-                turn.end.rate_limited = is_rate_limited;
-                turn
+                }
             }
         };
-        turn.end.denied_tools = self.denied_tools;
-        turn
+        self.close_turn(result, Answered::Consumed)
     }
 }

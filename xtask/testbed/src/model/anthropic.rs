@@ -2,53 +2,111 @@
 
 use serde_json::{Value, json};
 
-use super::{Exchange, Protocol, Step, texts};
+use super::script::{Call, How, Reply, in_halves};
+use super::{Exchange, Protocol, Purpose, asks_for_summary, texts};
 
-pub(super) const PROTOCOL: Protocol = Protocol { path: "/v1/messages", read, write };
+pub(super) const PROTOCOL: Protocol = Protocol { path: "/v1/messages", read, write, write_whole };
 
-fn read(body: &Value) -> Option<Exchange> {
-    body["tools"].as_array().filter(|tools| !tools.is_empty())?;
+const HAND_BACK: &str = "SubagentHandback";
+
+fn read(body: &Value) -> Purpose {
+    let messages = body["messages"].as_array().map_or(&[][..], Vec::as_slice);
+    let newest = messages.iter().rfind(|message| message["role"] == "user");
+    if newest.is_some_and(|newest| texts(&newest["content"]).last().is_some_and(|text| asks_for_summary(text))) {
+        return Purpose::Summary;
+    }
+    if body["tools"].as_array().is_none_or(Vec::is_empty) {
+        return Purpose::Aside;
+    }
     let mut exchange = Exchange::default();
-    for message in body["messages"].as_array()? {
+    for message in messages {
         let blocks = |kind: &'static str| {
             message["content"].as_array().into_iter().flatten().filter(move |block| block["type"] == kind)
         };
-        match message["role"].as_str()? {
-            "assistant" if blocks("tool_use").next().is_none() => exchange = Exchange::default(),
-            "user" => {
+        match message["role"].as_str() {
+            Some("assistant") if blocks("tool_use").next().is_none() => exchange.model_said(texts(&message["content"])),
+            Some("user") => {
                 exchange.results.extend(blocks("tool_result").map(|result| texts(&result["content"]).join("\n")));
                 exchange.user_said(texts(&message["content"]));
             }
             _ => {}
         }
     }
-    Some(exchange)
+    Purpose::Step(exchange)
 }
 
-fn write(request: &Value, step: Step, serial: u64) -> Vec<Value> {
-    let call = |name: &str, input: Value| {
-        let block = json!({"type": "tool_use", "id": format!("toolu_{serial}_{}", std::process::id()), "name": name, "input": {}});
-        (block, json!({"type": "input_json_delta", "partial_json": input.to_string()}), "tool_use")
+fn write_whole(request: &Value, reply: &Reply, serial: u64) -> Value {
+    let call = |(index, call): (usize, &Call)| {
+        let (name, input) = match call {
+            Call::Run { command, how: How::InBackground } => {
+                ("Bash".into(), json!({"command": command, "run_in_background": true}))
+            }
+            Call::Run { command, .. } => ("Bash".into(), json!({"command": command, "description": "scripted"})),
+            Call::Write { path, text } => ("Write".into(), json!({"file_path": path, "content": text})),
+            Call::Agent { prompt } => (
+                "Agent".into(),
+                json!({"description": "scripted", "prompt": prompt, "subagent_type": "general-purpose"}),
+            ),
+            Call::Tool { server: Some(server), name, input } => (format!("mcp__{server}__{name}"), input.clone()),
+            Call::Await { .. } => unreachable!("only Codex starts a subagent so"),
+            Call::Tool { name, input, .. } => (name.clone(), input.clone()),
+        };
+        json!({"type": "tool_use", "id": format!("toolu_{serial}_{index}_{}", std::process::id()), "name": name, "input": input})
     };
-    let (block, delta, reason) = match step {
-        Step::Say(text) => {
-            (json!({"type": "text", "text": ""}), json!({"type": "text_delta", "text": text}), "end_turn")
+    let mut content: Vec<Value> =
+        reply.thought.iter().map(|text| json!({"type": "thinking", "thinking": text, "signature": "c2ln"})).collect();
+    content.extend(reply.texts.iter().map(|text| json!({"type": "text", "text": text})));
+    // In the automatic mode, a subagent must give its answer to this tool.
+    let must_hand_back = request["tools"].as_array().into_iter().flatten().any(|tool| tool["name"] == HAND_BACK);
+    let input = json!({"message": reply.texts.join("\n")});
+    let hand_back = [Call::Tool { server: None, name: HAND_BACK.to_owned(), input }];
+    let calls = if must_hand_back && reply.calls.is_empty() { &hand_back[..] } else { &reply.calls };
+    content.extend(calls.iter().enumerate().map(call));
+    let reason = match reply {
+        Reply { is_cut_short: true, .. } => "max_tokens",
+        _ if calls.is_empty() => "end_turn",
+        _ => "tool_use",
+    };
+    let tokens = reply.tokens;
+    json!({
+        "id": format!("msg_{serial}"), "type": "message", "role": "assistant", "model": request["model"], "content": content, "stop_reason": reason,
+        "usage": {"input_tokens": tokens.input, "cache_read_input_tokens": tokens.cached, "output_tokens": tokens.output},
+    })
+}
+
+fn write(request: &Value, reply: &Reply, serial: u64) -> Vec<Value> {
+    let mut message = write_whole(request, reply, serial);
+    let blocks = std::mem::replace(&mut message["content"], json!([]));
+    let end = json!({"type": "message_delta", "delta": {"stop_reason": message["stop_reason"].take()}, "usage": message["usage"]});
+    // The real API counts the output only at the end.
+    message["usage"]["output_tokens"] = 1.into();
+    let mut events = vec![json!({"type": "message_start", "message": message})];
+    for (index, block) in blocks.as_array().into_iter().flatten().enumerate() {
+        let start = |block: Value| json!({"type": "content_block_start", "index": index, "content_block": block});
+        let delta = |delta: Value| json!({"type": "content_block_delta", "index": index, "delta": delta});
+        match block["type"].as_str() {
+            Some("thinking") => events.extend([
+                start(json!({"type": "thinking", "thinking": "", "signature": ""})),
+                delta(json!({"type": "thinking_delta", "thinking": block["thinking"]})),
+                delta(json!({"type": "signature_delta", "signature": block["signature"]})),
+            ]),
+            Some("text") => {
+                events.push(start(json!({"type": "text", "text": ""})));
+                let text = block["text"].as_str().unwrap_or_default();
+                events.extend(in_halves(text, |half| delta(json!({"type": "text_delta", "text": half}))));
+            }
+            _ => events.extend([
+                start(json!({"type": "tool_use", "id": block["id"], "name": block["name"], "input": {}})),
+                delta(json!({"type": "input_json_delta", "partial_json": block["input"].to_string()})),
+            ]),
         }
-        Step::Run { command, .. } => call("Bash", json!({"command": command, "description": "scripted"})),
-        Step::Write { path, text } => call("Write", json!({"file_path": path, "content": text})),
-        Step::Tool { server: Some(server), name, input } => call(&format!("mcp__{server}__{name}"), input),
-        Step::Tool { name, input, .. } => call(&name, input),
-    };
-    let usage = json!({"input_tokens": 100, "output_tokens": 10});
-    let message = json!({"id": format!("msg_{serial}"), "type": "message", "role": "assistant", "model": request["model"], "content": [], "usage": usage});
-    vec![
-        json!({"type": "message_start", "message": message}),
-        json!({"type": "content_block_start", "index": 0, "content_block": block}),
-        json!({"type": "content_block_delta", "index": 0, "delta": delta}),
-        json!({"type": "content_block_stop", "index": 0}),
-        json!({"type": "message_delta", "delta": {"stop_reason": reason}, "usage": usage}),
-        json!({"type": "message_stop"}),
-    ]
+        events.push(json!({"type": "content_block_stop", "index": index}));
+    }
+    if reply.texts.is_empty() {
+        events.push(Value::Null);
+    }
+    events.extend([end, json!({"type": "message_stop"})]);
+    events
 }
 
 /// The forms in which the automatic mode asks whether an action is safe, each with the answer that allows it.

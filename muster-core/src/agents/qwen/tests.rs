@@ -1,0 +1,6 @@
+use crate::acp::tests::Speaking;
+use crate::runtime::replay::replay_tests;
+
+type Decoder = Speaking<super::dialect::Qwen>;
+
+replay_tests!(Decoder, Decoder);

@@ -1,0 +1,87 @@
+//! A task that is a session of one turn, with no terminal and nobody to ask.
+
+use std::rc::Rc;
+
+use tokio::time::timeout_at;
+
+use super::Supervisor;
+use crate::error::{Result, Trace};
+use crate::model::choice::{EndReason, Outcome};
+use crate::model::entry::{Activity, Ending, Exit};
+use crate::runtime::{AgentEvent, Prompt, Session, TurnResult};
+
+impl Supervisor {
+    pub(super) fn is_session_task(&self) -> bool {
+        self.context.is_task() && self.runtime.features().tasks_are_sessions
+    }
+
+    /// Returns once the agent's process exists, as for any task. What goes wrong later fails the turn.
+    pub(super) async fn start_session_task(self: &Rc<Self>) -> Result<()> {
+        self.recorder.open_output(self.limits.max_output, true)?;
+        let supervisor = Rc::clone(self);
+        let mut starting = Box::pin(async move {
+            let context = &supervisor.context;
+            let started = timeout_at(context.deadline.get(), supervisor.runtime.start_session(context)).await;
+            started.unwrap_or_else(|_| Err(supervisor.stalled()))
+        });
+        let mut root = self.root.clone();
+        let started = tokio::select! {
+            biased;
+            _ = root.wait_for(Option::is_some) => None,
+            session = &mut starting => Some(session),
+        };
+        let started = match started {
+            Some(Err(error)) if self.root.borrow().is_none() => return Err(error),
+            started => started,
+        };
+        self.context.prompt.set(Prompt::Out);
+        let supervisor = Rc::clone(self);
+        self.context.spawn_supervised("running the task", async move {
+            let started = match started {
+                Some(started) => started,
+                None => starting.await,
+            };
+            match started {
+                Ok(session) => {
+                    let session = &**supervisor.session.get_or_init(|| session);
+                    tokio::select! {
+                        () = supervisor.refuse_requests(session) => {}
+                        error = session.lost() => supervisor.fail_task(error.to_string()),
+                    }
+                }
+                Err(error) => supervisor.fail_task(error.to_string()),
+            }
+        });
+        Ok(())
+    }
+
+    fn fail_task(&self, error: String) {
+        if self.stop.borrow().is_none() && self.context.tracker.status().turns == 0 {
+            self.context.tracker.emit(AgentEvent::turn_ended(TurnResult::failed(error)));
+        }
+    }
+
+    async fn refuse_requests(&self, session: &dyn Session) {
+        let mut changes = self.context.tracker.changes();
+        loop {
+            let activity = changes.borrow_and_update().activity.clone();
+            let refused = match &activity {
+                Activity::Waiting(what) if what.is_rate_limit() => Ok(()),
+                Activity::Waiting(what) if what.request.is_some() => session.decide(what, false).await,
+                Activity::Waiting(_) => session.dismiss().await,
+                Activity::Unreachable(why) => return self.fail_task(why.clone()),
+                _ => Ok(()),
+            };
+            refused.or_trace("refuse a request of the task's");
+            changes.wait_for(|now| now.activity != activity).await.expect("the tracker holds the sender");
+        }
+    }
+
+    /// Returns when such a task has had its turn. Its agent would go on, so the outcome gives the exit code.
+    pub(super) async fn session_task_over(&self) -> Ending {
+        let tracker = &self.context.tracker;
+        tracker.until(|status| self.is_session_task() && status.turns > 0).await;
+        let has_completed = tracker.status().last_turn.is_some_and(|turn| turn.outcome == Outcome::Completed);
+        Ending { exit: Some(Exit::Code(if has_completed { 0 } else { 1 })), ..Ending::now(EndReason::Exit) }
+    }
+}
