@@ -98,7 +98,8 @@ fn no_agent_is_named_outside_its_folder() {
     let agents: Vec<String> = folders.map(|dir| dir.file_name().unwrap().to_string_lossy().into_owned()).collect();
     assert!(agents.len() >= 6, "{agents:?}");
     let mut faults = Vec::new();
-    for source in product() {
+    // That one file is about callers of Muster's MCP server, which it need not have launched.
+    for source in product().into_iter().filter(|source| !source.path.ends_with("mcp/clients.rs")) {
         let is_read_by_users = READ_BY_USERS.iter().any(|part| source.path.contains(part));
         for agent in agents.iter().filter(|agent| !source.path.starts_with(&format!("{AGENTS}/{agent}/"))) {
             // A file name or a variable, such as `CLAUDE.md`, may be another agent's business too.

@@ -1,6 +1,7 @@
 //! `muster mcp`: Muster's verbs as tools, on standard input and output.
 
 mod batches;
+mod clients;
 mod install;
 mod schema;
 mod server;

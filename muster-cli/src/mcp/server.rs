@@ -13,6 +13,7 @@ use rmcp::{ServerHandler, ServiceExt};
 use serde_json::json;
 use tokio::sync::{RwLock, watch};
 
+use super::clients;
 use super::tools::{Call, Tool};
 use super::transport::Stdio;
 use crate::failure::{Exit, Failure};
@@ -85,18 +86,11 @@ impl ServerHandler for Server {
             () = context.ct.cancelled() => Err(Error::new(ErrorKind::Timeout, "the call was cancelled")),
         };
         Ok(match result {
-            Ok(value) => success(value),
+            Ok(value) => clients::success(context.peer.peer_info().as_deref(), value),
             Err(error) => CallToolResult::error(vec![ContentBlock::text(describe(&error).to_string())]),
         }
         .into())
     }
-}
-
-fn success(value: serde_json::Value) -> CallToolResult {
-    let mut result = CallToolResult::success(vec![ContentBlock::text(value.to_string())]);
-    // Some clients make up the structured content from the text if there is none, and then refuse it for being a list.
-    result.structured_content = value.is_array().then(|| json!({"items": value}));
-    result
 }
 
 fn describe(error: &Error) -> serde_json::Value {

@@ -114,6 +114,14 @@ impl Client {
         text(&error["error"]).to_owned()
     }
 
+    #[track_caller]
+    pub fn assert_lacks(&mut self, tool: &str) {
+        let id = self.begin(tool, json!({}));
+        let error = self.until(|message| message["id"] == id)["error"].take();
+        assert_eq!([&error["code"], &error["data"]["kind"]], [&json!(-32602), &json!("refused")]);
+        assert_holds(text(&error["message"]), &format!("no tool called `{tool}`"));
+    }
+
     /// Closes the server's input, and gives its exit code.
     pub fn hang_up(&mut self) -> Option<i32> {
         drop(self.server.stdin.take());

@@ -40,7 +40,7 @@ fn an_identity_is_made_once_and_keeps_its_agent() {
     for (line, words) in [
         ("setup-identity --identity work --agent claude", "is for codex, not claude"),
         ("setup-identity --identity ../up --agent claude", "not a name"),
-        ("setup-identity --identity new --agent shell", "Choose from: claude, codex, opencode"),
+        ("setup-identity --identity new --agent shell", "Choose from: claude, codex, copilot, gemini, opencode, qwen"),
         ("setup-identity --identity new --agent codex --token-env TOKEN", "does not apply to codex"),
         ("setup-identity --identity new --agent claude --token-env ''", "the name of a variable"),
         ("setup-identity --identity new --agent claude --interactive", "needs a terminal"),

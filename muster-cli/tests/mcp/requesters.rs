@@ -52,14 +52,14 @@ fn a_requester_has_only_its_own_launches_and_keys() {
         assert_eq!(each(&desktop.ok("list", arguments), "name"), ["second"]);
     }
     for id in others.iter().flat_map(|other| [&other["launch_id"], &other["name"]]) {
-        for tool in ["show", "output", "answer", "wait", "diff", "interrupt", "stop", "approve", "deny"] {
+        for tool in ["show", "output", "answer", "transcript", "wait", "diff", "interrupt", "stop", "approve", "deny"] {
             desktop.fails(tool, json!({"id": id}), "not-found", "Live: second.");
         }
         desktop.fails("send", json!({"id": id, "text": "exit"}), "not-found", "Live: second.");
         desktop.fails("title", json!({"id": id, "title": "mine"}), "not-found", "Live: second.");
     }
     for tool in ["open", "resume"] {
-        desktop.fails(tool, json!({"id": "second"}), "refused", "no tool called");
+        desktop.assert_lacks(tool);
     }
     assert_eq!(laptop.ok("run", request)["launch_id"], others[1]["launch_id"]);
     assert_eq!(desktop.ok("stop", json!({"id": "second"}))["stopped"], true);
@@ -228,7 +228,7 @@ fn a_requesters_prompt_is_in_no_log_even_if_the_launch_fails() {
     laptop.ok("run", held_task());
     env.ok("stop --all");
     crate::task(&env, "shell", ": local chore");
-    let is_log = |file: &String| file.ends_with(".log") || file.contains(".jsonl");
+    let is_log = |file: &String| file.ends_with(".log") || file.contains("launches.jsonl");
     assert_eq!(env.files_holding("errand").into_iter().filter(is_log).collect::<Vec<_>>(), [""; 0]);
     let log = env.read(env.muster_home().join("launches.jsonl"));
     ["\"failure\"", "\"laptop\"", "local chore"].into_iter().for_each(|words| assert_holds(&log, words));

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use crate::client::{Client, with};
 use crate::{agents, assert_holds, command, each, sdk_script, test_env, text};
 
-const READING: [&str; 7] = ["list", "show", "output", "answer", "wait", "diff", "hosts"];
+const READING: [&str; 8] = ["list", "show", "output", "answer", "transcript", "wait", "diff", "hosts"];
 const LAUNCHING: [&str; 7] = ["run", "send", "interrupt", "stop", "title", "open", "resume"];
 const APPROVING: [&str; 2] = ["approve", "deny"];
 
@@ -31,7 +31,7 @@ pub fn drive_with_sdk(env: &TestEnv, server: &[&str]) -> Option<Value> {
 #[test]
 fn the_official_client_launches_talks_to_and_stops_a_session() {
     let Some(seen) = drive_with_sdk(&test_env(), &["muster", "mcp", "--allow-launch"]) else { return };
-    assert_eq!(each(&seen["tools"], "name"), [READING, LAUNCHING].concat());
+    assert_eq!(each(&seen["tools"], "name"), [&READING[..], &LAUNCHING].concat());
 }
 
 /// Callers depend on these. A tool or an optional argument may be added; nothing may change or go.
@@ -53,7 +53,7 @@ fn a_tool_is_listed_and_callable_only_with_its_flag() {
         assert_eq!(client.greeting["serverInfo"]["name"], "muster");
         assert_eq!(client.tools(), [&READING, more].concat());
         for tool in LAUNCHING.iter().chain(&APPROVING).chain(&["prune"]).filter(|tool| !more.contains(tool)) {
-            client.fails(tool, json!({"id": id}), "refused", &format!("no tool called `{tool}`"));
+            client.assert_lacks(tool);
         }
         assert_eq!(client.ok("show", json!({"id": id}))["state"], "idle");
     }
@@ -268,7 +268,7 @@ fn a_transcript_comes_in_pages() {
         env.ok_with("send a --wait", &[&format!("yes {letter} | head -99000 | tr -d '\\n'")]);
     }
     let mut client = Client::of(&env, "mcp");
-    let (mut pages, mut cursor) = (Vec::new(), Value::Null);
+    let (mut pages, mut cursor) = (Vec::new(), json!(0));
     loop {
         let mut page = client.ok("transcript", json!({"id": "a", "cursor": cursor}));
         pages.push(page["entries"].as_array().unwrap().clone());

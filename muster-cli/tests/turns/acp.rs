@@ -42,8 +42,9 @@ fn at_read_it_runs_commands_and_changes_nothing(job: Job) {
 behaviour!(it_gets_its_mcp_servers: [gemini, copilot, qwen, kimi] as task);
 fn it_gets_its_mcp_servers(job: Job) {
     job.env.config(&format!("{KIMI_CONFIG}mcp_servers.own = {{ command = 'muster', args = ['mcp'] }}"));
-    let record = job.run("--mcp own", "%%mcp own hosts {}%%").exits(0).json();
-    assert!(text(&record["answer"]).contains("tmux"), "{record}");
+    let prompt = r#"%%mcp own show {"id": "nobody"}%% %%mcp muster hosts {}%%"#;
+    let record = job.run("--mcp own --allow-launch", prompt).exits(0).json();
+    assert!(["no launch is called", "tmux"].iter().all(|said| text(&record["answer"]).contains(said)), "{record}");
 }
 
 behaviour!(it_gets_its_model_and_doctor_knows_it: [gemini, copilot, qwen] as task);

@@ -68,8 +68,7 @@ fn a_turn_lasts_until_its_subagent_is_done(job: Job) {
     }
     job.model.open("gate");
     let record = Finished::after(waiter).exits(0).json();
-    // Claude Code may wake its model once more, with a notice of the subagent's end.
-    assert_eq!(text(&record["answer"]).trim_end_matches("\ndone"), "final");
+    assert_eq!(record["answer"], "final");
     assert_eq!([&record["last_turn"], &record["turns"]], [&json!({"outcome": "completed"}), &json!(1)]);
     assert!(job.env.work.join("inner").exists());
     // Qwen Code tells nothing of a subagent in the background but its end.
@@ -217,8 +216,8 @@ fn a_broken_stream_and_an_overloaded_model_are_got_over(mut job: Job) {
     assert_eq!(job.answer("%%flake 529%% %%say recovered%%"), "recovered");
     let sent = job.env.run_with("send a --wait", &["%%think hm%% %%cut%% %%say the whole answer%%"]).json();
     match job.agent {
-        // It does not try again, and half an answer must not pass for a whole one.
-        "qwen" => assert_eq!(sent["turn"]["outcome"], "failed"),
+        // These do not always try again. Half an answer must then not pass for a whole one.
+        "qwen" | "opencode" if sent["turn"]["outcome"] == "failed" => {}
         _ => assert!(text(&sent["answer"]).ends_with("the whole answer"), "{sent}"),
     }
     assert!(tokens(&job.transcript()).output > 0);

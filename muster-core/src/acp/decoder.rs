@@ -29,8 +29,6 @@ pub(crate) enum Input {
         policy: Policy,
     },
     Message(Value),
-    /// It waits out a rate limit, as its dialect has read from its standard error.
-    RateLimited(String),
     /// Muster has sent the message with this key, in the request with this id.
     Prompted {
         id: u64,
@@ -95,11 +93,6 @@ impl Decoder for AcpDecoder {
                 events.push(AgentEvent::Conversation(names));
             }
             Input::Message(message) => self.take_message(message, events),
-            Input::RateLimited(detail) => {
-                if let Some(prompt) = &mut self.prompt {
-                    prompt.rate_limit.get_or_insert_with(|| WaitingFor::rate_limit(&detail, None));
-                }
-            }
             Input::Prompted { id, key, is_command } => {
                 self.prompt = Some(Prompt { id, key, has_worked: is_command, failure: None, rate_limit: None });
                 self.is_between_replies = true;
@@ -135,11 +128,6 @@ impl AcpDecoder {
             unreported_cost: None,
             outbox: Vec::new(),
         }
-    }
-
-    /// What a line of the agent's standard error tells.
-    pub fn input_from_log(&self, line: &str) -> Option<Input> {
-        self.dialect.rate_limit_in(line).map(Input::RateLimited)
     }
 
     /// The replies to send, in order.
@@ -202,6 +190,11 @@ impl AcpDecoder {
             Sign::Setback(text) => {
                 self.is_between_replies = true;
                 events.push(AgentEvent::Item(Item::Error(text)));
+            }
+            Sign::RateLimit(detail) => {
+                if let Some(prompt) = &mut self.prompt {
+                    prompt.rate_limit.get_or_insert_with(|| WaitingFor::rate_limit(&detail, None));
+                }
             }
             Sign::Compaction => self.note_compaction(events),
             Sign::Background(running) => events.push(AgentEvent::Background(running)),

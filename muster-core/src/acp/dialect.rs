@@ -15,11 +15,6 @@ pub(crate) trait Dialect {
     fn read(&mut self, _message: &Value) -> Vec<Sign> {
         Vec::new()
     }
-
-    /// What a line of its standard error says about a rate limit that it now waits out.
-    fn rate_limit_in(&self, _line: &str) -> Option<String> {
-        None
-    }
 }
 
 /// What a dialect makes of a message.
@@ -30,6 +25,8 @@ pub(crate) enum Sign {
     Compaction,
     /// Something went wrong, and it goes on.
     Setback(String),
+    /// It waits out a rate limit, until it next does something.
+    RateLimit(String),
     Background(Vec<Work>),
     /// The agent goes on, though no prompt is open.
     OwnTurnBegan,

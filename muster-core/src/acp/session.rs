@@ -7,7 +7,7 @@ use std::time::Duration;
 use agent_client_protocol_schema::v1::{CancelNotification, PromptRequest};
 use async_trait::async_trait;
 use serde_json::json;
-use tokio::io::{AsyncBufReadExt, AsyncReadExt, BufReader};
+use tokio::io::{AsyncReadExt, BufReader};
 use tokio::net::unix::pipe;
 use tokio::sync::{Mutex, watch};
 use tokio::task::JoinHandle;
@@ -30,8 +30,7 @@ use crate::sys::time::wait_at_most;
 
 /// An agent that has said nothing this long after a prompt is asked something else, to see that it has read that far.
 const SILENCE: Duration = Duration::from_millis(200);
-/// A longer line of standard error is taken in parts.
-const LOG_LINE_LIMIT: u64 = 4096;
+
 /// How long an agent gets to exit once its input or its output is closed.
 const EXIT_TIME: Duration = Duration::from_secs(2);
 /// How long after opening a session an agent may list its commands.
@@ -133,13 +132,10 @@ impl AcpSession {
         self.connection.note_closed();
     }
 
-    async fn read_errors(&self, errors: pipe::Receiver) {
-        let (mut errors, mut line) = (BufReader::new(errors), Vec::new());
-        while let Ok(1..) = (&mut errors).take(LOG_LINE_LIMIT).read_until(b'\n', &mut line).await {
-            self.print(&line);
-            let input = self.decoder.borrow().input_from_log(&String::from_utf8_lossy(&line));
-            input.into_iter().for_each(|input| self.feed(input));
-            line.clear();
+    async fn read_errors(&self, mut errors: pipe::Receiver) {
+        let mut buffer = vec![0; 4096];
+        while let Ok(length @ 1..) = errors.read(&mut buffer).await {
+            self.print(&buffer[..length]);
         }
     }
 

@@ -197,6 +197,10 @@ impl SessionDecoder {
             RowBody::Attachment { attachment: Attachment::QueuedCommand { origin, prompt } } => {
                 self.take_prompt(origin, prompt.text(), events);
             }
+            RowBody::User(UserRow { queue_transcript_only: true, message, .. }) => {
+                self.background.take_notification(&message.content.text());
+                events.push(self.background.report());
+            }
             RowBody::User(UserRow { origin: Some(origin), message, .. }) => {
                 self.take_prompt(origin, message.content.text(), events);
             }
@@ -245,16 +249,14 @@ impl SessionDecoder {
 
     fn take_prompt(&mut self, Origin { kind, msg_id, subagent }: Origin, text: String, events: &mut Vec<AgentEvent>) {
         let turn = self.turn.get_or_insert_default();
+        self.replies.begin_afresh();
         if subagent.is_some() {
-            self.replies.wake(true);
             return events.push(AgentEvent::Resumed);
         }
         if kind == "task-notification" || (kind.is_empty() && text.starts_with(NOTIFICATION)) {
-            self.replies.wake(false);
             self.background.take_notification(&text);
             return events.extend([AgentEvent::Resumed, self.background.report()]);
         }
-        self.replies.begin_afresh();
         turn.is_typed = msg_id.is_none();
         self.is_prompt_restored = false;
         self.is_command_pending = false;

@@ -17,10 +17,6 @@ pub(super) struct Replies {
     is_mid_text: bool,
     /// The next reply is the rest of this one.
     is_cut_short: bool,
-    /// A subagent's report has woken the model. The notice of that subagent's end will wake it once more.
-    has_had_report: bool,
-    /// The next reply only acknowledges such a notice, so it must not take the answer's place.
-    is_afterword: bool,
     blocks: u64,
     /// For the agent and each subagent: its newest reply, and what was counted of it. Each block repeats the usage.
     counted_replies: HashMap<Option<String>, (String, Usage)>,
@@ -36,19 +32,13 @@ impl Replies {
         Self { baseline, ..Self::default() }
     }
 
-    /// Work in the background wakes the model, with a subagent's report or with a notice.
-    pub fn wake(&mut self, is_report: bool) {
-        self.is_cut_short = false;
-        self.is_afterword = std::mem::replace(&mut self.has_had_report, is_report) && !is_report;
-    }
-
     /// Takes some blocks of a reply, and gives its tool calls. `subagent` is the call that started its author.
     pub fn take_reply(&mut self, subagent: Option<&str>, reply: Message, events: &mut Vec<AgentEvent>) -> Vec<ToolUse> {
         self.count(subagent, &reply, events);
         if subagent.is_none() {
             if self.newest != reply.id && !self.is_cut_short {
                 self.is_mid_text = false;
-                events.extend((!std::mem::take(&mut self.is_afterword)).then_some(AgentEvent::ReplyBegan));
+                events.push(AgentEvent::ReplyBegan);
             }
             self.is_mid_text |= self.newest != reply.id && self.is_cut_short;
             self.is_cut_short = reply.stop_reason == "max_tokens";
@@ -104,7 +94,6 @@ impl Replies {
 
     /// A message has come, so no reply goes on.
     pub fn begin_afresh(&mut self) {
-        (self.has_had_report, self.is_afterword) = (false, false);
         self.is_cut_short = false;
     }
 

@@ -14,8 +14,7 @@ use crate::runtime::{AgentEvent, Decoder, Item, Situation, TaskLine, TurnResult,
 pub(super) struct TaskDecoder {
     replies: Replies,
     has_begun: bool,
-    /// A subagent has handed back its report, which wakes the model next.
-    is_report_due: bool,
+
     /// The newest text that is no subagent's.
     last_text: String,
 }
@@ -46,7 +45,6 @@ impl TaskDecoder {
         match event {
             // It comes again each time that work in the background wakes the model.
             TaskEvent::System(TaskNotice::Init { session_id, claude_code_version }) => {
-                self.replies.wake(std::mem::take(&mut self.is_report_due));
                 events.extend(claude_code_version.map(AgentEvent::Version));
                 let conversation = Conversation { runtime: ADDRESS.into(), id: session_id, ..Conversation::default() };
                 events.extend([AgentEvent::Conversation(conversation), AgentEvent::TaskResult(None)]);
@@ -66,8 +64,7 @@ impl TaskDecoder {
                     self.last_text = message.content.text();
                 }
                 events.push(AgentEvent::Activity(Activity::Running));
-                let calls = self.replies.take_reply(subagent.as_deref(), message, events);
-                self.is_report_due |= calls.iter().any(|call| call.name == "SubagentHandback");
+                self.replies.take_reply(subagent.as_deref(), message, events);
             }
             TaskEvent::User { message, parent_tool_use_id: subagent } => {
                 self.replies.take_results(subagent.as_deref(), message.content, events);

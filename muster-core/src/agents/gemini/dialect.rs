@@ -1,16 +1,22 @@
-//! Gemini CLI tells of a rate limit only on its standard error, and tries again for minutes.
+//! Gemini CLI tries a failed request again for minutes, and tells of that as if the model had thought it.
 
-use crate::acp::{Dialect, tells_of_rate_limit};
+use serde_json::Value;
+
+use crate::acp::{Dialect, Sign, tells_of_rate_limit};
 
 #[derive(Default)]
 pub(super) struct Gemini;
 
 impl Dialect for Gemini {
-    /// Its first wait takes about five seconds, which is too short to show.
-    fn rate_limit_in(&self, line: &str) -> Option<String> {
-        let (attempt, rest) = line.strip_prefix("Attempt ")?.split_once(" failed")?;
-        let (cause, _) = rest.split_once(". Retrying")?;
-        let is_long = attempt != "1" || rest.contains(". Retrying after");
-        (is_long && tells_of_rate_limit(cause)).then(|| format!("a request to its model failed{cause}"))
+    fn read(&mut self, message: &Value) -> Vec<Sign> {
+        let update = &message["params"]["update"];
+        let thought = update["content"]["text"].as_str().filter(|_| update["sessionUpdate"] == "agent_thought_chunk");
+        let Some(retry) = thought.filter(|text| text.starts_with("[Retry ")).map(str::trim) else { return Vec::new() };
+        let mut signs = vec![Sign::Skip, Sign::Setback(retry.to_owned())];
+        // Its first wait takes about five seconds, which is too short to show.
+        if tells_of_rate_limit(retry) && !retry.starts_with("[Retry 1/") {
+            signs.push(Sign::RateLimit(retry.to_owned()));
+        }
+        signs
     }
 }
