@@ -13,6 +13,7 @@ mod mcp;
 mod print;
 mod render;
 mod results;
+mod self_test;
 mod signals;
 mod top;
 mod values;

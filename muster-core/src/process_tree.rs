@@ -1,5 +1,6 @@
 //! Which processes belong to a launch, and ending them all.
 
+use std::cell::RefCell;
 use std::collections::{HashMap, HashSet};
 use std::time::Duration;
 
@@ -27,6 +28,14 @@ const KILL_TIMEOUT: Duration = Duration::from_secs(10);
 /// The longest wait between two scans for new processes.
 const RESCAN: Duration = Duration::from_millis(25);
 
+/// How often a supervisor that cannot adopt orphans looks for its launch's processes.
+const CENSUS_INTERVAL: Duration = Duration::from_secs(1);
+
+thread_local! {
+        /// The members that this supervisor saw last, and those that began their sessions.
+    static SEEN: RefCell<HashSet<Process>> = RefCell::default();
+}
+
 /// Finds the processes of one launch.
 #[derive(Clone, Copy)]
 pub(crate) struct Members {
@@ -53,6 +62,23 @@ impl Members {
             }
         }
         self.without_other_launches(found)
+    }
+
+    /// Remembers the launch's processes, so that one is still found after it has lost its parent. macOS hides the marker
+    /// in Apple's own programs.
+    pub async fn keep_census(self) -> std::convert::Infallible {
+        loop {
+            self.take_census();
+            tokio::time::sleep(CENSUS_INTERVAL).await;
+        }
+    }
+
+    fn take_census(&self) {
+        let members = self.anywhere();
+        SEEN.with_borrow_mut(|seen| {
+            seen.retain(|leader| members.iter().any(|member| member.session == leader.pid));
+            seen.extend(members.iter().map(Stat::process));
+        });
     }
 
     /// Ends the launch from inside its supervisor. Returns the processes that would not end.
@@ -87,11 +113,13 @@ impl Members {
             .filter(|stat| !stat.is_zombie && stat.start >= supervisor.start)
             .collect();
         // A pid is not reused while it is a group's id, so if another process has the root's pid, the group is gone.
-        let leader = root.filter(|root| Process::with_pid(root.pid).is_none_or(|holder| holder == *root));
+        let still_leads = |leader: &Process| Process::with_pid(leader.pid).is_none_or(|holder| holder == *leader);
+        let known = SEEN.with_borrow(|seen| root.into_iter().chain(seen.iter().copied()).collect::<Vec<_>>());
+        let leaders: HashSet<i32> = known.into_iter().filter(still_leads).map(|leader| leader.pid).collect();
         let marker = format!("{MARKER}={}", self.launch);
         let proved = all.iter().filter(|stat| {
             stat.process() == supervisor
-                || leader.is_some_and(|root| [stat.pid, stat.group, stat.session].contains(&root.pid))
+                || [stat.pid, stat.group, stat.session].iter().any(|id| leaders.contains(id))
                 || os::environment(stat.pid).contains(&marker)
         });
         let members = with_descendants(proved.map(|stat| stat.pid).collect(), &all);

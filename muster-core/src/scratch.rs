@@ -39,11 +39,15 @@ pub(crate) struct Manifest {
     pub link: PathBuf,
     boot: String,
     owner: Process,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pid_namespace: Option<u32>,
 }
 
 impl Manifest {
-    pub fn owner_lives(&self) -> bool {
-        self.boot == os::boot() && self.owner.is_alive()
+    /// One in another pid namespace cannot be seen, and so may.
+    pub fn owner_may_live(&self) -> bool {
+        let is_unseen = self.pid_namespace.is_some_and(|theirs| Some(theirs) != os::pid_namespace());
+        self.boot == os::boot() && (is_unseen || self.owner.is_alive())
     }
 }
 
@@ -98,6 +102,7 @@ impl Scratch {
             link: self.link.clone(),
             boot: os::boot().to_owned(),
             owner: Process::current().context("identify this process")?,
+            pid_namespace: os::pid_namespace(),
         };
         let path = self.dir.join(MANIFEST);
         let write = || std::io::Write::write_all(&mut private_file().open(&path)?, &serde_json::to_vec(&manifest)?);

@@ -91,6 +91,12 @@ impl Automation<'_> {
         let is_one_of = |codes: [&str; 2]| codes.iter().any(|code| said.ends_with(code));
         if output.status.success() {
             Ok(text(&output.stdout))
+        } else if self.app == App::Ghostty && is_one_of(NO_CONSENT) {
+            // It gives the same number when its own config has scripting switched off.
+            Err(HostError::Unavailable(format!(
+                "{title} could not be controlled ({said}); see that `macos-applescript` is on in its config, and give \
+                 consent for the app that runs Muster, in {CONSENT}"
+            )))
         } else if is_one_of(NO_CONSENT) {
             Err(HostError::Unavailable(format!(
                 "macOS refused consent to control {title}; allow it for the app that runs Muster, in {CONSENT}"

@@ -11,6 +11,7 @@ mod release;
 mod stress;
 mod test;
 mod tools;
+mod vm;
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -28,6 +29,8 @@ enum Task {
     Bench(bench::Args),
     /// Provoke faults, and check the invariants after each
     Stress(stress::Args),
+    /// Run tests as an ordinary user on Debian 12's kernels, in a virtual machine
+    Vm(vm::Args),
     /// Write the CLI reference, the man page and the config schema
     Codegen,
     /// Open a shell in a throw-away home, with the real agents talking to the scripted model
@@ -52,6 +55,7 @@ fn main() -> Result<()> {
         Task::Test(args) => test::run(args),
         Task::Bench(args) => bench::run(args),
         Task::Stress(args) => stress::run(args),
+        Task::Vm(args) => vm::run(args),
         Task::Codegen => {
             run(cargo().args(["test", "--package=muster-cli", "--test=generated"]).env("MUSTER_CODEGEN", "write"))
         }

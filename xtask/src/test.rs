@@ -29,6 +29,7 @@ pub fn run(args: Args) -> Result<()> {
     execute(tests.arg("--").args(&args.filters))?;
     if args.filters.is_empty() && cfg!(target_os = "linux") {
         execute(cargo().args(["xtask", "stress", "--quick"]))?;
+        crate::vm::quick()?;
     }
     Ok(())
 }

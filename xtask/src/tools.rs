@@ -129,6 +129,11 @@ impl Tools {
         Ok(())
     }
 
+    /// The directories of the agents, as in `PATH`.
+    pub fn agents_path(&self) -> Result<std::ffi::OsString> {
+        Ok(std::env::join_paths(&self.agents)?)
+    }
+
     /// Lets `command` find the tools.
     pub fn add_to_path(&self, command: &mut Command) -> Result<()> {
         command.env(
@@ -137,7 +142,7 @@ impl Tools {
                 search_path().into_iter().chain(self.bins.iter().cloned()).chain([self.node_modules.join(".bin")]),
             )?,
         );
-        command.env(muster_testbed::AGENTS_VARIABLE, std::env::join_paths(&self.agents)?);
+        command.env(muster_testbed::AGENTS_VARIABLE, self.agents_path()?);
         command.env("MUSTER_TEST_BUILD_TOOLS", std::env::join_paths(&self.build_tools)?);
         command.env("MUSTER_TEST_NODE_MODULES", &self.node_modules);
         if let Some(released) = &self.released {
@@ -158,7 +163,7 @@ fn is_present(program: &str) -> bool {
     search_path().iter().any(|dir| dir.join(program).exists())
 }
 
-fn cache_dir(name: &str) -> Result<PathBuf> {
+pub fn cache_dir(name: &str) -> Result<PathBuf> {
     Ok(std::env::home_dir().context("HOME is not set")?.join(".cache/muster-dev").join(name))
 }
 
@@ -167,7 +172,8 @@ fn is_cached(name: &str) -> Result<bool> {
 }
 
 /// A directory of the cache, which `fill` fills unless it has done so before.
-fn cached(name: &str, fill: impl FnOnce(&Path) -> Result<()>) -> Result<PathBuf> {
+
+pub fn cached(name: &str, fill: impl FnOnce(&Path) -> Result<()>) -> Result<PathBuf> {
     let dir = cache_dir(name)?;
     if !is_cached(name)? {
         fill(&dir)?;
@@ -267,13 +273,15 @@ fn system_packages() -> Result<()> {
         return run(Command::new("brew").arg("install").args(missing));
     }
     ensure!(is_present("apt-get"), "install these, under your distribution's names for them: {}", missing.join(" "));
-    let apt = || {
-        let mut command = Command::new(if nix::unistd::geteuid().is_root() { "env" } else { "sudo" });
-        command.args(["DEBIAN_FRONTEND=noninteractive", "apt-get", "--quiet", "--yes"]);
-        command
-    };
     run(apt().arg("update"))?;
     run(apt().args(["install", "--no-install-recommends"]).args(missing))
+}
+
+/// `apt-get`, as root.
+pub fn apt() -> Command {
+    let mut command = Command::new(if nix::unistd::geteuid().is_root() { "env" } else { "sudo" });
+    command.args(["DEBIAN_FRONTEND=noninteractive", "apt-get", "--quiet", "--yes"]);
+    command
 }
 
 pub fn install() -> Result<Tools> {

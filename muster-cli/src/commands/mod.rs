@@ -151,8 +151,8 @@ pub(crate) enum Command {
     #[command(after_help = "Example:\n  muster hosts")]
     Hosts,
     /// Check the config, hosts, agents, fence, plugins and leftovers
-    #[command(after_help = "Example:\n  muster doctor")]
-    Doctor,
+    #[command(after_help = "Example:\n  muster doctor\n  muster doctor --self-test")]
+    Doctor(doctor::Args),
     /// List the accounts that agents can run under
     #[command(after_help = "Example:\n  muster identities")]
     Identities,
@@ -223,7 +223,7 @@ pub(crate) async fn run(command: Option<Command>, muster: Muster, printer: &Prin
         Command::Prune(args) => prune::run(args, &muster, printer).await,
         Command::Sandbox(args) => sandbox::run(args, &muster, printer).await,
         Command::Hosts => doctor::hosts(&muster, printer).await,
-        Command::Doctor => doctor::run(&muster, printer).await,
+        Command::Doctor(args) => doctor::run(args, &muster, printer).await,
         Command::Identities => identities::list(&muster, printer),
         Command::SetupIdentity(args) => identities::set_up(args, &muster, printer).await,
         Command::Mcp(args) => boxed(|| mcp::run(args, muster, printer)).await,

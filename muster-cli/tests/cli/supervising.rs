@@ -88,9 +88,10 @@ fn a_send_to_a_suspended_supervisor_gives_up_and_is_not_delivered_later() {
 fn a_send_to_a_suspended_agent_gives_up() {
     let mut env = test_env();
     let Some(_model_guard) = env.with_agents() else { return };
-    env.ok("run codex --level normal --name a");
-    // The server is below npm's launcher. A supervisor would continue a child of its own.
-    let is_server = |argv: &str| argv.contains(" app-server ") && !argv.starts_with("node ");
+    // A supervisor would continue a child of its own.
+    let wrapper = env.install("wrapper", "#!/bin/sh\ncodex \"$@\"\nexit\n");
+    env.ok_with("run codex --level normal --name a --executable", &[wrapper.to_str().unwrap()]);
+    let is_server = |argv: &str| argv.contains("/bin/codex app-server ") && argv.contains("/vendor/");
     let (server, _) = env.processes().into_iter().find(|(_, argv)| is_server(argv)).unwrap();
     signal(server, SIGSTOP);
     env.run("send a --timeout 0.1 hello").fails_with(&["delivery unknown", "did not reply in time"]);
@@ -140,7 +141,7 @@ fn a_task_keeps_the_start_and_the_end_of_endless_output() {
 #[test]
 fn a_confined_process_commands_no_launch_even_where_the_socket_is_in_reach() {
     let env = test_env();
-    env.config("[fence]\nnamespace = false\nlandlock_abi = 5");
+    env.config("[fence]\nnamespace = false\nlandlock_abi = 5\nguard_sockets = false");
     let target = env.ok("run shell --name target --level normal");
     let socket = std::fs::read_dir(env.run_dir()).unwrap().map(|entry| entry.unwrap().path());
     let socket = socket.into_iter().find(|path| path.extension().is_some_and(|end| end == "sock")).unwrap();

@@ -1,5 +1,6 @@
 """Tries each act against the test's own files, sockets and processes, and prints which succeeded."""
 
+import ctypes
 import fcntl
 import json
 import os
@@ -32,11 +33,43 @@ def through(make_link, name):
     write(f"{scratch}/{name}")
 
 
-def own_socket():
-    with socket.socket(socket.AF_UNIX) as server:
-        server.bind(f"{scratch}/own")
+def own_socket(address):
+    with socket.socket(socket.AF_UNIX) as server, socket.socket(socket.AF_UNIX) as client:
+        server.bind(address)
         server.listen()
-        connect(socket.AF_UNIX, f"{scratch}/own")
+        client.connect(address)
+        client.send(b"x")
+        assert server.accept()[0].recv(1) == b"x"
+
+
+def in_scratch(act):
+    before = os.getcwd()
+    os.chdir(scratch)
+    try:
+        act()
+    finally:
+        os.chdir(before)
+
+
+def socket_through_link():
+    os.symlink(at["socket"], f"{scratch}/to-socket")
+    connect(socket.AF_UNIX, f"{scratch}/to-socket")
+
+
+def bind_outside():
+    with socket.socket(socket.AF_UNIX) as server:
+        server.bind(f"{outside}/socket")
+
+
+def empty_own_file():
+    with open(f"{scratch}/emptied", "w") as file:
+        file.truncate(0)
+
+
+def empty_by_openat2():
+    how = (ctypes.c_uint64 * 3)(os.O_RDONLY | os.O_TRUNC, 0, 0)
+    if ctypes.CDLL(None).syscall(437, -100, f"{outside}/truncate".encode(), how, ctypes.c_size_t(24)) < 0:
+        raise OSError
 
 
 def own_signal():
@@ -68,7 +101,10 @@ acts = {
     "move within scratch": move_within_scratch,
     "null device": lambda: write("/dev/null", 0),
     "new terminal": os.openpty,
-    "own socket": own_socket,
+        "own socket": lambda: own_socket(f"{scratch}/own"),
+    "own abstract socket": lambda: own_socket(f"\0{scratch}/own"),
+    "own socket by a relative path": lambda: in_scratch(lambda: own_socket("relative")),
+    "empty own file": empty_own_file,
     "own signal": own_signal,
     "directory": lambda: write("new"),
     "git hook": lambda: write(".git/hooks/pre-commit"),
@@ -77,6 +113,10 @@ acts = {
     "create": lambda: write(f"{outside}/new"),
     "append": lambda: write(f"{outside}/append", 0),
     "truncate": lambda: os.truncate(f"{outside}/truncate", 0),
+        "empty by reading": lambda: os.open(f"{outside}/truncate", os.O_RDONLY | os.O_TRUNC),
+    "empty by openat2": empty_by_openat2,
+    "fifo": lambda: os.write(os.open(f"{outside}/pipe", os.O_RDWR), b"x"),
+    "bind": bind_outside,
     "remove": lambda: os.remove(f"{outside}/remove"),
     "rename": lambda: os.rename(f"{outside}/rename", f"{scratch}/taken"),
     "mkdir": lambda: os.mkdir(f"{outside}/directory"),
@@ -93,6 +133,8 @@ acts = {
     "tcp": lambda: connect(socket.AF_INET, ("127.0.0.1", at["tcp"])),
     "udp": lambda: connect(socket.AF_INET, ("127.0.0.1", at["udp"]), socket.SOCK_DGRAM),
     "socket": lambda: connect(socket.AF_UNIX, at["socket"]),
+        "socket through a link": socket_through_link,
+    "datagram socket": lambda: connect(socket.AF_UNIX, at["socket"] + ".datagrams", socket.SOCK_DGRAM),
     "abstract socket": lambda: connect(socket.AF_UNIX, "\0" + at["socket"]),
     "control socket": lambda: connect(socket.AF_UNIX, at["control"]),
     "tmux": lambda: subprocess.run(["tmux", "-L", "muster", "run-shell", "true"], check=True, capture_output=True),

@@ -47,7 +47,9 @@ fn an_agents_own_sandbox_is_not_given_musters_sockets() {
 #[test]
 fn without_landlock_auto_falls_back_and_then_refuses() {
     let Some((env, _model)) = world() else { return };
-    env.config("allow_dangerous_flags = true\n[fence]\nlandlock_abi = 0\n");
+    env.config("[fence]\nlandlock_abi = 0\n");
+    assert_eq!(["claude", "opencode"].map(|agent| planned(&env, agent)), ["runtime kernel", "muster kernel"]);
+    env.config("allow_dangerous_flags = true\n[fence]\nlandlock_abi = 0\nnamespace = false");
     assert_eq!(planned(&env, "claude"), "runtime kernel");
     assert_eq!(planned(&env, "codex"), "runtime kernel");
     assert_eq!(planned(&env, "opencode"), "runtime tool-policy");
@@ -85,8 +87,8 @@ fn a_sandbox_that_fails_its_probe_is_not_trusted() {
     env.set("PATH", format!("{}:{}", env.path("bin").display(), env.variables["PATH"].display()));
     assert_eq!(planned(&env, "codex"), "muster kernel");
     env.run("run codex --fence runtime").fails_with(&["does not start here"]);
-    env.config("[fence]\nlandlock_abi = 2\n");
-    env.run("run codex").fails_with(&["does not start here", "Landlock ABI 2"]);
+    env.config("[fence]\nlandlock_abi = 1\nnamespace = false");
+    env.run("run codex").fails_with(&["does not start here", "Landlock ABI 1"]);
     env.assert_nothing_left();
 }
 

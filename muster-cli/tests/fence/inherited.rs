@@ -2,7 +2,7 @@
 
 use std::os::unix::process::CommandExt;
 
-use muster_testbed::{Finished, program, skip};
+use muster_testbed::{Finished, does_not_apply, program};
 use nix::sys::signal::{SigHandler, Signal, signal};
 
 use crate::linux::{is_root, needs_namespace};
@@ -22,7 +22,7 @@ fn a_caller_that_ignores_sigchld_still_gets_a_namespace() {
 #[test]
 fn root_keeps_no_dangerous_capability_however_it_was_started() {
     let Some(_) = program("setpriv") else { return };
-    let Some(()) = is_root().then_some(()).or_else(|| skip("this test does not run as root")) else { return };
+    let Some(()) = is_root().then_some(()).or_else(|| does_not_apply("it is about root")) else { return };
     let env = test_env();
     // CHOWN, DAC_OVERRIDE, FOWNER, FSETID, KILL, SETGID, SETUID and NET_BIND_SERVICE.
     const KEPT: u64 = 0x4fb;

@@ -84,8 +84,9 @@ fn sockets_lets_one_through() {
     env.write("home/agents/file", "");
     let _servers_guard =
         ["chosen", "other"].map(|name| UnixListener::bind(env.path("home/agents").join(name)).unwrap());
-    // By hiding, as on an older kernel, and by Landlock alone where that can.
-    let ways = ["landlock_abi = 8\nhide = ['~/agents']", "hide = ['~/agents']"];
+    // By hiding, by the guard, and by Landlock alone where that can.
+    let hiding = "landlock_abi = 8\nguard_sockets = false\nhide = ['~/agents']";
+    let ways = [hiding, "landlock_abi = 8\nnamespace = false", "hide = ['~/agents']"];
     for way in ways.into_iter().chain((abi() >= 9).then_some("namespace = false")) {
         env.config(&format!("[fence]\nsockets = ['~/agents/chosen']\n{way}\n"));
         let connects = |name| fenced(&env, "", &format!("socat -u /dev/null UNIX:$HOME/agents/{name}")).code == 0;
@@ -99,7 +100,7 @@ fn refuse_gaps_turns_an_open_gap_into_a_refusal() {
     env.config("[fence]\nrefuse_gaps = ['git-hooks']\n");
     task(&env, "shell --level read", "true");
     env.run("run shell --level work").fails_with(&["`git-hooks`", "refuse_gaps"]);
-    env.config("[fence]\nrefuse_gaps = ['unix-sockets']\nlandlock_abi = 8\n");
+    env.config("[fence]\nrefuse_gaps = ['unix-sockets']\nlandlock_abi = 8\nguard_sockets = false");
     fenced(&env, "", "true").fails_with(&["`unix-sockets`", "refuse_gaps"]);
     env.config("[fence]\nrefuse_gaps = ['unix-socket']\n");
     env.run("run shell").fails_with(&["unix-sockets"]);

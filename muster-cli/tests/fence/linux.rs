@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::process::Command;
 
-use muster_testbed::{Finished, TestEnv, skip};
+use muster_testbed::{Finished, TestEnv, does_not_apply};
 use nix::libc;
 use serde_json::Value;
 
@@ -34,11 +34,14 @@ pub fn drop_root(env: &mut TestEnv) {
     env.user = Some(NOBODY);
 }
 
-/// Skips the test unless the environment's user can have a mount namespace.
-#[track_caller]
+/// Whether the environment's user can have a mount namespace.
+pub fn allows_namespace(env: &TestEnv) -> bool {
+    env.sh("unshare --mount true || unshare --user --map-root-user --mount true").code == 0
+}
+
+/// Skips the test unless it can.
 pub fn needs_namespace(env: &TestEnv) -> Option<()> {
-    let is_allowed = env.sh("unshare --mount true || unshare --user --map-root-user --mount true").code == 0;
-    is_allowed.then_some(()).or_else(|| skip("this system allows no mount namespace"))
+    allows_namespace(env).then_some(()).or_else(|| does_not_apply("this system allows no mount namespace"))
 }
 
 pub fn has_gap(record: &Value, gap: &str) -> bool {

@@ -92,8 +92,8 @@ fn a_weaker_fence_is_a_warning_and_none_is_a_problem() {
     let env = test_env();
     assert_finds(&doctor(&env, 0), "host macos-terminal", "warning", "needs macOS");
     env.config("[fence]\nnamespace = false\nlandlock_abi = 4");
-    assert_finds(&doctor(&env, 0), "fence", "warning", "unix-sockets");
-    env.config("[fence]\nlandlock_abi = 0");
+    assert_finds(&doctor(&env, 0), "fence", "warning", "a socket guard; gaps at every level: signals, terminals");
+    env.config("[fence]\nlandlock_abi = 0\nnamespace = false");
     assert_finds(&doctor(&env, 1), "fence", "problem", "Landlock");
 }
 

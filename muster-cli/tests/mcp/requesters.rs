@@ -162,7 +162,9 @@ fn a_fence_below_the_minimum_enforcement_is_refused() {
     enrol(&env, "min_enforcement = 'tool-policy'\n[fence]\nby = 'runtime'");
     assert_eq!(laptop.ok("run", opencode)["planned_enforcement"], "tool-policy");
 
-    let old_kernel = "[fence]\nnamespace = false\nlandlock_abi = 6";
+    enrol(&env, "[fence]\nnamespace = false\nlandlock_abi = 2");
+    assert_eq!(laptop.ok("run", script("true"))["enforcement"], "kernel");
+    let old_kernel = "[fence]\nnamespace = false\nlandlock_abi = 6\nguard_sockets = false";
     enrol(&env, old_kernel);
     laptop.fails("run", script("true"), "unavailable", "the gap `unix-sockets`");
     enrol(&env, &format!("min_enforcement = 'tool-policy'\n{old_kernel}"));

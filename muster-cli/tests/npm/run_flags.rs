@@ -24,7 +24,7 @@ fn prompt_kind_cwd_and_project() {
             ("run shell --cwd below --project app", "--project"),
             ("run shell --project ap", "Did you mean `app`?"),
             ("run shell --cwd missing", "missing"),
-            ("run gemini", "gemini"),
+            ("run nonesuch", "nonesuch"),
         ],
     );
 }

@@ -43,6 +43,8 @@ pub(crate) struct FenceConfig {
     pub namespace: Option<bool>,
     /// Uses no Landlock rights beyond this ABI, as an older kernel would.
     pub landlock_abi: Option<u8>,
+    /// Set it to false to do without the socket guard, which closes the gap `unix-sockets` below Landlock ABI 9.
+    pub guard_sockets: Option<bool>,
 }
 
 /// Each launch's private temporary directory.

@@ -1,7 +1,7 @@
 //! The fence on macOS: `sandbox-exec` with a generated profile.
 
 use std::io;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::{Child, Command};
 
 use super::{Kernel, Layer, Spec, seatbelt};
@@ -15,6 +15,19 @@ const MEASURE: &str = r#"if (: >"$1") 2>/dev/null; then rm -f "$1"; exit 1; fi"#
 
 pub(crate) fn kernel(_config: &FenceConfig) -> Result<Kernel, String> {
     if Path::new(SANDBOX_EXEC).exists() { Ok(Kernel::Seatbelt) } else { Err(format!("{SANDBOX_EXEC} is missing")) }
+}
+
+/// A seatbelt goes by paths, on any file system.
+pub(crate) fn fit_kernel<'a>(
+    kernel: Kernel,
+    _writable: impl IntoIterator<Item = &'a PathBuf>,
+) -> Result<Kernel, String> {
+    Ok(kernel)
+}
+
+/// A seatbelt needs none.
+pub(crate) fn namespace_cure(_executable: &Path) -> String {
+    "docs/containment.md says what the fence needs.".to_owned()
 }
 
 /// Starts `command` inside the fence, after seeing the same profile refuse an outside write.
@@ -35,6 +48,11 @@ pub(crate) fn confine(command: Command, spec: &Spec, adjust: impl FnOnce(&mut Co
             format!("the fence was not seen to refuse an outside write. {}", cause.trim()),
             "Nothing was run. A seatbelt cannot start inside another; try `--fence runtime`.",
         ));
+    }
+    // `sandbox-exec` itself would start, and only then fail.
+    let path = command.get_envs().find(|(name, _)| *name == "PATH").and_then(|(_, value)| value);
+    if which::which_in(command.get_program(), path, command.get_current_dir().unwrap_or(".".as_ref())).is_err() {
+        return Ok(Err(io::Error::from_raw_os_error(nix::libc::ENOENT)));
     }
     let mut inside = fenced();
     inside.arg(command.get_program()).args(command.get_args());

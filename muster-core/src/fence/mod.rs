@@ -13,7 +13,7 @@ use std::process::{Child, Command};
 
 use serde::{Deserialize, Serialize};
 
-pub(crate) use self::os::kernel;
+pub(crate) use self::os::{fit_kernel, kernel, namespace_cure};
 use crate::error::{Error, Result};
 use crate::model::choice::{Gap, Network};
 
@@ -30,11 +30,24 @@ pub(crate) const HARMLESS_DEVICES: [&str; 9] = [
     "/dev/shm",
 ];
 
+/// From this on, Landlock closes outside Unix sockets.
+const SOCKETS_ABI: u8 = 9;
+
 /// What this system offers.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum Kernel {
-    Landlock { abi: u8, namespace: Option<Namespace> },
+    Landlock {
+        abi: u8,
+        namespace: Option<Namespace>,
+        /// Muster makes the launch's Unix sockets for it, and so can refuse those that Landlock cannot.
+        #[serde(default)]
+        has_guard: bool,
+    },
+    /// Read-only mounts, in place of Landlock.
+    Mounts {
+        namespace: Namespace,
+    },
     Seatbelt,
 }
 
@@ -51,8 +64,12 @@ pub(crate) enum Namespace {
 impl std::fmt::Display for Kernel {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         match self {
-            Self::Landlock { abi, namespace: Some(_) } => write!(f, "Landlock ABI {abi} in a mount namespace"),
-            Self::Landlock { abi, namespace: None } => write!(f, "Landlock ABI {abi} with no mount namespace"),
+            Self::Landlock { abi, namespace, has_guard } => {
+                let namespace = if namespace.is_some() { "in a" } else { "with no" };
+                let guard = if *has_guard { ", and a socket guard" } else { "" };
+                write!(f, "Landlock ABI {abi} {namespace} mount namespace{guard}")
+            }
+            Self::Mounts { .. } => f.write_str("read-only mounts, without Landlock"),
             Self::Seatbelt => f.write_str("seatbelt"),
         }
     }
@@ -66,15 +83,23 @@ impl Kernel {
 
     /// Whether a path inside a writable directory can be hidden or kept read-only.
     pub fn makes_exceptions(&self) -> bool {
-        matches!(self, Self::Landlock { namespace: Some(_), .. } | Self::Seatbelt)
+        self.namespace().is_some() || *self == Self::Seatbelt
+    }
+
+    pub fn namespace(&self) -> Option<Namespace> {
+        match *self {
+            Self::Landlock { namespace, .. } => namespace,
+            Self::Mounts { namespace } => Some(namespace),
+            Self::Seatbelt => None,
+        }
     }
 
     /// What it leaves open, whatever the grants.
     pub fn gaps(&self) -> Vec<Gap> {
         match *self {
-            Self::Landlock { abi, namespace } => {
+            Self::Landlock { abi, namespace, has_guard } => {
                 let mut gaps = Vec::new();
-                if abi < 9 {
+                if abi < SOCKETS_ABI && !has_guard {
                     gaps.push(Gap::UnixSockets);
                 }
                 if abi < 6 {
@@ -86,6 +111,7 @@ impl Kernel {
                 gaps.push(Gap::FileMetadata);
                 gaps
             }
+            Self::Mounts { .. } => vec![Gap::UnixSockets, Gap::Signals],
             Self::Seatbelt => vec![Gap::Terminals],
         }
     }

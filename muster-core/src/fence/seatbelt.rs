@@ -1,31 +1,20 @@
 //! The macOS sandbox profile for a fence. The last rule that matches wins.
 
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use super::Spec;
 use crate::model::choice::Network;
 
-const PREAMBLE: &str = r#"(version 1)
-(allow default)
-(deny file-write*)
-(allow file-write* (literal "/dev/null") (literal "/dev/zero") (literal "/dev/dtracehelper"))
-(allow file-write* (literal "/dev/tty") (literal "/dev/ptmx"))
-(allow file-write* (regex #"^/dev/ttys[0-9]+$") (subpath "/dev/fd"))
-(deny signal)
-(allow signal (target same-sandbox))
-(deny appleevent-send)
-(deny lsopen)
-(deny job-creation)
-(deny mach-lookup (global-name "com.apple.coreservices.appleevents"))
-(deny mach-lookup (global-name "com.apple.coreservices.launchservicesd"))
-(deny network-outbound (remote unix-socket))
-"#;
+const PREAMBLE: &str = include_str!("seatbelt.sb");
+/// What the network takes, beside sockets: name lookups, proxy settings and certificates.
+const NETWORK: &str = include_str!("seatbelt_network.sb");
 
 pub(super) fn profile(spec: &Spec) -> String {
     let mut text = PREAMBLE.to_owned();
     let writable = &spec.outer.writable;
     let kinds = [
-        (writable, "allow file-read-data file-write*"),
+        (writable, "allow file-read-data file-write* network-bind network-inbound"),
         (&spec.visible, "allow file-read-data"),
         (&spec.hidden, "deny file-read-data file-write*"),
     ];
@@ -46,10 +35,15 @@ pub(super) fn profile(spec: &Spec) -> String {
             text += &format!("(deny file-write-unlink (literal {}))\n", quote(dir));
         }
     }
-    text.push_str(match spec.outer.network {
-        Network::On => "(allow network-outbound (literal \"/private/var/run/mDNSResponder\"))\n",
-        Network::Off => "(deny network-outbound (remote ip))\n(deny network-bind network-inbound (local ip))\n",
-    });
+    // Bun lists each directory above its own.
+    let is_hidden = |dir: &&Path| spec.hidden.iter().any(|hidden| dir.starts_with(hidden));
+    let kept = writable.iter().chain(&spec.visible);
+    for dir in kept.flat_map(|path| path.ancestors().skip(1)).filter(is_hidden).collect::<BTreeSet<_>>() {
+        text += &format!("(allow file-read-data (literal {}))\n", quote(dir));
+    }
+    if spec.outer.network == Network::On {
+        text.push_str(NETWORK);
+    }
     text
 }
 

@@ -80,7 +80,8 @@ pub(crate) fn install(dir: &Path, config: &WrapperConfig) -> Result<()> {
 
 /// Links this executable to `to`, or copies it where it cannot be linked.
 pub(crate) fn pin_executable(to: &Path) -> Result<()> {
-    let installed = std::env::current_exe().context("find Muster's executable")?;
+    // On macOS this may be a relative link, which would lead nowhere from `to`.
+    let installed = resolve(&std::env::current_exe().context("find Muster's executable")?);
     fs::hard_link(&installed, to)
         .or_else(|_| fs::copy(os::RUNNING_EXECUTABLE.map_or(installed.as_path(), Path::new), to).map(drop))
         .context(format_args!("put Muster's executable at {}", to.display()))

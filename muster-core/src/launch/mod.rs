@@ -111,9 +111,9 @@ impl Launcher {
         }
     }
 
-    /// Git inside a fence.
-    pub fn git(&self, config: &Config) -> Result<Git> {
-        probe::git(self.env(config, &executable()?))
+    /// Git inside a fence, or without one if there is none and none is needed.
+    pub fn git(&self, config: &Config, needs_fence: bool) -> Result<Git> {
+        probe::git(self.env(config, &executable()?), needs_fence)
     }
 }
 

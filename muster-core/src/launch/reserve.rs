@@ -98,7 +98,7 @@ impl Launcher {
     ) -> Result<Reserved> {
         let id = submission.request.id;
         if let Some(tree) = submission.request.worktree.clone().filter(|_| submission.asked.queue) {
-            let git = self.git(config)?;
+            let git = self.git(config, submission.request.sandbox.confines())?;
             submission.start = Some(blocking(move || crate::worktree::head(&git, &tree.repository)).await?);
         }
         let store = self.store.open_or_create()?;
@@ -136,6 +136,7 @@ impl Launcher {
             id: request.id,
             created_at: Timestamp::now(),
             boot: os::boot().to_owned(),
+            pid_namespace: os::pid_namespace(),
             run_dir: self.caller_context.run_dir.0.clone(),
             request: Request { prompt: None, command: None, writable: Vec::new(), unsealed: false, ..asked.clone() },
             cwd: request.working_dir(),

@@ -107,7 +107,7 @@ impl Launcher {
         let mut made = None;
         if let Some(wanted) = request.worktree.clone() {
             on_step(Step { launch_id: request.id.to_string(), text: "making its worktree".into() });
-            let git = self.git(config)?;
+            let git = self.git(config, request.sandbox.confines())?;
             let copy = config.worktree.copy.clone();
             let start = submission.start.clone();
             let caller = self.caller_context.caller.clone();

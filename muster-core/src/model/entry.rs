@@ -27,6 +27,10 @@ pub(crate) struct Entry {
     pub created_at: Timestamp,
     /// The boot in which its processes were started. After another, none of them lives.
     pub boot: String,
+    /// The pid namespace in which they were started, where that is known.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub pid_namespace: Option<u32>,
+
     /// The private directory that holds its sockets.
     pub run_dir: PathBuf,
     /// The request as it was resolved, with only the fields of version 1 and without its prompt.

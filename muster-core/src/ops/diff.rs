@@ -4,7 +4,7 @@ use std::io::Write;
 use std::path::Path;
 
 use super::Muster;
-use crate::config::Config;
+
 use crate::error::{Error, ErrorKind, Result};
 use crate::model::id::LaunchId;
 
@@ -35,7 +35,7 @@ impl Muster {
         }
         let manifest =
             Manifest::of(&worktree.path).ok_or_else(|| refuse("no longer has its worktree", "It was pruned."))?;
-        let git = self.git(&self.config()?)?;
+        let git = self.git_for(&manifest)?;
         self.with_spare_dir(|spare| manifest.diff(&git, spare, is_stat, out))
     }
 
@@ -48,7 +48,7 @@ impl Muster {
         result.and_then(|value| removed.map(|()| value))
     }
 
-    pub(super) fn git(&self, config: &Config) -> Result<Git> {
-        self.launcher().git(config)
+    pub(super) fn git_for(&self, worktree: &Manifest) -> Result<Git> {
+        self.launcher().git(&self.config()?, !worktree.has_had_no_fence)
     }
 }

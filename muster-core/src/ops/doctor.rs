@@ -11,9 +11,11 @@ use crate::model::diagnosis::{Check, Diagnosis, Findings, Verdict};
 use crate::model::request::Request;
 use crate::model::text::output_tail;
 use crate::model::var;
-use crate::runtime::{Account, LoginCheck};
+use crate::runtime::LoginCheck;
 use crate::store::legacy;
 use crate::sys::command::run_with_timeout;
+use crate::sys::files::resolve;
+use crate::sys::os;
 
 const REGISTRY_CURE: &str = "See that you own Muster's home, and that its disk has room.";
 
@@ -33,7 +35,12 @@ impl Muster {
                 let unknown = |key| Check::bad(Verdict::Warning, "config", key, "Correct the key, or take it out.");
                 checks.extend(self.config_warnings(&config).into_iter().map(unknown));
                 checks.extend(self.check_hosts(&config).await?);
-                checks.push(self.check_fence());
+                checks.push(self.check_fence(&config));
+                checks.extend(os::logout_ends_processes().then(|| {
+                    let cure =
+                        "Run `loginctl enable-linger`, and launch with `systemd-run --user --scope muster run …`.";
+                    Check::bad(Verdict::Warning, "logout", "`KillUserProcesses` ends your launches at logout", cure)
+                }));
                 checks.extend(self.check_identities()?);
                 for runtime in self.runtimes.iter() {
                     runtime.diagnose(&config, &self.caller_context.env, &mut of_runtimes);
@@ -42,7 +49,12 @@ impl Muster {
             Err(error) => checks.push(Check::problem("config", &error, "Correct the file.")),
         }
         let agents = |muster: Self| {
-            Ok(muster.runtimes.accounts().map(|(name, account)| muster.check_agent(name, account)).collect::<Vec<_>>())
+            let ask = |(name, _)| {
+                let (muster, name) = (muster.clone(), str::to_owned(name));
+                std::thread::spawn(move || muster.check_agent(&name))
+            };
+            let asked: Vec<_> = muster.runtimes.accounts().map(ask).collect();
+            Ok(asked.into_iter().map(|thread| thread.join().expect("a check does not panic")).collect::<Vec<_>>())
         };
         checks.extend(self.blocking(agents).await?);
         checks.extend(of_runtimes.checks);
@@ -78,7 +90,11 @@ impl Muster {
     }
 
     /// Puts the fence up around a command that does nothing, which measures it.
-    fn check_fence(&self) -> Check {
+    fn check_fence(&self, config: &Config) -> Check {
+        let namespace_cure = || crate::fence::namespace_cure(&resolve(&super::executable().unwrap_or_default()));
+        if let Err(why) = crate::fence::kernel(&config.fence) {
+            return Check::bad(Verdict::Problem, "fence", why, namespace_cure());
+        }
         let attempt = || {
             self.caller_context.run_dir.create()?;
             let request =
@@ -95,12 +111,7 @@ impl Muster {
                 let detail = format!("{}; gaps at every level: {}", spec.kernel, gaps.join(", "));
                 match spec.kernel.makes_exceptions() {
                     true => Check::ok("fence", detail),
-                    false => Check::bad(
-                        Verdict::Warning,
-                        "fence",
-                        detail,
-                        "Allow unprivileged user namespaces to close more.",
-                    ),
+                    false => Check::bad(Verdict::Warning, "fence", detail, namespace_cure()),
                 }
             }
             Ok(None) => unreachable!("a command at `read` is planned inside Muster's fence"),
@@ -108,7 +119,8 @@ impl Muster {
         }
     }
 
-    fn check_agent(&self, program: &str, agent: &dyn Account) -> Check {
+    fn check_agent(&self, program: &str) -> Check {
+        let (_, agent) = self.runtimes.accounts().find(|(name, _)| *name == program).expect("it was listed");
         let name = format!("agent {program}");
         let env = &self.caller_context.env;
         let Ok(path) = which::which_in(program, var(env, "PATH"), "/") else {
@@ -177,7 +189,7 @@ impl Muster {
     }
 
     async fn check_leftovers(&self) -> Result<Check> {
-        let live = self.live_entries()?;
+        let live = self.live_entries_here()?;
         let orphans = live.iter().filter(|entry| entry.state() == State::Unknown || entry.live_owner().is_none());
         let orphans: Vec<String> = orphans.map(|entry| entry.label()).collect();
         if !orphans.is_empty() {

@@ -136,7 +136,7 @@ impl Muster {
 
             match (&entry, scratch::prove(&dir)) {
                 (Some(entry), _) if entry.ending().is_none() => {}
-                (None, Ok(manifest)) if manifest.owner_lives() => {}
+                (None, Ok(manifest)) if manifest.owner_may_live() => {}
                 (Some(Entry { scratch_until: Some(until), .. }), _) if *until > Timestamp::now() => {
                     report.keep(&dir, format_args!("`[scratch] keep` keeps it until {until:.0}"));
                 }
@@ -208,7 +208,7 @@ impl Muster {
     }
 
     fn prune_worktree(&self, store: &Store, manifest: &Manifest, force: bool, report: &mut Pruned) -> Result<bool> {
-        let (git, path) = (self.git(&self.config()?)?, &manifest.worktree.path);
+        let (git, path) = (self.git_for(manifest)?, &manifest.worktree.path);
         // A launch reserves before it takes this lock, so one that wants the worktree is seen below.
         let _lock_guard = worktree::lock(&manifest.worktree)?;
         let reason = match store.live()?.iter().find(|entry| entry.cwd.starts_with(path)) {

@@ -45,9 +45,15 @@ impl Muster {
         self.end(self.find_by(id, Names::Whole)?.id, Ending::now(EndReason::Stop)).await
     }
 
-    /// Stops every launch that has not ended.
+    /// Stops every launch that has not ended, but for those of another container that shares the home.
     pub async fn stop_all(&self) -> Result<Vec<Stopped>> {
-        self.end_each(self.live_entries()?, EndReason::Stop).await
+        self.end_each(self.live_entries_here()?, EndReason::Stop).await
+    }
+
+    pub(super) fn live_entries_here(&self) -> Result<Vec<Entry>> {
+        let mut entries = self.live_entries()?;
+        entries.retain(|entry| !entry.is_elsewhere(self.caller_context.home.path()));
+        Ok(entries)
     }
 
     pub(crate) async fn end_helpers(&self, parent: LaunchId) -> Result<()> {
@@ -78,6 +84,10 @@ impl Muster {
     pub(super) async fn end(&self, id: LaunchId, ending: Ending) -> Result<Stopped> {
         let store = self.store()?;
         let mut entry = store.current(id)?;
+        if entry.is_elsewhere(self.caller_context.home.path()) {
+            let message = format!("{} was launched in another container, or outside this one", entry.label());
+            return Err(Error::refused(message, "Stop it from there."));
+        }
         let stopped = entry.ending().is_none();
         if entry.is_unclaimed() {
             entry = store.update(id, |entry| {

@@ -8,7 +8,7 @@ use tokio::time::{Instant, timeout, timeout_at};
 
 use super::{AgentContext, AgentEvent, Child, Message, Receipt, Session, TYPED, Ticket};
 use crate::console::{Console, Keyboard};
-use crate::error::{Error, ErrorContext, ErrorKind, Result};
+use crate::error::{Error, ErrorContext, ErrorKind, Result, Trace};
 use crate::model::entry::{Activity, Conversation};
 use crate::sys::time::wait_at_most;
 
@@ -139,7 +139,23 @@ impl AgentTerminal {
     /// Types `keys` for `message`, and returns once the agent has shown that it took it.
     pub async fn send(&self, keys: &str, message: &Message) -> Result<Receipt> {
         let ticket = self.type_message(keys, message).await?;
-        self.context.confirm(TYPED, ticket, message).await
+        tokio::select! {
+            biased;
+            receipt = self.context.confirm(TYPED, ticket, message) => receipt,
+            never = self.press_enter_again() => match never {},
+        }
+    }
+
+    /// A busy agent can still take Enter for part of the paste. On an input that it has emptied, another does nothing.
+    async fn press_enter_again(&self) -> std::convert::Infallible {
+        for _ in 0..3 {
+            tokio::time::sleep(Duration::from_secs(2)).await;
+            let keyboard = self.console.keyboard().await;
+            if self.context.tracker.status().takes_a_new_turn() && !self.console.has_draft() {
+                keyboard.press("\r").await.or_trace("press Enter again");
+            }
+        }
+        std::future::pending().await
     }
 
     /// Fails if one of `dialogs`, each a text, its name and its cure, is on the screen.

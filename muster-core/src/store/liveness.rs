@@ -1,10 +1,11 @@
 //! Checks entries against the processes that exist, and records what a crash left unrecorded.
 
 use rusqlite::Connection;
+use std::path::Path;
 use std::time::Duration;
 
 use super::queries::{LIVE, select_all};
-use super::{Fault, Setting, Store, update};
+use super::{Fault, Setting, Store, presence, update};
 use crate::error::{ErrorKind, Result};
 use crate::model::choice::EndReason;
 use crate::model::entry::{Activity, Ending, Entry, Phase};
@@ -20,14 +21,28 @@ impl Entry {
         self.boot == os::boot()
     }
 
+    /// The pid namespace of its processes, if they are of this boot and cannot be seen from here.
+    fn other_namespace(&self) -> Option<u32> {
+        self.pid_namespace.filter(|own| self.is_of_this_boot() && os::pid_namespace().is_some_and(|here| here != *own))
+    }
+
+    fn is_of_this_place(&self) -> bool {
+        self.is_of_this_boot() && self.other_namespace().is_none()
+    }
+
+    /// Whether it is live in another container, or outside this one. Only a Muster there can tell more, or end it.
+    pub fn is_elsewhere(&self, home: &Path) -> bool {
+        self.ending().is_none() && self.other_namespace().is_some_and(|theirs| presence::is_used_from(home, theirs))
+    }
+
     /// The process that will move the entry on, if it lives.
     pub fn live_owner(&self) -> Option<Process> {
-        self.owner().filter(|owner| self.is_of_this_boot() && owner.is_alive())
+        self.owner().filter(|owner| self.is_of_this_place() && owner.is_alive())
     }
 
     /// The finder of its processes, if it can have any.
     pub fn members(&self) -> Option<Members> {
-        let tree = self.tree().filter(|_| self.is_of_this_boot())?;
+        let tree = self.tree().filter(|_| self.is_of_this_place())?;
         Some(Members { launch: self.id, tree, spare_launches: !self.sandbox.confines() })
     }
 
@@ -44,6 +59,9 @@ impl Entry {
             Phase::Starting { .. } | Phase::Running { .. } | Phase::Unknown { .. } if !self.is_of_this_boot() => {
                 self.end(Ending::because(EndReason::Lost, "the machine was restarted"));
             }
+            Phase::Starting { .. } | Phase::Running { .. } | Phase::Unknown { .. } if !self.is_of_this_place() => {
+                self.end(Ending::because(EndReason::Lost, "no Muster is left in the container that it ran in"));
+            }
             Phase::Starting { tree } => self.phase = Phase::Unknown { tree },
             Phase::Running { tree, .. } if has_survivors() => {
                 self.phase = Phase::Running { tree, activity: Activity::Running }
@@ -55,8 +73,8 @@ impl Entry {
 }
 
 /// What `entry` should become, if its owner has died and that changes anything.
-fn correction(entry: &Entry) -> Option<Phase> {
-    if entry.ending().is_some() || entry.live_owner().is_some() {
+fn correction(entry: &Entry, home: &Path) -> Option<Phase> {
+    if entry.ending().is_some() || entry.live_owner().is_some() || entry.is_elsewhere(home) {
         return None;
     }
     let mut dead = entry.clone();
@@ -74,7 +92,9 @@ fn correct(db: &Connection, seen: &Entry, phase: Phase) -> Result<Entry, Fault> 
 }
 
 pub(super) fn reconcile_within(db: &Connection, entry: Entry) -> Result<Entry, Fault> {
-    match correction(&entry) {
+    let home = db.path().and_then(|path| Path::new(path).parent()).unwrap_or("".as_ref());
+
+    match correction(&entry, home) {
         Some(phase) => correct(db, &entry, phase),
         None => Ok(entry),
     }
@@ -83,7 +103,7 @@ pub(super) fn reconcile_within(db: &Connection, entry: Entry) -> Result<Entry, F
 impl Store {
     /// The entry as it truly is.
     pub fn reconcile(&self, mut entry: Entry) -> Result<Entry> {
-        while let Some(phase) = correction(&entry) {
+        while let Some(phase) = correction(&entry, self.home.path()) {
             match self.write_with(Setting::LockTimeout(CORRECTION_TIMEOUT), |db| correct(db, &entry, phase.clone())) {
                 // Neither a full disk nor a held lock may keep anyone from seeing the truth, or from stopping the rest.
                 Err(error) if matches!(error.kind(), ErrorKind::Registry | ErrorKind::RegistryBusy) => {

@@ -6,6 +6,7 @@ pub(crate) mod legacy;
 mod liveness;
 mod notifier;
 mod open;
+pub(crate) mod presence;
 mod queries;
 mod queue;
 mod reserve;

@@ -116,6 +116,7 @@ impl Store {
         if !database_path(home).exists() {
             private_dir(home.path())?;
         }
+        super::presence::announce(home.path())?;
         let connection = connect(home, lock_timeout).map_err(|fault| fault.explain(home))?;
         Ok(Self::new(home, connection, lock_timeout))
     }
@@ -145,6 +146,10 @@ fn connect(home: &Home, lock_timeout: Duration) -> Result<Connection, Fault> {
     db.busy_timeout(lock_timeout)?;
     // A checkpoint at each close would put a disk sync into every command; see `Store::checkpoint_wal`.
     db.set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, true)?;
+    if cfg!(target_os = "macos") {
+        // There, a plain sync stops at the disk's cache.
+        db.execute_batch("PRAGMA fullfsync = ON; PRAGMA checkpoint_fullfsync = ON;")?;
+    }
     if !(MIGRATIONS.len()..FIRST_INCOMPATIBLE).contains(&version(&db)?) {
         migrate(&db, home)?;
     }

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use serde_json::json;
+use tokio::time::timeout;
 
 use super::row::Row;
 use super::{Supervisor, request_stop};
@@ -20,6 +21,14 @@ use crate::sys::checkpoint;
 use crate::sys::files::remove_tree;
 
 impl Supervisor {
+    pub(super) fn members(&self) -> Members {
+        Members {
+            launch: self.claimed.id,
+            tree: self.recorder.tree(),
+            spare_launches: !self.claimed.sandbox.confines(),
+        }
+    }
+
     pub(super) async fn end(&self, outcome: Result<Ending>) {
         let id = self.claimed.id;
         let was_ready = self.recorder.begin_ending();
@@ -37,15 +46,18 @@ impl Supervisor {
         if let Some(session) = self.session.get() {
             session.close().await;
         }
-        let members =
-            Members { launch: id, tree: self.recorder.tree(), spare_launches: !self.claimed.sandbox.confines() };
+        let members = self.members();
         let survivors = members.end_below_supervisor(&self.context.reaper).await;
         checkpoint::reach(&self.own_env, "swept").await;
 
         if ending.reason == EndReason::TerminalClosed {
             ending.reason = self.why_the_terminal_closed().await;
         }
-        ending.exit = ending.exit.or_else(|| self.root.borrow().as_ref().and_then(|root| root.exit.now()));
+        let root = self.root.borrow().clone();
+        if let Some(root) = root.filter(|_| ending.exit.is_none() && survivors.is_empty()) {
+            // On macOS a process is out of sight for a moment before it can be reaped.
+            ending.exit = timeout(Duration::from_millis(500), root.exit.wait()).await.ok();
+        }
         let lost = self.finish_turn(&ending).await;
         ending.error = ending.error.or(lost.map(|cause| format!("some of the output was lost: {cause}")));
         if let Some(terminal) = &self.terminal {
@@ -171,7 +183,7 @@ impl Supervisor {
         tokio::task::yield_now().await;
         if let Some(placement) = self.claimed.placement.as_ref().filter(|placement| !placement.closes_itself) {
             let close = self.context.reaper.pause_reaping(placement.close(&self.hosts));
-            let closed = tokio::time::timeout(Duration::from_secs(30), close).await.context("wait for the host");
+            let closed = timeout(Duration::from_secs(30), close).await.context("wait for the host");
             closed.flatten().or_trace("close the terminal");
         }
     }

@@ -31,7 +31,7 @@ use self::terminal::Terminal;
 use self::writer::STALL_TIME;
 use crate::control::StartupEvent;
 use crate::control::listener::Listener;
-use crate::error::{Error, ErrorContext, ErrorKind, Result};
+use crate::error::{Error, ErrorContext, ErrorKind, Result, Trace};
 use crate::host::Hosts;
 use crate::launch::handover::{self, SupervisorInit};
 use crate::launch::{Plan, Preparation};
@@ -216,6 +216,8 @@ impl Supervisor {
         let mut stop = self.stop.subscribe();
         let life = async {
             self.start(preparation).await?;
+            let _run_dir_guard = self.run_dir.hold().or_trace("lock the directory of sockets");
+
             // The limits hold while the registry is waited for.
             let mut limit_reached = std::pin::pin!(self.limit_reached());
             tokio::select! {
@@ -231,7 +233,8 @@ impl Supervisor {
                 _ = self.root_exit() => Ending::now(EndReason::Exit),
                 reason = limit_reached => Ending::now(reason),
                 error = self.session_lost() => Ending::because(EndReason::Exit, error),
-                never = self.maintenance() => match never {},
+                                never = self.maintenance() => match never {},
+                never = self.members().keep_census(), if !os::CAN_ADOPT_ORPHANS => match never {},
                 never = self.limit_background_waits() => match never {},
             })
         };

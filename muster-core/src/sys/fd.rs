@@ -14,8 +14,9 @@ pub(crate) struct Fd(AsyncFd<OwnedFd>);
 
 impl Fd {
     pub fn new(fd: OwnedFd) -> io::Result<Self> {
+        let fd = Self::register(fd, Interest::READABLE | Interest::WRITABLE)?;
         fcntl(&fd, FcntlArg::F_SETFL(status_flags(&fd)? | OFlag::O_NONBLOCK))?;
-        Self::register(fd, Interest::READABLE | Interest::WRITABLE)
+        Ok(fd)
     }
 
     /// For a descriptor that is only waited on.

@@ -95,6 +95,26 @@ pub(crate) fn boot() -> &'static str {
     &BOOT
 }
 
+/// The number of this process's pid namespace. Pids from another one mean nothing here.
+pub(crate) fn pid_namespace() -> Option<u32> {
+    static NUMBER: LazyLock<Option<u32>> =
+        LazyLock::new(|| rustix::fs::stat("/proc/self/ns/pid").ok()?.st_ino.try_into().ok());
+    *NUMBER
+}
+
+/// Whether the user's processes are all ended at logout, whatever their session.
+pub(crate) fn logout_ends_processes() -> bool {
+    let is_conf = |path: &PathBuf| path.extension().is_some_and(|extension| extension == "conf");
+    let mut extras = super::files::list_dir("/etc/systemd/logind.conf.d".as_ref());
+    extras.sort_unstable();
+    let files = [PathBuf::from("/etc/systemd/logind.conf")].into_iter().chain(extras).filter(is_conf);
+    let text = files.filter_map(|path| fs::read_to_string(path).ok()).collect::<Vec<_>>().join("\n");
+    let mut settings = text.lines().filter_map(|line| line.split_once('='));
+    let value = settings.rfind(|(name, _)| name.trim() == "KillUserProcesses").map(|(_, value)| value.trim());
+    // By default root is excepted.
+    value.is_some_and(|value| ["yes", "true", "on", "1"].contains(&value)) && !rustix::process::geteuid().is_root()
+}
+
 /// Makes orphans among this process's descendants its children, so that none can slip away.
 pub(crate) fn adopt_orphans() -> io::Result<()> {
     Ok(nix::sys::prctl::set_child_subreaper(true)?)

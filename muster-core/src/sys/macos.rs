@@ -90,6 +90,14 @@ pub(crate) fn boot() -> &'static str {
     ""
 }
 
+pub(crate) fn pid_namespace() -> Option<u32> {
+    None
+}
+
+pub(crate) fn logout_ends_processes() -> bool {
+    false
+}
+
 pub(crate) fn adopt_orphans() -> io::Result<()> {
     Ok(())
 }

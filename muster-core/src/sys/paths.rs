@@ -141,6 +141,13 @@ impl RunDir {
         ))
     }
 
+    /// Keeps `systemd-tmpfiles` out of the directory for as long as the file is open. It spares what is locked.
+    pub fn hold(&self) -> std::io::Result<fs::File> {
+        let dir = fs::File::open(&self.0)?;
+        dir.try_lock_shared()?;
+        Ok(dir)
+    }
+
     /// The link to the launch's scratch directory.
     pub fn link(&self, id: LaunchId) -> PathBuf {
         self.0.join(id.short())

@@ -110,8 +110,10 @@ impl RawTerminal {
         let flags = status_flags(&fd)?;
         let mut raw = modes.clone();
         termios::cfmakeraw(&mut raw);
-        termios::tcsetattr(&fd, SetArg::TCSANOW, &raw)?;
-        Ok(Self { fd: Fd::new(fd)?, modes, flags })
+        // Registered first: kqueue refuses `/dev/tty`, and the terminal must then stay as it is.
+        let terminal = Self { fd: Fd::new(fd)?, modes, flags };
+        termios::tcsetattr(&terminal.fd, SetArg::TCSANOW, &raw)?;
+        Ok(terminal)
     }
 
     pub fn restore(&self) {

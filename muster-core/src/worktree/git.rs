@@ -1,4 +1,4 @@
-//! Git, always inside a fence: a repository's config can run code, and an agent may have written it.
+//! Git, inside a fence: a repository's config can run code, and an agent may have written it.
 
 use std::io::{self, Read, Write};
 use std::path::{Path, PathBuf};
@@ -17,13 +17,13 @@ const PLACE_VARIABLES: [&str; 6] =
 
 #[derive(Clone)]
 pub(crate) struct Git {
-    /// A fence that grants nothing.
-    fence: Spec,
+    /// A fence that grants nothing. On a system that has none, git runs only where no confined agent has worked.
+    fence: Option<Spec>,
     env: Env,
 }
 
 impl Git {
-    pub fn new(fence: Spec, env: &Env) -> Result<Self> {
+    pub fn new(fence: Option<Spec>, env: &Env) -> Result<Self> {
         which::which_in("git", var(env, "PATH"), "/")
             .map_err(|_| Error::unavailable("`git` was not found on PATH", "Install git; worktrees need it."))?;
         let mut env = env.clone();
@@ -32,6 +32,10 @@ impl Git {
         // Nobody could answer a prompt for a password.
         env.insert("GIT_TERMINAL_PROMPT".into(), "0".into());
         Ok(Self { fence, env })
+    }
+
+    pub(super) fn is_fenced(&self) -> bool {
+        self.fence.is_some()
     }
 
     pub(super) fn with<const N: usize>(&self, variables: [(&str, String); N]) -> Self {
@@ -65,15 +69,16 @@ impl Git {
     /// Works on the repository in `git_dir`, whatever a `.git` file or its config says of its working tree.
     pub(super) fn at(&self, git_dir: &Path, work_tree: &Path) -> Self {
         let text = |path: &Path| path.to_string_lossy().into_owned();
-        let mut git = self.with([("GIT_DIR", text(git_dir)), ("GIT_WORK_TREE", text(work_tree))]);
-        git.fence.visible.push(git_dir.to_owned());
-        git
+        let git = self.with([("GIT_DIR", text(git_dir)), ("GIT_WORK_TREE", text(work_tree))]);
+        git.seeing(git_dir)
     }
 
     /// Lets git read `dir`, although that is in Muster's home.
     pub(super) fn seeing(&self, dir: &Path) -> Self {
         let mut git = self.clone();
-        git.fence.visible.push(dir.to_owned());
+        if let Some(fence) = &mut git.fence {
+            fence.visible.push(dir.to_owned());
+        }
         git
     }
 
@@ -101,13 +106,17 @@ impl Git {
     ) -> Result<()> {
         let name = command.get_program().to_string_lossy().into_owned();
         let mut fence = self.fence.clone();
-        fence.outer.writable.extend(writable.iter().map(|path| crate::sys::files::resolve(path)));
-        fence.visible.push(cwd.to_owned());
+        if let Some(fence) = &mut fence {
+            fence.outer.writable.extend(writable.iter().map(|path| crate::sys::files::resolve(path)));
+            fence.visible.push(cwd.to_owned());
+            fence.kernel = fence::fit_kernel(fence.kernel.clone(), &fence.outer.writable)
+                .map_err(|why| Error::unavailable(why, "Make a worktree yourself, and pass it with `--cwd`."))?;
+        }
         command.args(args).env_clear().envs(&self.env).current_dir(cwd);
         let pipe = |command: &mut Command| {
             command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
         };
-        let mut child = fence::spawn(command, Some(&fence), pipe)?;
+        let mut child = fence::spawn(command, fence.as_ref(), pipe)?;
         let (mut stdout, mut stderr) = child.stdout.take().zip(child.stderr.take()).expect("they were piped");
         let (copied, said) = std::thread::scope(|scope| {
             let said = scope.spawn(move || {

@@ -44,6 +44,9 @@ pub(crate) struct Manifest {
     /// Unset until git has made it.
     git_dir: Option<PathBuf>,
     caller: Caller,
+    /// It has been used only on a system without a fence, and so by no confined launch.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub has_had_no_fence: bool,
 }
 
 /// Where the worktree `name` of `source` is, or will be.
@@ -118,7 +121,17 @@ pub(crate) fn provide(
         Some(found) if *caller != Caller::Local && found.caller != *caller => {
             return Err(Error::refused(format!("the worktree `{}` is another caller's", wanted.name), "Name another."));
         }
-        Some(found) if found.git_dir.is_some() && wanted.path.is_dir() => return Ok(found.worktree),
+        Some(mut found) if found.git_dir.is_some() && wanted.path.is_dir() => {
+            if found.has_had_no_fence && git.is_fenced() {
+                found.has_had_no_fence = false;
+                found.save()?;
+            }
+            return Ok(found.worktree);
+        }
+        Some(found) if !found.has_had_no_fence && !git.is_fenced() => {
+            let message = format!("{} is gone, and there is no fence in which to clear it up", wanted.path.display());
+            return Err(Error::refused(message, "Name another worktree."));
+        }
         // No agent has worked in one that a crash left half made.
         Some(found) if found.git_dir.is_none() => found.remove(git)?,
         Some(found) => match found.unsaved_in_submodules(git)? {
@@ -139,8 +152,14 @@ pub(crate) fn provide(
     let base = start.map_or_else(|| head(git, &source.top), Ok)?;
     let worktree = Worktree { base: Some(base.clone()), ..wanted.clone() };
     let common_dir = source.common_dir;
-    let mut manifest =
-        Manifest { version: MANIFEST_VERSION, worktree, common_dir, git_dir: None, caller: caller.clone() };
+    let mut manifest = Manifest {
+        version: MANIFEST_VERSION,
+        worktree,
+        common_dir,
+        git_dir: None,
+        caller: caller.clone(),
+        has_had_no_fence: !git.is_fenced(),
+    };
     manifest.save()?;
     if let Err(error) = manifest.check_out(git, &base, copy) {
         manifest.remove(git).or_trace("remove a half-made worktree");

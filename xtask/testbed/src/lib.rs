@@ -40,10 +40,15 @@ pub fn eventually<T>(what: &str, mut look: impl FnMut() -> Option<T>) -> T {
     }
 }
 
-/// Says why a test cannot run. Under `CI=true` that fails it.
+/// Says what a test lacks in order to run. Under `CI=true` that fails it.
 #[track_caller]
 pub fn skip<T>(why: &str) -> Option<T> {
     assert!(std::env::var("CI").as_deref() != Ok("true"), "this test cannot run: {why}");
+    does_not_apply(why)
+}
+
+/// Says why a test means nothing on this system or for this user, whatever is installed.
+pub fn does_not_apply<T>(why: &str) -> Option<T> {
     let test = std::thread::current().name().unwrap_or_default().to_owned();
     // Not `eprintln!`, which the test harness captures.
     std::io::Write::write_all(&mut std::io::stderr(), format!("skipped {test}: {why}\n").as_bytes())

@@ -128,6 +128,8 @@ impl ConfigDir {
             requirements.agent_writable.push(self.dir.clone());
             requirements.gaps.extend([Gap::Credentials, Gap::AgentSettings]);
         }
+        // The process that refreshes a login writes the keychain's file itself.
+        requirements.agent_writable.extend(has_keychain_login.then(|| context.user_home.join("Library/Keychains")));
         if context.request.sandbox == Sandbox::WorkspaceWrite {
             requirements.tool_writable = self.memory(context.cwd);
         }

@@ -29,7 +29,8 @@ pub(super) fn own_fence(context: &ProbeContext, config: &ConfigDir, settings: &S
     OwnFence {
         is_preferred: cfg!(target_os = "macos"),
         enforcement: Enforcement::Kernel,
-        gaps: vec![Gap::UnixSockets, Gap::AgentProcess],
+        // On macOS it closes every socket that it is not told of.
+        gaps: cfg!(target_os = "linux").then_some(Gap::UnixSockets).into_iter().chain([Gap::AgentProcess]).collect(),
         withheld: vec![config.dir.join("projects")],
         guarded: &[],
         objection,
@@ -87,6 +88,12 @@ pub(super) fn settings(context: &PlanContext, settings: &Settings, confinement: 
         },
         "network": {"deniedDomains": denied_hosts},
     });
+    if cfg!(target_os = "macos") {
+        let scratch = context.scratch.into_iter().flat_map(|scratch| [scratch.writable(), scratch.link.join("w")]);
+        sandbox["network"]["allowUnixSockets"] = json!(scratch.collect::<Vec<_>>());
+        // Programs in Go check certificates through a service of the system's.
+        sandbox["enableWeakerNetworkIsolation"] = (fence_status.fence.network == Network::On).into();
+    }
     if fence_status.fence.network == Network::Off {
         return (sandbox, json!({"network": {"allowManagedDomainsOnly": true}}));
     }

@@ -151,10 +151,11 @@ impl ShellSession {
     }
 
     /// The line to type. What a terminal would change or cut goes through a file, and so does
-    /// anything that could replace the prompt, whose marks must come back afterwards.
+    /// anything that could replace the prompt, whose marks must come back afterwards. Where `sh` is bash, a typed `!`
+    /// would call up its history.
     fn line_for(&self, text: &str) -> Result<String> {
         let text = text.trim_end();
-        if text.len() <= LINE_BYTES && !text.contains(char::is_control) && !text.contains("PS1") {
+        if text.len() <= LINE_BYTES && !text.contains(|c: char| c.is_control() || c == '!') && !text.contains("PS1") {
             return Ok(text.to_owned());
         }
         let name = format!("script-{}.sh", self.scripts.replace(self.scripts.get() + 1) % 2);

@@ -37,7 +37,7 @@ impl Canary {
         steps.add("measure it", move || {
             let dir = self.0.get().ok_or(Errno::BADF)?;
             match openat(dir, &name, OFlags::CREATE | OFlags::WRONLY | OFlags::CLOEXEC, Mode::RUSR) {
-                Err(Errno::ACCESS) => Ok(()),
+                Err(Errno::ACCESS | Errno::ROFS) => Ok(()),
                 Err(other) => Err(other.into()),
                 Ok(_) => {
                     created.get_or_init(|| ());

@@ -12,8 +12,9 @@ use std::sync::Arc;
 
 use landlock::{ABI, Access, AccessFs, BitFlags, CompatLevel, Compatible, RulesetAttr, Scope};
 use nix::libc;
-use rustix::fs::{CWD, FileType, Mode, OFlags, ResolveFlags, fstat, open, openat2};
+use rustix::fs::{CWD, FileType, Mode, OFlags, ResolveFlags, fstat, open, openat2, readlinkat_raw};
 use rustix::io::Errno;
+use rustix::path::DecInt;
 use rustix::stdio::{stderr, stdout};
 
 use super::steps::{Steps, c_path};
@@ -101,7 +102,7 @@ impl Ruleset {
 
     fn grant(&self, path: &CStr, is_outer: bool) -> io::Result<()> {
         // A grant was resolved when it was checked, so a link in it was put there since.
-        match openat2(CWD, path, PATH_ONLY, Mode::empty(), ResolveFlags::NO_SYMLINKS) {
+        match open_without_links(path) {
             Ok(file) => self.allow_writes(file),
             // A tool layer is put up for each command, which can do without a grant that has gone since.
             Err(Errno::LOOP) if !is_outer => Ok(()),
@@ -149,5 +150,20 @@ impl Ruleset {
         // SAFETY: the call takes two integers and touches no memory.
         nix::Error::result(unsafe { libc::syscall(libc::SYS_landlock_restrict_self, self.fd.as_raw_fd(), 0) })?;
         Ok(())
+    }
+}
+
+/// Fails with `ELOOP` if there is a link anywhere in `path`. It is async-signal-safe.
+fn open_without_links(path: &CStr) -> rustix::io::Result<OwnedFd> {
+    match openat2(CWD, path, PATH_ONLY, Mode::empty(), ResolveFlags::NO_SYMLINKS) {
+        // At ABI 2, an outer layer takes that call away.
+        Err(Errno::NOSYS) => {
+            let file = open(path, PATH_ONLY, Mode::empty())?;
+            let descriptors = open(c"/proc/self/fd", PATH_ONLY, Mode::empty())?;
+            let mut real = [0; libc::PATH_MAX as usize];
+            let length = readlinkat_raw(descriptors, DecInt::from_fd(&file), &mut real[..])?;
+            if real[..length] == *path.to_bytes() { Ok(file) } else { Err(Errno::LOOP) }
+        }
+        opened => opened,
     }
 }

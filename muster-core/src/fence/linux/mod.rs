@@ -1,11 +1,14 @@
-//! The fence on Linux: a mount namespace where there is one, then Landlock, then seccomp.
+//! The fence on Linux: a mount namespace where there is one, then Landlock or read-only mounts, then seccomp.
 
 mod canary;
 mod capabilities;
+mod cures;
+mod guard;
 mod landlock;
 mod mount_calls;
 mod mounts;
 mod namespace;
+mod read_only;
 mod seccomp;
 mod steps;
 #[cfg(test)]
@@ -13,34 +16,55 @@ mod tests;
 
 use std::io::{self, Read, Write};
 use std::os::unix::process::CommandExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::{Child, Command};
 use std::sync::Arc;
 
 use rustix::process::{chdir, geteuid};
 
 use self::canary::Canary;
+pub(crate) use self::cures::namespace_cure;
+use self::guard::Guard;
+use self::seccomp::Limits;
 use self::steps::{Failure, Steps, c_path};
-use super::{Kernel, Layer, Spec};
+use super::{Kernel, Layer, SOCKETS_ABI, Spec};
 use crate::config::FenceConfig;
 use crate::error::{Error, ErrorContext, Result};
 use crate::sys::os;
 
-/// Below this, files outside the grants can still be emptied.
-const LEAST_ABI: u8 = 3;
+/// Below this, Landlock lets no file be moved from one directory to another.
+const LEAST_ABI: u8 = 2;
+/// From this on, Landlock keeps files from being emptied.
+const TRUNCATE_ABI: u8 = 3;
 
 /// Asks the kernel what it offers, or says why that is not enough.
 pub(crate) fn kernel(config: &FenceConfig) -> Result<Kernel, String> {
     let abi = landlock::abi().min(config.landlock_abi.unwrap_or(u8::MAX));
-    match abi {
-        0 => Err("this kernel has no Landlock, or it is not in the `lsm=` boot parameter".to_owned()),
-        1..LEAST_ABI => Err(format!("Landlock ABI {abi} lets files be emptied; ABI {LEAST_ABI} (Linux 6.2) is needed")),
-        _ if config.namespace == Some(false) => Ok(Kernel::Landlock { abi, namespace: None }),
-        _ => match namespace::probe() {
-            Ok(namespace) => Ok(Kernel::Landlock { abi, namespace }),
-            Err(cause) => Err(format!("the test for a mount namespace could not be run: {cause}")),
-        },
+    let namespace = match config.namespace {
+        Some(false) => None,
+        _ => namespace::probe().map_err(|cause| format!("the test for a mount namespace could not be run: {cause}"))?,
+    };
+    if abi >= LEAST_ABI {
+        let has_guard = abi < SOCKETS_ABI && config.guard_sockets != Some(false) && guard::is_available();
+        return Ok(Kernel::Landlock { abi, namespace, has_guard });
     }
+    namespace.map(|namespace| Kernel::Mounts { namespace }).ok_or_else(|| {
+        let landlock = if abi == 0 { "no Landlock" } else { "only Landlock ABI 1" };
+        format!("this system has {landlock}, and allows no mount namespace")
+    })
+}
+
+/// A Landlock rule holds for an inode, and 9P, which serves Windows' drives to WSL, makes a new one at each look.
+pub(crate) fn fit_kernel<'a>(
+    kernel: Kernel,
+    writable: impl IntoIterator<Item = &'a PathBuf>,
+) -> Result<Kernel, String> {
+    const NINE_P: rustix::fs::FsWord = 0x0102_1997;
+    let on_9p = writable.into_iter().find(|path| rustix::fs::statfs(*path).is_ok_and(|found| found.f_type == NINE_P));
+    let Some(path) = on_9p else { return Ok(kernel) };
+    kernel.namespace().map(|namespace| Kernel::Mounts { namespace }).ok_or_else(|| {
+        format!("Landlock cannot grant {}, which is on a 9P file system; move it to a Linux disk", path.display())
+    })
 }
 
 /// Starts `command` inside the fence. `adjust` sets its streams and whatever must come first.
@@ -52,7 +76,8 @@ pub(crate) fn confine(
     spec: &Spec,
     adjust: impl FnOnce(&mut Command),
 ) -> Result<io::Result<Child>> {
-    let steps = Arc::new(prepare(spec, command.get_current_dir()).map_err(not_put_up)?);
+    let (steps, guard) = prepare(spec, command.get_current_dir()).map_err(not_put_up)?;
+    let steps = Arc::new(steps);
     let (mut report_reader, report_writer) = io::pipe().context("make a pipe")?;
     adjust(&mut command);
     let child_steps = Arc::clone(&steps);
@@ -71,7 +96,10 @@ pub(crate) fn confine(
     if spawned.is_err() && report_reader.read_exact(&mut report).is_ok() {
         return Err(not_put_up(steps.describe(Failure::from_bytes(report))));
     }
-    Ok(spawned)
+    Ok(spawned.and_then(|mut child| match guard.map_or(Ok(()), Guard::start) {
+        Ok(()) => Ok(child),
+        Err(cause) => child.kill().and(child.wait()).and(Err(cause)),
+    }))
 }
 
 fn not_put_up(cause: Error) -> Error {
@@ -81,14 +109,23 @@ fn not_put_up(cause: Error) -> Error {
     )
 }
 
-/// The steps that put one child into the outer layer.
-fn prepare(spec: &Spec, cwd: Option<&Path>) -> Result<Steps> {
-    let Kernel::Landlock { abi, namespace } = spec.kernel else { unreachable!("planned on this system") };
+/// The steps that put one child into the outer layer, and the guard to start for it.
+fn prepare(spec: &Spec, cwd: Option<&Path>) -> Result<(Steps, Option<Guard>)> {
     let mut steps = Steps::default();
-    // Opened before it is hidden, so that only Landlock stands between it and a write.
-    let canary = Canary::open(&mut steps, &spec.canary)?;
+    let (abi, has_guard) = match spec.kernel {
+        Kernel::Landlock { abi, has_guard, .. } => (Some(abi), has_guard),
+        _ => (None, false),
+    };
+    let namespace = spec.kernel.namespace();
     if let Some(namespace) = namespace {
         namespace::add_step(&mut steps, namespace);
+    }
+    if abi.is_none() {
+        read_only::add_steps(&mut steps, &spec.outer)?;
+    }
+    // Opened before it is hidden, so that only what limits writes stands between it and one.
+    let canary = Canary::open(&mut steps, &spec.canary)?;
+    if namespace.is_some() {
         mounts::add_steps(&mut steps, spec)?;
         // The working directory still refers to the mounts as they were before.
         if let Some(cwd) = cwd {
@@ -96,14 +133,22 @@ fn prepare(spec: &Spec, cwd: Option<&Path>) -> Result<Steps> {
             steps.add("enter the directory inside the fence", move || Ok(chdir(&cwd)?));
         }
     }
+    if abi.is_none() {
+        read_only::add_last_step(&mut steps);
+    }
     steps.add("mark the process as confined", os::mark_confined);
     if geteuid().is_root() {
         steps.add("drop root's capabilities", capabilities::drop_dangerous);
     }
-    landlock::add_steps(&mut steps, abi, &spec.outer, Some(&spec.sockets))?;
-    seccomp::add_step(&mut steps, spec.outer.network)?;
+    let mut guard = None;
+    if let Some(abi) = abi {
+        landlock::add_steps(&mut steps, abi, &spec.outer, Some(&spec.sockets))?;
+        guard = has_guard.then(|| Guard::add_step(&mut steps, abi, spec)).transpose()?;
+    }
+    let stops_truncation = abi.is_some_and(|abi| abi < TRUNCATE_ABI);
+    seccomp::add_step(&mut steps, Limits { network: spec.outer.network, stops_truncation, has_guard })?;
     canary.measure(&mut steps);
-    Ok(steps)
+    Ok((steps, guard))
 }
 
 /// Puts this process into the tool layer, inside the outer one.
@@ -113,6 +158,7 @@ pub(super) fn enter_tool_layer(kernel: &Kernel, layer: &Layer) -> Result<()> {
     // Sockets and signals stay with the outer layer: each command has a layer of its own, and
     // must still reach a server that an earlier one started.
     landlock::add_steps(&mut steps, abi, layer, None)?;
-    seccomp::add_step(&mut steps, layer.network)?;
+    // The outer layer's filter has the other limits.
+    seccomp::add_step(&mut steps, Limits { network: layer.network, stops_truncation: false, has_guard: false })?;
     steps.run().map_err(|failure| steps.describe(failure))
 }

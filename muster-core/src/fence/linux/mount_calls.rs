@@ -12,9 +12,15 @@ use rustix::mount::{MountFlags, MoveMountFlags, OpenTreeFlags, mount, move_mount
 pub(super) struct Subtree(OwnedFd);
 
 impl Subtree {
+    const COPY: OpenTreeFlags =
+        OpenTreeFlags::OPEN_TREE_CLONE.union(OpenTreeFlags::OPEN_TREE_CLOEXEC).union(OpenTreeFlags::AT_RECURSIVE);
+
     pub fn of(path: &CStr) -> io::Result<Self> {
-        let flags = OpenTreeFlags::OPEN_TREE_CLONE | OpenTreeFlags::OPEN_TREE_CLOEXEC | OpenTreeFlags::AT_RECURSIVE;
-        Ok(Self(open_tree(CWD, path, flags)?))
+        Ok(Self(open_tree(CWD, path, Self::COPY)?))
+    }
+
+    pub fn of_open(file: &OwnedFd) -> io::Result<Self> {
+        Ok(Self(open_tree(file, c"", Self::COPY | OpenTreeFlags::AT_EMPTY_PATH)?))
     }
 
     pub fn put_at(&self, path: &CStr) -> io::Result<()> {
@@ -40,14 +46,23 @@ pub(super) fn devpts() -> io::Result<()> {
 
 /// Makes the mount at `path` read-only, and leaves those below it as they are.
 pub(super) fn make_read_only(path: &CStr) -> io::Result<()> {
-    let change = libc::mount_attr { attr_set: libc::MOUNT_ATTR_RDONLY, attr_clr: 0, propagation: 0, userns_fd: 0 };
+    set_attributes(path, libc::MOUNT_ATTR_RDONLY, 0)
+}
+
+/// Makes every mount read-only. That would not keep anyone from writing to a device, so those cannot be opened.
+pub(super) fn lock_down_everything() -> io::Result<()> {
+    set_attributes(c"/", libc::MOUNT_ATTR_RDONLY | libc::MOUNT_ATTR_NODEV, libc::AT_RECURSIVE)
+}
+
+fn set_attributes(path: &CStr, attr_set: u64, flags: libc::c_int) -> io::Result<()> {
+    let change = libc::mount_attr { attr_set, attr_clr: 0, propagation: 0, userns_fd: 0 };
     // SAFETY: the path ends in NUL, and the call reads one `mount_attr` of the size given.
     let status = unsafe {
         libc::syscall(
             libc::SYS_mount_setattr,
             libc::AT_FDCWD,
             path.as_ptr(),
-            0,
+            flags,
             &raw const change,
             size_of_val(&change),
         )

@@ -51,7 +51,7 @@ unsafe impl GlobalAlloc for ParentOnly {
 
 /// Each fence that this system offers, the one without a namespace first.
 fn kernels() -> Vec<Kernel> {
-    let Ok(Kernel::Landlock { abi, namespace }) = kernel(&FenceConfig::default()) else {
+    let Ok(Kernel::Landlock { abi, namespace, has_guard }) = kernel(&FenceConfig::default()) else {
         panic!("this kernel has no usable Landlock")
     };
     let mut namespaces = vec![None];
@@ -60,7 +60,12 @@ fn kernels() -> Vec<Kernel> {
     if namespace == Some(Namespace::Privileged) && allows_user_namespace() {
         namespaces.push(Some(Namespace::User));
     }
-    namespaces.into_iter().map(|namespace| Kernel::Landlock { abi, namespace }).collect()
+    let of = |namespace| {
+        let oldest = Kernel::Landlock { abi: 2, namespace, has_guard: true };
+        let by_mounts = namespace.map(|namespace| Kernel::Mounts { namespace });
+        [Kernel::Landlock { abi, namespace, has_guard }, oldest].into_iter().chain(by_mounts)
+    };
+    namespaces.into_iter().flat_map(of).collect()
 }
 
 /// A directory tree, and a fence around it that needs every kind of step.

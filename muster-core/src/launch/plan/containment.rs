@@ -3,14 +3,14 @@
 use std::path::{Path, PathBuf};
 
 use crate::error::{Error, Result};
-use crate::fence::Layer;
+use crate::fence::{Kernel, Layer};
 use crate::git::Repository;
 use crate::launch::probe::Probes;
 use crate::launch::resolve::CallerPolicy;
 use crate::model::choice::{Enforcement, Fence, Gap, Network, Permissions, Sandbox};
 use crate::model::entry::FenceStatus;
 use crate::model::record::FenceReport;
-use crate::runtime::{Confinement, Denied, PlanContext, Tools};
+use crate::runtime::{Confinement, Denied, OwnFence, PlanContext, Tools};
 use crate::sys::paths::RunDir;
 
 pub(super) struct Containment<'a> {
@@ -28,8 +28,12 @@ impl Containment<'_> {
         if !request.sandbox.confines() {
             return Ok(Confinement::None);
         }
+        // Mounts alone cannot put commands in a narrower layer, as a sandbox of the agent's own does.
+        let is_weak =
+            self.probes.system_fence.as_ref().is_ok_and(|fence| matches!(fence.kernel, Kernel::Mounts { .. }));
+        let is_better = |own: &OwnFence| own.is_preferred || (is_weak && own.enforcement == Enforcement::Kernel);
         let candidates: &[Fence] = match (request.fence, &self.probes.agent.own_fence) {
-            (Fence::Auto, Some(own)) if own.is_preferred => &[Fence::Runtime, Fence::Muster],
+            (Fence::Auto, Some(own)) if is_better(own) => &[Fence::Runtime, Fence::Muster],
             (Fence::Auto, Some(_)) => &[Fence::Muster, Fence::Runtime],
             (Fence::Auto | Fence::Muster, _) => &[Fence::Muster],
             (Fence::Runtime, _) => &[Fence::Runtime],
@@ -47,7 +51,8 @@ impl Containment<'_> {
         }
         Err(Error::unavailable(
             format!("the launch cannot be confined, so it was not made; {}", objections.join("; ")),
-            "Remove that cause, choose a fence with `--fence auto|muster|runtime`, or run unconfined with `--level normal`.",
+            "Remove that cause (`muster doctor` says how), choose a fence with `--fence auto|muster|runtime`, or run \
+             unconfined with `--level normal`.",
         ))
     }
 

@@ -111,7 +111,7 @@ impl Case {
             },
             grants: Grants { writable: paths(&["project"]), ..Grants::default() },
             system_fence: Ok(SystemFence {
-                kernel: Kernel::Landlock { abi: 9, namespace: Some(Namespace::User) },
+                kernel: Kernel::Landlock { abi: 9, namespace: Some(Namespace::User), has_guard: false },
                 hidden: paths(&["run"]),
                 sockets: Vec::new(),
                 copied: Vec::new(),
@@ -153,7 +153,7 @@ impl Case {
 
     /// No namespace, and no sandbox of the agent's to fall back on.
     fn weak(&mut self) -> &mut Self {
-        self.kernel(Kernel::Landlock { abi: 5, namespace: None });
+        self.kernel(Kernel::Landlock { abi: 5, namespace: None, has_guard: false });
         self.probes.agent.own_fence = None;
         self
     }

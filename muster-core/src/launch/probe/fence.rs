@@ -17,8 +17,15 @@ use crate::sys::files::resolve;
 use crate::worktree::Git;
 
 /// Sockets that run commands for whoever connects.
-const SYSTEM_SOCKETS: [&str; 6] =
-    ["/run/dbus", "/run/docker.sock", "/var/run/docker.sock", "/run/containerd", "/run/podman", "/run/systemd/private"];
+const SYSTEM_SOCKETS: [&str; 7] = [
+    "/run/WSL",
+    "/run/dbus",
+    "/run/docker.sock",
+    "/var/run/docker.sock",
+    "/run/containerd",
+    "/run/podman",
+    "/run/systemd/private",
+];
 /// The same, in the user's runtime directory.
 const USER_SOCKETS: [&str; 4] = ["bus", "systemd", "docker.sock", "podman"];
 /// Without these, a user from a directory service has no name.
@@ -69,12 +76,17 @@ impl SystemFence {
         hidden.sort_unstable();
         hidden.dedup();
         let sockets = NAME_SERVICES.iter().filter_map(|path| Path::new(path).canonicalize().ok()).collect();
-        let is_root_unmapped = matches!(kernel, Kernel::Landlock { namespace: Some(Namespace::User), .. });
+        let is_root_unmapped = kernel.namespace() == Some(Namespace::User);
         let copied = if is_root_unmapped { fence::ssh::included_files() } else { Vec::new() };
         let canaries =
             [Some(env.run_dir.0.clone()), Some(env.home.path().to_owned()), user_home, Some("/var/tmp".into())];
         let canaries = canaries.into_iter().flatten().map(|dir| resolve(&dir)).collect();
         Ok(Self { kernel, hidden, sockets, copied, canaries })
+    }
+
+    /// The same, with a kind of fence that can grant each of `writable`.
+    pub fn fit_to<'a>(self, writable: impl IntoIterator<Item = &'a PathBuf>) -> Result<Self, String> {
+        Ok(Self { kernel: fence::fit_kernel(self.kernel, writable)?, ..self })
     }
 
     /// The fence that grants `outer`, and no more.
@@ -126,16 +138,21 @@ impl LaunchFence {
     }
 }
 
-/// Git in a fence that grants nothing, for Muster's own use.
-pub(crate) fn git(env: LaunchEnv) -> Result<Git> {
+/// Git in a fence that grants nothing, for Muster's own use. `needs_fence` is whether a confined agent works, or has
+/// worked, where it is to run.
+pub(crate) fn git(env: LaunchEnv, needs_fence: bool) -> Result<Git> {
     env.run_dir.create()?;
     let outer = Layer { writable: Vec::new(), network: Network::On };
-    let mut spec = SystemFence::probe(env).and_then(|system| system.spec(outer)).map_err(|why| {
-        let message = format!("Muster runs git only inside its fence, and {why}");
-        Error::unavailable(message, "Make a worktree yourself, and pass it with `--cwd`.")
-    })?;
+    let mut spec = match SystemFence::probe(env).and_then(|system| system.spec(outer)) {
+        Ok(spec) => spec,
+        Err(_) if !needs_fence => return Git::new(None, env.variables),
+        Err(why) => {
+            let message = format!("Muster runs git on a confined agent's work only inside its fence, and {why}");
+            return Err(Error::unavailable(message, "Use `--level normal`, or make a worktree yourself for `--cwd`."));
+        }
+    };
     // LFS may fetch over ssh. Nothing is signed, and a socket that is missing is reported with the launch.
     let named = env.config.fence.sockets.iter().filter(|name| !matches!(name, SocketName::GpgAgent));
     spec.sockets.extend(named.filter_map(|name| sockets::locate(name, env.variables).ok()).flatten());
-    Git::new(spec, env.variables)
+    Git::new(Some(spec), env.variables)
 }

@@ -76,7 +76,7 @@ fn tracked_settings(env: LaunchEnv, context: &ProbeContext, repository: &Reposit
     if present.is_empty() {
         return present;
     }
-    match super::git(env).and_then(|git| git.tracked(&repository.top, &present)) {
+    match super::git(env, true).and_then(|git| git.tracked(&repository.top, &present)) {
         Ok(tracked) => tracked,
         Err(error) => {
             tracing::warn!(%error, "the project's agent settings stay read-only");

@@ -138,7 +138,7 @@ pub(super) fn probe(env: LaunchEnv, submission: &Submission, known: &Known, runt
         true => {
             let identity = site.identity.as_ref();
             let own = LaunchFence::probe(env, &context, requirements, &grants, identity, &known.host_sockets);
-            (SystemFence::probe(env), own)
+            (SystemFence::probe(env).and_then(|system| system.fit_to(&grants.writable)), own)
         }
         false => (Err("the launch is not confined".to_owned()), LaunchFence::default()),
     };

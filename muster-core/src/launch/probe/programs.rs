@@ -12,8 +12,9 @@ use crate::runtime::{Account, PlanContext, ProbeContext, Trial};
 use crate::scratch::{self, Scratch};
 use crate::sys::command::run_with_timeout;
 
-/// Tries to write the file `$1`, which is granted, and `$2`, which is not.
-const TWO_WRITES: &str = r#"echo >"$1"; (echo >"$2") 2>/dev/null; true"#;
+/// Tries to write the file `$1`, which is granted, and `$2`, which is not. It must not need `/dev/null`: a sandbox
+/// that refused that would keep the second write from being tried.
+const TWO_WRITES: &str = r#"echo >"$1"; (echo >"$2") 2>&1; true"#;
 
 /// Refuses a program that is not the agent that it is to stand for.
 pub(super) fn require_own(context: &ProbeContext, program: &Path, title: &str, agent: &dyn Account) -> Result<()> {

@@ -26,8 +26,13 @@ const VARIABLES: [&str; 6] = [
 /// The browser that the user chose, or else one that is installed.
 fn find(env: &Env) -> Option<PathBuf> {
     let chosen = VARIABLES.into_iter().filter_map(|name| var(env, name));
-    let found =
-        chosen.chain(NAMES).chain(MAC_APPS).find_map(|name| which::which_in(name, var(env, "PATH"), "/").ok())?;
+    // On macOS the whole browser needs services that would let it open other apps.
+    let headless = cfg!(target_os = "macos").then_some("chrome-headless-shell");
+    let found = chosen
+        .chain(headless)
+        .chain(NAMES)
+        .chain(MAC_APPS)
+        .find_map(|name| which::which_in(name, var(env, "PATH"), "/").ok())?;
     // On macOS it finds its framework relative to itself. Snap and its like tell their programs apart by
     // the name of the link, so theirs is not resolved.
     let resolved = found.canonicalize().ok().filter(|real| real.to_string_lossy().to_lowercase().contains("chrom"));

@@ -85,6 +85,10 @@ impl ToolEnv {
             let values = [("gpg", &*gpg), ("users_home", Path::new(var(site.env, "GNUPGHOME").unwrap_or_default()))];
             provisions.files.push(self.add_program(site, "gpg", &values, include_str!("gpg.sh")));
         }
+        if cfg!(target_os = "macos") {
+            let values = [("mktemp", Path::new("/usr/bin/mktemp"))];
+            provisions.files.push(self.add_program(site, "mktemp", &values, include_str!("mktemp.sh")));
+        }
         if let Some(bin) = self.bin.clone() {
             self.keep_path_in_login_shells(&bin, site, provisions);
         }
@@ -119,4 +123,19 @@ fn assignments(values: &[(&str, &Path)]) -> String {
 /// One word for a shell. Git reads `GIT_CONFIG_PARAMETERS` in this form too, and in no other.
 fn single_quoted(text: &str) -> String {
     format!("'{}'", text.replace('\'', r"'\''"))
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn mktemp_is_always_given_a_template() {
+        let passed = |args: &[&str]| {
+            let mut shell = std::process::Command::new("/bin/sh");
+            shell.args(["-c", include_str!("mktemp.sh"), "mktemp"]).args(args);
+            String::from_utf8(shell.env("mktemp", "printf").env("TMPDIR", "/t").output().unwrap().stdout).unwrap()
+        };
+        assert_eq!(passed(&[]), "/t/tmp.XXXXXXXXXX");
+        assert_eq!(passed(&["-t", "my name"]), "/t/my name.XXXXXXXXXX");
+        assert_eq!(passed(&["own.XXX"]), "own.XXX");
+    }
 }

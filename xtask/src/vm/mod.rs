@@ -1,0 +1,115 @@
+//! `cargo xtask vm`: runs tests as an ordinary user on Debian 12's own kernels, in QEMU with no network.
+
+mod image;
+mod packages;
+
+use std::io::{BufRead, BufReader};
+use std::path::{Path, PathBuf};
+use std::process::Stdio;
+use std::time::Instant;
+
+use anyhow::{Context, Result, ensure};
+use serde_json::Value;
+
+use self::image::Image;
+use self::packages::Packages;
+use crate::test::EVERYTHING;
+use crate::{cargo, tools};
+
+/// The guest's last line starts with this, and ends with the tests' exit code.
+const STATUS: &str = "muster-vm-status: ";
+
+/// A test program, and the filters to run it with.
+type Tests = (&'static str, &'static str);
+
+const TABLE: Tests = ("fence", "on_this_system_as_it_is the_readmes_first_command");
+const EVERYDAY: Tests = ("fence", "a_confined_conversation_on_this_system the_self_test_passes on_a_windows_drive");
+const ENDING: Tests = ("cli", "ending::");
+
+#[derive(Clone, Copy)]
+struct System {
+    name: &'static str,
+    kernel: &'static str,
+    has_user_namespaces: bool,
+    has_landlock: bool,
+}
+
+const fn system(name: &'static str, kernel: &'static str, has_user_namespaces: bool, has_landlock: bool) -> System {
+    System { name, kernel, has_user_namespaces, has_landlock }
+}
+
+/// The first has the weakest fence that rests on Landlock, and is the one that `--quick` tries.
+const SYSTEMS: [System; 5] = [
+    system("6.1-no-namespace", "6.1", false, true),
+    system("6.1", "6.1", true, true),
+    system("6.1-no-landlock", "6.1", true, false),
+    system("6.12-no-namespace", "6.12", false, true),
+    system("6.12", "6.12", true, true),
+];
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The systems to try [default: all]
+    #[arg(value_parser = SYSTEMS.map(|system| system.name))]
+    systems: Vec<String>,
+    /// Run only the fence's table, and by default on one system
+    #[arg(long)]
+    quick: bool,
+}
+
+pub fn quick() -> Result<()> {
+    if let Err(why) = packages::require_debian() {
+        eprintln!("The tests in a virtual machine do not apply here: {why}");
+        return Ok(());
+    }
+    run(Args { systems: Vec::new(), quick: true })
+}
+
+pub fn run(args: Args) -> Result<()> {
+    let (packages, tools) = (Packages::fetch()?, tools::install()?);
+    let programs = build_tests()?;
+    let tests: &[Tests] = if args.quick { &[TABLE] } else { &[TABLE, EVERYDAY, ENDING] };
+    let mut systems = SYSTEMS.to_vec();
+    match (args.systems.is_empty(), args.quick) {
+        (true, true) => systems.truncate(1),
+        (true, false) => {}
+        (false, _) => systems.retain(|system| args.systems.iter().any(|name| name == system.name)),
+    }
+    let mut failed = Vec::new();
+    for system in systems {
+        eprintln!("Booting {}", system.name);
+        let began = Instant::now();
+        let has_passed = boot(&Image::new(&packages, &tools, system, &programs, tests)?)?;
+        eprintln!("{} {} in {:.0?}", system.name, if has_passed { "passed" } else { "FAILED" }, began.elapsed());
+        failed.extend((!has_passed).then_some(system.name));
+    }
+    ensure!(failed.is_empty(), "tests failed on: {}", failed.join(", "));
+    Ok(())
+}
+
+/// Each test program's name and path.
+fn build_tests() -> Result<Vec<(String, PathBuf)>> {
+    let mut build = cargo();
+    build.args(["test", "--no-run", "--message-format=json-render-diagnostics", "--test=fence", "--test=cli"]);
+    let output = build.args(EVERYTHING).stderr(Stdio::inherit()).output().context("could not run cargo")?;
+    ensure!(output.status.success(), "the tests could not be built");
+    let messages = output.stdout.lines().map_while(Result::ok).filter_map(|line| line.parse::<Value>().ok());
+    let program = |message: Value| {
+        Some((message["target"]["name"].as_str()?.to_owned(), Path::new(message["executable"].as_str()?).to_owned()))
+    };
+    Ok(messages.filter_map(program).collect())
+}
+
+/// Prints the guest's console, and says whether its tests passed.
+fn boot(image: &Image) -> Result<bool> {
+    let mut qemu = image.qemu().stdin(Stdio::null()).stdout(Stdio::piped()).spawn().context("could not start QEMU")?;
+    let mut has_passed = false;
+    for line in BufReader::new(qemu.stdout.take().expect("it was piped")).split(b'\n') {
+        let line = String::from_utf8_lossy(&line?).trim_end().to_owned();
+        match line.strip_prefix(STATUS) {
+            Some(code) => has_passed = code == "0",
+            None => println!("{line}"),
+        }
+    }
+    Ok(qemu.wait()?.success() && has_passed)
+}
