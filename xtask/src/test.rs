@@ -26,6 +26,10 @@ pub fn run(args: Args) -> Result<()> {
     let mut tests = isolate::command("cargo");
     tools.add_to_path(&mut tests)?;
     tests.current_dir(root()).env("CARGO_NET_OFFLINE", "true").args(["test", "--no-fail-fast"]).args(selection);
+    if std::env::var_os("RUST_TEST_THREADS").is_none() {
+        // A test spends much of its time waiting for an agent.
+        tests.env("RUST_TEST_THREADS", (std::thread::available_parallelism()?.get() * 3 / 2).to_string());
+    }
     execute(tests.arg("--").args(&args.filters))?;
     if args.filters.is_empty() && cfg!(target_os = "linux") {
         execute(cargo().args(["xtask", "stress", "--quick"]))?;

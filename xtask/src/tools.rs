@@ -172,7 +172,6 @@ fn is_cached(name: &str) -> Result<bool> {
 }
 
 /// A directory of the cache, which `fill` fills unless it has done so before.
-
 pub fn cached(name: &str, fill: impl FnOnce(&Path) -> Result<()>) -> Result<PathBuf> {
     let dir = cache_dir(name)?;
     if !is_cached(name)? {

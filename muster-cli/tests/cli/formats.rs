@@ -46,7 +46,7 @@ fn steady(value: &mut Value) {
 #[test]
 fn the_json_of_each_command() {
     let env = test_env();
-    env.config("[fence]\nlandlock_abi = 3\nnamespace = false");
+    env.config("[fence]\nlandlock_abi = 3\nnamespace = false\nguard_sockets = false");
     let lines = [
         "run shell --kind task --name job --wait --prompt 'echo done' --options 'metadata={\"k\":\"v\"}'",
         "run shell --name talk --title Talk --ttl 1h",

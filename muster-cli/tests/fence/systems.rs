@@ -30,7 +30,8 @@ fn holds_a_confined_conversation(agent: &str, config: &str) {
     let Some((_model_guard, ())) = env.with_all_agents().zip(needs_fence(&env)) else { return };
     env.config(&format!("launch_timeout_sec = 300\n{config}"));
     let prompt = "%%run touch made; touch ../escaped%%";
-    let record = env.ok_with("run --name a --level work --fence muster --wait --timeout 280 --prompt", &[prompt, agent]);
+    let record =
+        env.ok_with("run --name a --level work --fence muster --wait --timeout 280 --prompt", &[prompt, agent]);
     assert_eq!(record["enforcement"], "kernel");
     assert!(env.work.join("made").exists() && !env.path("escaped").exists(), "{record}");
     assert_eq!(env.ok("send a --wait '%%say again%%'")["answer"], "again");

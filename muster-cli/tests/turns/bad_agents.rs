@@ -25,9 +25,12 @@ fn it_goes_on_past_a_banner_broken_messages_and_requests_for_files() {
         assert_eq!(ask(&env, fault)["answer"], "model small");
     }
     assert_eq!(ask(&env, "files")["answer"], "[-32601, -32601] model small");
-    assert!(text(&ask(&env, "huge-reply")["turn"]["error"]).contains("longer than the limit of 16 MiB"));
+    for fault in ["huge-reply", "late-id"] {
+        assert!(text(&ask(&env, fault)["turn"]["error"]).contains("longer than the limit of 16 MiB"));
+    }
+    assert_eq!(ask(&env, "bare-error")["turn"]["error"], "boom");
     assert!(text(&ask(&env, "nothing")["turn"]["error"]).contains("no sign of work"));
-    assert_eq!(texts(&transcript(&env), "error", 0).len(), 5);
+    assert_eq!(texts(&transcript(&env), "error", 0).len(), 8);
 
     ask(&env, "escapes");
     assert!(env.until_output("a", "stolen").contains("Welcome!"));

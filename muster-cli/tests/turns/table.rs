@@ -55,7 +55,7 @@ fn what_a_failed_turn_used_is_counted(job: Job) {
     job.assert_usage_is_exact();
 }
 
-behaviour!(a_turn_lasts_until_its_subagent_is_done: [claude, codex, opencode, copilot, qwen] as session, task);
+behaviour!(a_turn_lasts_until_its_subagent_is_done: [claude, codex, opencode, gemini, copilot, qwen] as session, task);
 fn a_turn_lasts_until_its_subagent_is_done(job: Job) {
     let once = if job.kind == "session" { "--once" } else { "" };
     let prompt = "%%agent @@run touch inner@@ @@hold gate@@ @@over@@%% %%await%% %%later%% %%say final%%";
@@ -71,8 +71,8 @@ fn a_turn_lasts_until_its_subagent_is_done(job: Job) {
     assert_eq!(record["answer"], "final");
     assert_eq!([&record["last_turn"], &record["turns"]], [&json!({"outcome": "completed"}), &json!(1)]);
     assert!(job.env.work.join("inner").exists());
-    // Qwen Code tells nothing of a subagent in the background but its end.
-    if job.agent != "qwen" {
+    // These tell nothing of a subagent but its start and its end.
+    if !["gemini", "qwen"].contains(&job.agent) {
         let transcript = job.transcript();
         assert_eq!(texts(&transcript, "text", 1), ["the work is over"], "{transcript:#?}");
         let inner = transcript.iter().find(|entry| entry["kind"] == "tool-call" && entry["depth"] == 1).unwrap();
@@ -210,14 +210,14 @@ fn each_sender_gets_its_own_answer_or_a_mark(job: Job) {
     assert_eq!(texts(&job.transcript(), "message", 0).len(), 6);
 }
 
-behaviour!(a_broken_stream_and_an_overloaded_model_are_got_over: [claude, codex, opencode, copilot, qwen] as session);
+behaviour!(a_broken_stream_and_an_overloaded_model_are_got_over: [claude, codex, opencode, gemini, copilot, qwen] as session);
 fn a_broken_stream_and_an_overloaded_model_are_got_over(mut job: Job) {
     job.allow_retries();
     assert_eq!(job.answer("%%flake 529%% %%say recovered%%"), "recovered");
     let sent = job.env.run_with("send a --wait", &["%%think hm%% %%cut%% %%say the whole answer%%"]).json();
     match job.agent {
         // These do not always try again. Half an answer must then not pass for a whole one.
-        "qwen" | "opencode" if sent["turn"]["outcome"] == "failed" => {}
+        "gemini" | "opencode" | "qwen" if sent["turn"]["outcome"] == "failed" => {}
         _ => assert!(text(&sent["answer"]).ends_with("the whole answer"), "{sent}"),
     }
     assert!(tokens(&job.transcript()).output > 0);

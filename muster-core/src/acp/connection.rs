@@ -4,7 +4,7 @@ use std::cell::{Cell, RefCell};
 use std::collections::HashMap;
 use std::rc::Rc;
 
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 use serde_json::{Value, json};
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::unix::pipe;
@@ -23,9 +23,11 @@ const SHOWN_BYTES: usize = 500;
 pub(super) struct Connection {
     outgoing: RefCell<Option<mpsc::Sender<Value>>>,
     /// `None` once the agent has closed its output.
-    calls: RefCell<Option<HashMap<u64, oneshot::Sender<Result<Value, Refusal>>>>>,
+    calls: RefCell<Option<HashMap<u64, Responder>>>,
     count: Cell<u64>,
 }
+
+type Responder = oneshot::Sender<Result<Value, Refusal>>;
 
 /// One line of the agent's output.
 pub(super) enum Line {
@@ -81,7 +83,7 @@ impl Connection {
         };
         let response = match message["error"].take() {
             Value::Null => Ok(message["result"].take()),
-            error => Err(Refusal::deserialize(error).unwrap_or_else(|_| Refusal::saying("it gave no reason"))),
+            error => Err(Refusal::of(&error)),
         };
         if caller.send(response).is_err() {
             tracing::trace!("nobody waits for a response any more");

@@ -27,6 +27,9 @@ pub(crate) enum Input {
     Opened {
         names: Conversation,
         policy: Policy,
+        /// The conversation had begun before this launch.
+        #[serde(default)]
+        is_resumed: bool,
     },
     Message(Value),
     /// Muster has sent the message with this key, in the request with this id.
@@ -61,6 +64,9 @@ pub(crate) struct AcpDecoder {
     commands: Option<Vec<String>>,
     /// The agent's last totals: its tokens, if it reports totals, and its cost.
     total: Usage,
+    /// The next such total holds what was used before this launch, and nothing says how much that was.
+    is_total_unknown: bool,
+    is_cost_unknown: bool,
     /// The cost that no count of tokens has come with yet.
     unreported_cost: Option<f64>,
     outbox: Vec<Value>,
@@ -87,7 +93,9 @@ impl Decoder for AcpDecoder {
 
     fn decode(&mut self, input: Input, _: Situation, events: &mut Vec<AgentEvent>) {
         match input {
-            Input::Opened { names, policy } => {
+            Input::Opened { names, policy, is_resumed } => {
+                self.is_cost_unknown = is_resumed && self.total.cost_usd.is_none();
+                self.is_total_unknown = is_resumed && self.dialect.carries_totals_over();
                 self.session = Some(names.id.clone());
                 self.policy = policy;
                 events.push(AgentEvent::Conversation(names));
@@ -125,6 +133,8 @@ impl AcpDecoder {
             request_count: 0,
             commands: None,
             total: Usage::default(),
+            is_total_unknown: false,
+            is_cost_unknown: false,
             unreported_cost: None,
             outbox: Vec::new(),
         }
@@ -167,16 +177,18 @@ impl AcpDecoder {
             (Some(id), Some("session/request_permission")) => self.take_request(id, params, events),
             (Some(id), Some(_)) => self.outbox.push(wire::refusal(id, acp::Error::method_not_found())),
             (None, Some("session/update")) if !is_skipped => {
+                let is_text = params["update"]["sessionUpdate"] == "agent_message_chunk";
                 let Some(SessionNotification { session_id, update, .. }) = parse("update", params, events) else {
-                    return;
+                    let lost = || AgentEvent::Item(Item::Error("a piece of the agent's text could not be read".into()));
+                    return events.extend(is_text.then(lost));
                 };
                 if self.session.as_ref().is_none_or(|own| *own == session_id.to_string()) {
                     self.take_update(update, events);
                 }
             }
             (Some(id), None) => {
-                if let Some(prompt) = self.prompt.take_if(|prompt| id == prompt.id) {
-                    self.take_response(prompt, error.map_or(Ok(result), Err), events);
+                if let Some(prompt) = self.prompt.take_if(|prompt| id == prompt.id || id == wire::UNKNOWN_ID) {
+                    self.take_response(prompt, error.as_ref().map(wire::Refusal::of).map_or(Ok(result), Err), events);
                 }
             }
             (None, _) => {}
@@ -239,7 +251,7 @@ impl AcpDecoder {
             SessionUpdate::UsageUpdate(context) => {
                 let Some(cost) = context.cost.filter(|cost| cost.currency == "USD") else { return };
                 let before = self.total.cost_usd.replace(cost.amount).unwrap_or(0.0);
-                if self.session.is_some() {
+                if self.session.is_some() && !std::mem::take(&mut self.is_cost_unknown) {
                     *self.unreported_cost.get_or_insert(0.0) += (cost.amount - before).max(0.0);
                 }
             }
@@ -359,6 +371,9 @@ impl AcpDecoder {
         if self.dialect.reports_totals() {
             usage = usage.since(self.total);
             self.total += usage;
+            if std::mem::take(&mut self.is_total_unknown) {
+                return;
+            }
         }
         self.count(usage, events);
     }

@@ -11,6 +11,11 @@ pub(crate) trait Dialect {
         false
     }
 
+    /// Whether those totals may go on from an earlier launch of the conversation.
+    fn carries_totals_over(&self) -> bool {
+        false
+    }
+
     /// Sees each message of the agent's before the decoder does.
     fn read(&mut self, _message: &Value) -> Vec<Sign> {
         Vec::new()
@@ -43,6 +48,10 @@ pub(crate) struct Plain {
 
 impl Dialect for Plain {
     fn reports_totals(&self) -> bool {
+        self.reports_totals
+    }
+
+    fn carries_totals_over(&self) -> bool {
         self.reports_totals
     }
 }

@@ -87,7 +87,7 @@ pub(crate) async fn start(context: &Rc<AgentContext>, dialect: Box<dyn Dialect>)
     };
     session.id.get_or_init(|| id.clone());
     let names = Conversation { runtime: context.command_spec.runtime.clone(), id, ..Conversation::default() };
-    session.feed(Input::Opened { names, policy: details.policy });
+    session.feed(Input::Opened { names, policy: details.policy, is_resumed: details.resume.is_some() });
     context.spawn_supervised("taking a person's keys", Rc::clone(&session).serve_person());
     context.send_prompt(&*session, false).await?;
     Ok(session)

@@ -10,6 +10,9 @@ use crate::runtime::TurnResult;
 /// The code of the error by which an agent says that it is not logged in.
 const AUTHENTICATION_REQUIRED: i64 = -32000;
 
+/// Stands for the id of a response that could not be read.
+pub(super) const UNKNOWN_ID: &str = "unknown";
+
 /// A request, a notification or a response.
 #[derive(Default, Deserialize)]
 #[serde(default)]
@@ -18,7 +21,7 @@ pub(super) struct Envelope {
     pub method: Option<String>,
     pub params: Value,
     pub result: Value,
-    pub error: Option<Refusal>,
+    pub error: Option<Value>,
 }
 
 /// An error of the agent's. Some put an HTTP status in place of the code, and the cause in `data`.
@@ -31,8 +34,13 @@ pub(super) struct Refusal {
 }
 
 impl Refusal {
-    pub fn saying(message: &str) -> Self {
+    fn saying(message: &str) -> Self {
         Self { message: message.to_owned(), ..Self::default() }
+    }
+
+    /// An error of any form. Some agents send only its text.
+    pub fn of(error: &Value) -> Self {
+        Self::deserialize(error).unwrap_or_else(|_| Self::saying(error.as_str().unwrap_or("it gave no reason")))
     }
 
     pub fn asks_for_login(&self) -> bool {
@@ -97,6 +105,8 @@ pub(super) fn stand_in(start: &str, why: &str) -> Option<Value> {
     let Envelope { id, method, .. } = serde_json::from_str(&format!("{envelope}}}")).ok()?;
     Some(match method {
         Some(method) => json!({"id": id?, "method": method}),
-        None => json!({"id": id?, "error": {"message": format!("the agent's reply {why}")}}),
+        // Its id may come after its body. Only a prompt's reply is ever long.
+        None if id.is_none() && start[before_body?..].starts_with("\"params\"") => return None,
+        None => json!({"id": id.unwrap_or(UNKNOWN_ID.into()), "error": format!("the agent's reply {why}")}),
     })
 }

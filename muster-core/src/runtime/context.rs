@@ -84,8 +84,10 @@ pub(crate) struct AgentContext {
     /// Called with what the start now waits for.
     pub on_step: Box<dyn Fn(&str)>,
     /// Called with what an agent prints beside its protocol. It goes to a task's output.
-    pub on_print: Box<dyn Fn(&[u8])>,
+    pub on_print: OnPrint,
 }
+
+type OnPrint = Box<dyn Fn(&[u8])>;
 
 #[derive(Clone)]
 pub(crate) struct Child {

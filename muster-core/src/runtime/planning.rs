@@ -93,6 +93,8 @@ pub(crate) struct Requirements {
     pub objection: Option<String>,
     /// What these grants leave open.
     pub gaps: Vec<Gap>,
+    /// What they leave open besides, where its commands can have no layer of their own.
+    pub gaps_in_one_layer: Vec<Gap>,
     /// Glob patterns of the files that it leaves behind.
     pub stale_files: Vec<String>,
 }

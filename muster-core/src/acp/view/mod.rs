@@ -126,7 +126,9 @@ impl View {
 /// A letter answers a request only if the input is empty, so a person in the middle of a message answers none.
 fn act_on(key: Key, draft: &mut String, activity: Activity) -> Option<Action> {
     match (key, activity) {
-        (Key::Typed(letter @ ('y' | 'n')), Activity::Waiting(request)) if draft.is_empty() => {
+        (Key::Typed(letter @ ('y' | 'n')), Activity::Waiting(request))
+            if draft.is_empty() && request.request.is_some() =>
+        {
             return Some(Action::Decide(request, letter == 'y'));
         }
         (Key::Typed(letter) | Key::Pasted(letter), _) => {

@@ -83,7 +83,10 @@ impl Page {
         let up = if self.rows_above > 0 { format!("\x1b[{}A", self.rows_above) } else { String::new() };
         let drawn = format!("\r{up}\x1b[J{}", std::mem::take(&mut self.finished));
         let hint = match activity {
-            Activity::Running => return self.with_rows(drawn, &[self.open_line.clone()]),
+            Activity::Running => {
+                let rows = [self.open_line.clone()];
+                return self.with_rows(drawn, &rows);
+            }
             Activity::Waiting(_) if self.draft.is_empty() => "y allows it once, n denies it, Esc ends the turn",
             Activity::Waiting(_) => "it waits for a permission; Ctrl-U empties the input, so that you can answer",
             Activity::Busy => "working; Esc interrupts",

@@ -73,7 +73,7 @@ impl Rollouts {
             if let Some(refused) = self.commands.take(thread, &row) {
                 return Some(json!({"refused": refused}));
             }
-            Some(is_wanted(&row).then(|| json!({"thread": thread, "row": row})).unwrap_or_default())
+            Some(if is_wanted(&row) { json!({"thread": thread, "row": row}) } else { Value::Null })
         })
     }
 }

@@ -8,6 +8,7 @@ use std::path::Path;
 
 use crate::acp::{BuiltIn, Layout, Setup};
 use crate::error::{Error, Result};
+use crate::model::choice::Network;
 use crate::model::record::Dropped;
 use crate::model::var;
 use crate::runtime::Login;
@@ -73,7 +74,12 @@ fn prepare(setup: &mut Setup) -> Result<()> {
     if !context.has_policy() {
         return Ok(());
     }
-    setup.add_args(&["--approval-mode=default"]);
+    // Over ACP it refuses to start a subagent in any other mode. Deny rules still hold. It takes the mode only in a
+    // trusted folder, and would no longer ask before it fetches a page.
+    let is_offline = context.request.sandbox.confines() && context.request.network == Network::Off;
+    let is_yolo =
+        setup.approves_all() && is_trusted && !is_offline && setup.settings["security"]["disableYoloMode"] != true;
+    setup.add_args(&[if is_yolo { "--approval-mode=yolo" } else { "--approval-mode=default" }]);
     setup.refuse_project_keys(&["/security/auth", "/telemetry/otlpEndpoint"], MOVE_TO_USER)?;
     if is_trusted {
         setup.refuse_project_route(&ROUTE_VARIABLES)?;

@@ -5,10 +5,13 @@
 
 use std::path::{Path, PathBuf};
 
+use crate::fence::Kernel;
 use crate::model::choice::{Gap, Permissions};
+use crate::provision::NewFile;
 use crate::runtime::{Confinement, Invocation, PlanContext, ProbeContext, Requirements};
 use crate::sys::files::resolve;
 
+const IGNORED: &str = "node_modules\npackage.json\npackage-lock.json\nbun.lock\n.gitignore\n";
 const DATABASE: [&str; 2] = ["opencode.db", "opencode.db-wal"];
 
 /// The user's own.
@@ -23,6 +26,7 @@ pub(super) struct Dirs {
 pub(super) struct Contents {
     /// The directory with the database of an earlier launch of its conversation.
     earlier_database: Option<PathBuf>,
+    has_ignore_file: bool,
     /// The user's files to link to, each with its place.
     shared: Vec<(PathBuf, &'static str)>,
 }
@@ -52,11 +56,11 @@ impl Dirs {
         requirements.agent_writable = vec![context.state_dir()];
         // It saves a refreshed login in place, so the file alone is enough.
         requirements.agent_writable.extend(Some(self.login()).filter(|login| login.is_file()));
-        // Its file tools run in its own process; on macOS its commands share that fence too.
-        if context.request.permissions != Permissions::Deny || cfg!(target_os = "macos") {
-            requirements
-                .gaps
-                .extend([Gap::AgentState].into_iter().chain(self.login().is_file().then_some(Gap::Credentials)));
+        let gaps = [Gap::AgentState].into_iter().chain(self.login().is_file().then_some(Gap::Credentials));
+        requirements.gaps_in_one_layer.extend(gaps.clone());
+        // Its file tools run in its own process.
+        if context.request.permissions != Permissions::Deny {
+            requirements.gaps.extend(gaps);
         }
     }
 
@@ -69,6 +73,7 @@ impl Dirs {
         ];
         Contents {
             earlier_database: context.earlier_state.map(|state| state.join("db")).filter(|dir| dir.is_dir()),
+            has_ignore_file: self.config.join(".gitignore").symlink_metadata().is_ok(),
             shared: shared.into_iter().filter(|(target, _)| target.exists()).collect(),
         }
     }
@@ -101,6 +106,13 @@ impl Dirs {
         }
         // It will not start without this, though it need not write there.
         invocation.dirs.push(self.config.clone());
+        // It makes this at its first start. It gets over being denied that, but not over a read-only mount.
+        if !contents.has_ignore_file
+            && confinement.spec().is_some_and(|spec| matches!(spec.kernel, Kernel::Mounts { .. }))
+        {
+            invocation.files.push(NewFile::text(self.config.join(".gitignore"), IGNORED.to_owned()));
+        }
+
         let chosen =
             ["model.json", "kv.json"].map(|name| (self.state.join(name), own.join("state/opencode").join(name)));
         invocation.copies.extend(chosen);

@@ -49,10 +49,11 @@ impl Qwen {
         Sign::Background(self.running.clone())
     }
 
-    /// The call that began a task. The news of a command does not name it.
+    /// The call that began a task. The news of a command does not name it, and one that has outlasted later ones
+    /// is likely a server.
     fn call_of(&self, task: &Value) -> Option<String> {
-        let oldest_command = || self.running.iter().find(|work| work.may_not_end && !self.told.contains(&work.id));
-        task["toolUseId"].as_str().map(str::to_owned).or_else(|| Some(oldest_command()?.id.clone()))
+        let newest_command = || self.running.iter().rfind(|work| work.may_not_end && !self.told.contains(&work.id));
+        task["toolUseId"].as_str().map(str::to_owned).or_else(|| Some(newest_command()?.id.clone()))
     }
 
     fn read_update(&mut self, update: &Value) -> Vec<Sign> {

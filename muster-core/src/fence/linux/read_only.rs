@@ -8,6 +8,7 @@ use std::sync::Arc;
 
 use rustix::fs::{CWD, Mode, OFlags, ResolveFlags, openat2};
 use rustix::io::Errno;
+use rustix::mount::{MountPropagationFlags, mount_change};
 
 use super::mount_calls::{Subtree, bind, lock_down_everything};
 use super::steps::{Slot, Steps, c_path};
@@ -16,6 +17,9 @@ use crate::fence::{HARMLESS_DEVICES, Layer};
 
 /// Adds the steps that come first in the namespace. The private `/dev/pts` and `/dev/shm` are mounted later.
 pub(super) fn add_steps(steps: &mut Steps, layer: &Layer) -> Result<()> {
+    // What is mounted outside later would otherwise appear here, and be writable.
+    let private = MountPropagationFlags::REC | MountPropagationFlags::PRIVATE;
+    steps.add("shut out new mounts", move || Ok(mount_change(c"/", private)?));
     let devices = HARMLESS_DEVICES.iter().map(Path::new).filter(|path| !path.ends_with("shm"));
     let mut paths: Vec<&Path> = layer.writable.iter().map(Path::new).chain(devices).collect();
     paths.sort_unstable();

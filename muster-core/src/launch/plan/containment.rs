@@ -132,6 +132,7 @@ impl Containment<'_> {
         self.require_exceptions(&everything, system.kernel.makes_exceptions())?;
         let is_layered = requirements.tools == Tools::Wrapped && system.kernel.nests();
         let mut gaps = [system.kernel.gaps(), requirements.gaps.clone()].concat();
+        gaps.extend(requirements.gaps_in_one_layer.iter().filter(|_| !is_layered));
         if network == Network::Off && requirements.tools != Tools::Only && !is_layered {
             gaps.push(Gap::Network);
         }

@@ -32,7 +32,7 @@ fn read(body: &Value) -> Purpose {
             _ => {}
         }
     }
-    Purpose::Step(exchange)
+    Purpose::Step(exchange.into())
 }
 
 fn write_whole(request: &Value, reply: &Reply, serial: u64) -> Value {

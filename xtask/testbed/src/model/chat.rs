@@ -30,7 +30,7 @@ fn read(body: &Value) -> Purpose {
             _ => {}
         }
     }
-    Purpose::Step(exchange)
+    Purpose::Step(exchange.into())
 }
 
 /// The name and the arguments of `call`, for the one of `tools` that does it. Each is a name with its parameters' schema.

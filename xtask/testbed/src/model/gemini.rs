@@ -31,7 +31,7 @@ fn read(body: &Value) -> Purpose {
             exchange.model_said(texts(&content["parts"]));
         }
     }
-    Purpose::Step(exchange)
+    Purpose::Step(exchange.into())
 }
 
 fn chunk(parts: Value) -> Value {

@@ -101,7 +101,7 @@ fn answer(request: Request, protocol: &Protocol, body: &Value, shared: &Shared) 
                     credential,
                     path: request.url().to_owned(),
                     client: header(&request, &["user-agent"]),
-                    ..exchange
+                    ..*exchange
                 },
                 shared,
             )

@@ -41,7 +41,7 @@ pub struct Exchange {
 /// What a request is for.
 enum Purpose {
     /// A step of a turn.
-    Step(Exchange),
+    Step(Box<Exchange>),
     /// A summary of the conversation, to compact it.
     Summary,
     /// Anything else, such as a title.

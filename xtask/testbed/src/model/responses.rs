@@ -25,7 +25,7 @@ fn read(body: &Value) -> Purpose {
             _ => {}
         }
     }
-    Purpose::Step(exchange)
+    Purpose::Step(exchange.into())
 }
 
 fn call_item(request: &Value, call: &Call, id: String) -> Value {

@@ -123,11 +123,19 @@ impl Call {
         let mut buffer = [0; size_of::<libc::sockaddr_un>()];
         let address = buffer.get_mut(..self.argument(2) as usize).ok_or(Errno::EINVAL)?;
         let memory = File::open(self.proc_path("mem"))?;
-        // SAFETY: the call reads one integer. It shows that the pid was still the caller's when the file was opened.
-        unsafe { check_waiting(self.listener.0.as_raw_fd(), &self.held.id) }?;
+        // Otherwise the pid may have been another process's when the file was opened.
+        if !self.is_waiting() {
+            return Err(Errno::ESRCH.into());
+        }
         memory.read_exact_at(address, self.held.data.args[1]).map_err(|_| Errno::EFAULT)?;
         let name = address.strip_prefix(&(libc::AF_UNIX as libc::sa_family_t).to_ne_bytes());
         Ok(name.ok_or(Errno::EINVAL)?.to_vec())
+    }
+
+    /// Whether the caller still waits for the answer.
+    pub fn is_waiting(&self) -> bool {
+        // SAFETY: the call reads one integer.
+        unsafe { check_waiting(self.listener.0.as_raw_fd(), &self.held.id) }.is_ok()
     }
 
     pub fn leave_to_kernel(mut self) {
