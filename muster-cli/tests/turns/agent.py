@@ -38,7 +38,7 @@ def prompt(request, fault):
         return
     if fault == "huge-reply":
         return send(id=request, result={"stopReason": "end_turn", "_meta": {"x": "x" * (20 << 20)}})
-        if fault == "late-id":
+    if fault == "late-id":
         return send(result={"stopReason": "end_turn", "_meta": {"x": "x" * (20 << 20)}}, id=request)
     if fault == "bare-error":
         return send(id=request, error="boom")
