@@ -31,14 +31,10 @@ jobs:
           rustup toolchain install 1.95 --profile minimal --component clippy,rustfmt
           rustup default 1.95
 
-      - name: Allow the user namespaces with which the fence hides sockets
+      - name: Allow the user namespace in which the tests run without a network
         if: runner.os == 'Linux'
         run: sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0
 
-      # `cargo xtask test` installs its pinned tools with micromamba, npm and cargo.
-      - uses: mamba-org/setup-micromamba@v2
-        with:
-          micromamba-binary-path: ${{ runner.temp }}/bin/micromamba
       - uses: actions/setup-node@v5
         with:
           node-version: 22
@@ -51,3 +47,33 @@ jobs:
           restore-keys: tools-${{ matrix.os }}-
 
       - run: cargo xtask test
+
+  # Ubuntu as it comes keeps user namespaces from programs that have no AppArmor profile.
+  stock-ubuntu:
+    runs-on: ubuntu-24.04
+    timeout-minutes: 30
+    steps:
+      - uses: actions/checkout@v5
+
+      - name: Install Rust and tmux
+        run: |
+          rustup toolchain install 1.95 --profile minimal
+          rustup default 1.95
+          sudo apt-get update
+          sudo apt-get install --yes tmux
+      - uses: Swatinem/rust-cache@v2
+
+      - name: Restrict user namespaces, as Ubuntu does by default
+        run: sudo sysctl kernel.apparmor_restrict_unprivileged_userns=1
+
+      - name: The fence holds without a namespace
+        run: |
+          cargo test --locked --test fence -- on_this_system_as_it_is the_readmes_first_command the_self_test
+          sudo install target/debug/muster /usr/local/bin/muster
+          muster run shell --kind task --wait --prompt true | jq --exit-status '.fence.gaps | index("terminals")'
+
+      - name: The profile gives the namespace back
+        run: |
+          sudo apparmor_parser --replace muster-core/src/fence/linux/muster.apparmor
+          muster run shell --kind task --wait --prompt true | jq --exit-status '.fence.gaps | index("terminals") == null'
+          muster doctor --self-test

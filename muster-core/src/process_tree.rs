@@ -32,7 +32,7 @@ const RESCAN: Duration = Duration::from_millis(25);
 const CENSUS_INTERVAL: Duration = Duration::from_secs(1);
 
 thread_local! {
-        /// The members that this supervisor saw last, and those that began their sessions.
+    /// The members that this supervisor saw last, and those that began their sessions.
     static SEEN: RefCell<HashSet<Process>> = RefCell::default();
 }
 
@@ -201,5 +201,33 @@ pub(crate) async fn end_all(mut find: impl FnMut() -> Vec<Stat>) -> Vec<Process>
             }
         }
         wait_at_most(RESCAN, first.exited()).await;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::io::{BufRead, BufReader};
+    use std::process::{Command, Stdio};
+
+    use super::*;
+
+    #[test]
+    fn a_census_remembers_a_process_that_has_no_marker_and_then_loses_its_parent() {
+        // The root stays in this process's group, so only its being the parent proves anything.
+        let mut shell = Command::new("sh");
+        shell.args(["-c", "sleep 1000 & echo $!; read end"]).stdin(Stdio::piped()).stdout(Stdio::piped());
+        let mut root = shell.spawn().unwrap();
+        let said = BufReader::new(root.stdout.take().unwrap()).lines().next().unwrap().unwrap();
+        let orphan = Process::with_pid(said.parse().unwrap()).unwrap();
+        let supervisor = Process { pid: i32::MAX, start: 0 };
+        let tree = Tree { supervisor, root: Process::with_pid(root.id() as i32) };
+        let members = Members { launch: LaunchId::random(), tree, spare_launches: false };
+        let is_found = move || members.anywhere().iter().any(|stat| stat.process() == orphan);
+
+        members.take_census();
+        root.wait().unwrap();
+        let found = [is_found(), std::thread::spawn(is_found).join().unwrap()];
+        orphan.signal(&[SIGKILL]);
+        assert_eq!(found, [true, false], "with the census, and on a thread that has taken none");
     }
 }

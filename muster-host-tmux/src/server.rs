@@ -47,8 +47,8 @@ impl<'a> Server<'a> {
     }
 
     pub async fn check_version(&self) -> Result<(), HostError> {
-        // Only a tmux that has passed this check has started the server.
-        if self.socket().exists() {
+        // Only a tmux that has passed this check has started the server. Its socket's file outlives it.
+        if tokio::net::UnixStream::connect(self.socket()).await.is_ok() {
             return Ok(());
         }
         let said = self.invoke(Tmux::new().version()).await?;

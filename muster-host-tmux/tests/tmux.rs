@@ -1,13 +1,21 @@
 //! What is particular to tmux, against a real server.
 
+#[macro_use]
+extern crate muster_testbed;
+
 use std::collections::BTreeMap;
 use std::process::Command;
 
 use muster_core::host::{Context, Host, HostError, Launch, Terminal};
 use muster_host_tmux::TmuxHost;
+use muster_testbed::program;
 use proptest::test_runner::{Config, RngSeed, TestRunner};
 use serde_json::{Value, json};
 use tempfile::TempDir;
+
+fn main() -> std::process::ExitCode {
+    muster_testbed::run_tests()
+}
 
 /// A tmux server of the test's own.
 struct Server {
@@ -23,11 +31,7 @@ impl Server {
         let env = BTreeMap::from(env.map(|(name, value)| (name.to_owned(), value)));
         let settings = serde_json::from_value(settings).unwrap();
         let context = Context::new(&TmuxHost::new().describe(), "/bin/false", settings, &env);
-        if context.find("tmux").is_none() {
-            assert_ne!(std::env::var("CI").as_deref(), Ok("true"), "tmux is not installed");
-            eprintln!("skipped: tmux is not installed");
-            return None;
-        }
+        program("tmux")?;
         Some(Self { dir, context })
     }
 
@@ -147,4 +151,19 @@ fn a_start_tries_again_when_the_server_hangs_up() {
     let terminal = server.start("1", &["/bin/cat", "-"]).unwrap();
     hang_up.join().unwrap();
     assert_eq!(server.tmux(&["list-sessions", "-F", "#{session_name}"]), terminal.id);
+}
+
+#[test]
+fn a_dead_servers_socket_does_not_vouch_for_an_old_tmux() {
+    let Some(server) = Server::new(json!({})) else { return };
+    let dir = server.dir.path().join(format!("tmux-{}", nix::unistd::getuid()));
+    std::fs::create_dir(&dir).unwrap();
+    drop(std::os::unix::net::UnixListener::bind(dir.join("muster")).unwrap());
+    let script = "printf '#!/bin/sh\\necho tmux 2.9\\n' >tmux; chmod +x tmux";
+    assert!(Command::new("sh").current_dir(&dir).args(["-ec", script]).status().unwrap().success());
+    let env = [("PATH", dir.as_path()), ("TMUX_TMPDIR", server.dir.path())];
+    let env = BTreeMap::from(env.map(|(name, value)| (name.to_owned(), value.display().to_string())));
+    let context = Context::new(&TmuxHost::new().describe(), "/bin/false", Default::default(), &env);
+    let refusal = block_on(TmuxHost::new().check(&context)).unwrap_err().to_string();
+    assert!(refusal.contains("tmux 2.9 is too old"), "{refusal}");
 }

@@ -2,7 +2,7 @@
 
 use std::process::Command;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 
 use crate::tools;
 
@@ -21,7 +21,21 @@ pub fn restart() -> Result<()> {
     }
     let mut again = command(std::env::current_exe()?);
     tools::install()?.add_to_path(&mut again)?;
+    check()?;
     std::process::exit(again.args(std::env::args_os().skip(1)).env(INSIDE, "1").status()?.code().unwrap_or(1));
+}
+
+/// Fails, with the cure, where [`command`] would.
+pub fn check() -> Result<()> {
+    let tried = command("true").output()?;
+    ensure!(
+        tried.status.success(),
+        "the tests need a network namespace, so that no agent can reach a real model: {}\n\
+         On Ubuntu, allow that until the next boot with `sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0`. \
+         `muster doctor --self-test` needs no namespace.",
+        String::from_utf8_lossy(&tried.stderr).trim()
+    );
+    Ok(())
 }
 
 /// A command that runs in a new namespace. macOS has none, so real agents do not run there.

@@ -41,11 +41,17 @@ fn rust() -> Result<()> {
     execute(cargo().args(["clippy", "--locked", "--package=muster-core", "--", "--deny=warnings"]))?;
     execute(cargo().arg("doc").args(EVERYTHING).args(["--no-deps", "--lib"]).env("RUSTDOCFLAGS", "--deny=warnings"))?;
     if !cfg!(target_os = "macos") {
-        let mut check = tools::cargo_for_macos()?;
+        let mut check = tools::clippy_for_macos()?;
         // SQLite's C source cannot be compiled for macOS here, and nothing is linked.
-        check.env("LIBSQLITE3_SYS_USE_PKG_CONFIG", "1").env("RUSTFLAGS", "--deny=warnings");
+        check.env("LIBSQLITE3_SYS_USE_PKG_CONFIG", "1");
         check.env("CARGO_TARGET_DIR", crate::target_dir().join("macos"));
-        execute(check.arg("check").args(EVERYTHING).args(["--all-targets", "--target", tools::MACOS_TARGET]))?;
+        execute(check.args(EVERYTHING).args([
+            "--all-targets",
+            "--target",
+            tools::MACOS_TARGET,
+            "--",
+            "--deny=warnings",
+        ]))?;
     }
     Ok(())
 }

@@ -47,8 +47,10 @@ const CONDA_BUILD_TOOLS: [(&str, &str); 6] = [
     ("pre-commit", "4.7.0"),
     ("uv", "0.12.21"),
 ];
-/// The compiler for the macOS check where rustup cannot add the target. Its library must match it.
+/// The compiler and clippy for the macOS check. Its library for macOS must match it.
 const CONDA_RUST: &str = "1.96.0";
+/// The conda project's own installer library, for machines without micromamba.
+const RATTLER: &str = "0.30.0";
 /// Its version must know the compiler's format for documentation.
 const SEMVER_CHECKS: &str = "0.51.0";
 /// Programs or files, and the Debian package of each.
@@ -82,7 +84,9 @@ const DEBIAN: [(&str, &str); 28] = [
     ("Xvfb", "xvfb"),
     ("zsh", "zsh"),
 ];
-const HOMEBREW: [(&str, &str); 9] = [
+const HOMEBREW: [(&str, &str); 11] = [
+    ("micromamba", "micromamba"),
+    ("socat", "socat"),
     ("actionlint", "actionlint"),
     ("jq", "jq"),
     ("mypy", "mypy"),
@@ -248,17 +252,29 @@ fn npm(name: &str, packages: &[&str]) -> Result<PathBuf> {
 
 fn conda(name: &str, packages: &[&str]) -> Result<PathBuf> {
     let install = |dir: &Path| {
-        ensure!(is_present("micromamba"), "{name} is missing; install it, or install micromamba, which would fetch it");
-        // micromamba refuses what an interrupted install has left.
+        // An installer refuses what an interrupted one has left.
         if dir.exists() {
             std::fs::remove_dir_all(dir)?;
         }
-        run(Command::new("micromamba")
-            .args(["create", "--yes", "--quiet", "--channel=conda-forge", "--prefix"])
-            .arg(dir)
-            .args(packages))
+        run(conda_installer()?.arg(dir).args(packages))
     };
     Ok(cached(name, install)?.join("bin"))
+}
+
+/// A command that takes a directory and packages. Whoever has micromamba may have set it up with a mirror.
+fn conda_installer() -> Result<Command> {
+    if is_present("micromamba") {
+        let mut micromamba = Command::new("micromamba");
+        micromamba.args(["create", "--yes", "--quiet", "--channel=conda-forge", "--prefix"]);
+        return Ok(micromamba);
+    }
+    let install = |dir: &Path| {
+        run(Command::new("python3").args(["-m", "venv", "--clear"]).arg(dir))?;
+        run(Command::new(dir.join("bin/pip")).args(["install", "--quiet", &format!("py-rattler=={RATTLER}")]))
+    };
+    let mut python = Command::new(cached(&format!("py-rattler-{RATTLER}"), install)?.join("bin/python"));
+    python.arg(root().join("xtask/src/conda.py"));
+    Ok(python)
 }
 
 fn system_packages() -> Result<()> {
@@ -314,15 +330,11 @@ pub fn install() -> Result<Tools> {
     })
 }
 
-/// A cargo whose compiler has the standard library of macOS.
-pub fn cargo_for_macos() -> Result<Command> {
-    let mut cargo = crate::cargo();
-    if is_present("micromamba") {
-        let packages = [format!("rust={CONDA_RUST}"), format!("rust-std-{MACOS_TARGET}={CONDA_RUST}")];
-        let bin = conda(&format!("rust-darwin-{CONDA_RUST}"), &[&packages[0], &packages[1]])?;
-        cargo.env("RUSTC", bin.join("rustc"));
-    } else {
-        run(Command::new("rustup").args(["target", "add", MACOS_TARGET]))?;
-    }
-    Ok(cargo)
+/// A `cargo clippy` whose compiler has the standard library of macOS.
+pub fn clippy_for_macos() -> Result<Command> {
+    let packages = [format!("rust={CONDA_RUST}"), format!("rust-std-{MACOS_TARGET}={CONDA_RUST}")];
+    let bin = conda(&format!("rust-darwin-{CONDA_RUST}"), &[&packages[0], &packages[1]])?;
+    let mut clippy = Command::new(bin.join("cargo-clippy"));
+    clippy.current_dir(root()).arg("clippy").env("CARGO", bin.join("cargo")).env("RUSTC", bin.join("rustc"));
+    Ok(clippy)
 }

@@ -1,8 +1,15 @@
 //! A session in real zellij, through each of the two ways.
 
+#[macro_use]
+extern crate muster_testbed;
+
 use std::path::Path;
 
 use muster_testbed::{TestEnv, program, skip};
+
+fn main() -> std::process::ExitCode {
+    muster_testbed::run_tests()
+}
 
 fn env(muster: &Path) -> Option<TestEnv> {
     program("zellij")?;

@@ -2,7 +2,7 @@
 
 use std::io::{BufRead, BufReader};
 
-use muster_testbed::{Checkpoints, Finished, TestEnv, eventually, is_alive, signal, skip};
+use muster_testbed::{Checkpoints, Finished, TestEnv, does_not_apply, eventually, is_alive, signal};
 use nix::sys::signal::Signal::{SIGKILL, SIGSTOP, SIGTERM};
 use serde_json::Value;
 
@@ -204,7 +204,7 @@ fn instant_tasks_keep_their_exit_codes_under_an_init_that_does_not_reap() {
     let env = test_env();
     let flags = if nix::unistd::geteuid().is_root() { "-pf" } else { "-cpf" };
     if env.sh(&format!("unshare {flags} --mount-proc true")).code != 0 {
-        return skip::<()>("this user cannot make a pid namespace").unwrap_or_default();
+        return does_not_apply::<()>("this user cannot make a pid namespace").unwrap_or_default();
     }
     env.config("max_concurrent = 30");
     let init = held(&env, "done");

@@ -1,5 +1,8 @@
 //! The `muster` command, used as a person or a script uses it.
 
+#[macro_use]
+extern crate muster_testbed;
+
 mod agents;
 mod attaching;
 mod claude;
@@ -22,6 +25,10 @@ mod worktrees;
 
 use muster_testbed::TestEnv;
 use serde_json::Value;
+
+fn main() -> std::process::ExitCode {
+    muster_testbed::run_tests()
+}
 
 const HOSTS: [&str; 2] = ["tmux", "pty"];
 

@@ -44,6 +44,11 @@ pub fn needs_namespace(env: &TestEnv) -> Option<()> {
     allows_namespace(env).then_some(()).or_else(|| does_not_apply("this system allows no mount namespace"))
 }
 
+/// Skips the test unless Muster has some fence here.
+pub fn needs_fence(env: &TestEnv) -> Option<()> {
+    (abi() >= 2 || allows_namespace(env)).then_some(()).or_else(|| does_not_apply("this system has no fence"))
+}
+
 pub fn has_gap(record: &Value, gap: &str) -> bool {
     texts(&record["fence"]["gaps"]).contains(&gap)
 }

@@ -1,5 +1,8 @@
 //! Containment, against the real kernel and the real programs.
 
+#[macro_use]
+extern crate muster_testbed;
+
 mod sandbox;
 mod scratch;
 
@@ -34,6 +37,10 @@ mod work;
 
 use muster_testbed::{Finished, TestEnv};
 use serde_json::Value;
+
+fn main() -> std::process::ExitCode {
+    muster_testbed::run_tests()
+}
 
 fn test_env() -> TestEnv {
     TestEnv::new(env!("CARGO_BIN_EXE_muster"))

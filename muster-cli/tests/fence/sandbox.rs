@@ -73,3 +73,16 @@ fn it_is_interactive_on_a_terminal() {
     terminal.press("C-c");
     terminal.until("[exit 130]");
 }
+
+/// On macOS this is what tries the ways out of the fence.
+#[test]
+fn the_self_test_passes_and_names_no_personal_path() {
+    let env = test_env();
+    #[cfg(target_os = "linux")]
+    let Some(()) = crate::linux::needs_fence(&env) else { return };
+    let report = env.run("doctor --self-test --format human").exits(0).out;
+    for line in ["host pty", "fence at read: write outside", "command: here-document", "leftovers"] {
+        assert!(report.lines().any(|said| said.starts_with("ok") && said.contains(line)), "{line}: {report}");
+    }
+    assert!(!report.contains("/tmp/") && !env.muster_home().exists(), "{report}");
+}

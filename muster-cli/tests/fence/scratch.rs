@@ -4,7 +4,7 @@ use std::fs;
 use std::os::unix::fs::{MetadataExt, symlink};
 use std::path::{Path, PathBuf};
 
-use muster_testbed::{TestEnv, eventually, program, signal, skip};
+use muster_testbed::{TestEnv, does_not_apply, eventually, program, signal};
 use nix::sys::signal::Signal;
 use serde_json::{Value, json};
 
@@ -42,7 +42,9 @@ fn it_is_private_and_its_link_is_short_and_stable_under_a_long_home() {
     let dir = dir_of(&env, &record);
     assert_eq!(variables.lines().count(), 3);
     for path in variables.lines().map(Path::new) {
-        assert!(path.as_os_str().len() <= 48 && path.canonicalize().unwrap().starts_with(&dir), "{path:?}");
+        // At most 48 bytes where it usually is, below the longest name for /tmp.
+        let usual = Path::new("/private/tmp").join(path.strip_prefix(env.path("")).unwrap());
+        assert!(usual.as_os_str().len() <= 48 && path.canonicalize().unwrap().starts_with(&dir), "{path:?}");
         assert_eq!(path.metadata().unwrap().mode() & 0o777, 0o700);
     }
     let manifest: Value = serde_json::from_str(&env.read(dir.join(MANIFEST))).unwrap();
@@ -159,8 +161,7 @@ fn prune_checks_the_manifests_content_and_the_path() {
 #[test]
 fn prune_checks_the_owner() {
     if !nix::unistd::geteuid().is_root() {
-        skip::<()>("only root can give a file away");
-        return;
+        return does_not_apply("only root can give a file away").unwrap_or(());
     }
     check_spared("chown 65534 $D", "another user's", "chown 0 $D");
     check_spared("chown 65534 $D/.muster-owned", "no manifest", "chown 0 $D/.muster-owned");
@@ -173,4 +174,14 @@ fn a_run_directory_that_is_not_private_is_refused() {
     symlink(env.path("planted"), env.run_dir()).unwrap();
     fenced(&env, "", "true").fails_with(&["not a private directory", "MUSTER_RUNTIME_DIR"]);
     env.run("run shell").fails_with(&["not a private directory"]);
+}
+
+#[test]
+fn the_run_directory_is_locked_against_the_systems_cleaner_while_a_launch_lives() {
+    let env = test_env();
+    env.ok("run shell --name one");
+    let is_free = || fs::File::open(env.run_dir()).unwrap().try_lock().is_ok();
+    assert!(!is_free());
+    env.ok("stop one");
+    eventually("the lock to go", || is_free().then_some(()));
 }

@@ -2,19 +2,15 @@
 
 use std::os::unix::process::CommandExt;
 
-use muster_testbed::{Finished, TestEnv, does_not_apply, program};
+use muster_testbed::{Finished, does_not_apply, program};
 use nix::libc;
 use serde_json::json;
 
-use crate::linux::{abi, allows_namespace, has_gap, is_root};
+use crate::linux::{allows_namespace, has_gap, is_root, needs_fence, needs_namespace};
 use crate::{fenced, task, test_env, text};
 
 const DEBIAN_12_IN_DOCKER: &str = "[fence]\nlandlock_abi = 2\nnamespace = false";
 const NO_FENCE: &str = "[fence]\nlandlock_abi = 0\nnamespace = false";
-
-fn needs_fence(env: &TestEnv) -> Option<()> {
-    (abi() >= 2 || allows_namespace(env)).then_some(()).or_else(|| does_not_apply("this system has no fence"))
-}
 
 #[test]
 fn the_readmes_first_command_is_confined() {
@@ -52,7 +48,7 @@ fn each_agent_holds_a_confined_conversation_behind_the_guard() {
 #[test]
 fn each_agent_holds_a_confined_conversation_without_landlock() {
     let config = "[fence]\nlandlock_abi = 0";
-    if allows_namespace(&test_env()) {
+    if needs_namespace(&test_env()).is_some() {
         ["claude", "codex", "opencode"].into_iter().for_each(|agent| holds_a_confined_conversation(agent, config));
     }
 }
@@ -138,17 +134,6 @@ fn a_project_on_a_windows_drive_can_be_written() {
         true => assert_eq!(ran.exits(0).json()["enforcement"], "kernel"),
         false => drop(ran.fails_with(&["Landlock"])),
     }
-}
-
-#[test]
-fn the_self_test_passes_and_names_no_personal_path() {
-    let env = test_env();
-    let Some(()) = needs_fence(&env) else { return };
-    let report = env.run("doctor --self-test --format human").exits(0).out;
-    for line in ["host pty", "fence at read: write outside", "command: here-document", "leftovers"] {
-        assert!(report.lines().any(|said| said.starts_with("ok") && said.contains(line)), "{line}: {report}");
-    }
-    assert!(!report.contains("/tmp/") && !env.muster_home().exists(), "{report}");
 }
 
 #[test]

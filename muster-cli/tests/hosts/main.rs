@@ -1,5 +1,8 @@
 //! Hosts from outside, and the macOS terminals, through the stock `muster`.
 
+#[macro_use]
+extern crate muster_testbed;
+
 #[cfg(target_os = "linux")]
 mod deleted_sockets;
 mod guide;
@@ -10,6 +13,10 @@ use std::path::{Path, PathBuf};
 
 use muster_testbed::TestEnv;
 use serde_json::Value;
+
+fn main() -> std::process::ExitCode {
+    muster_testbed::run_tests()
+}
 
 fn test_env() -> TestEnv {
     TestEnv::new(env!("CARGO_BIN_EXE_muster"))

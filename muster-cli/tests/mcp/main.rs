@@ -1,5 +1,8 @@
 //! Muster as an MCP server, the servers that it gives to agents, and the accounts and callers behind a launch.
 
+#[macro_use]
+extern crate muster_testbed;
+
 mod bad_input;
 mod client;
 mod delegation;
@@ -17,6 +20,10 @@ use std::process::Command;
 
 use muster_testbed::{Model, TestEnv, program, skip};
 use serde_json::Value;
+
+fn main() -> std::process::ExitCode {
+    muster_testbed::run_tests()
+}
 
 fn test_env() -> TestEnv {
     TestEnv::new(env!("CARGO_BIN_EXE_muster"))

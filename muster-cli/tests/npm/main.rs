@@ -1,5 +1,8 @@
 //! Each command, flag and config key of the npm Muster works, or is refused by name.
 
+#[macro_use]
+extern crate muster_testbed;
+
 mod agent_flags;
 mod commands;
 mod config;
@@ -8,6 +11,10 @@ mod run_flags;
 
 use muster_testbed::{Model, TestEnv};
 use serde_json::Value;
+
+fn main() -> std::process::ExitCode {
+    muster_testbed::run_tests()
+}
 
 /// An environment whose `claude`, `codex` and `opencode` do nothing, for launches that are only planned or refused.
 fn test_env() -> TestEnv {

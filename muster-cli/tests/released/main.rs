@@ -1,7 +1,14 @@
 //! The latest release and this build, side by side on one home, as they are after an upgrade.
 
+#[macro_use]
+extern crate muster_testbed;
+
 use muster_testbed::{Finished, RELEASED_VARIABLE, TestEnv, skip};
 use serde_json::Value;
+
+fn main() -> std::process::ExitCode {
+    muster_testbed::run_tests()
+}
 
 /// One of the two binaries, in the environment that they share.
 #[derive(Clone, Copy)]

@@ -1,5 +1,8 @@
 //! What Muster knows of a turn, against the real agents and a model that is slow, fails and delegates.
 
+#[macro_use]
+extern crate muster_testbed;
+
 mod acp;
 mod bad_agents;
 mod claude;
@@ -9,6 +12,10 @@ mod table;
 
 use muster_testbed::{Finished, Model, TestEnv, Tokens};
 use serde_json::Value;
+
+fn main() -> std::process::ExitCode {
+    muster_testbed::run_tests()
+}
 
 /// One agent, launched as one kind under the name `a`, with a model whose every reply has its own token count.
 struct Job {

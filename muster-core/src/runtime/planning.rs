@@ -33,6 +33,8 @@ pub(crate) struct PlanContext<'a> {
     /// The repository around it.
     pub repository: Option<&'a Repository>,
     pub scratch: Option<&'a Scratch>,
+    /// What `[fence] sockets` opens.
+    pub sockets: &'a [PathBuf],
     /// The MCP servers to give it.
     pub mcp: &'a [McpRelay],
     /// The agent state of an earlier launch of the conversation that it resumes.

@@ -19,8 +19,8 @@ use super::fd::Fd;
 use super::process::Stat;
 use crate::error::Trace;
 
-/// How often to read the registry in case a change notification was missed.
-pub(crate) const NOTIFIER_POLL_INTERVAL: Duration = Duration::from_secs(5);
+/// Whether a FIFO's reader is told when its last writer leaves.
+pub(crate) const REPORTS_FIFO_HANG_UP: bool = true;
 /// The file that this process was started from, even after it has been replaced.
 pub(crate) const RUNNING_EXECUTABLE: Option<&str> = Some("/proc/self/exe");
 /// Whether [`adopt_orphans`] has any effect.
@@ -53,6 +53,11 @@ pub(crate) fn stat(pid: i32) -> Option<Stat> {
 fn numbered_entries(dir: &str) -> Vec<i32> {
     let entries = fs::read_dir(dir).into_iter().flatten().flatten();
     entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect()
+}
+
+/// A descriptor that can be waited on, for the terminal on standard input.
+pub(crate) fn open_own_terminal() -> io::Result<OwnedFd> {
+    std::os::fd::AsFd::as_fd(&io::stdin()).try_clone_to_owned()
 }
 
 pub(crate) fn all_pids() -> Vec<i32> {
@@ -109,10 +114,15 @@ pub(crate) fn logout_ends_processes() -> bool {
     extras.sort_unstable();
     let files = [PathBuf::from("/etc/systemd/logind.conf")].into_iter().chain(extras).filter(is_conf);
     let text = files.filter_map(|path| fs::read_to_string(path).ok()).collect::<Vec<_>>().join("\n");
+    // By default root is excepted.
+    kills_user_processes(&text) && !rustix::process::geteuid().is_root()
+}
+
+/// Reads logind's settings, of which the last one counts.
+pub(super) fn kills_user_processes(text: &str) -> bool {
     let mut settings = text.lines().filter_map(|line| line.split_once('='));
     let value = settings.rfind(|(name, _)| name.trim() == "KillUserProcesses").map(|(_, value)| value.trim());
-    // By default root is excepted.
-    value.is_some_and(|value| ["yes", "true", "on", "1"].contains(&value)) && !rustix::process::geteuid().is_root()
+    value.is_some_and(|value| ["yes", "true", "on", "1"].contains(&value))
 }
 
 /// Makes orphans among this process's descendants its children, so that none can slip away.

@@ -2,9 +2,12 @@
 //! group, its session or its environment.
 
 use std::ffi::{c_char, c_int};
+use std::fs::File;
 use std::io;
+use std::mem::MaybeUninit;
 use std::net::Ipv4Addr;
-use std::os::fd::AsFd;
+use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
@@ -26,8 +29,8 @@ use super::process::Stat;
 use super::time::wait_at_most;
 use crate::error::Trace;
 
-/// How often to read the registry; kqueue does not always report a FIFO's last writer leaving.
-pub(crate) const NOTIFIER_POLL_INTERVAL: Duration = Duration::from_millis(100);
+/// Whether a FIFO's reader is told when its last writer leaves. kqueue tells only of bytes.
+pub(crate) const REPORTS_FIFO_HANG_UP: bool = false;
 /// macOS has no path that follows a replaced executable.
 pub(crate) const RUNNING_EXECUTABLE: Option<&str> = None;
 /// Whether [`adopt_orphans`] has any effect.
@@ -39,7 +42,7 @@ pub(crate) fn own_executable_link() -> Option<PathBuf> {
 }
 
 pub(crate) fn stat(pid: i32) -> Option<Stat> {
-    let info: BSDInfo = pidinfo(pid, 0).ok()?;
+    let Ok(info) = pidinfo::<BSDInfo>(pid, 0) else { return stat_of_another_user(pid) };
     Some(Stat {
         pid,
         is_zombie: info.pbi_status == libc::SZOMB,
@@ -49,6 +52,43 @@ pub(crate) fn stat(pid: i32) -> Option<Stat> {
         has_terminal: info.e_tdev != u32::MAX,
         start: info.pbi_start_tvsec * 1_000_000 + info.pbi_start_tvusec,
     })
+}
+
+/// Of another user's process, such as a command under `sudo`, only the short description is given. That has no start
+/// time, so the process counts as the newest.
+fn stat_of_another_user(pid: i32) -> Option<Stat> {
+    const SIZE: c_int = size_of::<libc::proc_bsdshortinfo>() as c_int;
+    let mut info = MaybeUninit::<libc::proc_bsdshortinfo>::zeroed();
+    // SAFETY: the call writes at most `SIZE` bytes, and any bytes are a valid value of this structure of integers.
+    let (written, info) = unsafe {
+        let written = libc::proc_pidinfo(pid, libc::PROC_PIDT_SHORTBSDINFO, 0, info.as_mut_ptr().cast(), SIZE);
+        (written, info.assume_init())
+    };
+    (written == SIZE).then(|| Stat {
+        pid,
+        is_zombie: info.pbsi_status == libc::SZOMB,
+        parent: info.pbsi_ppid as i32,
+        group: info.pbsi_pgid as i32,
+        session: getsid(Some(Pid::from_raw(pid))).map_or(0, Pid::as_raw),
+        has_terminal: false,
+        start: i64::MAX as u64,
+    })
+}
+
+/// A descriptor that can be waited on, for the terminal on standard input. kqueue refuses `/dev/tty`, so for that it
+/// opens the device behind it.
+pub(crate) fn open_own_terminal() -> io::Result<OwnedFd> {
+    let input = io::stdin().as_fd().try_clone_to_owned()?;
+    let device = |path: &Path| path.metadata().map(|found| found.rdev()).ok();
+    if device("/dev/tty".as_ref()) != Some(rustix::fs::fstat(&input)?.st_rdev as u64) {
+        return Ok(input);
+    }
+    let own: BSDInfo = pidinfo(std::process::id() as i32, 0).map_err(io::Error::other)?;
+    let is_own =
+        |path: &PathBuf| path.to_string_lossy().starts_with("/dev/ttys") && device(path) == Some(u64::from(own.e_tdev));
+    let path = super::files::list_dir("/dev".as_ref()).into_iter().find(is_own);
+    let path = path.ok_or_else(|| io::Error::other("the device behind /dev/tty is not in /dev"))?;
+    Ok(File::options().read(true).write(true).custom_flags(libc::O_NOCTTY).open(path)?.into())
 }
 
 pub(crate) fn all_pids() -> Vec<i32> {

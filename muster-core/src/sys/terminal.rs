@@ -105,12 +105,12 @@ pub(crate) struct RawTerminal {
 
 impl RawTerminal {
     pub fn enter() -> io::Result<Self> {
-        let fd = io::stdin().as_fd().try_clone_to_owned()?;
+        let fd = super::os::open_own_terminal()?;
         let modes = termios::tcgetattr(&fd)?;
         let flags = status_flags(&fd)?;
         let mut raw = modes.clone();
         termios::cfmakeraw(&mut raw);
-        // Registered first: kqueue refuses `/dev/tty`, and the terminal must then stay as it is.
+        // Registered first: if that fails, the terminal must stay as it is.
         let terminal = Self { fd: Fd::new(fd)?, modes, flags };
         termios::tcsetattr(&terminal.fd, SetArg::TCSANOW, &raw)?;
         Ok(terminal)

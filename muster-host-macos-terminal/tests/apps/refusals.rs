@@ -37,8 +37,7 @@ fn without_osascript_nothing_is_available() {
 fn a_missing_app_is_named_and_no_other_takes_its_place() {
     for (app, bundle) in [("iterm2", "Applications/iTerm.app"), ("ghostty", "Applications/Ghostty.app")] {
         if Path::new("/").join(bundle).exists() {
-            assert_ne!(std::env::var("CI").as_deref(), Ok("true"), "/{bundle} is installed");
-            eprintln!("skipped: /{bundle} is installed");
+            muster_testbed::does_not_apply::<()>(&format!("/{bundle} is installed"));
             continue;
         }
         let mac = Mac::new();

@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use crate::{Model, TestEnv, skip};
+use crate::{Model, TestEnv, does_not_apply, skip};
 
 /// The directories, as in `PATH`, of the pinned agents.
 pub const AGENTS_VARIABLE: &str = "MUSTER_TEST_AGENTS";
@@ -21,6 +21,9 @@ impl TestEnv {
     /// Puts the pinned agents on `PATH`, each pointed at a new model, or else skips the test.
     #[track_caller]
     pub fn with_agents(&mut self) -> Option<Model> {
+        if !cfg!(target_os = "linux") {
+            return does_not_apply("real agents run only in a network namespace, which only Linux has");
+        }
         let Some(mut path) = std::env::var_os(AGENTS_VARIABLE).filter(|_| is_loopback_only()) else {
             return skip("real agents run only under `cargo xtask test`, which pins them and takes the network away");
         };

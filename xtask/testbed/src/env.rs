@@ -254,23 +254,7 @@ impl TestEnv {
 
     /// The live processes that name this environment in their arguments, environment or open files.
     pub fn processes(&self) -> Vec<(i32, String)> {
-        let root = self.root.to_string_lossy().into_owned();
-        let inspect = |dir: PathBuf| {
-            let pid: i32 = dir.file_name()?.to_str()?.parse().ok().filter(|pid| *pid != std::process::id() as i32)?;
-            let text = |name| String::from_utf8_lossy(&fs::read(dir.join(name)).unwrap_or_default()).replace('\0', " ");
-            let argv = Some(text("cmdline")).filter(|argv| !argv.is_empty())?;
-            let is_attendant = argv.contains(" attend ");
-            let links = fs::read_dir(dir.join("fd"))
-                .into_iter()
-                .flatten()
-                .flatten()
-                .map(|fd| fd.path())
-                .filter(|_| is_attendant);
-            let is_inside =
-                links.chain([dir.join("cwd")]).any(|link| link.read_link().is_ok_and(|to| to.starts_with(&root)));
-            (is_inside || argv.contains(&root) || text("environ").contains(&root)).then_some((pid, argv))
-        };
-        fs::read_dir("/proc").into_iter().flatten().flatten().filter_map(|entry| inspect(entry.path())).collect()
+        crate::processes::naming(&self.root.to_string_lossy())
     }
 
     /// Processes, sockets and scratch directories.
@@ -295,6 +279,9 @@ impl TestEnv {
     pub fn files_holding(&self, text: &str) -> Vec<String> {
         let found =
             Finished::of(Command::new("grep").args(["-rlaF", "-D", "skip", "--", text]).arg(self.muster_home()));
+        // It exits 1 when it finds nothing. A file may go while it reads, but the home must be there.
+        let is_whole = found.code < 2 || found.err.lines().all(|line| line.ends_with("No such file or directory"));
+        assert!(is_whole && self.muster_home().exists(), "grep failed: {}", found.err);
         found.out.lines().map(str::to_owned).collect()
     }
 }

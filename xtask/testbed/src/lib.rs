@@ -4,7 +4,9 @@ mod agents;
 mod checkpoints;
 mod env;
 mod files;
+mod harness;
 mod model;
+mod processes;
 mod sshd;
 mod terminal;
 #[cfg(target_os = "linux")]
@@ -13,10 +15,15 @@ mod user;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
+#[doc(hidden)]
+pub use inventory::submit;
+pub use muster_testbed_macros::test;
+
 pub use self::agents::{AGENTS_VARIABLE, KIMI_CONFIG, is_loopback_only};
 pub use self::checkpoints::{Checkpoints, Held};
 pub use self::env::{Finished, TestEnv};
 pub use self::files::Files;
+pub use self::harness::{Test, does_not_apply, run_tests, skip};
 pub use self::model::{Exchange, Model, Tokens};
 pub use self::sshd::Sshd;
 pub use self::terminal::Terminal;
@@ -38,22 +45,6 @@ pub fn eventually<T>(what: &str, mut look: impl FnMut() -> Option<T>) -> T {
         assert!(began.elapsed() < TEST_TIMEOUT, "gave up waiting for {what}");
         std::thread::sleep(Duration::from_millis(10));
     }
-}
-
-/// Says what a test lacks in order to run. Under `CI=true` that fails it.
-#[track_caller]
-pub fn skip<T>(why: &str) -> Option<T> {
-    assert!(std::env::var("CI").as_deref() != Ok("true"), "this test cannot run: {why}");
-    does_not_apply(why)
-}
-
-/// Says why a test means nothing on this system or for this user, whatever is installed.
-pub fn does_not_apply<T>(why: &str) -> Option<T> {
-    let test = std::thread::current().name().unwrap_or_default().to_owned();
-    // Not `eprintln!`, which the test harness captures.
-    std::io::Write::write_all(&mut std::io::stderr(), format!("skipped {test}: {why}\n").as_bytes())
-        .expect("standard error can be written");
-    None
 }
 
 /// A program on `PATH`, or else the test is skipped.

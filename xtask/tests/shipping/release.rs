@@ -63,8 +63,7 @@ fn a_crate_is_built_on_its_dependencies_as_they_are_now() {
 fn a_break_needs_a_breaking_version() {
     let workspace = Workspace::new();
     if !workspace.command("cargo").args(["semver-checks", "--version"]).output().unwrap().status.success() {
-        assert_ne!(std::env::var("CI").as_deref(), Ok("true"), "cargo-semver-checks is not installed");
-        return eprintln!("skipped: cargo-semver-checks is not installed");
+        return muster_testbed::skip("cargo-semver-checks is not installed").unwrap_or(());
     }
     workspace.git(&["tag", "base-v0.1.0"]);
     workspace.write("base/src/lib.rs", "pub fn renamed() {}\n");

@@ -90,7 +90,8 @@ pub(super) fn settings(context: &PlanContext, settings: &Settings, confinement: 
     });
     if cfg!(target_os = "macos") {
         let scratch = context.scratch.into_iter().flat_map(|scratch| [scratch.writable(), scratch.link.join("w")]);
-        sandbox["network"]["allowUnixSockets"] = json!(scratch.collect::<Vec<_>>());
+        sandbox["network"]["allowUnixSockets"] =
+            json!(scratch.chain(context.sockets.iter().cloned()).collect::<Vec<_>>());
         // Programs in Go check certificates through a service of the system's.
         sandbox["enableWeakerNetworkIsolation"] = (fence_status.fence.network == Network::On).into();
     }

@@ -148,7 +148,7 @@ impl Containment<'_> {
         spec.tools = is_layered.then(|| Layer { writable: grants.writable.clone(), network });
         spec.hidden.extend(launch_fence.host_sockets.iter().cloned());
         spec.hidden.extend(requirements.unreadable.iter().map(|denied| denied.path.clone()));
-        spec.sockets.extend(self.probes.sockets.iter().cloned());
+        spec.sockets.extend(context.sockets.iter().cloned());
         spec.sockets.extend((!context.mcp.is_empty()).then(|| self.run_dir.gateway_socket(context.request.id)));
         spec.visible
             .extend(context.scratch.into_iter().flat_map(|scratch| [scratch.dir.clone(), scratch.link.clone()]));

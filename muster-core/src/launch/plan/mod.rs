@@ -94,7 +94,7 @@ pub(super) fn plan(env: LaunchEnv, submission: &Submission, known: &Known, probe
             stale_files: agent.requirements.stale_files.clone(),
             login: agent.login.clone(),
         },
-        dropped: [invocation.dropped, probes.missing_sockets.clone()].concat(),
+        dropped: [invocation.dropped, probes.site.missing_sockets.clone()].concat(),
         limits: request.limits,
         title: request.title.clone(),
         terminal_variables: probe::terminal_variables(&known.terminal_variables),

@@ -101,6 +101,8 @@ impl Case {
                 identity: None,
                 scratch: None,
                 relays: Vec::new(),
+                sockets: Vec::new(),
+                missing_sockets: Vec::new(),
             },
             title: "the agent".into(),
             agent: AgentProbes {
@@ -118,8 +120,7 @@ impl Case {
                 canaries: paths(&["run", "elsewhere"]),
             }),
             launch_fence: LaunchFence { program: "/made-up/bin/agent".into(), ..LaunchFence::default() },
-            sockets: Vec::new(),
-            missing_sockets: Vec::new(),
+
             tools: Default::default(),
             provisions: Default::default(),
             anchors: paths(&["project", "user/.agent"])

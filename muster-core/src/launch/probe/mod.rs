@@ -58,6 +58,9 @@ pub(super) struct Site {
     pub identity: Option<Identity>,
     pub scratch: Option<Scratch>,
     pub relays: Vec<McpRelay>,
+    /// The sockets of `[fence] sockets` that are there.
+    pub sockets: Vec<PathBuf>,
+    pub missing_sockets: Vec<Dropped>,
 }
 
 pub(super) struct Probes {
@@ -69,9 +72,7 @@ pub(super) struct Probes {
     /// Or else why Muster has no fence here.
     pub system_fence: Result<SystemFence, String>,
     pub launch_fence: LaunchFence,
-    /// The sockets of `[fence] sockets` that are there.
-    pub sockets: Vec<PathBuf>,
-    pub missing_sockets: Vec<Dropped>,
+
     pub tools: ToolEnv,
     /// What the tools and the grants need on disk.
     pub provisions: Provisions,
@@ -88,7 +89,10 @@ impl Site {
         let has_worktree = request.worktree.as_ref().is_some_and(|tree| tree.path.join(".git").exists());
         let cwd = if has_worktree { request.working_dir() } else { request.cwd.clone() };
         let (inherited, identity) = environment::inherited(env, submission, known, runtime)?;
+        let (sockets, missing_sockets) = sockets(env, request);
         Ok(Self {
+            sockets,
+            missing_sockets,
             has_worktree,
             repository: Repository::containing(&cwd),
             cwd,
@@ -115,6 +119,7 @@ impl Site {
             cwd: &self.cwd,
             repository: self.repository.as_ref(),
             scratch: self.scratch.as_ref(),
+            sockets: &self.sockets,
             mcp: &self.relays,
             earlier_state: known.earlier_state.as_deref(),
         }
@@ -142,7 +147,6 @@ pub(super) fn probe(env: LaunchEnv, submission: &Submission, known: &Known, runt
         }
         false => (Err("the launch is not confined".to_owned()), LaunchFence::default()),
     };
-    let (sockets, missing_sockets) = sockets(env, request);
 
     let mut provisions = Provisions { has_relay: !site.relays.is_empty(), ..Provisions::default() };
     let tools = environment::for_tools(&context, &grants, &mut provisions);
@@ -158,19 +162,7 @@ pub(super) fn probe(env: LaunchEnv, submission: &Submission, known: &Known, runt
     };
     let anchors = grantable.map(|dir| (dir.clone(), anchor(dir))).collect();
     let title = runtime.title().to_owned();
-    Ok(Probes {
-        site,
-        title,
-        agent,
-        grants,
-        system_fence,
-        launch_fence,
-        sockets,
-        missing_sockets,
-        tools,
-        provisions,
-        anchors,
-    })
+    Ok(Probes { site, title, agent, grants, system_fence, launch_fence, tools, provisions, anchors })
 }
 
 /// How the launch would find out whether its agent is logged in.

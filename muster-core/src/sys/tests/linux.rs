@@ -81,3 +81,10 @@ fn a_port_that_is_shared_with_a_stranger_does_not_count() {
     assert!(os::listens_on_loopback(port, &[stranger.pid(), own_pid()]));
     drop(own);
 }
+
+#[test]
+fn the_last_setting_of_logind_that_is_no_comment_counts() {
+    assert!(!os::kills_user_processes("[Login]\n#KillUserProcesses=yes\n"));
+    assert!(os::kills_user_processes("KillUserProcesses=no\n[Login]\nKillUserProcesses = yes\r\n"));
+    assert!(!os::kills_user_processes("KillUserProcesses=yes\nKillUserProcesses=no"));
+}
