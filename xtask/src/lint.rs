@@ -35,6 +35,7 @@ fn git(args: &[&str]) -> Result<Vec<String>> {
 }
 
 fn rust() -> Result<()> {
+    tools::rust_components()?;
     execute(cargo().args(["fmt", "--all", "--check"]))?;
     execute(cargo().arg("clippy").args(EVERYTHING).args(["--all-targets", "--", "--deny=warnings"]))?;
     // As a host crate sees it.

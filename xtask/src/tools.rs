@@ -330,6 +330,16 @@ pub fn install() -> Result<Tools> {
     })
 }
 
+/// Adds clippy and rustfmt, which rustup's minimal profile lacks.
+pub fn rust_components() -> Result<()> {
+    for (command, component) in [("clippy", "clippy"), ("fmt", "rustfmt")] {
+        if !crate::cargo().args([command, "--version"]).output()?.status.success() {
+            run(Command::new("rustup").args(["component", "add", component]))?;
+        }
+    }
+    Ok(())
+}
+
 /// A `cargo clippy` whose compiler has the standard library of macOS.
 pub fn clippy_for_macos() -> Result<Command> {
     let packages = [format!("rust={CONDA_RUST}"), format!("rust-std-{MACOS_TARGET}={CONDA_RUST}")];

@@ -2,7 +2,7 @@
 
 use std::process::{Child, Stdio};
 
-use muster_testbed::{Sshd, eventually};
+use muster_testbed::{Sshd, does_not_apply, eventually};
 
 use crate::assert_holds;
 use crate::home::User;
@@ -88,8 +88,18 @@ fn git_fetches_over_ssh() {
     );
     user.sh(&script).exits(0);
     user.config(&recipe("ssh-agent"));
-    let fetch = "git fetch -q; git log -1 --format=%s origin/main; ssh -TG 127.0.0.1 | grep serveraliveinterval";
+    let fetch = "git fetch -q; git log -1 --format=%s origin/main";
     let fenced =
         user.run_with("run shell --kind task --level work --worktree --wait --prompt", &[fetch]).exits(0).json();
     assert_eq!(crate::text(&fenced["answer"]).trim(), user.sh(fetch).exits(0).out.trim());
+}
+
+/// In a user namespace root's files seem to be nobody's, and ssh refuses a config of another user.
+#[test]
+fn ssh_reads_the_files_that_the_systems_config_includes() {
+    if !nix::unistd::geteuid().is_root() {
+        return does_not_apply("only root can give the test a file in /etc/ssh/ssh_config.d").unwrap_or(());
+    }
+    let Some(user) = User::new() else { return };
+    assert_holds(&user.fenced("--level work", "ssh -TG 127.0.0.1").exits(0).out, &["serveraliveinterval 321"]);
 }

@@ -77,7 +77,12 @@ fn it_is_interactive_on_a_terminal() {
 /// On macOS this is what tries the ways out of the fence.
 #[test]
 fn the_self_test_passes_and_names_no_personal_path() {
-    let env = test_env();
+    let mut env = test_env();
+    if cfg!(target_os = "macos") {
+        // No test may open a window of the real Terminal.
+        let stand_ins = concat!(env!("CARGO_MANIFEST_DIR"), "/../muster-host-macos-terminal/tests/stand-ins");
+        env.set("PATH", format!("{stand_ins}:{}", env.variables["PATH"].display()));
+    }
     #[cfg(target_os = "linux")]
     let Some(()) = crate::linux::needs_fence(&env) else { return };
     let report = env.run("doctor --self-test --format human").exits(0).out;

@@ -50,8 +50,8 @@ fn it_is_private_and_its_link_is_short_and_stable_under_a_long_home() {
     let manifest: Value = serde_json::from_str(&env.read(dir.join(MANIFEST))).unwrap();
     assert_eq!((&manifest["launch_id"], dir.metadata().unwrap().mode() & 0o777), (&record["launch_id"], 0o700));
 
-    let bind =
-        "for d in $TMPDIR $XDG_RUNTIME_DIR; do socat -u /dev/null UNIX-SENDTO:$d/s,bind=$d/s && echo bound; done";
+    let bind = "for d in $TMPDIR $XDG_RUNTIME_DIR; do socat UNIX-LISTEN:$d/s /dev/null & \
+                socat -u /dev/null UNIX-CONNECT:$d/s,retry=200,interval=0.05 && echo bound; done 2>/dev/null | cat";
     assert_eq!(said(bind), "bound\nbound");
     assert_ne!(text(&task(&env, "shell", "printenv TMPDIR")["answer"]).trim(), said("printenv TMPDIR"));
     assert_eq!(said("printenv MUSTER_SCRATCH TMPDIR XDG_RUNTIME_DIR"), variables);

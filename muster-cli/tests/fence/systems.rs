@@ -151,12 +151,15 @@ fn the_self_test_fails_when_a_part_of_the_fence_does_nothing() {
     }
 }
 
-/// Makes a system call return 0 without doing anything, in this process and all that it starts.
+/// Makes a system call return 0 without doing anything, in this process and all that it starts. It does so only where
+/// the second argument, the flags, is 0: a `seccomp` that asks for a listener must give one.
 fn pretend_to_succeed(call: libc::c_long) -> std::io::Result<()> {
     let step = |code: u32, jf, k| libc::sock_filter { code: code as u16, jt: 0, jf, k };
     let mut steps = [
         step(libc::BPF_LD | libc::BPF_W | libc::BPF_ABS, 0, 0),
-        step(libc::BPF_JMP | libc::BPF_JEQ | libc::BPF_K, 1, call as u32),
+        step(libc::BPF_JMP | libc::BPF_JEQ | libc::BPF_K, 3, call as u32),
+        step(libc::BPF_LD | libc::BPF_W | libc::BPF_ABS, 0, std::mem::offset_of!(libc::seccomp_data, args) as u32 + 8),
+        step(libc::BPF_JMP | libc::BPF_JEQ | libc::BPF_K, 1, 0),
         step(libc::BPF_RET, 0, libc::SECCOMP_RET_ERRNO),
         step(libc::BPF_RET, 0, libc::SECCOMP_RET_ALLOW),
     ];

@@ -53,7 +53,7 @@ fn what_does_not_go_together_is_refused() {
             ("run claude --fork-session", "--resume"),
             ("run claude --resume 11111111-1111-4111-8111-111111111111", "no conversation"),
             ("run claude --executable claude", "absolute path"),
-            ("run claude --executable /bin/true", "Claude Code"),
+            ("run claude --executable /usr/bin/true", "Claude Code"),
         ],
     );
 }

@@ -4,7 +4,6 @@
 use std::ffi::{c_char, c_int};
 use std::fs::File;
 use std::io;
-use std::mem::MaybeUninit;
 use std::net::Ipv4Addr;
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
@@ -15,7 +14,7 @@ use std::time::Duration;
 use libproc::bsd_info::BSDInfo;
 use libproc::file_info::{ListFDs, ProcFDType, pidfdinfo};
 use libproc::net_info::{SocketFDInfo, SocketInfo, SocketInfoKind, TcpSIState};
-use libproc::proc_pid::{listpidinfo, pidinfo};
+use libproc::proc_pid::{kproc_info_raw, listpidinfo, pidinfo};
 use libproc::processes::{ProcFilter, pids_by_type};
 use nix::libc;
 use nix::sys::event::{EvFlags, EventFilter, FilterFlag, KEvent, Kqueue};
@@ -41,37 +40,22 @@ pub(crate) fn own_executable_link() -> Option<PathBuf> {
     None
 }
 
+/// Unlike `pidinfo`, this also describes another user's process, such as a command under `sudo`.
 pub(crate) fn stat(pid: i32) -> Option<Stat> {
-    let Ok(info) = pidinfo::<BSDInfo>(pid, 0) else { return stat_of_another_user(pid) };
+    // Pid 0 is the kernel, but to `getsid` it means the caller.
+    if pid <= 0 {
+        return None;
+    }
+    let info = kproc_info_raw(pid).ok()?;
+    let started = info.kp_proc.p_un;
     Some(Stat {
         pid,
-        is_zombie: info.pbi_status == libc::SZOMB,
-        parent: info.pbi_ppid as i32,
-        group: info.pbi_pgid as i32,
+        is_zombie: info.kp_proc.p_stat as u32 == libc::SZOMB,
+        parent: info.kp_eproc.e_ppid,
+        group: info.kp_eproc.e_pgid,
         session: getsid(Some(Pid::from_raw(pid))).map_or(0, Pid::as_raw),
-        has_terminal: info.e_tdev != u32::MAX,
-        start: info.pbi_start_tvsec * 1_000_000 + info.pbi_start_tvusec,
-    })
-}
-
-/// Of another user's process, such as a command under `sudo`, only the short description is given. That has no start
-/// time, so the process counts as the newest.
-fn stat_of_another_user(pid: i32) -> Option<Stat> {
-    const SIZE: c_int = size_of::<libc::proc_bsdshortinfo>() as c_int;
-    let mut info = MaybeUninit::<libc::proc_bsdshortinfo>::zeroed();
-    // SAFETY: the call writes at most `SIZE` bytes, and any bytes are a valid value of this structure of integers.
-    let (written, info) = unsafe {
-        let written = libc::proc_pidinfo(pid, libc::PROC_PIDT_SHORTBSDINFO, 0, info.as_mut_ptr().cast(), SIZE);
-        (written, info.assume_init())
-    };
-    (written == SIZE).then(|| Stat {
-        pid,
-        is_zombie: info.pbsi_status == libc::SZOMB,
-        parent: info.pbsi_ppid as i32,
-        group: info.pbsi_pgid as i32,
-        session: getsid(Some(Pid::from_raw(pid))).map_or(0, Pid::as_raw),
-        has_terminal: false,
-        start: i64::MAX as u64,
+        has_terminal: info.kp_eproc.e_tdev != -1,
+        start: started.tv_sec as u64 * 1_000_000 + started.tv_usec as u64,
     })
 }
 

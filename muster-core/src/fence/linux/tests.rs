@@ -51,9 +51,8 @@ unsafe impl GlobalAlloc for ParentOnly {
 
 /// Each fence that this system offers, the one without a namespace first.
 fn kernels() -> Vec<Kernel> {
-    let Ok(Kernel::Landlock { abi, namespace, has_guard }) = kernel(&FenceConfig::default()) else {
-        panic!("this kernel has no usable Landlock")
-    };
+    let best = kernel(&FenceConfig::default()).expect("this system has a fence");
+    let Kernel::Landlock { abi, namespace, has_guard } = best else { return vec![best] };
     let mut namespaces = vec![None];
     namespaces.extend(namespace.map(Some));
     let allows_user_namespace = || Command::new("unshare").args(["-Urm", "true"]).output().unwrap().status.success();
