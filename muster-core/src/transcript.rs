@@ -68,7 +68,7 @@ pub(crate) fn read_page(file: File, cursor: u64) -> Result<TranscriptPage> {
     if !serde_json::from_slice(&header).is_ok_and(|Header { version }| version == VERSION) {
         return Err(Error::unavailable("the transcript is not in a format that this Muster knows", "Use a newer one."));
     }
-    let start = cursor.max(header.len() as u64);
+    let start = if cursor == 0 { header.len() as u64 } else { cursor };
     let starts_a_line =
         file.seek(SeekFrom::Start(start - 1)).is_ok() && whole_line(&mut file).context(READING)? == Some(vec![b'\n']);
     if !starts_a_line {
@@ -120,7 +120,7 @@ mod tests {
         writer.is_torn = true;
         writer.add(&entries[29]);
         assert_eq!(page(end).unwrap().entries, entries[29..]);
-        for wrong in [end + 1, u64::MAX] {
+        for wrong in [3, end + 1, u64::MAX] {
             assert_eq!(page(wrong).unwrap_err().kind(), ErrorKind::Usage);
         }
         std::fs::write(&path, "{\"version\":2}\n").unwrap();

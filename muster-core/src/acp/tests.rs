@@ -37,6 +37,6 @@ fn the_total_tells_whether_cached_tokens_and_thoughts_are_counted_apart() {
 fn a_broken_request_or_response_has_a_stand_in_and_a_notification_has_none() {
     let of = |start| stand_in(start, "was cut");
     assert_eq!(of(r#"{"id":"a","method":"m","params":{"id":1,"#), Some(json!({"id": "a", "method": "m"})));
-    assert_eq!(of(r#"{"jsonrpc":"2.0","id":3,"result":{"#).unwrap()["error"]["message"], "the agent's reply was cut");
+    assert_eq!(of(r#"{"jsonrpc":"2.0","id":3,"result":{"#).unwrap()["error"], "the agent's reply was cut");
     assert_eq!([of(r#"{"method":"m","params":{"id":1,"#), of("{{{")], [None, None]);
 }

@@ -5,6 +5,7 @@ use std::io::{self, BufRead, BufReader, IsTerminal, Write};
 use std::os::unix::net::UnixStream;
 use std::process::ExitCode;
 
+use nix::sys::signal::{SigHandler, Signal, signal};
 use serde::{Deserialize, Serialize};
 
 pub(super) const ROLE: &str = "conformance-probe";
@@ -35,6 +36,9 @@ pub(super) fn main(socket: &str, args: &[String]) -> ExitCode {
 }
 
 fn obey(socket: &str, args: &[String]) -> io::Result<()> {
+    // A suite that runs under `nohup` passes on that hang-ups are ignored.
+    // SAFETY: the default action runs no code of this process.
+    unsafe { signal(Signal::SIGHUP, SigHandler::SigDfl) }?;
     let suite = UnixStream::connect(socket)?;
     let foreground = File::open("/dev/tty").ok().and_then(|terminal| nix::unistd::tcgetpgrp(terminal).ok());
     let findings = Findings {

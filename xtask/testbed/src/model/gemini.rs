@@ -8,6 +8,9 @@ use super::{Exchange, Protocol, Purpose, asks_for_summary, chat, texts};
 /// The path ends in `:generateContent` or `:streamGenerateContent`.
 pub(super) const PROTOCOL: Protocol = Protocol { path: "enerateContent", read, write, write_whole };
 
+/// A subagent must give its answer to this tool.
+const HAND_BACK: &str = "complete_task";
+
 fn read(body: &Value) -> Purpose {
     let contents = body["contents"].as_array().map_or(&[][..], Vec::as_slice);
     let has_tools = body["tools"].as_array().is_some_and(|tools| !tools.is_empty());
@@ -44,6 +47,10 @@ fn last_chunk(request: &Value, reply: &Reply, mut parts: Vec<Value>) -> Value {
         declared.filter_map(|tool| Some((tool["name"].as_str()?, &tool["parametersJsonSchema"]))).collect();
     for (name, args) in reply.calls.iter().map(|call| chat::fit(call, &tools)) {
         parts.push(json!({"functionCall": {"name": name, "args": args}}));
+    }
+    if reply.calls.is_empty() && tools.iter().any(|(name, _)| *name == HAND_BACK) {
+        let args = json!({"result": {"response": reply.texts.join("\n")}});
+        parts.push(json!({"functionCall": {"name": HAND_BACK, "args": args}}));
     }
     let mut last = chunk(parts.into());
     last["candidates"][0]["finishReason"] = if reply.is_cut_short { "MAX_TOKENS" } else { "STOP" }.into();
