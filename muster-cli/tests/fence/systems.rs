@@ -131,8 +131,9 @@ fn a_project_on_a_windows_drive_can_be_written() {
     let ran =
         env.run_with("run shell --kind task --level work --wait --prompt 'touch x' --cwd", &[dir.to_str().unwrap()]);
     match allows_namespace(&env) {
-        true => assert_eq!(ran.exits(0).json()["enforcement"], "kernel"),
-        false => drop(ran.fails_with(&["Landlock"])),
+        // Only the fence of mounts has this gap here.
+        true => assert!(ran.exits(0).json()["fence"]["gaps"].as_array().unwrap().contains(&"unix-sockets".into())),
+        false => drop(ran.fails_with(&["Landlock", "9P"])),
     }
 }
 

@@ -19,6 +19,7 @@ use crate::runtime::{AgentEvent, Prompt, TurnResult};
 use crate::scratch;
 use crate::sys::checkpoint;
 use crate::sys::files::remove_tree;
+use crate::sys::time::wait_at_most;
 
 impl Supervisor {
     pub(super) fn members(&self) -> Members {
@@ -130,8 +131,10 @@ impl Supervisor {
     }
 
     async fn why_the_terminal_closed(&self) -> EndReason {
-        // A signal that has come meanwhile is taken in first.
-        tokio::time::sleep(Duration::ZERO).await;
+        // At a shutdown the signal may come a moment later, or still be with another thread's handler.
+        let mut stop = self.stop.subscribe();
+        let signalled = stop.wait_for(|stop| stop.as_ref().is_some_and(|ending| ending.reason == EndReason::Signal));
+        wait_at_most(Duration::from_millis(250), signalled).await;
         match (self.stop.borrow().as_ref().map(|ending| ending.reason), &self.claimed.placement) {
             (Some(EndReason::Signal), _) => EndReason::Signal,
             // No person can close one that no person sees.

@@ -19,7 +19,8 @@ for dir in bin sbin lib lib64; do /busybox ln -s "usr/$dir" "/$dir"; done
 share=trans=virtio,version=9p2000.L,msize=512000
 /busybox mount -t 9p -o "$share,ro,cache=loose" usr /usr
 /busybox mount -t 9p -o "$share,ro,cache=loose" cache "$cache"
-/busybox mount -t 9p -o "$share" drive /mnt/c
+# With this version of the protocol `statfs` says 9P, as it does in WSL. With the other it gives the host's type.
+/busybox mount -t 9p -o trans=virtio,version=9p2000.u drive /mnt/c
 /busybox mount -t proc proc /proc
 /busybox mount -t sysfs sys /sys
 /busybox mount -t devtmpfs dev /dev
@@ -48,7 +49,7 @@ code=0
 printf %s "$tests" >/tests
 while read -r program filters; do
     # shellcheck disable=SC2086 # Each filter is a word.
-    as_user "/programs/$program" --color=never $filters || code=1
+    as_user "/programs/$program" $filters --color=never || code=1
 done </tests
 echo "$status$code"
 exec /busybox poweroff -f
