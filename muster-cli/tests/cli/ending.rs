@@ -208,8 +208,9 @@ fn instant_tasks_keep_their_exit_codes_under_an_init_that_does_not_reap() {
     }
     env.config("max_concurrent = 30");
     let init = held(&env, "done");
-    let launches = r#"for n in $(seq 30); do muster run shell --kind task --name t$n --prompt "exit $n" >/dev/null & done
-        wait; muster wait $(seq -f t%g 30); echo >../done"#;
+    // Ten at a time: in an emulator, the last of thirty would wait longer for the registry than Muster allows.
+    let launches = r#"seq 30 | xargs -P 10 -I N muster run shell --kind task --name tN --prompt "exit N" >/dev/null
+        muster wait $(seq -f t%g 30); echo >../done"#;
     env.write("launches", launches);
     let records = env.sh(&format!("unshare {flags} --mount-proc sh -c 'sh ../launches & exec {init}'")).json();
     let codes: Vec<i64> =
