@@ -34,7 +34,8 @@ fn with_registries() -> Option<(User, Registries)> {
 #[test]
 fn here_documents_and_temporary_files() {
     let Some(user) = User::new() else { return };
-    check(&user, "cat >made <<END\nhello\nEND\ncp made $(mktemp -t made.XXXXXX); cat <(cat made)", "hello\n");
+    let script = "cat >made <<END\nhello\nEND\nt=$(mktemp -t made.XXXXXX); cp made $t && cat <(cat $t); rm $t";
+    check(&user, script, "hello\n");
 }
 
 fn javascript(tool: &str) {
