@@ -38,7 +38,8 @@ struct NoSettings {}
 async fn connect(terminal: &Terminal) -> Result<Option<UnixStream>, HostError> {
     match UnixStream::connect(&terminal.id).await {
         Ok(stream) => Ok(Some(stream)),
-        Err(cause) if matches!(cause.kind(), NotFound | ConnectionRefused) => Ok(None),
+        // A reset means that it exited before it accepted the connection.
+        Err(cause) if matches!(cause.kind(), NotFound | ConnectionRefused | ConnectionReset) => Ok(None),
         Err(cause) => Err(HostError::failed("reach the terminal's holder", cause)),
     }
 }
