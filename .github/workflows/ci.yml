@@ -35,10 +35,6 @@ jobs:
         if: runner.os == 'Linux'
         run: sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0
 
-      - uses: actions/setup-node@v5
-        with:
-          node-version: 22
-
       - uses: Swatinem/rust-cache@v2
       - uses: actions/cache@v4
         with:

@@ -23,7 +23,7 @@ const AGENTS: [(&str, &str, &str); 7] = [
     // The tests set this one up by config alone.
     ("kimi", "@moonshot-ai/kimi-code", "2.1.0"),
 ];
-/// The Node that the agents run on. Some need a newer one than Debian has.
+/// The Node that installs and runs the agents and the linters. Several need a newer one than Debian has.
 const NODE: &str = "24.16.0";
 /// What the tests' own scripts import or run, and what checks those scripts.
 const NODE_LIBRARIES: [&str; 6] = [
@@ -54,7 +54,7 @@ const RATTLER: &str = "0.30.0";
 /// Its version must know the compiler's format for documentation.
 const SEMVER_CHECKS: &str = "0.51.0";
 /// Programs or files, and the Debian package of each.
-const DEBIAN: [(&str, &str); 28] = [
+const DEBIAN: [(&str, &str); 27] = [
     ("/usr/share/doc/python3-venv", "python3-venv"),
     ("/usr/share/maven-repo/junit/junit", "junit4"),
     ("/usr/share/maven-repo/org/apache/maven/plugins/maven-compiler-plugin", "libmaven-compiler-plugin-java"),
@@ -71,7 +71,6 @@ const DEBIAN: [(&str, &str); 28] = [
     ("javac", "default-jdk-headless"),
     ("jq", "jq"),
     ("mvn", "maven"),
-    ("npm", "npm"),
     ("pip3", "python3-pip"),
     ("ps", "procps"),
     ("rg", "ripgrep"),
@@ -84,7 +83,7 @@ const DEBIAN: [(&str, &str); 28] = [
     ("Xvfb", "xvfb"),
     ("zsh", "zsh"),
 ];
-const HOMEBREW: [(&str, &str); 11] = [
+const HOMEBREW: [(&str, &str); 10] = [
     ("micromamba", "micromamba"),
     ("socat", "socat"),
     ("actionlint", "actionlint"),
@@ -92,13 +91,13 @@ const HOMEBREW: [(&str, &str); 11] = [
     ("mypy", "mypy"),
     ("ruff", "ruff"),
     ("uv", "uv"),
-    ("npm", "node"),
     ("shellcheck", "shellcheck"),
     ("tmux", "tmux"),
     ("zellij", "zellij"),
 ];
 
 pub struct Tools {
+    node: PathBuf,
     bins: Vec<PathBuf>,
     agents: Vec<PathBuf>,
     build_tools: Vec<PathBuf>,
@@ -140,12 +139,8 @@ impl Tools {
 
     /// Lets `command` find the tools.
     pub fn add_to_path(&self, command: &mut Command) -> Result<()> {
-        command.env(
-            "PATH",
-            std::env::join_paths(
-                search_path().into_iter().chain(self.bins.iter().cloned()).chain([self.node_modules.join(".bin")]),
-            )?,
-        );
+        let added = self.bins.iter().cloned().chain([self.node_modules.join(".bin")]);
+        command.env("PATH", std::env::join_paths(path_with(&self.node).chain(added))?);
         command.env(muster_testbed::AGENTS_VARIABLE, self.agents_path()?);
         command.env("MUSTER_TEST_BUILD_TOOLS", std::env::join_paths(&self.build_tools)?);
         command.env("MUSTER_TEST_NODE_MODULES", &self.node_modules);
@@ -161,6 +156,10 @@ fn search_path() -> Vec<PathBuf> {
     std::env::split_paths(&std::env::var_os("PATH").unwrap_or_default())
         .chain(["/usr/sbin".into(), "/sbin".into()])
         .collect()
+}
+
+fn path_with(first: &Path) -> impl Iterator<Item = PathBuf> {
+    [first.to_owned()].into_iter().chain(search_path())
 }
 
 fn is_present(program: &str) -> bool {
@@ -243,9 +242,20 @@ fn copy_dependencies(from: &Path, to: &Path) -> Result<()> {
     Ok(())
 }
 
+/// A directory with the pinned Node's programs, and without those of its libraries, such as `openssl`.
+fn node() -> Result<PathBuf> {
+    let bin = conda(&format!("node-{NODE}"), &[&format!("nodejs={NODE}")])?;
+    cached(&format!("node-programs-{NODE}"), |dir| {
+        std::fs::create_dir_all(dir)?;
+        run(Command::new("ln").arg("-sf").args(["node", "npm", "npx"].map(|name| bin.join(name))).arg(dir))
+    })
+}
+
 fn npm(name: &str, packages: &[&str]) -> Result<PathBuf> {
     let install = |dir: &Path| {
-        run(Command::new("npm").args(["install", "--no-audit", "--no-fund", "--prefix"]).arg(dir).args(packages))
+        let mut npm = Command::new("npm");
+        npm.env("PATH", std::env::join_paths(path_with(&node()?))?);
+        run(npm.args(["install", "--no-audit", "--no-fund", "--prefix"]).arg(dir).args(packages))
     };
     Ok(cached(name, install)?.join("node_modules"))
 }
@@ -305,19 +315,16 @@ pub fn install() -> Result<Tools> {
         Ok(npm(&format!("{name}-{version}"), &[&format!("{package}@{version}")])?.join(".bin"))
     };
     let tool = |(name, version)| conda(&format!("{name}-{version}"), &[&format!("{name}={version}")]);
-    // Only `node` itself goes on the agents' `PATH`, and not the libraries' programs beside it.
-    let node = conda(&format!("node-{NODE}"), &[&format!("nodejs={NODE}")])?.join("node");
-    let link = |dir: &Path| {
-        Ok(std::fs::create_dir_all(dir).and_then(|()| std::os::unix::fs::symlink(&node, dir.join("node")))?)
-    };
+    let node = node()?;
     let mut agents = AGENTS.into_iter().map(agent).collect::<Result<Vec<_>>>()?;
-    agents.push(cached(&format!("agents-node-{NODE}"), link)?);
+    agents.push(node.clone());
     let mut build_tools = Vec::new();
     if cfg!(target_os = "linux") {
         build_tools.push(npm(&NPM_BUILD_TOOLS.join("-").replace('@', ""), &NPM_BUILD_TOOLS)?.join(".bin"));
         build_tools.extend(CONDA_BUILD_TOOLS.into_iter().map(tool).collect::<Result<Vec<_>>>()?);
     }
     Ok(Tools {
+        node,
         build_tools,
         released: None,
         agents,
