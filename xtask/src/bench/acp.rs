@@ -5,7 +5,7 @@ use std::path::Path;
 use std::process::Stdio;
 use std::time::Instant;
 
-use muster_testbed::{Finished, Model, TestEnv, eventually};
+use muster_testbed::{Finished, TestEnv, eventually};
 use serde_json::{Value, json};
 
 use super::measure::{compare, median, report, since};
@@ -14,9 +14,9 @@ use crate::proc::kilobytes;
 pub fn agents(muster: &Path) {
     for agent in ["gemini", "copilot", "qwen"] {
         let mut env = TestEnv::new(muster);
-        let model = env.with_all_agents().expect("the agents are isolated");
+        let _model_guard = env.with_all_agents().expect("the agents are isolated");
         start(agent, &env);
-        turns(agent, &env, &model);
+        turns(agent, &env);
     }
 }
 
@@ -65,16 +65,18 @@ fn open_bare(agent: &str, env: &TestEnv) -> f64 {
     taken
 }
 
-/// They keep no time of their own for a turn's end, so this counts from the model's last byte, which is earlier.
-fn turns(agent: &str, env: &TestEnv, model: &Model) {
-    env.ok_with("run --name a --wait --prompt hello", &[agent]);
+/// They keep no time of their own for a turn's end. So the reply that ends it is copied to a file on its way to Muster.
+fn turns(agent: &str, env: &TestEnv) {
+    let script = format!("#!/bin/sh\n{agent} \"$@\" | sed -u \"/stopReason/w $MUSTER_SCRATCH/ends\"\n");
+    let wrapper = env.install("timed", &script);
+    let record = env.ok_with("run --name a --wait --prompt hello --executable", &[&wrapper.to_string_lossy(), agent]);
+    let ends = Path::new(record["fence"]["writable"][0].as_str().expect("it has scratch")).join("ends");
     let lags = (0..11).map(|n| {
-        let text = format!("turn {n} here");
-        env.ok_with("send a --wait", &[&text]);
-        let returned = Instant::now();
-        (returned - model.heard(&text).replied.expect("it has replied")).as_secs_f64() * 1e3
+        env.ok_with("send a --wait", &[&format!("turn {n}")]);
+        let ended = ends.metadata().and_then(|file| file.modified()).expect("a turn has ended");
+        ended.elapsed().expect("it is past").as_secs_f64() * 1e3
     });
-    report(&format!("`send --wait` returns after the model's reply to `{agent}`"), median(lags), 50.0, "ms");
+    report(&format!("`send --wait` returns after the turn of `{agent}`"), median(lags), 50.0, "ms");
 }
 
 pub fn transcript(muster: &Path) {

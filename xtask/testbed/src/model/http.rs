@@ -1,7 +1,6 @@
 //! Serves one request.
 
 use std::io::{self, Write};
-use std::time::Instant;
 
 use serde_json::{Value, json};
 use tiny_http::{Header, Request, Response};
@@ -145,14 +144,12 @@ fn step(exchange: Exchange, shared: &Shared) -> (Script, Result<Reply, Failure>)
     let mut state = shared.lock();
     let script = Script::of(&exchange, &mut state);
     let reply = script.reply(&exchange, &mut state);
-    let index = state.exchanges.len();
     state.exchanges.push(exchange);
     drop(state);
     shared.changed.notify_all();
     if let Some(gate) = script.get("hold") {
         shared.wait_for_gate(gate);
     }
-    shared.lock().exchanges[index].replied = Some(Instant::now());
     (script, reply)
 }
 

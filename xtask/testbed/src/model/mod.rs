@@ -11,7 +11,6 @@ mod script;
 
 use std::collections::{HashMap, HashSet};
 use std::sync::{Arc, Condvar, Mutex, MutexGuard};
-use std::time::Instant;
 
 use serde_json::Value;
 use tiny_http::Server;
@@ -34,8 +33,6 @@ pub struct Exchange {
     pub path: String,
     /// Its `User-Agent`.
     pub client: String,
-    /// When the reply went out.
-    pub replied: Option<Instant>,
 }
 
 /// What a request is for.
