@@ -5,6 +5,8 @@ use crate::model::record::WaitingFor;
 
 /// What the record says while a tool asks for permission.
 pub(super) const PERMISSION_PROMPT: &str = "permission prompt";
+/// How the dialog about a plan begins, without and with a plan to show.
+const PLAN_HEADINGS: [&str; 2] = ["Exit plan mode?", "Would you like to proceed?"];
 const UNKNOWN: &str = "see its screen, with `muster output`";
 
 /// The text of the dialog on `screen`, on one line, without its hints about keys.
@@ -21,9 +23,12 @@ pub(super) fn on_screen(screen: &str) -> Option<String> {
 /// `reason` is the record's, and `request` would name a permission request.
 pub(super) fn waiting_for(reason: &str, request: String, running: &[ToolUse], shown: Option<&str>) -> WaitingFor {
     let called = |name: &str| running.iter().find(|tool| tool.name == name);
-    if let Some(exit) = called("ExitPlanMode").filter(|_| reason == PERMISSION_PROMPT) {
+    let exit = called("ExitPlanMode");
+    // The screen can show the dialog before the transcript has the call.
+    let shows_plan = shown.is_some_and(|shown| PLAN_HEADINGS.iter().any(|heading| shown.starts_with(heading)));
+    if reason == PERMISSION_PROMPT && (exit.is_some() || shows_plan) {
         // Its choices change the permission mode, so no `approve` makes one.
-        let plan = exit.input["plan"].as_str().or(shown).unwrap_or(UNKNOWN);
+        let plan = exit.and_then(|exit| exit.input["plan"].as_str()).or(shown).unwrap_or(UNKNOWN);
         return WaitingFor::other("question", &format!("Leave plan mode? {plan}"));
     }
     match (reason, running) {
@@ -41,5 +46,18 @@ pub(super) fn waiting_for(reason: &str, request: String, running: &[ToolUse], sh
             WaitingFor::other("question", question.as_deref().or(shown).unwrap_or(reason))
         }
         _ => WaitingFor::other("dialog", shown.unwrap_or(reason)),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_plan_is_a_question_before_the_transcript_has_its_call() {
+        let kind = |shown| waiting_for(PERMISSION_PROMPT, "1".into(), &[], Some(shown)).kind;
+        assert_eq!(kind("Exit plan mode? Claude wants to exit plan mode ❯ 1. Yes"), "question");
+        assert_eq!(kind("Would you like to proceed? ❯ 1. Yes, and use auto mode"), "question");
+        assert_eq!(kind("Bash command echo Exit plan mode? Do you want to proceed? ❯ 1. Yes"), "permission");
     }
 }
