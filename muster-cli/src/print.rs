@@ -26,6 +26,10 @@ impl Printer {
         Self { is_human: format.map_or_else(|| io::stdout().is_terminal(), |format| format == Format::Human), format }
     }
 
+    pub fn is_human(&self) -> bool {
+        self.is_human
+    }
+
     /// One that prints text into a pipe too, unless JSON was asked for.
     pub fn preferring_text(&self) -> Self {
         Self::new(self.format.or(Some(Format::Human)))

@@ -6,7 +6,10 @@ use std::path::Path;
 
 use anstyle::{AnsiColor, Style};
 use jiff::Timestamp;
-use muster_core::{Dropped, Enforcement, Outcome, Record, State, Usage};
+use jiff::tz::TimeZone;
+use muster_core::{
+    Dropped, Enforcement, MergeOutcome, Merged, Outcome, Record, State, TranscriptEntry, Usage, Worktree,
+};
 
 use crate::print::{plain, plain_lines};
 
@@ -77,6 +80,53 @@ pub(crate) fn workplace(record: &Record) -> String {
     record.worktree.as_ref().map_or_else(|| path(&record.cwd), |worktree| worktree.branch.clone())
 }
 
+pub(crate) fn branch(worktree: &Worktree) -> String {
+    format!("{} ({} git)", worktree.branch, worktree.git)
+}
+
+/// The size of its work, for a column: files, and lines added and deleted.
+pub(crate) fn changes(record: &Record) -> String {
+    match record.changes {
+        Some(changes) if changes.files > 0 => {
+            format!("{} +{} -{}", changes.files, changes.insertions, changes.deletions)
+        }
+        Some(_) => "none".to_owned(),
+        None => String::new(),
+    }
+}
+
+/// What became of a launch's work in a merge.
+pub(crate) fn merged(merged: &Merged) -> String {
+    let (name, into) = (&merged.name, plain(merged.into.as_deref().unwrap_or_default()));
+    let would = |real: &'static str, tried: &'static str| if merged.dry_run { tried } else { real };
+    let mut lines = vec![match merged.outcome {
+        MergeOutcome::Merged => {
+            let commit = merged.commit.as_ref().map(|commit| format!(" as {commit:.8}")).unwrap_or_default();
+            let changes = merged.changes.unwrap_or_default();
+            format!("{name}  {} into {into}{commit}: {changes}", styled(GOOD, would("merged", "would merge")))
+        }
+        MergeOutcome::UpToDate => format!("{name}  has nothing that {into} lacks"),
+        MergeOutcome::Conflict => {
+            let other = if merged.conflicts_with.is_empty() { into } else { plain(merged.conflicts_with.join(", ")) };
+            let files = merged.files.iter().map(|file| format!("\n    {}", plain(file)));
+            format!(
+                "{name}  {} with {other} in:{}",
+                styled(BAD, would("conflicts", "would conflict")),
+                files.collect::<String>()
+            )
+        }
+        _ => {
+            let why = plain_lines(merged.error.as_deref().unwrap_or_default());
+            format!("{name}  {}: {why}", styled(BAD, would("refused", "would be refused")))
+        }
+    }];
+    lines.extend(
+        merged.resolve.iter().map(|command| format!("  This asks its agent to resolve that:\n    {}", plain(command))),
+    );
+    lines.extend(merged.warnings.iter().map(|warning| format!("  {} {}", styled(ATTENTION, "note:"), plain(warning))));
+    lines.join("\n")
+}
+
 /// The cost if that is known, and else the tokens.
 pub(crate) fn usage(usage: &Usage) -> String {
     match (usage.cost_usd, usage.input_tokens.saturating_add(usage.output_tokens)) {
@@ -120,7 +170,10 @@ pub(crate) fn record(record: &Record) -> String {
         ("runtime", Some(runtime.join(" "))),
         ("title", record.title.clone()),
         ("directory", Some(path(&record.cwd))),
-        ("branch", record.worktree.as_ref().map(|worktree| worktree.branch.clone())),
+        ("branch", record.worktree.as_ref().map(branch)),
+        ("changes", record.changes.map(|changes| changes.to_string())),
+        ("port", record.port.map(|port| port.to_string())),
+        ("warnings", (!record.warnings.is_empty()).then(|| record.warnings.join("\n"))),
         ("level", Some(level(record))),
         ("fence", (record.state != State::Queued).then(|| fence(record))),
         ("model", record.model.clone()),
@@ -189,6 +242,7 @@ pub(crate) fn records(records: &[Record]) -> String {
     for record in records.iter().filter(|record| !record.state.has_ended()) {
         *live_uses.entry(label(record)).or_default() += 1;
     }
+    let has_changes = records.iter().any(|record| record.changes.is_some());
     let row = |record: &Record| {
         let is_ambiguous = live_uses.get(label(record)).is_some_and(|&uses| uses > 1);
         let name = if is_ambiguous {
@@ -205,7 +259,16 @@ pub(crate) fn records(records: &[Record]) -> String {
             &age(record.created_at),
             &workplace(record),
         ];
-        (state_style(record), cells.map(str::to_owned).into())
+        (
+            state_style(record),
+            cells.map(str::to_owned).into_iter().chain(has_changes.then(|| changes(record))).collect(),
+        )
     };
-    table(&["NAME", "STATE", "RUNTIME", "KIND", "LEVEL", "AGE", "PLACE"], 1, records.iter().map(row).collect())
+    let header = ["NAME", "STATE", "RUNTIME", "KIND", "LEVEL", "AGE", "PLACE", "CHANGES"];
+    table(&header[..header.len() - usize::from(!has_changes)], 1, records.iter().map(row).collect())
+}
+
+pub(crate) fn transcript_entry(entry: &TranscriptEntry, zone: &TimeZone) -> String {
+    let time = zone.to_datetime(entry.at).strftime("%H:%M:%S");
+    format!("{time}  {}", plain_lines(entry).replace('\n', &format!("\n{:10}", "")))
 }

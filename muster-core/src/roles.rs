@@ -12,13 +12,13 @@ use crate::host::{self, Hosts};
 use crate::mcp::relay;
 use crate::process_tree::{ATTEND, SUPERVISE};
 use crate::sys::fd::close_inherited;
-use crate::{agents, attendant, ops, supervisor};
+use crate::{agents, attendant, ops, supervisor, worktree};
 
 /// Serves as one of Muster's helper processes, if this process was started as one.
 ///
 /// Call it first in `main`, before any thread or async runtime, and exit with what it returns.
-/// It claims the first arguments `supervise`, `attend`, `sweep`, `view`, `mcp-relay` and
-/// `host-role`, and the program names `bash`, `zsh`, `sh`, `dash` and `ksh`.
+/// It claims the first arguments `supervise`, `attend`, `sweep`, `view`, `mcp-relay`, `host-role` and
+/// `muster-sync-worktree`, and the program names `bash`, `zsh`, `sh`, `dash` and `ksh`.
 pub fn serve_roles(hosts: &Hosts) -> Option<ExitCode> {
     let args: Vec<OsString> = std::env::args_os().collect();
     let (program, args) = args.split_first()?;
@@ -32,6 +32,7 @@ pub fn serve_roles(hosts: &Hosts) -> Option<ExitCode> {
         (SUPERVISE, [socket]) => detached(|| supervisor::serve(Path::new(socket), hosts, agents::runtimes())),
         (ATTEND, [_launch]) => detached(|| attendant::serve(hosts)),
         (ops::VIEW_ROLE, [socket]) => block_on(|| ops::view(Path::new(socket))),
+        (worktree::sync::ROLE, []) => finish(worktree::sync::serve()),
         (relay::ROLE, [socket, server]) => {
             finish(relay::serve(socket, server).context(format_args!("reach the MCP server {server}")))
         }

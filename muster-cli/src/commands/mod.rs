@@ -5,6 +5,8 @@ mod decide;
 mod doctor;
 mod events;
 mod identities;
+mod init;
+mod merge;
 mod prune;
 mod resume;
 mod run;
@@ -53,6 +55,8 @@ pub(crate) struct One {
 #[derive(clap::Subcommand)]
 #[command(defer = true)]
 pub(crate) enum Command {
+    /// Write a .muster.toml that suits this project, and offer a config of your own
+    Init(init::Args),
     /// Launch an agent, and return once it can be reached
     Run(Box<run::Args>),
     /// List launches, oldest first
@@ -133,9 +137,27 @@ pub(crate) enum Command {
         #[arg(long)]
         stat: bool,
     },
+    /// Print the directory that a launch works in
+    #[command(after_help = "Example:\n  code \"$(muster path docs)\"")]
+    Path(One),
+    /// Run a command in a launch's directory and inside its fence, also after its end
+    ///
+    /// Its exit status is the command's.
+    #[command(after_help = "Example:\n  muster exec docs -- npm test")]
+    Exec {
+        #[command(flatten)]
+        launch: One,
+        /// The command and its arguments
+        #[arg(trailing_var_arg = true, required = true, value_name = "CMD")]
+        command: Vec<std::ffi::OsString>,
+    },
+    /// Bring launches' work, committed or not, into the checkout's current branch
+    ///
+    /// A conflict changes nothing and exits 1; the other launches are still merged.
+    Merge(merge::Args),
     /// End launches, with every process that they started
     Stop(stop::Args),
-    /// Open ended launches again, with their conversation, directory, level, model and name
+    /// Open ended launches again, or follow up on them, in the same conversation and directory
     Resume(resume::Args),
     /// Print a line for each change of state, in order
     Events(events::Args),
@@ -217,6 +239,20 @@ pub(crate) async fn run(command: Option<Command>, muster: Muster, printer: &Prin
             let written = if stat { muster.diff_stat(&id, &mut out) } else { muster.diff(&id, &mut out) };
             out.finish(written)
         }
+        Command::Path(One { id }) => {
+            let path = muster.path(&id)?;
+            let printer = printer.preferring_text();
+            if printer.is_human() {
+                writeln!(Text::stdout(Content::Patch), "{}", path.display())?;
+                return Ok(Exit::Success);
+            }
+            printer.print(&serde_json::json!({"path": path}), |_| String::new())
+        }
+        Command::Exec { launch: One { id }, command } => {
+            boxed(|| async { Ok(Exit::Status(muster.exec(&id, &command).await?)) }).await
+        }
+        Command::Merge(args) => merge::run(args, &muster, printer).await,
+        Command::Init(args) => init::run(args, &muster, printer),
         Command::Stop(args) => stop::run(args, &muster, printer).await,
         Command::Resume(args) => boxed(|| resume::run(args, &muster, printer)).await,
         Command::Events(args) => events::run(args, &muster, printer).await,

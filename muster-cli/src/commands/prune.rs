@@ -10,16 +10,16 @@ use crate::print::{Printer, plain};
 use crate::render;
 
 #[derive(clap::Args)]
-#[command(after_help = "Example:\n  muster prune --older-than 7d --dry-run")]
+#[command(after_help = "Example:\n  muster prune docs tests\n  muster prune --older-than 7d --dry-run")]
 pub(crate) struct Args {
-    /// Remove only this ended launch, with its output and worktree
-    #[arg(add = launches())]
-    id: Option<String>,
-    /// Discard that launch's worktree and branch, whatever they hold
-    #[arg(long, requires = "id")]
+    /// Remove only these ended launches, with their output and worktrees
+    #[arg(value_name = "ID", add = launches())]
+    ids: Vec<String>,
+    /// Discard their worktrees and branches, whatever they hold
+    #[arg(long, requires = "ids")]
     force: bool,
     /// Also remove the records, output and worktrees of launches that ended longer ago
-    #[arg(long, conflicts_with = "id", value_name = "DUR", value_parser = muster_core::parse_duration)]
+    #[arg(long, conflicts_with = "ids", value_name = "DUR", value_parser = muster_core::parse_duration)]
     older_than: Option<Duration>,
     /// Only say what would go
     #[arg(long)]
@@ -28,7 +28,7 @@ pub(crate) struct Args {
 
 pub(super) async fn run(args: Args, muster: &Muster, printer: &Printer) -> Result<Exit, Failure> {
     let mut options = Prune::default();
-    options.id = args.id;
+    options.ids = args.ids;
     options.force = args.force;
     options.older_than = args.older_than;
     options.dry_run = args.dry_run;
@@ -39,12 +39,13 @@ fn report(pruned: &Pruned, muster: &Muster) -> String {
     let verb = if pruned.dry_run { "would remove" } else { "removed" };
     let mut lines: Vec<String> = pruned.removed.iter().map(|path| format!("{verb} {}", render::path(path))).collect();
     if !pruned.launches.is_empty() {
-        lines.push(format!("{verb} the records and output of {} launches", pruned.launches.len()));
+        let launches = if pruned.launches.len() == 1 { "launch" } else { "launches" };
+        lines.push(format!("{verb} the records and output of {} {launches}", pruned.launches.len()));
     }
     lines.extend(pruned.kept.iter().map(|kept| format!("kept {}: {}", render::path(&kept.path), plain(&kept.reason))));
     if pruned.kept.iter().any(|kept| kept.path.starts_with(muster.home().join("worktrees"))) {
         lines.push(
-            "`muster diff ID` shows what a worktree holds, and `muster prune ID --force` discards it.".to_owned(),
+            "`muster diff ID` shows a worktree's work, `muster merge ID` takes it, and `muster prune ID --force` discards it.".to_owned(),
         );
     }
     if lines.is_empty() { "nothing to remove".to_owned() } else { lines.join("\n") }

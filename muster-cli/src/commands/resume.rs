@@ -1,15 +1,19 @@
 //! `muster resume`.
 
+use std::path::PathBuf;
+use std::time::Duration;
+
 use muster_core::Muster;
 
 use super::completions::launches;
 use super::for_each_launch;
 use crate::failure::{Exit, Failure};
 use crate::print::Printer;
-use crate::render;
+use crate::signals::signalled;
+use crate::{render, values};
 
 #[derive(clap::Args)]
-#[command(after_help = "Example:\n  muster resume --lost")]
+#[command(after_help = "Example:\n  muster resume docs --prompt 'Now run the tests' --wait\n  muster resume --lost")]
 pub(crate) struct Args {
     /// The launches
     #[arg(required_unless_present = "lost", value_name = "ID", add = launches())]
@@ -20,12 +24,35 @@ pub(crate) struct Args {
     /// Answer the agent's question about trusting the directory
     #[arg(long)]
     trust: bool,
+    /// Follow up with this message; a task then goes on as a task
+    #[arg(long, group = "message", allow_hyphen_values = true, value_name = "TEXT")]
+    prompt: Option<String>,
+    /// Read that message from a file, or from standard input with `-`
+    #[arg(long, group = "message", value_name = "FILE")]
+    prompt_file: Option<PathBuf>,
+    /// Wait for the turn that answers it, and add the answer
+    #[arg(long, requires = "message", conflicts_with = "lost")]
+    wait: bool,
+    /// With --wait: stop it after this many seconds, or a duration such as 10m
+    #[arg(long, requires = "wait", value_name = "T", value_parser = values::timeout)]
+    timeout: Option<Duration>,
 }
 
 pub(super) async fn run(args: Args, muster: &Muster, printer: &Printer) -> Result<Exit, Failure> {
     let ids = if args.lost { muster.lost()?.into_iter().map(|record| record.launch_id).collect() } else { args.ids };
     let mut options = muster_core::ResumeOptions::default();
     options.trust = args.trust;
+    options.prompt = values::message(args.prompt, args.prompt_file.as_deref())?;
+    if args.wait {
+        let [id] = &ids[..] else {
+            return Err(Failure::usage(
+                "`--wait` is for one launch",
+                "Leave it out, and use `muster wait` afterwards.",
+            ));
+        };
+        let record = muster.resume(id, &options).await?;
+        return super::run::answer_or_signal(muster, &record, args.timeout, printer, signalled()?).await;
+    }
     let (records, exit) = for_each_launch(&ids, async |id| muster.resume(id, &options).await).await;
     printer.print_each(&records, args.lost || ids.len() != 1, render::record)?;
     Ok(exit)

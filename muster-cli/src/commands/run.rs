@@ -6,7 +6,8 @@ use std::sync::OnceLock;
 use std::time::Duration;
 
 use muster_core::{
-    Fence, Kind, Level, Muster, Network, Permissions, Preview, Record, Request, Sandbox, State, Step, TimeLimit,
+    Fence, GitMode, Kind, Level, Muster, Network, Permissions, Preview, Record, Request, Sandbox, State, Step,
+    TimeLimit,
 };
 
 use crate::failure::{Exit, Failure};
@@ -42,9 +43,7 @@ pub(crate) struct Args {
     /// A directory by its name under [projects]
     #[arg(long, conflicts_with = "cwd", value_name = "NAME")]
     project: Option<String>,
-    /// Work in a git worktree and branch of its own; naming an existing one uses it again
-    #[arg(long, num_args = 0..=1, default_missing_value = "", value_name = "NAME")]
-    worktree: Option<String>,
+
     /// At max_concurrent, wait in line for a slot and return at once
     #[arg(long)]
     queue: bool,
@@ -54,6 +53,19 @@ pub(crate) struct Args {
     /// Print what would be launched, and launch nothing
     #[arg(long)]
     dry_run: bool,
+
+    /// Work in a git worktree and branch of its own; naming an existing one uses it again
+    #[arg(long, num_args = 0..=1, default_missing_value = "", help_heading = "Worktree", value_name = "NAME")]
+    worktree: Option<String>,
+    /// Share the checkout's repository, or have one of its own [default: shared]
+    #[arg(long, help_heading = "Worktree", value_parser = choice::<GitMode>(GitMode::WORDS))]
+    git: Option<GitMode>,
+    /// The commit, branch or launch to start from [default: HEAD]
+    #[arg(long, help_heading = "Worktree", value_name = "REF")]
+    base: Option<String>,
+    /// The name of its branch [default: muster/NAME]
+    #[arg(long, help_heading = "Worktree", value_name = "NAME")]
+    branch: Option<String>,
 
     /// How far it is trusted [default: read]
     #[arg(long, group = "preset", help_heading = "Containment", value_parser = choice::<Level>(Level::WORDS))]
@@ -183,6 +195,9 @@ impl Args {
         request.cwd = self.cwd;
         request.project = self.project;
         request.worktree = self.worktree;
+        request.git = self.git;
+        request.base = self.base;
+        request.branch = self.branch;
         request.queue = self.queue;
         request.request_key = self.request_key;
         request.permissions = self.permissions;
@@ -250,14 +265,12 @@ pub(super) async fn run(args: Args, muster: &Muster, printer: &Printer) -> Resul
         Ok(started) => started?,
         Err(exit) => return give_up(muster, own.get().map(String::as_str), exit).await,
     };
+    record.warnings.iter().map(plain).for_each(tell);
     if has_no_level && is_watched && record.level == Some(Level::Read) {
         tell("the level is `read`, so it cannot change your files; `--level work` lets it");
     }
     if wait {
-        return tokio::select! {
-            exit = await_answer(muster, &record, timeout, printer) => exit,
-            exit = signalled => give_up(muster, (record.kind == Kind::Task).then_some(&record.launch_id), exit).await,
-        };
+        return answer_or_signal(muster, &record, timeout, printer, signalled).await;
     }
     printer.print(&record, render::record)?;
     if attach {
@@ -287,6 +300,20 @@ fn tell_dropped(muster: &Muster, launch: &str) {
         kinds.join(", "),
         render::label(&record)
     )));
+}
+
+/// Waits for the first answer. A signal stops a task, and leaves a session running.
+pub(super) async fn answer_or_signal(
+    muster: &Muster,
+    started: &Record,
+    timeout: Option<Duration>,
+    printer: &Printer,
+    signalled: impl Future<Output = Exit>,
+) -> Result<Exit, Failure> {
+    tokio::select! {
+        exit = await_answer(muster, started, timeout, printer) => exit,
+        exit = signalled => give_up(muster, (started.kind == Kind::Task).then_some(&started.launch_id), exit).await,
+    }
 }
 
 async fn await_answer(
@@ -339,6 +366,9 @@ fn preview(plan: &Preview) -> String {
     let fields = [
         ("host", plan.host.clone()),
         ("directory", Some(render::path(&plan.cwd))),
+        ("branch", plan.worktree.as_ref().map(render::branch)),
+        ("base", plan.worktree.as_ref().and_then(|worktree| worktree.base.clone())),
+        ("warnings", list(plan.warnings.clone())),
         ("level", Some(format!("{}, {}", plan.permissions, plan.sandbox))),
         ("fence", Some(fence.map_or("none".to_owned(), |fence| format!("by {}, network {}", fence.by, fence.network)))),
         ("gaps", gaps),

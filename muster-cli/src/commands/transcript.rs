@@ -1,11 +1,12 @@
 //! `muster transcript`.
 
 use jiff::tz::TimeZone;
-use muster_core::{Muster, TranscriptEntry};
+use muster_core::Muster;
 
 use super::One;
 use crate::failure::{Exit, Failure};
-use crate::print::{Printer, plain_lines};
+use crate::print::Printer;
+use crate::render;
 
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  muster transcript docs --follow\n  muster transcript docs --format json")]
@@ -25,16 +26,11 @@ pub(super) async fn run(args: Args, muster: &Muster, printer: &Printer) -> Resul
         let page =
             if args.follow { muster.next_transcript(&id, cursor).await } else { muster.transcript(&id, cursor) }?;
         for entry in &page.entries {
-            printer.print(entry, |entry| lines(entry, &zone))?;
+            printer.print(entry, |entry| render::transcript_entry(entry, &zone))?;
         }
         if page.entries.is_empty() || !(page.more || args.follow) {
             return Ok(Exit::Success);
         }
         cursor = page.cursor;
     }
-}
-
-fn lines(entry: &TranscriptEntry, zone: &TimeZone) -> String {
-    let time = zone.to_datetime(entry.at).strftime("%H:%M:%S");
-    format!("{time}  {}", plain_lines(entry).replace('\n', &format!("\n{:10}", "")))
 }

@@ -5,7 +5,9 @@ use std::pin::Pin;
 use std::sync::Arc;
 use std::time::Duration;
 
-use muster_core::{Error, ErrorKind, Kind, Muster, Record, Request, Result, SendOptions, Until, Waited};
+use muster_core::{
+    Error, ErrorKind, Kind, MergeOptions, Muster, Request, Result, ResumeOptions, SendOptions, Until, Waited,
+};
 use rmcp::model::ToolAnnotations;
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -123,10 +125,17 @@ pub(super) fn all() -> Vec<Tool> {
             "resume",
             LaunchLocally,
             "Opens an ended launch again, with its conversation.",
-            |call, One { id }| async move {
-                let muster = call.muster.clone();
-                Ok(json!(call.to_completion(async move { muster.resume(&id, &Default::default()).await }).await?))
+            |call, Resume { id, prompt }| async move {
+                let (muster, mut options) = (call.muster.clone(), ResumeOptions::default());
+                options.prompt = prompt;
+                Ok(json!(call.to_completion(async move { muster.resume(&id, &options).await }).await?))
             },
+        ),
+        tool(
+            "merge",
+            LaunchLocally,
+            "Brings launches' work, committed or not, into the checkout's current branch. A conflict changes nothing.",
+            merge,
         ),
         tool(
             "approve",
@@ -150,6 +159,34 @@ struct Nothing {}
 struct One {
     /// A launch id or a unique prefix of one, the agent's own id, or a name.
     id: String,
+}
+
+#[derive(Deserialize, JsonSchema)]
+struct Resume {
+    /// A launch id or a unique prefix of one, the agent's own id, or a name.
+    id: String,
+    /// Follows up with this message. A task then goes on as a task.
+    prompt: Option<String>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+struct Merge {
+    /// The launches, in the order to merge them.
+    ids: Vec<String>,
+    /// Makes one commit of each launch's work, in place of a merge commit.
+    #[serde(default)]
+    squash: bool,
+    /// Only says which would conflict.
+    #[serde(default)]
+    dry_run: bool,
+}
+
+async fn merge(call: Call, Merge { ids, squash, dry_run }: Merge) -> Result<Value> {
+    let (muster, mut options) = (call.muster.clone(), MergeOptions::default());
+    options.squash = squash;
+    options.dry_run = dry_run;
+    Ok(json!(call.to_completion(async move { muster.merge(&ids, &options).await }).await?))
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -316,8 +353,11 @@ struct Run {
 }
 
 impl Call {
-    /// A launch that has begun is seen through, even if the call is cancelled or the client leaves.
-    async fn to_completion(&self, launch: impl Future<Output = Result<Record>> + Send + 'static) -> Result<Record> {
+    /// A launch or a merge that has begun is seen through, even if the call is cancelled or the client leaves.
+    async fn to_completion<T: Send + 'static>(
+        &self,
+        launch: impl Future<Output = Result<T>> + Send + 'static,
+    ) -> Result<T> {
         let under_way = Arc::clone(&self.launching).read_owned().await;
         let task = tokio::spawn(async move { (launch.await, under_way).0 });
         task.await.map_err(|cause| Error::new(ErrorKind::LaunchUnknown, cause.to_string()))?

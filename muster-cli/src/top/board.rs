@@ -6,6 +6,7 @@ use std::sync::LazyLock;
 use muster_core::{Record, State};
 use ratatui::widgets::TableState;
 
+use super::pager::Pager;
 use crate::print::plain;
 use crate::render;
 use crate::visible::{self, Content};
@@ -21,9 +22,11 @@ pub(super) struct Board {
     not_to_read: HashSet<String>,
     pub filter: String,
     pub mode: Mode,
+    /// It covers the list.
+    pub pager: Option<Pager>,
     pub notice: Option<String>,
     pub table: TableState,
-    /// How many rows, or lines of a diff, were last drawn.
+    /// How many rows, or lines of the pager, were last drawn.
     pub page: usize,
 }
 
@@ -32,19 +35,26 @@ pub(super) enum Mode {
     #[default]
     Browse,
     Filter,
+    Help,
+    /// A message is being typed. For a launch that has ended, it is a follow-up.
     Send {
         launch: String,
         label: String,
         text: String,
+        has_ended: bool,
     },
-    ConfirmStop {
+    Confirm {
         launch: String,
         label: String,
+        what: Question,
     },
-    Diff {
-        lines: Vec<String>,
-        top: usize,
-    },
+}
+
+#[derive(Clone, Copy)]
+pub(super) enum Question {
+    Stop,
+    Merge,
+    Prune,
 }
 
 #[derive(PartialEq)]
@@ -75,6 +85,12 @@ fn urgency(record: &Record) -> u8 {
 
 impl Board {
     pub fn replace(&mut self, mut records: Vec<Record>) {
+        // A follow-up stands for its whole job.
+        let followed: HashSet<String> = records.iter().filter_map(|record| record.follows.clone()).collect();
+        if let Some(later) = records.iter().find(|record| record.follows.is_some() && record.follows == self.chosen) {
+            self.chosen = Some(later.launch_id.clone());
+        }
+        records.retain(|record| !followed.contains(&record.launch_id));
         records.sort_by_key(urgency);
         self.screens.retain(|launch, _| records.iter().any(|record| record.launch_id == *launch));
         self.records = records;
@@ -108,6 +124,14 @@ impl Board {
 
     pub fn selected(&self) -> Option<&Record> {
         self.rows().get(self.position()).copied()
+    }
+
+    /// The launch that keys act on: the pager's, or else the selected one.
+    pub fn subject(&self) -> Option<&Record> {
+        match &self.pager {
+            Some(pager) => self.records.iter().find(|record| record.launch_id == pager.launch),
+            None => self.selected(),
+        }
     }
 
     pub fn step(&mut self, by: isize) {

@@ -2,21 +2,9 @@
 
 use ratatui::crossterm::event::{KeyCode, KeyEvent, KeyModifiers};
 
-use super::board::{Board, Mode};
+use super::actions::Action;
+use super::board::{Board, Mode, Question};
 use crate::render;
-
-/// Each names its launch by id.
-pub(super) enum Action {
-    Quit,
-    Attach(String),
-    Send(String, String),
-    /// With the request that was on the screen, so that no later one is answered.
-    Approve(String, String),
-    Deny(String, String),
-    Interrupt(String),
-    Diff(String),
-    Stop(String),
-}
 
 pub(super) fn press(board: &mut Board, key: KeyEvent) -> Option<Action> {
     if key.modifiers.contains(KeyModifiers::CONTROL) {
@@ -24,31 +12,35 @@ pub(super) fn press(board: &mut Board, key: KeyEvent) -> Option<Action> {
     }
     board.notice = None;
     match (std::mem::take(&mut board.mode), key.code) {
+        (Mode::Browse, code) if board.pager.is_some() => return read(board, code),
         (Mode::Browse, code) => return browse(board, code),
         (Mode::Filter, KeyCode::Esc) => board.filter.clear(),
-        (Mode::Filter, KeyCode::Enter)
-        | (Mode::Send { .. }, KeyCode::Esc)
-        | (Mode::Diff { .. }, KeyCode::Esc | KeyCode::Char('q')) => {}
+        (Mode::Filter, KeyCode::Enter) | (Mode::Send { .. }, KeyCode::Esc) | (Mode::Help, _) => {}
         (Mode::Filter, code) => {
             edit(&mut board.filter, code);
             board.mode = Mode::Filter;
         }
-        (Mode::Send { launch, label, text }, KeyCode::Enter) => {
+        (Mode::Send { launch, label, text, has_ended }, KeyCode::Enter) => {
+            board.pager = None;
             board.notice = Some(format!("sending to {label}…"));
-            return Some(Action::Send(launch, text));
+            return Some(if has_ended { Action::FollowUp(launch, text) } else { Action::Send(launch, text) });
         }
-        (Mode::Send { launch, label, mut text }, code) => {
+        (Mode::Send { launch, label, mut text, has_ended }, code) => {
             edit(&mut text, code);
-            board.mode = Mode::Send { launch, label, text };
+            board.mode = Mode::Send { launch, label, text, has_ended };
         }
-        (Mode::ConfirmStop { launch, .. }, code) => {
-            return (code == KeyCode::Char('y')).then_some(Action::Stop(launch));
-        }
-        (Mode::Diff { lines, top }, code) => {
-            let top = top
-                .saturating_add_signed(movement(code, board.page).unwrap_or(0))
-                .min(lines.len().saturating_sub(board.page));
-            board.mode = Mode::Diff { lines, top };
+        (Mode::Confirm { launch, label, what }, code) => {
+            let (action, doing) = match (what, code) {
+                (Question::Stop, KeyCode::Char('y')) => (Action::Stop(launch), "stopping"),
+                (Question::Prune, KeyCode::Char('y')) => (Action::Prune(launch), "pruning"),
+                (Question::Merge, KeyCode::Char(key @ ('y' | 's'))) => {
+                    (Action::Merge { launch, squash: key == 's' }, "merging")
+                }
+                _ => return None,
+            };
+            board.pager = None;
+            board.notice = Some(format!("{doing} {label}…"));
+            return Some(action);
         }
     }
     None
@@ -84,6 +76,19 @@ fn movement(code: KeyCode, page: usize) -> Option<isize> {
     })
 }
 
+/// A key in the pager.
+fn read(board: &mut Board, code: KeyCode) -> Option<Action> {
+    let pager = board.pager.as_mut()?;
+    match (code, movement(code, board.page)) {
+        (KeyCode::Esc | KeyCode::Char('q'), _) => board.pager = None,
+        (KeyCode::Char(key @ (']' | '[')), _) => pager.jump(key == ']'),
+        (_, Some(lines)) => pager.scroll(lines),
+        _ => return review(board, code),
+    }
+    None
+}
+
+/// A key in the list.
 fn browse(board: &mut Board, code: KeyCode) -> Option<Action> {
     match code {
         KeyCode::Char('q') => return Some(Action::Quit),
@@ -95,18 +100,35 @@ fn browse(board: &mut Board, code: KeyCode) -> Option<Action> {
             }
         }
     }
-    let record = board.selected()?;
+    let Some(record) = board.selected() else { return review(board, code) };
     let (launch, label) = (record.launch_id.clone(), render::label(record).to_owned());
     let request = record.waiting_for.as_ref().and_then(|what| what.request.clone());
     match (code, request) {
         (KeyCode::Enter, _) => return Some(Action::Attach(launch)),
-        (KeyCode::Char('d'), _) => return Some(Action::Diff(launch)),
         (KeyCode::Char('i'), _) => return Some(Action::Interrupt(launch)),
         (KeyCode::Char('y'), Some(request)) => return Some(Action::Approve(launch, request)),
         (KeyCode::Char('n'), Some(request)) => return Some(Action::Deny(launch, request)),
         (KeyCode::Char('y' | 'n'), None) => board.notice = Some(format!("{label} waits for no permission")),
-        (KeyCode::Char('s'), _) => board.mode = Mode::Send { launch, label, text: String::new() },
-        (KeyCode::Char('x'), _) => board.mode = Mode::ConfirmStop { launch, label },
+        (KeyCode::Char('x'), _) => board.mode = Mode::Confirm { launch, label, what: Question::Stop },
+        _ => return review(board, code),
+    }
+    None
+}
+
+/// A key that works both in the list and in the pager.
+fn review(board: &mut Board, code: KeyCode) -> Option<Action> {
+    if code == KeyCode::Char('?') {
+        board.mode = Mode::Help;
+    }
+    let record = board.subject()?;
+    let (launch, label, has_ended) =
+        (record.launch_id.clone(), render::label(record).to_owned(), record.state.has_ended());
+    match code {
+        KeyCode::Char('d') => return Some(Action::Diff(launch)),
+        KeyCode::Char('t') => return Some(Action::Transcript(launch)),
+        KeyCode::Char('s' | 'f') => board.mode = Mode::Send { launch, label, text: String::new(), has_ended },
+        KeyCode::Char('m') => board.mode = Mode::Confirm { launch, label, what: Question::Merge },
+        KeyCode::Char('p') => board.mode = Mode::Confirm { launch, label, what: Question::Prune },
         _ => {}
     }
     None

@@ -1,20 +1,22 @@
 //! `muster top`: every launch on one screen.
 
+mod actions;
 mod board;
 mod keys;
+mod pager;
 mod view;
 
 use std::io::IsTerminal;
 use std::time::Duration;
 
-use muster_core::{Muster, SendOptions};
+use muster_core::Muster;
 use ratatui::DefaultTerminal;
 use ratatui::crossterm::event::{self, Event, KeyEventKind};
 use ratatui::crossterm::execute;
 use tokio::task::JoinSet;
 
+use self::actions::{Action, News, perform, read_screen};
 use self::board::{Board, Mode};
-use self::keys::Action;
 use crate::failure::{Exit, Failure};
 
 /// How long to sleep between two looks at the keyboard.
@@ -25,14 +27,6 @@ const REFRESH: Duration = Duration::from_millis(200);
 const REFRESHES_PER_SWEEP: u32 = 5;
 /// How many ended launches are shown below the live ones.
 const ENDED: u32 = 100;
-const DIFF_LIMIT: usize = 4 << 20;
-
-/// The result of a background task.
-enum News {
-    Screen { launch: String, text: String, answer: String },
-    Diff(String),
-    Notice(String),
-}
 
 pub(crate) async fn run(muster: Muster) -> Result<Exit, Failure> {
     if !std::io::stdin().is_terminal() || !std::io::stdout().is_terminal() {
@@ -82,7 +76,7 @@ async fn show(muster: &Muster, board: &mut Board, terminal: &mut DefaultTerminal
                     board.replace([muster.list_live()?, muster.list_ended(ENDED)?].concat());
                 }
                 for launch in board.take_unread(is_sweep) {
-                    reads.spawn(read(muster.clone(), launch));
+                    reads.spawn(read_screen(muster.clone(), launch));
                 }
                 refreshes += 1;
                 is_stale = true;
@@ -118,60 +112,19 @@ async fn show(muster: &Muster, board: &mut Board, terminal: &mut DefaultTerminal
     }
 }
 
-async fn read(muster: Muster, launch: String) -> News {
-    let text = muster.screen(&launch).await.unwrap_or_else(|error| error.to_string());
-    News::Screen { text, answer: muster.answer(&launch).unwrap_or_default(), launch }
-}
-
 /// Puts a result on the board. Returns whether the screen must be drawn again.
 fn take(board: &mut Board, news: News) -> bool {
     match news {
         News::Screen { launch, text, answer } => board.set_screen(launch, &text, &answer),
         News::Notice(notice) => board.notice = Some(notice),
-        News::Diff(_) if !matches!(board.mode, Mode::Browse) => return false,
-        News::Diff(text) => {
-            board.mode = Mode::Diff { lines: board::lines(&text), top: 0 };
+        // It would change the launch that the keys act on, under the person's hands.
+        News::Page(page) if !matches!(board.mode, Mode::Browse) => {
+            board.notice = Some(format!("the {} was not shown", page.title))
+        }
+        News::Page(page) => {
+            board.pager = Some(page);
             board.notice = None;
         }
     }
     true
-}
-
-async fn perform(muster: Muster, action: Action) -> News {
-    let done = match action {
-        Action::Send(launch, text) => {
-            muster.send(&launch, &text, &SendOptions::default()).await.map(|_| "delivered".to_owned())
-        }
-        Action::Approve(launch, request) => {
-            muster.approve(&launch, Some(&request)).await.map(|what| format!("approved: {}", what.detail))
-        }
-        Action::Deny(launch, request) => {
-            muster.deny(&launch, Some(&request)).await.map(|what| format!("denied: {}", what.detail))
-        }
-        Action::Interrupt(launch) => {
-            muster.interrupt(&launch).await.map(|cut| if cut { "interrupted" } else { "it was idle" }.to_owned())
-        }
-        Action::Stop(launch) => muster.stop(&launch).await.map(|_| "stopped".to_owned()),
-        Action::Diff(launch) => {
-            return tokio::task::spawn_blocking(move || diff(&muster, &launch))
-                .await
-                .unwrap_or(News::Diff(String::new()));
-        }
-        Action::Attach(_) | Action::Quit => unreachable!("these leave the screen"),
-    };
-    News::Notice(done.unwrap_or_else(|error| error.to_string()))
-}
-
-fn diff(muster: &Muster, launch: &str) -> News {
-    let mut buffer = vec![0; DIFF_LIMIT];
-    let mut room = &mut buffer[..];
-    let written = muster.diff(launch, &mut room);
-    match (written, DIFF_LIMIT - room.len()) {
-        (_, DIFF_LIMIT) => {
-            News::Diff(format!("{}\n[cut; `muster diff` prints it all]", String::from_utf8_lossy(&buffer)))
-        }
-        (Err(error), _) => News::Notice(error.to_string()),
-        (Ok(()), 0) => News::Notice("nothing has changed".to_owned()),
-        (Ok(()), length) => News::Diff(String::from_utf8_lossy(&buffer[..length]).into_owned()),
-    }
 }

@@ -8,34 +8,45 @@ use ratatui::style::{Color, Style, Stylize};
 use ratatui::text::Line;
 use ratatui::widgets::{Block, Borders, Cell, HighlightSpacing, Paragraph, Row, Table};
 
-use super::board::{Board, Mode};
+use super::board::{Board, Mode, Question};
 use crate::print::plain;
 use crate::render;
 
-const KEYS: &str = "⏎ attach  s send  y approve  n deny  i interrupt  d diff  x stop  / find  q quit";
+const HELP: &str = "\
+Moving      ↑ ↓  j k    a line             space  PgUp  PgDn   a page
+            g  G        the top, the end   /                   find
+            ]  [        the next file or message, the one before
 
-fn paint(color: Color) -> Style {
+Watching    Enter       attach             s      send a message
+            y  n        approve, deny      i      interrupt
+            x           stop
+
+Reviewing   d           the diff           t      the transcript
+            f           follow up, also after the end
+            m           merge into the checkout's branch, or squash
+            p           prune the record and the worktree
+
+            q           back, or quit";
+
+pub(super) fn paint(color: Color) -> Style {
     let is_plain = std::env::var_os("NO_COLOR").is_some_and(|value| !value.is_empty());
     if is_plain { Style::new() } else { Style::new().fg(color) }
 }
 
 pub(super) fn draw(frame: &mut Frame, board: &mut Board) {
     let [head, body, foot] = Layout::vertical([Length(1), Fill(1), Length(1)]).areas(frame.area());
-    frame.render_widget(summary(board), head);
     frame.render_widget(footer(board, foot.width.into()), foot);
-    if let Mode::Diff { lines, top } = &board.mode {
-        board.page = body.height.into();
-        let line = |line: &String| {
-            let color = [('+', Color::Green), ('-', Color::Red), ('@', Color::Cyan)]
-                .into_iter()
-                .find(|(sign, _)| line.starts_with(*sign));
-            Line::styled(line.clone(), color.map_or(Style::new(), |(_, color)| paint(color)))
-        };
-        return frame.render_widget(
-            Paragraph::new(lines.iter().skip(*top).take(board.page).map(line).collect::<Vec<_>>()),
-            body,
-        );
+    if let Mode::Help = board.mode {
+        frame.render_widget(summary(board), head);
+        return frame.render_widget(Paragraph::new(format!("\n{HELP}")), body);
     }
+    if let Some(pager) = &mut board.pager {
+        board.page = body.height.into();
+        frame.render_widget(Paragraph::new(pager.page(body.width.into(), board.page)), body);
+        let title = Line::from(format!("{}  {}", pager.title, pager.position(board.page)));
+        return frame.render_widget(title.reversed(), head);
+    }
+    frame.render_widget(summary(board), head);
     let wanted = u16::try_from(board.rows().len() + 1).unwrap_or(u16::MAX);
     let [list, preview] = Layout::vertical([Length(wanted.clamp(2, (body.height / 2).max(2))), Fill(1)]).areas(body);
     draw_list(frame, board, list);
@@ -61,11 +72,33 @@ fn footer(board: &Board, width: usize) -> Line<'static> {
     };
     match (&board.mode, &board.notice) {
         (Mode::Filter, _) => input("find: ".into(), &board.filter),
-        (Mode::Send { label, text, .. }, _) => input(format!("to {label}: "), &plain(text)),
-        (Mode::ConfirmStop { label, .. }, _) => Line::from(format!("Stop {label}? y/n")).bold(),
-        (Mode::Diff { .. }, _) => Line::from("↑↓ scroll  space page  q back").dim(),
+        (Mode::Send { label, text, has_ended, .. }, _) => {
+            input(format!("{} {label}: ", if *has_ended { "follow up on" } else { "to" }), &plain(text))
+        }
+        (Mode::Confirm { label, what, .. }, _) => Line::from(match what {
+            Question::Stop => format!("Stop {label}? y/n"),
+            Question::Merge => format!("Merge {label}? y/n, or s to squash"),
+            Question::Prune => format!("Prune {label}, with its output and its worktree? y/n"),
+        })
+        .bold(),
+        (Mode::Help, _) => Line::from("any key goes back").dim(),
         (Mode::Browse, Some(notice)) => Line::from(plain(notice)).bold(),
-        (Mode::Browse, None) => Line::from(KEYS).dim(),
+        (Mode::Browse, None) => Line::from(keys(board)).dim(),
+    }
+}
+
+/// The keys that matter most now. They fit 80 columns.
+fn keys(board: &Board) -> &'static str {
+    let has_worktree = board.subject().is_some_and(|record| record.worktree.is_some());
+    match board.subject().map(|record| record.state) {
+        _ if board.pager.is_some() => "↑↓ scroll  ] next  d diff  t transcript  m merge  f follow up  ? keys  q back",
+        Some(State::Waiting) => "y approve  n deny  ⏎ attach  d diff  t transcript  x stop  ? keys  q quit",
+        Some(state) if state.has_ended() && has_worktree => {
+            "d diff  t transcript  m merge  f follow up  p prune  / find  ? keys  q quit"
+        }
+        Some(state) if state.has_ended() => "t transcript  f follow up  p prune  / find  ? keys  q quit",
+        Some(State::Idle) if has_worktree => "⏎ attach  s send  d diff  t transcript  m merge  x stop  ? keys  q quit",
+        _ => "⏎ attach  s send  i interrupt  d diff  t transcript  x stop  ? keys  q quit",
     }
 }
 
@@ -97,6 +130,7 @@ fn draw_list(frame: &mut Frame, board: &mut Board, area: Rect) {
         widest(render::state, 5, share),
         3,
         widest(render::workplace, 5, share),
+        if records.iter().any(|record| record.changes.is_some()) { widest(render::changes, 7, share) } else { 0 },
         6,
     ];
     let row = |record: &&Record| {
@@ -105,13 +139,14 @@ fn draw_list(frame: &mut Frame, board: &mut Board, area: Rect) {
             Cell::from(render::state(record)).style(state_style(record)),
             Cell::from(render::age(record.created_at)),
             Cell::from(end_of(&render::workplace(record), widths[3])),
+            Cell::from(render::changes(record)),
             Cell::from(record.usage.as_ref().map(render::usage).unwrap_or_default()),
             Cell::from(board.last_line(record)),
         ])
     };
     let table =
         Table::new(records.iter().map(row), widths.map(|width| Length(width as u16)).into_iter().chain([Fill(1)]))
-            .header(Row::new(["NAME", "STATE", "AGE", "PLACE", "USAGE", "LAST LINE"]).dim())
+            .header(Row::new(["NAME", "STATE", "AGE", "PLACE", "CHANGES", "USAGE", "LAST LINE"]).dim())
             .row_highlight_style(Style::new().reversed())
             .highlight_symbol("> ")
             .highlight_spacing(HighlightSpacing::Always);

@@ -14,7 +14,7 @@ pub fn furnish(user: &User) {
     user.sh(script).exits(0);
 }
 
-const EVERYDAY: &str = "exec 2>&1
+pub const EVERYDAY: &str = "exec 2>&1
     git switch -qc topic; echo mine >mine; echo larger >data.bin; git add .; git commit -qm mine
     git rebase -q newer; git commit -q --amend -m amended
     git switch -qc side HEAD~; echo side >side; git add .; git commit -qm side; git switch -q topic

@@ -10,18 +10,18 @@ use crate::home::User;
 use crate::packages::Registries;
 use crate::{assert_holds, text};
 
-fn furnished() -> Option<User> {
+pub fn furnished() -> Option<User> {
     User::new().inspect(furnish)
 }
 
 /// Runs `script` to its end in the worktree `name`, and gives the record.
 #[track_caller]
-fn work(user: &User, name: &str, script: &str) -> Value {
+pub fn work(user: &User, name: &str, script: &str) -> Value {
     let run = format!("run shell --kind task --level work --wait --name {name} --worktree {name} --prompt");
     user.ok_with(&run, &[&format!("set -e; {script}")])
 }
 
-fn is_there(record: &Value) -> bool {
+pub fn is_there(record: &Value) -> bool {
     Path::new(text(&record["worktree"]["path"])).exists()
 }
 

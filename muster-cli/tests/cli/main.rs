@@ -14,12 +14,16 @@ mod fan_out;
 #[cfg(target_os = "linux")]
 mod formats;
 mod limits;
+mod looking;
+mod merging;
 mod naming;
+mod project;
 mod queue;
 mod shell;
 mod starting;
 #[cfg(target_os = "linux")]
 mod supervising;
+mod tickets;
 mod top;
 mod worktrees;
 

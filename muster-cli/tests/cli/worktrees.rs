@@ -7,7 +7,7 @@ use serde_json::json;
 
 use crate::{test_env, text};
 
-fn checkout() -> TestEnv {
+pub fn checkout() -> TestEnv {
     let env = test_env();
     env.init_git();
     env
@@ -15,7 +15,7 @@ fn checkout() -> TestEnv {
 
 /// Runs `script` to its end in the worktree `name`, and gives the record.
 #[track_caller]
-fn work(env: &TestEnv, name: &str, script: &str) -> serde_json::Value {
+pub fn work(env: &TestEnv, name: &str, script: &str) -> serde_json::Value {
     env.ok_with("run shell --kind task --level work --wait --name", &[name, "--worktree", name, "--prompt", script])
 }
 

@@ -16,28 +16,13 @@ const SIZE_LIMIT: usize = 1 << 20;
 impl Config {
     /// Reads the file, if there is one.
     pub fn load(path: &Path) -> Result<Self> {
-        let parsed = match File::open(path).and_then(|file| read_text(file, SIZE_LIMIT)) {
-            Ok(text) => Self::parse(&text),
-            Err(cause) if cause.kind() == NotFound => Ok(Self::default()),
-            Err(cause) if cause.kind() == FileTooLarge => Err("it is larger than the limit of 1 MiB".to_owned()),
-            Err(cause) => Err(cause.to_string()),
-        };
-        parsed.map_err(|why| invalid(path, &why))
+        read(File::open(path))
+            .and_then(|text| text.as_deref().map_or(Ok(Self::default()), Self::parse))
+            .map_err(|why| invalid(path, &why))
     }
 
     pub fn parse(text: &str) -> Result<Self, String> {
-        let mut table = toml::Table::new();
-        // The parser's own display quotes the line, which may hold a key.
-        let explain = |cause: toml::de::Error| {
-            let line = cause.span().map_or(0, |span| text.as_bytes()[..span.start].split(|&b| b == b'\n').count());
-            format!("line {line}: {}", cause.message())
-        };
-        for (key, value) in text.parse::<toml::Table>().map_err(explain)? {
-            let key = key.to_ascii_lowercase().replace('-', "_");
-            if table.insert(key.clone(), value).is_some() {
-                return Err(format!("`{key}` is set twice, in different spellings"));
-            }
-        }
+        let table = parse_table(text)?;
         let config: Self = deserialize(table.clone())?;
         config.check()?;
         Ok(Self { top_level: table, source: text.to_owned(), ..config })
@@ -93,7 +78,34 @@ pub(crate) fn invalid(path: &Path, why: &str) -> Error {
         .with_cure("Correct the file; docs/config.md lists every key.")
 }
 
-fn deserialize<T: DeserializeOwned>(table: toml::Table) -> Result<T, String> {
+/// The text of a settings file, if there is one.
+pub(super) fn read(file: std::io::Result<File>) -> Result<Option<String>, String> {
+    match file.and_then(|file| read_text(file, SIZE_LIMIT)) {
+        Ok(text) => Ok(Some(text)),
+        Err(cause) if cause.kind() == NotFound => Ok(None),
+        Err(cause) if cause.kind() == FileTooLarge => Err("it is larger than the limit of 1 MiB".to_owned()),
+        Err(cause) => Err(cause.to_string()),
+    }
+}
+
+/// A top-level key may have capitals, and `-` for `_`.
+pub(super) fn parse_table(text: &str) -> Result<toml::Table, String> {
+    let mut table = toml::Table::new();
+    // The parser's own display quotes the line, which may hold a key.
+    let explain = |cause: toml::de::Error| {
+        let line = cause.span().map_or(0, |span| text.as_bytes()[..span.start].split(|&b| b == b'\n').count());
+        format!("line {line}: {}", cause.message())
+    };
+    for (key, value) in text.parse::<toml::Table>().map_err(explain)? {
+        let key = key.to_ascii_lowercase().replace('-', "_");
+        if table.insert(key.clone(), value).is_some() {
+            return Err(format!("`{key}` is set twice, in different spellings"));
+        }
+    }
+    Ok(table)
+}
+
+pub(super) fn deserialize<T: DeserializeOwned>(table: toml::Table) -> Result<T, String> {
     serde_path_to_error::deserialize(table)
         .map_err(|error| format!("`{}`: {}", error.path(), with_nearest(error.inner().message())))
 }

@@ -1,7 +1,8 @@
-//! `config.toml`: its keys, and reading it. Muster never writes it.
+//! `config.toml`: its keys, and reading it. Muster never changes it.
 
 mod load;
 mod mcp;
+pub(crate) mod project;
 mod requesters;
 mod tables;
 mod values;

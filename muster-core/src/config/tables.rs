@@ -6,7 +6,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::values::{ConfigPath, Name, Pattern, SocketName};
-use crate::model::choice::{Fence, Gap, Network, Occasion};
+use crate::model::choice::{Fence, Gap, GitMode, Network, Occasion};
 use crate::model::duration::TimeLimit;
 
 /// Defaults for sessions.
@@ -80,9 +80,11 @@ impl OpenApp {
 }
 
 /// New git worktrees.
-#[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub(crate) struct WorktreeConfig {
+    /// The default for `--git`: `shared` or `private`.
+    pub git: Option<GitMode>,
     /// Glob patterns, from the top of the checkout, of ignored files to copy into each.
     pub copy: Vec<String>,
     /// A shell command to run in each, inside the fence of the level `work`.

@@ -19,6 +19,8 @@ pub(crate) struct Repository {
     pub git_dir: PathBuf,
     /// The one that all working trees share.
     pub common_dir: PathBuf,
+    /// For a launch's private repository, the checkout that it was made from.
+    pub lender: Option<PathBuf>,
 }
 
 impl Repository {
@@ -31,6 +33,7 @@ impl Repository {
                 top: top.into(),
                 git_dir: git_dir.into(),
                 common_dir: common_dir.into(),
+                lender: None,
             })
         };
         if found.is_dir() {
@@ -51,12 +54,33 @@ impl Repository {
         repository(&git_dir, common_dir)
     }
 
+    /// The operation that git has stopped in the middle of, as the name of its command.
+    pub fn unfinished(&self) -> Option<&'static str> {
+        let signs = [
+            ("rebase-apply/applying", "am"),
+            ("rebase-apply", "rebase"),
+            ("rebase-merge", "rebase"),
+            ("MERGE_HEAD", "merge"),
+            ("CHERRY_PICK_HEAD", "cherry-pick"),
+            ("REVERT_HEAD", "revert"),
+        ];
+        signs.into_iter().find(|(file, _)| self.git_dir.join(file).exists()).map(|(_, command)| command)
+    }
+
+    /// Whether it is a `.bare` repository, named by a `.git` file in the directory that holds its worktrees.
+    pub fn is_beside_its_worktrees(&self) -> bool {
+        self.git_dir.parent() == Some(&self.top) && !self.git_dir.ends_with(".git")
+    }
+
     pub fn is_linked_worktree(&self) -> bool {
         self.git_dir != self.common_dir
     }
 
-    /// The top of the main working tree.
+    /// The top of the main working tree, or of the one that a private repository was made from.
     pub fn main_checkout(&self) -> &Path {
+        if let Some(checkout) = &self.lender {
+            return checkout;
+        }
         let beside_git_dir = self.common_dir.parent().filter(|_| self.common_dir.ends_with(".git"));
         beside_git_dir.unwrap_or(&self.top)
     }
@@ -84,6 +108,10 @@ impl Repository {
 
     /// The files that would make a later, unconfined git run code.
     pub fn trusted_files(&self) -> Vec<PathBuf> {
+        if self.lender.is_some() {
+            // They are the launch's own, and Muster runs git there only inside a fence.
+            return Vec::new();
+        }
         let mut files =
             vec![self.common_dir.join("hooks"), self.common_dir.join("config"), self.git_dir.join("config.worktree")];
         if self.is_linked_worktree() {

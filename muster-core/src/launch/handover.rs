@@ -15,7 +15,7 @@ use crate::model::Env;
 use crate::model::entry::Placement;
 use crate::sys::paths::{Home, RunDir};
 
-const VERSION: u32 = 2;
+const VERSION: u32 = 3;
 
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) struct SupervisorInit {

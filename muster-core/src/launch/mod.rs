@@ -37,8 +37,10 @@ use crate::config::Config;
 use crate::error::{ErrorContext, Result};
 use crate::host::{Context, Description, Hosts};
 use crate::model::caller::Caller;
+use crate::model::id::LaunchId;
 use crate::model::{Env, OpaqueEnv};
 use crate::runtime::Runtimes;
+use crate::scratch::{self, Scratch};
 use crate::store::LazyStore;
 use crate::sys::os;
 use crate::sys::paths::{Home, RunDir};
@@ -109,6 +111,15 @@ impl Launcher {
             opaque_env,
             executable,
         }
+    }
+
+    /// Lends `work` a directory that git may write.
+    pub fn with_spare_dir<T>(&self, work: impl FnOnce(&Path) -> Result<T>) -> Result<T> {
+        let id = LaunchId::random();
+        let spare = Scratch::of(&self.caller_context.home, &self.caller_context.run_dir, "git", id);
+        let result = spare.create(id).and_then(|()| work(&spare.writable()));
+        let removed = scratch::remove(&spare.dir);
+        result.and_then(|value| removed.map(|()| value))
     }
 
     /// Git inside a fence, or without one if there is none and none is needed.

@@ -55,7 +55,7 @@ impl Launcher {
         let mcp = submission.request.mcp.iter().map(|choice| choice.name.clone()).collect();
         let Prepared { plan, known, host, .. } = self.prepare_with(config, submission, mcp).await?;
         let host = host.map(|host| host.description.name);
-        Ok(plan.preview(&submission.request, &self.caller_context.env, host, known.mcp))
+        Ok(plan.preview(submission, &self.caller_context.env, host, known.mcp))
     }
 
     async fn prepare_with(&self, config: &Arc<Config>, submission: &Submission, mcp: Vec<String>) -> Result<Prepared> {
@@ -130,9 +130,9 @@ fn probe_and_plan(env: LaunchEnv, submission: &Submission, known: &mut Known, ru
 /// A new worktree's setup command is a shell task at `work`, in the launch's own scratch directory.
 fn add_setup(env: LaunchEnv, submission: &Submission, plan: &mut Plan) -> Result<()> {
     let request = &submission.request;
-    let (Some(script), Some(tree)) = (&env.config.worktree.setup, &request.worktree) else { return Ok(()) };
+    let (Some(script), Some(tree)) = (&submission.worktree_settings.setup, &request.worktree) else { return Ok(()) };
     let marker = worktree::ready_marker(tree);
-    if !tree.path.join(".git").exists() || marker.exists() {
+    if !worktree::is_made(tree) || marker.exists() {
         return Ok(());
     }
     let mut config = env.config.clone();
@@ -145,6 +145,7 @@ fn add_setup(env: LaunchEnv, submission: &Submission, plan: &mut Plan) -> Result
         ..Request::default()
     };
     let mut task = Submission::tool_command(env, request.id, tree.path.clone(), Level::Work, asked)?;
+    task.request.port = request.port;
     task.policy = submission.policy.clone().map(CallerPolicy::environment_only);
     let known = Known { scratch: plan.command_spec.scratch.clone(), ..Known::default() };
     plan.add_setup(plan_command_with(env, &task, known)?, marker);

@@ -4,11 +4,10 @@ use std::path::PathBuf;
 
 use serde::Serialize;
 
-use super::Plan;
+use super::{Plan, Submission};
 use crate::model::Env;
 use crate::model::choice::{Enforcement, Kind, Level, Permissions, Sandbox};
 use crate::model::record::{Dropped, FenceReport, Worktree};
-use crate::runtime::ResolvedRequest;
 
 /// What a request would launch. It holds no variable's value, since any may be a secret.
 #[derive(Clone, Debug, Serialize)]
@@ -48,10 +47,14 @@ pub struct Preview {
     pub dropped: Vec<Dropped>,
     /// Its worktree.
     pub worktree: Option<Worktree>,
+    /// What a person should know about that, though it stops nothing.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub warnings: Vec<String>,
 }
 
 impl Plan {
-    pub fn preview(&self, request: &ResolvedRequest, callers: &Env, host: Option<String>, mcp: Vec<String>) -> Preview {
+    pub fn preview(&self, submission: &Submission, callers: &Env, host: Option<String>, mcp: Vec<String>) -> Preview {
+        let request = &submission.request;
         let command_spec = &self.command_spec;
         let fence_status = command_spec.confinement.fence_status();
         let changed = command_spec.env.iter().filter(|(name, value)| callers.get(*name) != Some(value));
@@ -75,7 +78,8 @@ impl Plan {
             model: request.model_name().map(str::to_owned),
             mcp,
             dropped: self.dropped.clone(),
-            worktree: request.worktree.clone(),
+            worktree: request.worktree.clone().map(|worktree| Worktree { base: submission.start.clone(), ..worktree }),
+            warnings: submission.warnings.clone(),
         }
     }
 }

@@ -8,10 +8,10 @@ use serde_json::json;
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
 
 use super::handover::{self, AttendantInit};
-use super::{CallerContext, Launcher, OnStep, Prepared, Step, Submission, blocking, executable};
+use super::{CallerContext, Launcher, OnStep, Prepared, Step, Submission, executable};
 use crate::config::Config;
 use crate::error::{Error, ErrorContext, ErrorKind, Result, Trace};
-use crate::model::choice::EndReason;
+use crate::model::choice::{EndReason, GitMode};
 use crate::model::entry::{Ending, Entry, Phase};
 use crate::model::id::{LaunchId, Process};
 use crate::model::record::Executable;
@@ -92,15 +92,11 @@ impl Launcher {
     pub async fn reserve(
         &self,
         config: &Config,
-        submission: &mut Submission,
+        submission: &Submission,
         prepared: &Prepared,
         on_step: OnStep<'_>,
     ) -> Result<Reserved> {
         let id = submission.request.id;
-        if let Some(tree) = submission.request.worktree.clone().filter(|_| submission.asked.queue) {
-            let git = self.git(config, submission.request.sandbox.confines())?;
-            submission.start = Some(blocking(move || crate::worktree::head(&git, &tree.repository)).await?);
-        }
         let store = self.store.open_or_create()?;
         let entry = self.new_entry(submission, prepared)?;
         self.caller_context.run_dir.create()?;
@@ -138,7 +134,16 @@ impl Launcher {
             boot: os::boot().to_owned(),
             pid_namespace: os::pid_namespace(),
             run_dir: self.caller_context.run_dir.0.clone(),
-            request: Request { prompt: None, command: None, writable: Vec::new(), unsealed: false, ..asked.clone() },
+            request: Request {
+                prompt: None,
+                command: None,
+                writable: Vec::new(),
+                unsealed: false,
+                git: None,
+                base: None,
+                branch: None,
+                ..asked.clone()
+            },
             cwd: request.working_dir(),
             permissions: request.permissions,
             sandbox: request.sandbox,
@@ -166,6 +171,13 @@ impl Launcher {
             dropped: prepared.plan.dropped.clone(),
             writable: asked.writable.clone(),
             unsealed: asked.unsealed,
+            has_private_git: request.worktree.as_ref().is_some_and(|worktree| worktree.git == GitMode::Private),
+            changes: None,
+            port: None,
+            warnings: submission.warnings.clone(),
+            sync_warnings: Vec::new(),
+            unreadable: Vec::new(),
+            follows: submission.follows,
             unread: Vec::new(),
         })
     }

@@ -104,23 +104,35 @@ impl Launcher {
             Some(prepared) => prepared,
             None => self.prepare(config, submission).await?,
         };
+        let store = self.store.open_or_create()?;
         let mut made = None;
         if let Some(wanted) = request.worktree.clone() {
             on_step(Step { launch_id: request.id.to_string(), text: "making its worktree".into() });
-            let git = self.git(config, request.sandbox.confines())?;
-            let copy = config.worktree.copy.clone();
-            let start = submission.start.clone();
-            let caller = self.caller_context.caller.clone();
-            made = Some(blocking(move || worktree::provide(&git, &wanted, start, &copy, &caller)).await?);
+            let (launcher, git) = (self.clone(), self.git(config, request.sandbox.confines())?);
+            let (copy, start) = (submission.worktree_settings.copy.clone(), submission.start.clone());
+            let provide = move || {
+                let caller = &launcher.caller_context.caller;
+                let manifest =
+                    launcher.with_spare_dir(|spare| worktree::provide(&git, &wanted, start, &copy, caller, spare))?;
+                Ok((manifest, git))
+            };
+            made = Some(blocking(provide).await?);
         }
-        self.store.open_or_create()?.update(request.id, |entry| {
-            entry.worktree = made;
+        store.update(request.id, |entry| {
+            entry.set_worktree(made.as_ref().map(|(manifest, _)| manifest.worktree.clone()));
             entry.cwd = request.working_dir();
             entry.mcp.clone_from(&prepared.known.mcp);
             entry.mcp_warnings.clone_from(&prepared.mcp_warnings);
         })?;
-        if request.worktree.is_some() {
-            (prepared.plan, prepared.known) = self.plan(config, submission, prepared.known).await?;
+        let Some((manifest, git)) = made else { return Ok(prepared) };
+        let path = manifest.worktree.path.clone();
+        let mut submission = submission.clone();
+        submission.request.port = Some(store.assign_port(request.id, |taken| worktree::ports::choose(&path, taken))?);
+        (prepared.plan, prepared.known) = self.plan(config, &submission, prepared.known).await?;
+        if manifest.can_be_read_by(&git) {
+            let spare = self.caller_context.home.state(request.id).path().join("git");
+            let git = git.hiding(&prepared.plan.unreadable);
+            prepared.plan.sync = Some(worktree::sync::Job { git, worktree: path, spare });
         }
         Ok(prepared)
     }

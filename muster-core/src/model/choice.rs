@@ -54,6 +54,32 @@ macro_rules! string_enum {
 }
 
 string_enum! {
+    /// Whose repository a launch's worktree has.
+    #[derive(Default)]
+    pub enum GitMode("a kind of git") {
+        /// The checkout's: it is a linked worktree.
+        #[default]
+        Shared = "shared",
+        /// One of its own, which borrows the checkout's objects.
+        Private = "private",
+    }
+}
+
+string_enum! {
+    /// What became of one launch's work in a merge, or would in a dry run.
+    pub enum MergeOutcome("an outcome of a merge") {
+        /// It is in the checkout now.
+        Merged = "merged",
+        /// The checkout had all of it already.
+        UpToDate = "up-to-date",
+        /// It conflicts with the checkout's branch.
+        Conflict = "conflict",
+        /// Something else is in the way.
+        Refused = "refused",
+    }
+}
+
+string_enum! {
     /// Whether a launch is talked to, or runs once.
     #[derive(Default)]
     pub enum Kind("a kind of launch") {

@@ -14,10 +14,10 @@ use serde::{Deserialize, Serialize};
 
 use super::address::Address;
 use super::caller::Caller;
-use super::choice::{EndReason, Enforcement, Gap, Kind, Level, Permissions, Sandbox, State};
+use super::choice::{EndReason, Enforcement, Gap, GitMode, Kind, Level, Permissions, Sandbox, State};
 use super::id::{LaunchId, Process};
 use super::is_default;
-use super::record::{Dropped, Executable, FenceReport, HookRun, Record, TurnEnd, Usage, WaitingFor, Worktree};
+use super::record::{Changes, Dropped, Executable, FenceReport, HookRun, Record, TurnEnd, Usage, WaitingFor, Worktree};
 use super::request::Request;
 use crate::host::{Capabilities, Context, Terminal};
 
@@ -94,6 +94,25 @@ pub(crate) struct Entry {
     /// The request's `unsealed`.
     #[serde(default, skip_serializing_if = "is_default")]
     pub unsealed: bool,
+    /// The worktree's `git`, which the first release would drop from there.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub has_private_git: bool,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub changes: Option<Changes>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub port: Option<u16>,
+    /// What was said about its worktree at the start.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub warnings: Vec<String>,
+    /// What went wrong when its worktree and its checkout were last brought up to date with each other.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub sync_warnings: Vec<String>,
+    /// What the agent's own settings keep its commands from reading.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub unreadable: Vec<PathBuf>,
+    /// The launch that this one follows up on, with a new prompt. The two are one job.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub follows: Option<LaunchId>,
     /// The places, as JSON pointers, that a newer Muster wrote and this one cannot read. They are left out, or hold a
     /// stand-in.
     #[serde(skip)]
@@ -244,7 +263,29 @@ impl Model {
 impl Entry {
     /// Enough to make the launch again, apart from its first message.
     pub fn whole_request(&self) -> Request {
-        Request { writable: self.writable.clone(), unsealed: self.unsealed, ..self.request.clone() }
+        let worktree = self.whole_worktree();
+        Request {
+            writable: self.writable.clone(),
+            unsealed: self.unsealed,
+            git: worktree.as_ref().map(|worktree| worktree.git),
+            branch: worktree.map(|worktree| worktree.branch),
+            ..self.request.clone()
+        }
+    }
+
+    fn whole_worktree(&self) -> Option<Worktree> {
+        let git = if self.has_private_git { GitMode::Private } else { GitMode::Shared };
+        Some(Worktree { git, ..self.worktree.clone()? })
+    }
+
+    pub fn set_worktree(&mut self, worktree: Option<Worktree>) {
+        self.has_private_git = worktree.as_ref().is_some_and(|worktree| worktree.git == GitMode::Private);
+        self.worktree = worktree;
+    }
+
+    /// Whether its agent may be changing files at this moment.
+    pub fn is_at_work(&self) -> bool {
+        !self.state().has_ended() && self.state() != State::Idle
     }
 
     pub fn set_fence_status(&mut self, measured: Option<&FenceStatus>) {
@@ -424,7 +465,11 @@ impl Entry {
             mcp_warnings: self.mcp_warnings.clone(),
             dropped: self.dropped.clone(),
             identity: self.request.identity.clone(),
-            worktree: self.worktree.clone(),
+            worktree: self.whole_worktree(),
+            changes: self.changes,
+            follows: self.follows.map(|id| id.to_string()),
+            port: self.port,
+            warnings: [&self.warnings[..], &self.sync_warnings].concat(),
             parent: self.caller.parent().map(|parent| parent.to_string()),
             requester: self.caller.requester().cloned(),
             terminal_opened: self.opened.is_some(),

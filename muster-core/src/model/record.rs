@@ -6,7 +6,9 @@ use std::path::PathBuf;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::choice::{EndReason, Enforcement, Fence, Gap, Kind, Level, Network, Outcome, Permissions, Sandbox, State};
+use super::choice::{
+    EndReason, Enforcement, Fence, Gap, GitMode, Kind, Level, Network, Outcome, Permissions, Sandbox, State,
+};
 use super::is_default;
 use crate::host::Capabilities;
 
@@ -79,6 +81,18 @@ pub struct Record {
     /// Its git worktree.
     #[serde(skip_serializing_if = "is_default")]
     pub worktree: Option<Worktree>,
+    /// What the worktree held beyond its start, when the latest turn or the launch ended.
+    #[serde(skip_serializing_if = "is_default")]
+    pub changes: Option<Changes>,
+    /// The first of ten ports that no other live launch has. A launch in a worktree gets them when it starts.
+    #[serde(skip_serializing_if = "is_default")]
+    pub port: Option<u16>,
+    /// What a person should know about its worktree, though it stops nothing.
+    #[serde(skip_serializing_if = "is_default")]
+    pub warnings: Vec<String>,
+    /// The launch that this one follows up on.
+    #[serde(skip_serializing_if = "is_default")]
+    pub follows: Option<String>,
     /// The launch whose agent asked for this one.
     #[serde(skip_serializing_if = "is_default")]
     pub parent: Option<String>,
@@ -305,6 +319,31 @@ pub struct Worktree {
     pub repository: PathBuf,
     /// The commit that it started at, once it exists.
     pub base: Option<String>,
+    /// Whether it shares the checkout's repository.
+    #[serde(default)]
+    pub git: GitMode,
+}
+
+/// The size of a diff.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Changes {
+    /// The files that were added, changed or deleted.
+    pub files: u64,
+    /// The lines that were added.
+    pub insertions: u64,
+    /// The lines that were deleted.
+    pub deletions: u64,
+}
+
+impl std::fmt::Display for Changes {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self.files {
+            0 => f.write_str("none"),
+            1 => write!(f, "1 file +{} -{}", self.insertions, self.deletions),
+            files => write!(f, "{files} files +{} -{}", self.insertions, self.deletions),
+        }
+    }
 }
 
 /// A caller on another machine.

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::choice::{Fence, Kind, Level, Network, Permissions, Sandbox};
+use super::choice::{Fence, GitMode, Kind, Level, Network, Permissions, Sandbox};
 use super::duration::TimeLimit;
 use super::is_default;
 
@@ -85,6 +85,15 @@ pub struct Request {
     /// Works in the git worktree of this name, which is made if it is new. An empty name makes one up.
     #[serde(default, skip_serializing_if = "is_default")]
     pub worktree: Option<String>,
+    /// Whether the worktree shares the checkout's repository or has its own. Implies `worktree`.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub git: Option<GitMode>,
+    /// The commit, branch or launch that a new worktree starts from, in place of `HEAD`. Implies `worktree`.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub base: Option<String>,
+    /// A new worktree's branch, in place of `muster/NAME`. Implies `worktree`.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub branch: Option<String>,
     /// Waits for a slot, rather than being refused at `max_concurrent`.
     #[serde(default, skip_serializing_if = "is_default")]
     pub queue: bool,

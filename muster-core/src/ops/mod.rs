@@ -1,17 +1,21 @@
 //! What a caller can do, one verb to a file. A supervisor is reached only through its socket.
 
 mod attach;
+mod base;
 mod call;
 mod decide;
 mod diff;
 mod doctor;
 mod events;
+mod exec;
 mod find;
 mod hosts;
 mod identities;
+mod init;
 mod list;
 mod login;
 mod mcp_client;
+mod merge;
 mod open;
 mod output;
 mod prune;
@@ -24,6 +28,7 @@ mod stop;
 mod title;
 mod transcript;
 mod wait;
+mod worktree;
 
 use std::ffi::OsString;
 use std::path::Path;
@@ -34,7 +39,9 @@ pub(crate) use self::attach::{VIEW_ROLE, view};
 
 pub use self::hosts::HostStatus;
 pub use self::identities::{Auth, Identities, IdentityInfo, IdentitySetup, LoginRoute, StaleGrant};
+pub use self::init::NewConfig;
 pub use self::mcp_client::McpClient;
+pub use self::merge::{MergeOptions, Merged};
 pub use self::prune::{Kept, Prune, Pruned};
 pub use self::resume::ResumeOptions;
 pub use self::runtimes::{RuntimeInfo, runtimes};

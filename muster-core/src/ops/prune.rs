@@ -1,6 +1,7 @@
 //! `prune`.
 
 use std::collections::{HashMap, HashSet};
+use std::fs::{File, TryLockError};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -27,10 +28,22 @@ pub struct Prune {
     pub older_than: Option<Duration>,
     /// This launch, and nothing else.
     pub id: Option<String>,
-    /// With `id`: its worktree too, whatever that holds.
+    /// These launches too.
+    pub ids: Vec<String>,
+    /// With `id` or `ids`: the worktree too, whatever that holds.
     pub force: bool,
     /// Only say what would go.
     pub dry_run: bool,
+}
+
+impl Prune {
+    fn named(&self) -> impl Iterator<Item = &String> {
+        self.id.iter().chain(&self.ids)
+    }
+
+    fn names_any(&self) -> bool {
+        self.named().next().is_some()
+    }
 }
 
 /// What a prune did, or would do.
@@ -78,21 +91,24 @@ impl Muster {
     /// uses, what it cannot prove to be Muster's, or (unless forced) work that is not merged.
     pub async fn prune(&self, options: &Prune) -> Result<Pruned> {
         self.require_local("prune")?;
-        if options.force && options.id.is_none() {
+        if options.force && !options.names_any() {
             return Err(Error::usage("`--force` discards one launch's work", "Name that launch."));
         }
         let store = self.store()?;
         store.live()?;
         let mut report = Pruned { dry_run: options.dry_run, ..Pruned::default() };
         let mut to_remove = Vec::new();
-        if let Some(id) = &options.id {
+        for id in options.named() {
             let entry = self.find_by(id, Names::Whole)?;
             if entry.ending().is_none() {
                 let message = format!("{} has not ended ({})", entry.label(), entry.state());
                 return Err(Error::new(ErrorKind::WrongState, message).with_cure("Stop it first."));
             }
-            to_remove.push(entry);
-        } else {
+            let mut launches = self.launches_of_job(&entry)?;
+            launches.retain(|launch| to_remove.iter().all(|listed: &Entry| listed.id != launch.id));
+            to_remove.extend(launches);
+        }
+        if !options.names_any() {
             self.prune_sockets(&store, &mut report)?;
             self.prune_scratch(&store, &mut report).await?;
             // Leftovers go even when the config is broken.
@@ -177,14 +193,16 @@ impl Muster {
                 }
             })?;
         }
-        for manifest in
-            worktree::all(&self.caller_context.home).into_iter().filter(|found| paths.contains(&found.worktree.path))
-        {
+        let mut manifests = worktree::all(&self.caller_context.home);
+        manifests.retain(|found| paths.contains(&found.worktree.path));
+        // One that was made from another goes before that.
+        manifests.sort_by_key(|found| !found.worktree.repository.starts_with(self.caller_context.home.worktrees()));
+        for manifest in manifests {
             let path = &manifest.worktree.path;
             let needs_record = match last_users.get(path).filter(|(id, _)| !ids.contains(id)) {
                 Some((id, label)) => {
                     report.keep(path, format_args!("{label} ({}) used it later", id.short()));
-                    options.id.is_none()
+                    !options.names_any()
                 }
                 None => !self.prune_worktree(&store, &manifest, options.force, &mut report)?,
             };
@@ -211,8 +229,11 @@ impl Muster {
         let (git, path) = (self.git_for(manifest)?, &manifest.worktree.path);
         // A launch reserves before it takes this lock, so one that wants the worktree is seen below.
         let _lock_guard = worktree::lock(&manifest.worktree)?;
-        let reason = match store.live()?.iter().find(|entry| entry.cwd.starts_with(path)) {
-            Some(user) => Some(format!("{} is using it", user.label())),
+        let user = store.live()?.into_iter().find(|entry| entry.cwd.starts_with(path)).map(|entry| entry.label());
+        let is_held = || File::open(path).is_ok_and(|dir| matches!(dir.try_lock(), Err(TryLockError::WouldBlock)));
+        let user = user.or_else(|| is_held().then(|| "a command".to_owned()));
+        let reason = match user.or_else(|| manifest.dependent().map(|name| format!("the worktree `{name}`"))) {
+            Some(user) => Some(format!("{user} is using it")),
             None if force => None,
             None => self
                 .with_spare_dir(|spare| manifest.unsaved_work(&git, spare))

@@ -5,6 +5,7 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::model::choice::{EndReason, Kind};
 use crate::model::record::Record;
 use crate::model::request::Request;
+use crate::worktree::Manifest;
 
 /// What to change when a launch is resumed.
 #[derive(Clone, Debug, Default)]
@@ -12,11 +13,14 @@ use crate::model::request::Request;
 pub struct ResumeOptions {
     /// Answers the agent's question about trusting the directory, which a task was never asked.
     pub trust: bool,
+    /// A follow-up, at most 512 KiB. With it a task goes on as a task, and a session that ended after its turn does
+    /// so again.
+    pub prompt: Option<String>,
 }
 
 impl Muster {
     /// Opens an ended launch again as a session, with its conversation, directory, level, model,
-    /// name and worktree. A runtime with no conversation of its own starts afresh.
+    /// name and worktree, or follows up on it. A runtime with no conversation of its own starts afresh.
     pub async fn resume(&self, id: &str, options: &ResumeOptions) -> Result<Record> {
         self.require_local("resume a launch")?;
         let entry = self.find(id)?;
@@ -28,7 +32,10 @@ impl Muster {
         if !state.has_ended() {
             return refuse(
                 format!("has not ended ({state})"),
-                format!("Attach to it, or `muster stop {label}` first."),
+                match options.prompt {
+                    Some(_) => format!("Use `muster send {label}` for a session, or `muster wait {label}` first."),
+                    None => format!("Attach to it, or `muster stop {label}` first."),
+                },
             );
         }
         if let Some(notice) = entry.unread_notice() {
@@ -39,8 +46,12 @@ impl Muster {
             return refuse("was a remote caller's, whose limits would be lost".into(), cure.into());
         }
         let features = self.runtimes.find(&entry.request.runtime, &self.config()?)?.features();
-        if entry.request.kind == Kind::Task && (!features.resumes || entry.conversation.is_none()) {
-            return refuse("is a task with no conversation to go on with".into(), "Run it again.".into());
+        let is_follow_up = options.prompt.is_some();
+        if !is_follow_up && entry.request.kind == Kind::Task && (!features.resumes || entry.conversation.is_none()) {
+            return refuse(
+                "is a task with no conversation to go on with".into(),
+                "Give it a `--prompt`, or run it again.".into(),
+            );
         }
         let (resume, fork_session) = match &entry.conversation {
             Some(conversation) => ((features.resumes && entry.has_history).then(|| conversation.id.clone()), false),
@@ -49,7 +60,8 @@ impl Muster {
         let metadata = (!entry.metadata.is_empty()).then(|| format!("metadata={}", serde_json::json!(entry.metadata)));
         let trust = (options.trust && features.has_settings).then(|| "auto-approve-path".to_owned());
         let mut request = Request {
-            kind: Kind::Session,
+            kind: if is_follow_up { entry.request.kind } else { Kind::Session },
+            prompt: options.prompt.clone(),
             resume,
             fork_session,
             level: None,
@@ -58,7 +70,7 @@ impl Muster {
             network: entry.measured.as_ref().map(|measured| measured.fence.network).or(entry.request.network),
             options: entry.request.options.iter().cloned().chain(metadata).chain(trust).collect(),
             request_key: None,
-            once: false,
+            once: is_follow_up && entry.request.once,
             open: false,
             terminal: None,
             ..entry.whole_request()
@@ -66,7 +78,18 @@ impl Muster {
         if let Some(crate::model::entry::Model::Config(model)) = entry.model {
             request.model = Some(model);
         }
-        let record = self.run(request).await?;
+        if let Some(worktree) = entry.worktree.as_ref().filter(|worktree| worktree.base.is_some()) {
+            match Manifest::of(&worktree.path).filter(Manifest::is_usable) {
+                None if is_follow_up => {
+                    return refuse("no longer has its worktree".into(), "Start a new job with `muster run`.".into());
+                }
+                // It is made again, as a plain `--worktree` is.
+                None if worktree.branch == format!("muster/{}", worktree.name) => request.branch = None,
+                _ => {}
+            }
+        }
+        let follows = (is_follow_up || entry.follows.is_some()).then_some(entry.id);
+        let record = self.launch(request, follows, &|_| {}).await?;
         let successor = crate::model::id::LaunchId::parse(&record.launch_id);
         self.store()?.update(entry.id, |entry| entry.resumed_by = successor)?;
         Ok(record)

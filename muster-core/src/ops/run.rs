@@ -10,6 +10,7 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::launch::{OnStep, Prepared, Preview, Reserved, Step, Submission};
 use crate::model::choice::{EndReason, State};
 use crate::model::entry::{Ending, Entry};
+use crate::model::id::LaunchId;
 use crate::model::record::Record;
 use crate::model::request::Request;
 
@@ -21,15 +22,27 @@ impl Muster {
 
     /// As [`run`](Self::run), telling `on_step` how far it has come.
     pub async fn run_with_steps(&self, request: Request, on_step: &(dyn Fn(Step) + Sync)) -> Result<Record> {
+        self.launch(request, None, on_step).await
+    }
+
+    /// `follows` is the launch whose job this one goes on with.
+    pub(super) async fn launch(
+        &self,
+        request: Request,
+        follows: Option<LaunchId>,
+        on_step: OnStep<'_>,
+    ) -> Result<Record> {
         let launcher = self.launcher();
         let config = Arc::new(self.config()?);
         let mut submission = launcher.resolve(&config, request)?;
+        submission.follows = follows;
         if let Some(earlier) = launcher.bound_launch(&submission)? {
             return self.repeat(earlier).await;
         }
         self.check_viewer(&config, &submission).await?;
+        let submission = self.choose_start(&config, submission, false).await?;
         let prepared = launcher.prepare(&config, &submission).await?;
-        match launcher.reserve(&config, &mut submission, &prepared, on_step).await? {
+        match launcher.reserve(&config, &submission, &prepared, on_step).await? {
             Reserved::Repeated(earlier) => self.repeat(*earlier).await,
             Reserved::Queued(entry) => Ok(entry.record()),
             Reserved::Slot(guard) => {
@@ -46,7 +59,7 @@ impl Muster {
         let config = Arc::new(self.config()?);
         let submission = launcher.resolve(&config, request)?;
         self.check_viewer(&config, &submission).await?;
-        launcher.preview(&config, &submission).await
+        launcher.preview(&config, &self.choose_start(&config, submission, true).await?).await
     }
 
     /// Starts a launch that this process has reserved, and opens its window if one was asked for.

@@ -51,9 +51,14 @@ impl Muster {
     /// It takes over the waiting for this process's children and its signals, so it is for a
     /// program that does nothing else.
     pub async fn sandbox(&self, request: &SandboxRequest, argv: &[OsString]) -> Result<u8> {
+        self.run_plan(self.plan_command(request)?.0, argv).await
+    }
+
+    /// Runs `argv` in the place of a planned tool command.
+    pub(super) async fn run_plan(&self, plan: Plan, argv: &[OsString]) -> Result<u8> {
         let (program, args) =
             argv.split_first().ok_or_else(|| Error::usage("there is no command to run", "Put one after `--`."))?;
-        let Plan { command_spec, preparation, terminal_variables, .. } = self.plan_command(request)?.0;
+        let Plan { command_spec, preparation, terminal_variables, .. } = plan;
         let mut command = command_spec.command_for(program);
         command.args(args);
         command.envs(terminal_variables.iter().filter_map(|name| self.caller_context.env.get_key_value(name)));

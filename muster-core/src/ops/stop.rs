@@ -13,12 +13,13 @@ use super::call::ask;
 use super::find::Names;
 use crate::cleanup;
 use crate::control::Call;
-use crate::error::{Error, ErrorKind, Result};
+use crate::error::{Error, ErrorKind, Result, Trace};
 use crate::model::choice::{EndReason, State};
 use crate::model::entry::{Ending, Entry};
 use crate::model::id::{LaunchId, Process};
 use crate::process_tree::end_all;
 use crate::sys::time::wait_at_most;
+use crate::worktree::Manifest;
 
 /// How long a supervisor gets to take the call.
 const ANSWER_TIME: Duration = Duration::from_secs(3);
@@ -137,7 +138,14 @@ impl Muster {
         store.log("stopped", entry.id, json!({"reason": ending.reason}));
         store.update(entry.id, |entry| entry.end(ending))?;
         cleanup::release(&store, &entry)?;
-        store.get(entry.id)
+        let id = entry.id;
+        if let Some(manifest) =
+            entry.worktree.as_ref().and_then(|tree| Manifest::of(&tree.path)).filter(Manifest::is_usable)
+        {
+            let record = self.blocking(move |muster| muster.record_work(&entry, &manifest));
+            wait_at_most(ENDING_TIME / 4, async { record.await.or_trace("record the launch's work") }).await;
+        }
+        store.get(id)
     }
 }
 

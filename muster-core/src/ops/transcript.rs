@@ -35,7 +35,7 @@ impl Muster {
         }
     }
 
-    fn transcript_of(&self, entry: &Entry, cursor: u64) -> Result<TranscriptPage> {
+    pub(super) fn transcript_of(&self, entry: &Entry, cursor: u64) -> Result<TranscriptPage> {
         let path = self.caller_context.home.state(entry.id).transcript();
         match File::open(&path) {
             Err(cause) if cause.kind() == NotFound && !has_started(entry) => Ok(TranscriptPage::default()),

@@ -164,15 +164,29 @@ impl AgentContext {
 
     /// Runs a helper to its end. Returns its standard output, or else how it failed.
     pub async fn capture(&self, command: Command, input: &str) -> Result<Result<String, String>> {
+        Ok(self.capture_within(command, self.command_spec.confinement.spec(), input.to_owned())?.1.await)
+    }
+
+    /// As [`Self::capture`], in a fence that is not the agent's. It gives the helper at once.
+    pub fn capture_within(
+        &self,
+        command: Command,
+        fence: Option<&Spec>,
+        input: String,
+    ) -> Result<(Child, impl Future<Output = Result<String, String>> + use<>)> {
         let (errors, stderr) = io::pipe().context("make a pipe")?;
         let errors = pipe::Receiver::from_owned_fd(errors.into()).context("make a pipe")?;
-        let Piped { child, stdin, stdout } = self.spawn_piped(command, Some(stderr.into()))?;
-        let feed = write_input(stdin, input.to_owned());
-        let ((), output, errors, exit) = tokio::join!(feed, read_all(stdout), read_all(errors), child.exit.wait());
-        Ok(match exit {
-            Exit::Code(0) => Ok(output),
-            exit => Err(format!("{exit}:\n{}", output_tail(&format!("{output}\n{errors}")))),
-        })
+        let Piped { child, stdin, stdout } = self.spawn_piped_within(command, fence, Some(stderr.into()))?;
+        let exit = child.exit.clone();
+        let captured = async move {
+            let ((), output, errors, exit) =
+                tokio::join!(write_input(stdin, input), read_all(stdout), read_all(errors), exit.wait());
+            match exit {
+                Exit::Code(0) => Ok(output),
+                exit => Err(format!("{exit}:\n{}", output_tail(&format!("{output}\n{errors}")))),
+            }
+        };
+        Ok((child, captured))
     }
 
     /// Every process of a launch starts here: inside the fence, leading a session of its own.

@@ -27,6 +27,8 @@ pub(crate) struct ResolvedRequest {
     /// The directory that was asked for, with its links resolved.
     pub cwd: PathBuf,
     pub worktree: Option<Worktree>,
+    /// The first of its ports. Until it starts, this is only the one that it would try first.
+    pub port: Option<u16>,
     /// A host's name or `auto`, for a session that has a terminal.
     pub host: Option<String>,
     pub permissions: Permissions,

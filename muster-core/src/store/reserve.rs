@@ -1,12 +1,15 @@
 //! Admitting a launch: its request key, what it must have to itself, and the cap, under one lock.
 
+use std::collections::HashSet;
+
 use rusqlite::{Connection, OptionalExtension};
 
 use super::liveness::reconcile_within;
 use super::queries::{LIVE, select, select_all};
-use super::{Fault, Setting, Store, queue, save};
+use super::{Fault, Setting, Store, queue, save, update};
 use crate::error::{Error, Result};
 use crate::model::entry::{Entry, Phase};
+use crate::model::id::LaunchId;
 
 /// A request key, and a digest of the request that it is bound to.
 pub(crate) struct Key {
@@ -27,6 +30,17 @@ impl Store {
     /// The launch that `key` stands for. A key that was used for another request is refused.
     pub fn bound_to(&self, key: &Key) -> Result<Option<Entry>> {
         self.read(|db| bound_to(db, key))
+    }
+
+    /// Gives the launch the port that `choose` picks, knowing those of the other live launches.
+    pub fn assign_port(&self, id: LaunchId, choose: impl FnOnce(&HashSet<u16>) -> Option<u16>) -> Result<u16> {
+        self.write(|db| {
+            let taken = select(db, NOT_QUEUED, [])?.into_iter().filter_map(|entry| entry.port).collect();
+            let port = choose(&taken).ok_or_else(|| {
+                Error::unavailable("no ten ports in a row are free from 20000 to 32759", "Stop a launch or a server.")
+            })?;
+            update(db, id, |entry| entry.port = Some(port)).map(|_| port)
+        })
     }
 
     /// Records `entry`, which is [`Phase::Reserved`].

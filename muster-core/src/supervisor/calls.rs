@@ -66,7 +66,7 @@ impl Supervisor {
         connection: &mut Connection,
         result: Result<T>,
     ) -> io::Result<()> {
-        self.recorder.writer.flushed().await;
+        self.recorder.caught_up().await;
         reply(connection, result).await
     }
 
@@ -202,7 +202,10 @@ impl Supervisor {
         };
         // A delivery that has begun is finished, even for a caller that has left.
         let receipt = match turn {
-            Ok(_sending_guard) => async { deliver(self.receptive_session()?).await }.await,
+            Ok(_sending_guard) => {
+                self.sync_before_message().await;
+                async { deliver(self.receptive_session()?).await }.await
+            }
             Err(_) => Err(Error::new(ErrorKind::NotDelivered, "earlier messages took all the time")),
         };
         self.reply_when_recorded(connection, receipt.as_ref().map(|receipt| receipt.channel).map_err(Error::clone))
@@ -215,7 +218,7 @@ impl Supervisor {
             () = connection.reader.closed() => return Ok(()),
         };
         // Without a turn, the caller reads from the registry why.
-        self.recorder.writer.flushed().await;
+        self.recorder.caught_up().await;
         match turn {
             Some(turn) => reply(connection, Ok(Turn::clone(&turn))).await,
             None => Ok(()),

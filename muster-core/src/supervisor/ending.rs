@@ -48,7 +48,7 @@ impl Supervisor {
             session.close().await;
         }
         let members = self.members();
-        let survivors = members.end_below_supervisor(&self.context.reaper).await;
+        let mut survivors = members.end_below_supervisor(&self.context.reaper).await;
         checkpoint::reach(&self.own_env, "swept").await;
 
         if ending.reason == EndReason::TerminalClosed {
@@ -59,6 +59,11 @@ impl Supervisor {
             // On macOS a process is out of sight for a moment before it can be reaped.
             ending.exit = timeout(Duration::from_millis(500), root.exit.wait()).await.ok();
         }
+        if self.sync.is_some() && survivors.is_empty() && self.root.borrow().is_some() {
+            self.sync_work().await;
+            survivors = members.end_below_supervisor(&self.context.reaper).await;
+        }
+        self.recorder.release(u64::MAX);
         let lost = self.finish_turn(&ending).await;
         ending.error = ending.error.or(lost.map(|cause| format!("some of the output was lost: {cause}")));
         if let Some(terminal) = &self.terminal {

@@ -11,6 +11,7 @@ mod session_task;
 mod start;
 mod task;
 mod terminal;
+mod worktree;
 mod writer;
 
 use std::cell::{Cell, OnceCell, RefCell};
@@ -73,6 +74,10 @@ struct Supervisor {
     sending: Mutex<()>,
     /// Held while a permission request is answered.
     deciding: Mutex<()>,
+    /// Set for a launch in a worktree.
+    sync: Option<crate::worktree::sync::Job>,
+    /// Held while that job runs.
+    syncing: Mutex<()>,
     /// The first reason to end that came from outside the agent.
     stop: watch::Sender<Option<Ending>>,
 }
@@ -159,7 +164,7 @@ impl Supervisor {
         let listener = Listener::bind(&run_dir, socket.clone())?;
         let claimed = recorder.claim(&plan, placement).await.inspect_err(|_| discard_file(&socket))?;
 
-        let Plan { mut command_spec, kind, preparation, limits, terminal_variables, .. } = plan;
+        let Plan { mut command_spec, kind, preparation, limits, terminal_variables, sync, .. } = plan;
         if terminal.is_some() {
             let from_host = |name: String| std::env::var(&name).ok().map(|value| (name, value));
             command_spec.env.extend(terminal_variables.into_iter().filter_map(from_host));
@@ -203,6 +208,8 @@ impl Supervisor {
             lease: Cell::new(None),
             sending: Mutex::default(),
             deciding: Mutex::default(),
+            sync,
+            syncing: Mutex::default(),
             stop,
         });
         supervisor.context.spawn_supervised("watching for exits", reaping);
@@ -222,7 +229,7 @@ impl Supervisor {
             let mut limit_reached = std::pin::pin!(self.limit_reached());
             tokio::select! {
                 biased;
-                ready = self.recorder.ready(self.context.tracker.status()) => ready?,
+                ready = async { self.recorder.ready(self.synced_status().await).await } => ready?,
                 reason = async { sleep(STALL_TIME).await; limit_reached.as_mut().await } => return Ok(Ending::now(reason)),
             }
             checkpoint::reach(&self.own_env, "ready").await;
@@ -234,6 +241,7 @@ impl Supervisor {
                 reason = limit_reached => Ending::now(reason),
                 error = self.session_lost() => Ending::because(EndReason::Exit, error),
                                 never = self.maintenance() => match never {},
+                never = self.sync_after_turns() => match never {},
                 never = self.members().keep_census(), if !os::CAN_ADOPT_ORPHANS => match never {},
                 never = self.limit_background_waits() => match never {},
             })

@@ -1,6 +1,9 @@
 //! Decides what of a launch is recorded and when, and hands it to the writer's thread.
 
 use std::cell::{Cell, RefCell};
+use std::collections::VecDeque;
+
+use tokio::sync::watch;
 
 use super::output::OutputFile;
 use super::row::Row;
@@ -27,6 +30,10 @@ pub(super) struct Recorder {
     tree: Cell<Tree>,
     phase: Cell<Phase>,
     has_skipped: Cell<bool>,
+    /// For a launch in a worktree, how many turns may be recorded: those whose work the checkout has.
+    released_turns: Cell<Option<u64>>,
+    /// The statuses from the end of a later turn on.
+    held: watch::Sender<VecDeque<Status>>,
     transcript: RefCell<Option<TranscriptWriter>>,
     output: RefCell<Option<TaskOutput>>,
 }
@@ -56,6 +63,8 @@ impl Recorder {
             tree: Cell::new(Tree { supervisor: Process::current().context("identify the supervisor")?, root: None }),
             phase: Cell::new(Phase::Starting),
             has_skipped: Cell::new(false),
+            released_turns: Cell::new(plan.sync.as_ref().map(|_| 0)),
+            held: watch::Sender::default(),
             transcript: RefCell::default(),
             output: RefCell::default(),
         })
@@ -93,12 +102,14 @@ impl Recorder {
         let tree = self.tree();
         let cwd = spec.cwd.clone();
         let dropped = plan.dropped.clone();
+        let unreadable = plan.unreadable.clone();
         let scratch = spec.scratch.as_ref().map(|scratch| scratch.dir.clone());
         let has_message = spec.prompt.is_some() || spec.command.is_some();
         let describe = move |entry: &mut Entry| {
             entry.placement = placement;
             entry.cwd = cwd;
             entry.dropped = dropped;
+            entry.unreadable = unreadable;
             entry.scratch = scratch;
             entry.has_history = has_message || entry.request.resume.is_some();
         };
@@ -118,12 +129,16 @@ impl Recorder {
         let tree = self.tree();
         // Changes from now on queue up behind this one.
         self.phase.set(Phase::Running);
+        self.release(status.turns);
         self.writer.run(move |row| row.ready(tree, &status)).await.inspect_err(|_| self.phase.set(Phase::Starting))
     }
 
     /// Records `status` if an earlier attempt was skipped or has failed, and shortens the write-ahead log. Says whether
     /// the record is up to date.
     pub async fn maintain(&self, status: Status) -> bool {
+        if !self.held.borrow().is_empty() {
+            return false;
+        }
         let tree = self.tree();
         let has_skipped = self.has_skipped.take();
         let job = move |row: &mut Row| {
@@ -134,6 +149,41 @@ impl Recorder {
             Ok(())
         };
         self.writer.run(job).await.or_trace("record a change").is_some() && !self.has_skipped.get()
+    }
+
+    /// Returns once the end of a turn waits to be recorded, with how many turns have ended by then.
+    pub async fn held_turn(&self) -> u64 {
+        let mut held = self.held.subscribe();
+        let held = held.wait_for(|held| !held.is_empty()).await.expect("the recorder holds the sender");
+        held.back().map_or(0, |status| status.turns)
+    }
+
+    /// Lets the first `turns` turns be recorded.
+    pub fn release(&self, turns: u64) {
+        self.released_turns.set(self.released_turns.get().map(|_| turns));
+        self.held.send_modify(|held| {
+            while let Some(status) = held.pop_front_if(|status| status.turns <= turns) {
+                self.record(status);
+            }
+        });
+    }
+
+    /// Returns once the registry shows all that has happened so far, or is stalled.
+    pub async fn caught_up(&self) {
+        let turns = self.held.borrow().back().map(|status| status.turns);
+        let is_past = |held: &VecDeque<Status>| held.front().is_none_or(|status| Some(status.turns) > turns);
+        self.held.subscribe().wait_for(is_past).await.expect("the recorder holds the sender");
+        self.writer.flushed().await;
+    }
+
+    fn record(&self, status: Status) {
+        if self.writer.backlog() >= BACKLOG_LIMIT {
+            return self.has_skipped.set(true);
+        }
+        let tree = self.tree();
+        self.writer.submit(move |row| {
+            row.running(tree, &status).or_trace("record a change");
+        });
     }
 
     /// Stops recording changes. Says whether the launch had become reachable.
@@ -148,14 +198,13 @@ impl StatusSink for Recorder {
         if self.phase.get() != Phase::Running {
             return;
         }
-        if self.writer.backlog() >= BACKLOG_LIMIT {
-            return self.has_skipped.set(true);
+        if self.released_turns.get().is_some_and(|released| status.turns > released) {
+            return self.held.send_modify(|held| {
+                held.truncate(BACKLOG_LIMIT);
+                held.push_back(status.clone());
+            });
         }
-        let tree = self.tree();
-        let status = status.clone();
-        self.writer.submit(move |row| {
-            row.running(tree, &status).or_trace("record a change");
-        });
+        self.record(status.clone());
     }
 
     fn save_entry(&self, entry: &TranscriptEntry) {

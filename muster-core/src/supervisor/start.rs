@@ -206,6 +206,6 @@ impl Supervisor {
         };
         let printed = output_tail(&read_tail(&log, 8 << 10).unwrap_or_default().0);
         Err(Error::new(ErrorKind::LaunchFailed, format!("the worktree's setup command {how}:\n{printed}"))
-            .with_cure("Correct `setup` under [worktree] in config.toml; `muster sandbox --level work` runs a command as it is run."))
+            .with_cure("Correct `setup` under [worktree] in .muster.toml or config.toml; `muster sandbox --level work` runs a command as it is run."))
     }
 }

@@ -12,6 +12,18 @@ use crate::model::{Env, var};
 
 pub(crate) const VARIABLE: &str = "MUSTER_CHECKPOINTS";
 
+/// As [`reach`], for code that blocks.
+pub(crate) fn reach_blocking(env: &Env, step: &str) {
+    use std::io::{Read, Write};
+    if cfg!(debug_assertions)
+        && let Some(path) = var(env, VARIABLE)
+        && let Ok(mut test) = std::os::unix::net::UnixStream::connect(path)
+        && writeln!(test, "{step} {}", std::process::id()).is_ok()
+    {
+        test.read(&mut [0]).tolerate(ErrorKind::ConnectionReset).or_trace("wait at a checkpoint");
+    }
+}
+
 /// Tells the socket in `MUSTER_CHECKPOINTS` that `step` is reached, and waits until it hangs up.
 pub(crate) async fn reach(env: &Env, step: &str) {
     tracing::debug!(step, "reached");

@@ -134,6 +134,18 @@ pub(crate) fn list_dir(dir: &Path) -> Vec<PathBuf> {
     paths
 }
 
+/// Removes a file if it is there.
+pub(crate) fn remove_file(path: &Path) -> Result<()> {
+    fs::remove_file(path).tolerate(io::ErrorKind::NotFound).context(format_args!("remove {}", path.display()))
+}
+
+/// Opens a file, which is made if it is missing, and waits for an exclusive lock on it.
+pub(crate) fn lock_file(path: &Path) -> Result<File> {
+    path.parent().map(private_dir).transpose()?;
+    let locked = private_file().read(true).open(path).and_then(|file| file.lock().map(|()| file));
+    locked.context(format_args!("lock {}", path.display()))
+}
+
 /// Removes a file if it is there. A failure is only logged.
 pub(crate) fn discard_file(path: &Path) {
     fs::remove_file(path).tolerate(io::ErrorKind::NotFound).or_trace(format_args!("remove {}", path.display()));

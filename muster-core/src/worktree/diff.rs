@@ -4,10 +4,20 @@ use std::collections::HashSet;
 use std::io::Write;
 use std::path::{Path, PathBuf};
 
-use super::{Git, Manifest, index, submodules};
+use super::{Git, Manifest, index, lfs, submodules};
 use crate::error::{Error, ErrorContext, Result};
 use crate::git::Repository;
+use crate::model::record::Changes;
 use crate::sys::files::{private_dir, resolve};
+
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Form {
+    Patch,
+    /// A line for each file.
+    Stat,
+    /// As `git diff --numstat`.
+    Numbers,
+}
 
 /// The worktree itself, a submodule, or a repository that the agent made inside it.
 struct Part {
@@ -21,20 +31,30 @@ struct Part {
 }
 
 impl Manifest {
-    /// Writes the committed, uncommitted and untracked changes as a patch, or with `is_stat` a line for each file.
-    /// `spare` is a directory to work in: the repository itself stays as it is.
-    pub fn diff(&self, git: &Git, spare: &Path, is_stat: bool, out: &mut dyn Write) -> Result<()> {
-        let (top, git_dir) = (resolve(&self.worktree.path), self.git_dir()?.to_owned());
-        let git = git.seeing(&top);
-        let base = Some(self.start_of_work(&git.at(&git_dir, &top))?);
-        let mut pending = vec![Part { prefix: String::new(), top, git_dir, common_dir: self.common_dir.clone(), base }];
+    /// Writes the committed, uncommitted and untracked changes. `spare` is a directory to work in: the repository
+    /// itself stays as it is.
+    pub fn diff(&self, git: &Git, spare: &Path, form: Form, out: &mut dyn Write) -> Result<()> {
+        let own = self.own_repo(git)?;
+        let base = Some(self.start_of_work(&own.git)?);
+        let Repository { top, git_dir, common_dir, .. } = own.place;
+        let mut pending = vec![Part { prefix: String::new(), top, git_dir, common_dir, base }];
         let mut count = 0;
         while let Some(part) = pending.pop() {
             count += 1;
-            let inner = part.write(&git, &spare.join(count.to_string()), is_stat, out)?;
+            let spare = spare.join(count.to_string());
+            let inner = part.write(&own.git, &spare, form, out)?;
+            // The patch has only a pointer to a changed LFS file. As by hand, the file is stored where `git apply` finds it.
+            if form == Form::Patch && count == 1 {
+                lfs::copy(&spare.join("lfs"), &self.checkout_repo(git))?;
+            }
             pending.extend(inner.into_iter().rev());
         }
         Ok(())
+    }
+
+    pub(super) fn count_changes(&self, git: &Git, spare: &Path) -> Result<Changes> {
+        let mut lines = Vec::new();
+        self.diff(git, &spare.join("count"), Form::Numbers, &mut lines).map(|()| count(&lines))
     }
 
     /// The commit that the agent's work stands on: the worktree's base, or a newer one that it has merged or rebased on.
@@ -77,6 +97,27 @@ impl Manifest {
     }
 }
 
+/// The repository whose working tree is `top`, a directory inside a worktree.
+pub(super) fn inner_repository(top: &Path) -> Result<Repository> {
+    Repository::containing(top).filter(|found| found.top == top && resolve(top) == top).ok_or_else(|| {
+        let message =
+            format!("{} is left out: its `.git` is not a repository that Muster can vouch for", top.display());
+        Error::refused(message, "Look at it yourself.")
+    })
+}
+
+/// Adds up what git prints with `--numstat`. A binary file has no lines.
+pub(super) fn count(lines: &[u8]) -> Changes {
+    let mut changes = Changes::default();
+    for line in String::from_utf8_lossy(lines).lines() {
+        let mut numbers = line.split('\t').map(|number| number.parse::<u32>().map_or(0, u64::from));
+        changes.files += 1;
+        changes.insertions += numbers.next().unwrap_or(0);
+        changes.deletions += numbers.next().unwrap_or(0);
+    }
+    changes
+}
+
 /// Whether a reflog entry tells of a new commit, and not of a move to one that was there.
 fn makes_commit(subject: &str) -> bool {
     let (action, detail) = subject.split_once(": ").unwrap_or((subject, ""));
@@ -88,20 +129,17 @@ fn makes_commit(subject: &str) -> bool {
 
 impl Part {
     /// Writes its own changes, and gives the repositories inside it.
-    fn write(&self, git: &Git, spare: &Path, is_stat: bool, out: &mut dyn Write) -> Result<Vec<Self>> {
+    fn write(&self, git: &Git, spare: &Path, form: Form, out: &mut dyn Write) -> Result<Vec<Self>> {
         let (top, text) = (&self.top, |path: &Path| path.to_string_lossy().into_owned());
-        let (objects, lfs) = (spare.join("objects"), self.common_dir.join("lfs"));
+        let objects = spare.join("objects");
         private_dir(&objects)?;
         let git = index::unmarked_copy(&git.at(&self.git_dir, top), &self.git_dir, top, spare)?.with([
             ("GIT_OBJECT_DIRECTORY", text(&objects)),
             ("GIT_ALTERNATE_OBJECT_DIRECTORIES", serde_json::json!(self.common_dir.join("objects")).to_string()),
         ]);
-        // The patch has only a pointer to a changed LFS file. As by hand, the file is stored where `git apply` finds it.
-        let has_lfs = lfs.is_dir() && resolve(&lfs) == lfs;
-        let storage = format!("lfs.storage={}", if has_lfs { lfs.clone() } else { spare.join("lfs") }.display());
-        let writable: Vec<&Path> = [spare].into_iter().chain(has_lfs.then_some(&*lfs)).collect();
+        let storage = format!("lfs.storage={}", spare.join("lfs").display());
         let run =
-            |args: &[&str], out: &mut dyn Write| git.stream(top, &writable, &[&["-c", &storage], args].concat(), out);
+            |args: &[&str], out: &mut dyn Write| git.stream(top, &[spare], &[&["-c", &storage], args].concat(), out);
 
         let untracked = git.list(top, &["ls-files", "-z", "--others", "--exclude-standard"])?;
         // Git lists an untracked repository as a directory, and refuses to add anything beside one that has no commit.
@@ -113,7 +151,11 @@ impl Part {
 
         let base = self.base.clone().map_or_else(|| git.read(top, &["hash-object", "-t", "tree", "/dev/null"]), Ok)?;
         let (from, to) = (format!("--src-prefix=a/{}", self.prefix), format!("--dst-prefix=b/{}", self.prefix));
-        let form = if is_stat { "--stat" } else { "--binary" };
+        let option = match form {
+            Form::Patch => "--binary",
+            Form::Stat => "--stat",
+            Form::Numbers => "--numstat",
+        };
         let plain = [
             "--no-ext-diff",
             "--no-textconv",
@@ -122,8 +164,8 @@ impl Part {
             "--submodule=short",
             "--ignore-submodules=dirty",
         ];
-        let diff = [&["diff", form, &from, &to], &plain[..], &[&base, "--"]].concat();
-        if is_stat && !self.prefix.is_empty() {
+        let diff = [&["diff", option, &from, &to], &plain[..], &[&base, "--"]].concat();
+        if form == Form::Stat && !self.prefix.is_empty() {
             let mut lines = Vec::new();
             run(&diff, &mut lines)?;
             let heading = if lines.is_empty() { String::new() } else { format!("in {}\n", self.prefix) };
@@ -140,12 +182,7 @@ impl Part {
 
     fn inner(&self, git: &Git, base: &str, path: &str) -> Result<Self> {
         let (top, prefix) = (self.top.join(path), format!("{}{path}/", self.prefix));
-        let found = Repository::containing(&top).filter(|found| found.top == top && resolve(&top) == top);
-        let Repository { git_dir, common_dir, .. } = found.ok_or_else(|| {
-            let message =
-                format!("the diff leaves out {prefix}, whose `.git` is not a repository that Muster can vouch for");
-            Error::refused(message, format!("Look at {} yourself.", top.display()))
-        })?;
+        let Repository { git_dir, common_dir, .. } = inner_repository(&top)?;
         let listed = git.read(&self.top, &["--literal-pathspecs", "ls-tree", base, "--", path])?;
         let commit = listed.strip_prefix("160000 commit ").and_then(|rest| rest.split_once('\t'));
         Ok(Self { prefix, top, git_dir, common_dir, base: commit.map(|(commit, _)| commit.to_owned()) })

@@ -1,13 +1,20 @@
 //! Git, inside a fence: a repository's config can run code, and an agent may have written it.
 
+use std::ffi::OsStr;
+use std::fs::File;
 use std::io::{self, Read, Write};
+use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
-use crate::error::{Error, ErrorContext, ErrorKind, Result, Trace};
+use serde::{Deserialize, Serialize};
+
+use crate::error::{Error, ErrorContext, ErrorKind, Result, Tolerate, Trace};
 use crate::fence::{self, Spec};
+use crate::model::choice::Network;
 use crate::model::text::output_tail;
 use crate::model::{Env, var};
+use crate::sys::checkpoint;
 
 const GUARDS: [&str; 7] =
     ["--no-pager", "-c", "core.hooksPath=/dev/null", "-c", "core.fsmonitor=false", "-c", "core.splitIndex=false"];
@@ -15,7 +22,42 @@ const GUARDS: [&str; 7] =
 const PLACE_VARIABLES: [&str; 6] =
     ["GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR", "GIT_OBJECT_DIRECTORY", "GIT_PREFIX"];
 
-#[derive(Clone)]
+/// What git and its filters need of the caller's environment, beside `GIT_CONFIG…`.
+const PLAIN_VARIABLES: [&str; 12] = [
+    "PATH",
+    "HOME",
+    "USER",
+    "LANG",
+    "XDG_CONFIG_HOME",
+    "LD_LIBRARY_PATH",
+    "DEVELOPER_DIR",
+    "GIT_EXEC_PATH",
+    "GIT_ATTR_NOSYSTEM",
+    "GIT_OPTIONAL_LOCKS",
+    "GIT_TERMINAL_PROMPT",
+    crate::process_tree::MARKER,
+];
+
+/// A command's standard input.
+#[derive(Clone, Copy)]
+pub(super) enum Input<'a> {
+    Bytes(&'a [u8]),
+    File(&'a File),
+    /// A locked file, which the command keeps locked for as long as it runs. Ctrl-C does not reach the command.
+    Lock(&'a File),
+}
+
+impl Input<'_> {
+    pub const NONE: Self = Self::Bytes(&[]);
+}
+
+/// How a command ended, and the end of its standard error.
+struct Ended {
+    status: std::process::ExitStatus,
+    said: String,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Git {
     /// A fence that grants nothing. On a system that has none, git runs only where no confined agent has worked.
     fence: Option<Spec>,
@@ -42,6 +84,42 @@ impl Git {
         let mut git = self.clone();
         git.env.extend(variables.map(|(name, value)| (name.to_owned(), value)));
         git
+    }
+
+    /// For a repository whose config an agent may have written. What that runs gets no network, socket or secret.
+    pub fn distrusting(&self) -> Self {
+        let mut git = self.clone();
+        git.env.retain(|name, _| PLAIN_VARIABLES.contains(&name.as_str()) || name.starts_with("GIT_CONFIG"));
+        if let Some(fence) = &mut git.fence {
+            fence.outer.network = Network::Off;
+            fence.sockets.clear();
+        }
+        git
+    }
+
+    /// For a command that reads no config and no file of an agent's making.
+    pub(super) fn unfenced(&self) -> Self {
+        Self { fence: None, env: self.env.clone() }
+    }
+
+    /// Hides `paths` too, where the fence can.
+    pub fn hiding(mut self, paths: &[PathBuf]) -> Self {
+        if let Some(fence) = &mut self.fence {
+            fence.hidden.extend_from_slice(paths);
+        }
+        self
+    }
+
+    /// Keeps `paths` read-only inside what is writable, where the fence can.
+    pub(super) fn protecting(mut self, paths: Vec<PathBuf>) -> Self {
+        if let Some(fence) = &mut self.fence {
+            fence.read_only.extend(paths.iter().map(|path| crate::sys::files::resolve(path)));
+        }
+        self
+    }
+
+    pub(super) fn checkpoint(&self, step: &str) {
+        checkpoint::reach_blocking(&self.env, step);
     }
 
     /// What git prints, with nothing writable.
@@ -87,13 +165,36 @@ impl Git {
     }
 
     pub(super) fn stream(&self, cwd: &Path, writable: &[&Path], args: &[&str], out: &mut dyn Write) -> Result<()> {
-        self.run(Command::new("git"), cwd, writable, &[&GUARDS, args].concat(), out)
+        self.run(git_command(args), cwd, writable, Input::NONE, out)?.check("git", cwd)
     }
 
-    /// Runs another program in the same fence, with only `cwd` writable.
-    pub(super) fn run_beside(&self, program: &str, cwd: &Path, args: &[String]) -> Result<()> {
-        let args: Vec<&str> = args.iter().map(String::as_str).collect();
-        self.run(Command::new(program), cwd, &[cwd], &args, &mut io::sink())
+    /// As [`Self::stream`], with an input.
+    pub(super) fn pipe(
+        &self,
+        cwd: &Path,
+        writable: &[&Path],
+        args: &[impl AsRef<OsStr>],
+        input: Input,
+        out: &mut dyn Write,
+    ) -> Result<()> {
+        self.run(git_command(args), cwd, writable, input, out)?.check("git", cwd)
+    }
+
+    /// For a command that exits 1 to say no. Gives the answer, and what it printed.
+    pub(super) fn ask(&self, cwd: &Path, writable: &[&Path], args: &[&str]) -> Result<(bool, Vec<u8>)> {
+        let mut printed = Vec::new();
+        let ended = self.run(git_command(args), cwd, writable, Input::NONE, &mut printed)?;
+        match ended.status.code() {
+            Some(1) => Ok((false, printed)),
+            _ => ended.check("git", cwd).map(|()| (true, printed)),
+        }
+    }
+
+    /// Runs a shell script in the same fence, with only `cwd` writable. `args` start at `$0`.
+    pub(super) fn run_script(&self, script: &str, cwd: &Path, args: &[impl AsRef<OsStr>]) -> Result<()> {
+        let mut shell = Command::new("/bin/sh");
+        shell.args(["-c", script]).args(args);
+        self.run(shell, cwd, &[cwd], Input::NONE, &mut io::sink())?.check("sh", cwd)
     }
 
     fn run(
@@ -101,9 +202,9 @@ impl Git {
         mut command: Command,
         cwd: &Path,
         writable: &[&Path],
-        args: &[&str],
+        input: Input,
         out: &mut dyn Write,
-    ) -> Result<()> {
+    ) -> Result<Ended> {
         let name = command.get_program().to_string_lossy().into_owned();
         let mut fence = self.fence.clone();
         if let Some(fence) = &mut fence {
@@ -112,13 +213,24 @@ impl Git {
             fence.kernel = fence::fit_kernel(fence.kernel.clone(), &fence.outer.writable)
                 .map_err(|why| Error::unavailable(why, "Make a worktree yourself, and pass it with `--cwd`."))?;
         }
-        command.args(args).env_clear().envs(&self.env).current_dir(cwd);
-        let pipe = |command: &mut Command| {
-            command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
+        command.env_clear().envs(&self.env).current_dir(cwd);
+        let stdin = match input {
+            Input::Bytes(_) => Stdio::piped(),
+            Input::File(file) | Input::Lock(file) => file.try_clone().context("pass a file to git")?.into(),
         };
-        let mut child = fence::spawn(command, fence.as_ref(), pipe)?;
+        let connect = |command: &mut Command| {
+            command.stdin(stdin).stdout(Stdio::piped()).stderr(Stdio::piped());
+            if matches!(input, Input::Lock(_)) {
+                command.process_group(0);
+            }
+        };
+        let mut child = fence::spawn(command, fence.as_ref(), connect)?;
         let (mut stdout, mut stderr) = child.stdout.take().zip(child.stderr.take()).expect("they were piped");
+        let stdin = child.stdin.take();
         let (copied, said) = std::thread::scope(|scope| {
+            if let (Some(mut stdin), Input::Bytes(bytes @ [_, ..])) = (stdin, input) {
+                scope.spawn(move || stdin.write_all(bytes).tolerate(io::ErrorKind::BrokenPipe).or_trace("feed git"));
+            }
             let said = scope.spawn(move || {
                 let mut said = Vec::new();
                 (&mut stderr).take(64 << 10).read_to_end(&mut said).or_trace("read git's errors");
@@ -132,10 +244,22 @@ impl Git {
         });
         let status = child.wait().context(format_args!("wait for {name}"))?;
         copied.context(format_args!("pass on what {name} printed"))?;
+        Ok(Ended { status, said: output_tail(&String::from_utf8_lossy(&said)) })
+    }
+}
+
+fn git_command(args: &[impl AsRef<OsStr>]) -> Command {
+    let mut command = Command::new("git");
+    command.args(GUARDS).args(args);
+    command
+}
+
+impl Ended {
+    fn check(self, program: &str, cwd: &Path) -> Result<()> {
+        let Self { status, said } = self;
         if status.success() {
             return Ok(());
         }
-        let said = output_tail(&String::from_utf8_lossy(&said));
-        Err(Error::new(ErrorKind::System, format!("{name} failed in {} ({status}): {said}", cwd.display())))
+        Err(Error::new(ErrorKind::System, format!("{program} failed in {} ({status}): {said}", cwd.display())))
     }
 }

@@ -30,12 +30,13 @@ pub(super) fn unmarked_copy(git: &Git, git_dir: &Path, top: &Path, spare: &Path)
     Ok(git)
 }
 
-fn copy(from: &Path, to: &Path) -> std::io::Result<()> {
+/// `to` must not exist.
+pub(super) fn copy(from: &Path, to: &Path) -> std::io::Result<()> {
     let mut real = match open_untrusted(from) {
         Err(cause) if cause.kind() == std::io::ErrorKind::NotFound => return Ok(()),
         opened => opened?,
     };
-    let mut copy = File::create(to)?;
+    let mut copy = File::create_new(to)?;
     std::io::copy(&mut real, &mut copy)?;
     // Git rereads the files that are as new as the index, so the copy keeps its age.
     copy.set_modified(real.metadata()?.modified()?)

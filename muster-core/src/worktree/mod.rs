@@ -1,63 +1,124 @@
 //! Git worktrees that Muster makes for launches.
 //!
 //! ```text
-//! worktrees/<project>/NAME/        the working tree, on the branch muster/NAME
+//! worktrees/<project>/NAME/        the working tree; with private git, its repository too
 //! worktrees/<project>/NAME.json    the manifest, which no launch can write
 //! worktrees/<project>/NAME.ready   the setup command has succeeded
+//! worktrees/<project>/NAME.refs    what a private repository has borrowed and given back
 //! ```
 
+pub(crate) mod copy;
+mod create;
 mod diff;
 mod git;
 mod index;
+mod lfs;
+pub(crate) mod merge;
+pub(crate) mod ports;
+mod private;
+mod ref_lock;
+mod remove;
+mod repo;
+mod settings;
+mod snapshot;
+pub(crate) mod start;
 mod submodules;
+pub(crate) mod sync;
+mod transfer;
 mod unsaved;
 
-use std::fs::{self, File};
-use std::io;
+use std::fs::File;
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
+pub(crate) use self::create::provide;
+pub(crate) use self::diff::Form;
 pub(crate) use self::git::Git;
-use crate::error::{Error, ErrorContext, Result, Tolerate, Trace};
+use self::merge::History;
+use self::ref_lock::RefLock;
+use self::repo::Repo;
+use crate::error::{Error, ErrorContext, Result};
 use crate::git::Repository;
 use crate::model::address::is_name;
 use crate::model::caller::Caller;
+use crate::model::choice::GitMode;
+use crate::model::is_default;
 use crate::model::record::Worktree;
-use crate::sys::files::{list_dir, private_dir, private_file, read_untrusted, remove_tree, replace, resolve};
+use crate::sys::files::{list_dir, lock_file, read_untrusted, replace, resolve};
 use crate::sys::paths::Home;
 
-const MANIFEST_VERSION: u32 = 1;
+/// For a linked worktree on `muster/NAME`.
+const PLAIN_VERSION: u32 = 1;
+/// For any other. A Muster that reads only version 1 leaves it alone, where it would take its work for merged.
+const VERSION: u32 = 2;
 const LOCK_FILE: &str = "locked";
 const BRANCH_PREFIX: &str = "muster/";
-/// Copies each path in `$@` from the directory `$0`, unless git put something there.
-const COPY: &str = r#"for path; do
-    [ -e "./$path" ] || { mkdir -p "./$(dirname "./$path")" && cp -pRP "$0/$path" "./$path"; } || exit
-done"#;
 
 /// The proof that Muster made a worktree, and all that it believes about it.
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) struct Manifest {
     version: u32,
     pub worktree: Worktree,
+    /// The checkout's.
     common_dir: PathBuf,
     /// Unset until git has made it.
     git_dir: Option<PathBuf>,
     caller: Caller,
     /// It has been used only on a system without a fence, and so by no confined launch.
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    #[serde(default, skip_serializing_if = "is_default")]
     pub has_had_no_fence: bool,
+    #[serde(default, skip_serializing_if = "is_default")]
+    history: History,
 }
 
-/// Where the worktree `name` of `source` is, or will be.
+/// The worktree `name` of `source`: as it is if it exists, and else as it would be by default.
 pub(crate) fn locate(home: &Home, source: &Repository, name: &str) -> Result<Worktree> {
     if !is_name(name) || name.len() > 100 || name.starts_with('-') {
         let cure = "Use at most 100 letters, digits, - and _.";
         return Err(Error::usage(format!("`{name}` is not a name for a worktree"), cure));
     }
     let path = home.worktrees().join(crate::sys::paths::project_key(source.main_checkout())).join(name);
-    let branch = format!("{BRANCH_PREFIX}{name}");
-    Ok(Worktree { name: name.to_owned(), path, branch, repository: source.top.clone(), base: None })
+    let (branch, git) = match Manifest::of(&path) {
+        Some(Manifest { worktree, .. }) => (worktree.branch, worktree.git),
+        None => (format!("{BRANCH_PREFIX}{name}"), GitMode::Shared),
+    };
+    Ok(Worktree { name: name.to_owned(), path, branch, repository: source.top.clone(), base: None, git })
+}
+
+/// Whether a launch can start in it.
+pub(crate) fn is_made(worktree: &Worktree) -> bool {
+    worktree.path.join(".git").exists()
+        || Manifest::of(&worktree.path).is_some_and(|it| it.is_private() && it.is_usable())
+}
+
+/// The repository that `dir`, a resolved path, is in. A private one is known by its manifest, since its agent may have
+/// deleted `.git`.
+pub(crate) fn repository_at(home: &Home, dir: &Path) -> Option<Repository> {
+    let found = Repository::containing(dir);
+    match Manifest::around(home, dir).filter(Manifest::is_private) {
+        Some(manifest) => {
+            let is_inner =
+                |inner: &Repository| inner.top.parent().is_some_and(|above| above.starts_with(&manifest.worktree.path));
+            found.filter(is_inner).or_else(|| Some(manifest.private_repository()))
+        }
+        None => found,
+    }
+}
+
+/// The user's own checkout: `top`, or if that is a worktree of Muster's, the one that it was made from.
+pub(crate) fn users_checkout(home: &Home, top: &Path) -> PathBuf {
+    let source = |top: &PathBuf| Manifest::around(home, top).map(|manifest| manifest.worktree.repository);
+    std::iter::successors(Some(top.to_owned()), source).take(MOST_NESTED).last().expect("it has a first")
+}
+
+/// A worktree can be made from another. No chain of them is followed further than this.
+const MOST_NESTED: usize = 32;
+
+/// The git directories whose objects the one at `common_dir` borrows.
+pub(crate) fn lenders(common_dir: &Path) -> Vec<PathBuf> {
+    let lender = |dir: &PathBuf| Manifest::of(dir.parent()?).filter(Manifest::is_private).map(|found| found.common_dir);
+    std::iter::successors(lender(&common_dir.to_owned()), lender).take(MOST_NESTED).collect()
 }
 
 /// Exists once the setup command has succeeded in the worktree.
@@ -67,9 +128,12 @@ pub(crate) fn ready_marker(worktree: &Worktree) -> PathBuf {
 
 /// Every worktree that Muster can prove it made.
 pub(crate) fn all(home: &Home) -> Vec<Manifest> {
-    let files = list_dir(&home.worktrees()).into_iter().flat_map(|project| list_dir(&project));
-    let manifests = files.filter(|file| file.extension().is_some_and(|end| end == "json"));
-    manifests.filter_map(|file| Manifest::of(&file.with_extension(""))).collect()
+    list_dir(&home.worktrees()).iter().flat_map(|project| manifests_in(project)).collect()
+}
+
+fn manifests_in(project: &Path) -> Vec<Manifest> {
+    let files = list_dir(project).into_iter().filter(|file| file.extension().is_some_and(|end| end == "json"));
+    files.filter_map(|file| Manifest::of(&file.with_extension(""))).collect()
 }
 
 /// The lock files that Muster's worktrees of `repository` lack, since an earlier release made none.
@@ -91,148 +155,72 @@ pub(crate) fn write_lock(path: &Path) -> Result<()> {
 
 /// Makes and removes one project's worktrees one at a time, as git needs.
 pub(crate) fn lock(worktree: &Worktree) -> Result<File> {
-    let path = worktree.path.with_file_name(".lock");
-    if let Some(dir) = path.parent() {
-        private_dir(dir)?;
-    }
-    let lock = private_file().open(&path).and_then(|file| file.lock().map(|()| file));
-    lock.context(format_args!("lock {}", path.display()))
-}
-
-/// The commit that a checkout is at.
-pub(crate) fn head(git: &Git, checkout: &Path) -> Result<String> {
-    git.read(checkout, &["rev-parse", "--verify", "--quiet", "HEAD^{commit}"]).map_err(|_| {
-        let message = format!("git finds no commit to start from in {}", checkout.display());
-        Error::usage(message, "Commit something there; `git log` must work.")
-    })
-}
-
-/// Makes the worktree, unless `caller` has it already. It starts at the commit `start`, or else at
-/// `HEAD`. `copy` holds patterns of files to bring along.
-pub(crate) fn provide(
-    git: &Git,
-    wanted: &Worktree,
-    start: Option<String>,
-    copy: &[String],
-    caller: &Caller,
-) -> Result<Worktree> {
-    let _lock_guard = lock(wanted)?;
-    match Manifest::of(&wanted.path) {
-        Some(found) if *caller != Caller::Local && found.caller != *caller => {
-            return Err(Error::refused(format!("the worktree `{}` is another caller's", wanted.name), "Name another."));
-        }
-        Some(mut found) if found.git_dir.is_some() && wanted.path.is_dir() => {
-            if found.has_had_no_fence && git.is_fenced() {
-                found.has_had_no_fence = false;
-                found.save()?;
-            }
-            return Ok(found.worktree);
-        }
-        Some(found) if !found.has_had_no_fence && !git.is_fenced() => {
-            let message = format!("{} is gone, and there is no fence in which to clear it up", wanted.path.display());
-            return Err(Error::refused(message, "Name another worktree."));
-        }
-        // No agent has worked in one that a crash left half made.
-        Some(found) if found.git_dir.is_none() => found.remove(git)?,
-        Some(found) => match found.unsaved_in_submodules(git)? {
-            Some(work) => {
-                let message = format!("{} is gone, but {work}", wanted.path.display());
-                return Err(Error::refused(message, "Name another worktree."));
-            }
-            None => found.remove_tree(git)?,
-        },
-        None if wanted.path.symlink_metadata().is_ok() => {
-            return Err(Error::refused(format!("{} is not Muster's", wanted.path.display()), "Name another worktree."));
-        }
-        None => {}
-    }
-    let gone = || Error::usage(format!("{} is no longer a git checkout", wanted.repository.display()), "Restore it.");
-    let source = Repository::containing(&wanted.repository).ok_or_else(gone)?;
-    require_free_branch(git, &source.top, &wanted.branch)?;
-    let base = start.map_or_else(|| head(git, &source.top), Ok)?;
-    let worktree = Worktree { base: Some(base.clone()), ..wanted.clone() };
-    let common_dir = source.common_dir;
-    let mut manifest = Manifest {
-        version: MANIFEST_VERSION,
-        worktree,
-        common_dir,
-        git_dir: None,
-        caller: caller.clone(),
-        has_had_no_fence: !git.is_fenced(),
-    };
-    manifest.save()?;
-    if let Err(error) = manifest.check_out(git, &base, copy) {
-        manifest.remove(git).or_trace("remove a half-made worktree");
-        return Err(error);
-    }
-    Ok(manifest.worktree)
-}
-
-/// Git keeps a branch as a file, so neither it nor a part of its name may be another branch.
-fn require_free_branch(git: &Git, checkout: &Path, branch: &str) -> Result<()> {
-    let parent = BRANCH_PREFIX.trim_end_matches('/');
-    let listed =
-        git.read(checkout, &["for-each-ref", "--format=%(refname:lstrip=2)", &format!("refs/heads/{parent}")])?;
-    for other in listed.lines() {
-        if other == branch {
-            let message = format!("the branch {branch} exists, without its worktree");
-            return Err(Error::refused(message, "Name another worktree, or merge and delete that branch."));
-        }
-        if other == parent || Path::new(other).starts_with(branch) {
-            let message = format!("git cannot make the branch {branch} beside the branch {other}");
-            return Err(Error::refused(message, format!("Rename that one, with `git branch -m {other} NEW-NAME`.")));
-        }
-    }
-    Ok(())
+    lock_file(&worktree.path.with_file_name(".lock"))
 }
 
 impl Manifest {
     pub fn of(path: &Path) -> Option<Self> {
         let manifest: Self = serde_json::from_str(&read_untrusted(&path.with_extension("json")).ok()?).ok()?;
-        (manifest.version == MANIFEST_VERSION && manifest.worktree.path == path && !path.is_symlink())
-            .then_some(manifest)
+        let is_known = [PLAIN_VERSION, VERSION].contains(&manifest.version);
+        (is_known && manifest.worktree.path == path && !path.is_symlink()).then_some(manifest)
+    }
+
+    /// That of the worktree which `dir` is in.
+    fn around(home: &Home, dir: &Path) -> Option<Self> {
+        let below = dir.strip_prefix(home.worktrees()).ok()?;
+        Self::of(&home.worktrees().join(below.components().take(2).collect::<PathBuf>()))
     }
 
     fn save(&self) -> Result<()> {
         replace(&self.worktree.path.with_extension("json"), &serde_json::to_vec(self).context("describe the worktree")?)
     }
 
-    fn check_out(&mut self, git: &Git, base: &str, copy: &[String]) -> Result<()> {
-        let Worktree { path, branch, repository, .. } = &self.worktree;
-        private_dir(path)?;
-        let add = ["worktree", "add", "--quiet", "--lock", "--no-track", "-b", branch, &path.to_string_lossy(), base];
-        git.change(repository, &[&self.common_dir, path], &add)?;
-        let made = Repository::containing(path).filter(|made| made.top == resolve(path));
-        if let Some(made) = &made {
-            write_lock(&made.git_dir.join(LOCK_FILE))?;
-            submodules::fill(git, repository, made)?;
-        }
-        let top = glob::Pattern::escape(&repository.to_string_lossy());
-        let mut args = vec!["-c".to_owned(), COPY.to_owned(), repository.to_string_lossy().into_owned()];
-        for pattern in copy {
-            let refuse =
-                || Error::usage(format!("`worktree.copy` holds `{pattern}`"), "Use glob patterns inside the checkout.");
-            let is_inside = !pattern.starts_with(['/', '~']) && !pattern.split('/').any(|part| part == "..");
-            let found = glob::glob(&format!("{top}/{pattern}")).ok().filter(|_| is_inside).ok_or_else(refuse)?;
-            args.extend(
-                found.flatten().filter_map(|file| Some(file.strip_prefix(repository).ok()?.to_str()?.to_owned())),
-            );
-        }
-        if args.len() > 3 {
-            git.run_beside("/bin/sh", path, &args)?;
-        }
-        self.git_dir = made.map(|made| made.git_dir);
+    /// Changes the manifest as it is on disk by now.
+    fn amend(&mut self, change: impl FnOnce(&mut Self)) -> Result<()> {
+        let _lock_guard = RefLock::take(&self.worktree)?;
+        let pruned =
+            || Error::refused(format!("the worktree `{}` was pruned meanwhile", self.worktree.name), "Launch again.");
+        *self = Self::of(&self.worktree.path).ok_or_else(pruned)?;
+        change(self);
         self.save()
+    }
+
+    /// Whether it was made whole, and is still there.
+    pub fn is_usable(&self) -> bool {
+        self.git_dir.is_some() && self.worktree.path.is_dir()
+    }
+
+    /// Where a confined agent has worked, git runs only inside a fence.
+    pub fn can_be_read_by(&self, git: &Git) -> bool {
+        self.has_had_no_fence || git.is_fenced()
+    }
+
+    pub fn is_private(&self) -> bool {
+        self.worktree.git == GitMode::Private
+    }
+
+    /// Whether it was made from the repository that `other` is a working tree of.
+    pub fn is_from(&self, other: &Repository) -> bool {
+        self.common_dir == other.common_dir
+    }
+
+    /// The other worktrees of its project.
+    fn siblings(&self) -> Vec<Self> {
+        let mut all = self.worktree.path.parent().map(manifests_in).unwrap_or_default();
+        all.retain(|other| other.worktree.path != self.worktree.path);
+        all
+    }
+
+    fn branch_ref(&self) -> String {
+        format!("refs/heads/{}", self.worktree.branch)
     }
 
     /// The worktree's own git directory. Its `.git` file is not believed.
     fn git_dir(&self) -> Result<&Path> {
         let path = &self.worktree.path;
-        if path.is_dir() && !self.common_dir.is_dir() {
-            let message = format!("the repository {} has moved or is gone", self.common_dir.display());
-            return Err(Error::usage(message, format!("Move it back; the files are still in {}.", path.display())));
-        }
-        self.git_dir.as_deref().filter(|dir| dir.is_dir() && path.is_dir()).ok_or_else(|| {
+        self.require_checkout()?;
+        let is_there = |dir: &&Path| dir.is_dir() && path.is_dir() && !(self.is_private() && dir.is_symlink());
+        self.git_dir.as_deref().filter(is_there).ok_or_else(|| {
             Error::usage(
                 format!("{} is no longer a git worktree", path.display()),
                 "`muster prune ID --force` discards it.",
@@ -240,51 +228,40 @@ impl Manifest {
         })
     }
 
-    fn remove_tree(&self, git: &Git) -> Result<()> {
+    fn require_checkout(&self) -> Result<()> {
         let path = &self.worktree.path;
-        remove_tree(path).context(format_args!("remove {}", path.display()))?;
-        let marker = ready_marker(&self.worktree);
-        fs::remove_file(&marker)
-            .tolerate(io::ErrorKind::NotFound)
-            .context(format_args!("remove {}", marker.display()))?;
-        let forget = ["worktree", "remove", "--force", "--force", &path.to_string_lossy()];
-        match git.change(&self.common_dir, &[&self.common_dir], &forget) {
-            Err(error) if self.is_known_to_git(git)? => Err(error),
-            _ => Ok(()),
+        if path.is_dir() && !self.common_dir.is_dir() {
+            let message = format!("the repository {} has moved or is gone", self.common_dir.display());
+            return Err(Error::usage(message, format!("Move it back; the files are still in {}.", path.display())));
         }
+        Ok(())
     }
 
-    fn has_repository(&self) -> bool {
+    fn private_repository(&self) -> Repository {
+        let Worktree { path, repository, .. } = &self.worktree;
+        let source = self.common_dir.parent().and_then(Self::of).filter(Self::is_private);
+        let lender = match source {
+            Some(source) => source.private_repository().lender,
+            None => Some(
+                Repository::containing(repository).map_or(repository.clone(), |found| found.main_checkout().into()),
+            ),
+        };
+        Repository { top: path.clone(), git_dir: path.join(".git"), common_dir: path.join(".git"), lender }
+    }
+
+    /// The repository that the agent works in.
+    fn own_repo(&self, git: &Git) -> Result<Repo> {
+        let (top, git_dir) = (resolve(&self.worktree.path), self.git_dir()?.to_owned());
+        let common_dir = if self.is_private() { git_dir.clone() } else { self.common_dir.clone() };
+        Ok(Repo::new(&git.distrusting().seeing(&top), Repository { top, git_dir, common_dir, lender: None }))
+    }
+
+    /// The checkout's repository.
+    fn checkout_repo(&self, git: &Git) -> Repo {
+        Repo::without_files(git, &self.common_dir)
+    }
+
+    fn has_checkout(&self) -> bool {
         self.common_dir.join("HEAD").exists()
-    }
-
-    fn is_known_to_git(&self, git: &Git) -> Result<bool> {
-        if !self.has_repository() {
-            return Ok(false);
-        }
-        let listed = git.read(&self.common_dir, &["worktree", "list", "--porcelain"])?;
-        Ok(listed.contains(&format!("worktree {}\n", resolve(&self.worktree.path).display())))
-    }
-
-    /// Whether the branch exists, and is checked out nowhere.
-    fn has_unused_branch(&self, git: &Git) -> Result<bool> {
-        if !self.has_repository() {
-            return Ok(false);
-        }
-        let name = format!("refs/heads/{}", self.worktree.branch);
-        Ok(git.read(&self.common_dir, &["for-each-ref", "--format=%(refname) %(worktreepath)", &name])? == name)
-    }
-
-    /// Removes the worktree and its branch, whatever they hold. A branch that is checked out elsewhere stays.
-    pub fn remove(&self, git: &Git) -> Result<()> {
-        self.remove_tree(git)?;
-        let delete = ["branch", "--quiet", "-D", &self.worktree.branch];
-        if let Err(error) = git.change(&self.common_dir, &[&self.common_dir], &delete)
-            && self.has_unused_branch(git)?
-        {
-            return Err(error);
-        }
-        let manifest = self.worktree.path.with_extension("json");
-        fs::remove_file(&manifest).context(format_args!("remove {}", manifest.display()))
     }
 }

@@ -7,11 +7,11 @@ use std::process::Command;
 use serde::{Deserialize, Serialize};
 
 use super::wire::AuthStatus;
-use crate::git::Repository;
+
 use crate::model::choice::{Gap, Sandbox};
 use crate::model::{Env, var};
 use crate::runtime::LogReader;
-use crate::runtime::{ProbeContext, Requirements, setup};
+use crate::runtime::{PlanContext, ProbeContext, Requirements, setup};
 use crate::sys::files::resolve;
 use crate::sys::paths::{user_dir, user_home};
 
@@ -105,13 +105,17 @@ impl ConfigDir {
     }
 
     /// Where it keeps its memory. The working trees of one repository share theirs.
-    pub fn memory(&self, cwd: &Path) -> Vec<PathBuf> {
-        let repository = Repository::containing(cwd);
-        let projects = [Some(cwd), repository.as_ref().map(Repository::main_checkout)];
-        let projects = projects.into_iter().flatten().filter_map(|dir| self.project(dir));
+    pub fn memory(&self, context: &PlanContext) -> Vec<PathBuf> {
+        let projects = [context.cwd.to_owned(), context.project()];
+        let projects = projects.iter().filter_map(|dir| self.project(dir));
         // An earlier agent could have left a link there, to have its target granted.
         let dirs = projects.chain([self.dir.clone()]).map(|dir| dir.join("memory"));
         dirs.filter(|dir| resolve(dir) == *dir).collect()
+    }
+
+    /// The checkout's memory, for a launch in a private repository. Claude Code would take that for a new project.
+    pub fn memory_of_checkout(&self, context: &PlanContext) -> Option<PathBuf> {
+        Some(self.project(context.repository?.lender.as_ref()?)?.join("memory"))
     }
 
     /// `has_key` says that it needs no saved login.
@@ -131,7 +135,7 @@ impl ConfigDir {
         // The process that refreshes a login writes the keychain's file itself.
         requirements.agent_writable.extend(has_keychain_login.then(|| context.user_home.join("Library/Keychains")));
         if context.request.sandbox == Sandbox::WorkspaceWrite {
-            requirements.tool_writable = self.memory(context.cwd);
+            requirements.tool_writable = self.memory(context);
         }
     }
 

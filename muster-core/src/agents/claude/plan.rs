@@ -156,6 +156,11 @@ impl Planner for Setup {
             settings["autoContinueAtUsageLimit"] = false.into();
         }
 
+        let is_default_memory = self.settings.effective("/autoMemoryDirectory").is_none();
+        if let Some(dir) = self.config.memory_of_checkout(context).filter(|_| is_default_memory) {
+            settings["autoMemoryDirectory"] = text(&dir).into();
+        }
+
         let mut args = Vec::new();
         if context.is_task() {
             args.extend(["-p", "--output-format", "stream-json", "--verbose"].map(str::to_owned));

@@ -58,6 +58,8 @@ pub(super) fn probe(context: &ProbeContext) -> Result<AgentProbes> {
     }
     if context.request.trust {
         setup.trust = Some(trust::folder(context, &setup.settings)?);
+    } else {
+        setup.trust = trust::inherited(context, &setup.config);
     }
     Ok(AgentProbes {
         requirements,

@@ -26,7 +26,21 @@ pub(super) fn folder(context: &ProbeContext, settings: &Settings) -> Result<Path
             "Start `claude` there once and answer its question yourself, or use a sealed level such as `work`.",
         ));
     }
-    Ok(context.project())
+    Ok(own_folder(context))
+}
+
+/// A private repository is a project of its own to Claude Code. It gets the trust that its checkout has, as a linked
+/// worktree does.
+pub(super) fn inherited(context: &ProbeContext, config: &ConfigDir) -> Option<PathBuf> {
+    let checkout = context.repository?.lender.as_ref()?;
+    let state = read_or_null(&config.state_file);
+    let is_trusted = |dir: &Path| state["projects"][&*dir.to_string_lossy()]["hasTrustDialogAccepted"] == true;
+    is_trusted(checkout).then(|| own_folder(context))
+}
+
+fn own_folder(context: &ProbeContext) -> PathBuf {
+    let private = context.repository.filter(|repository| repository.lender.is_some());
+    private.map_or_else(|| context.project(), |repository| repository.top.clone())
 }
 
 pub(super) async fn grant(config: &ConfigDir, folder: &Path) -> Result<()> {

@@ -140,7 +140,9 @@ pub(super) fn options(context: &PlanContext, confinement: &Confinement, config: 
     // Against an app-server, its TUI looks only for the directory itself, and not for the project around it.
     if context.request.trust || config.trusts(context) {
         let trusted = |dir: PathBuf| (dir.to_string_lossy().into_owned(), json!({"trust_level": "trusted"}));
-        options.extend(set("projects", Value::from_iter([context.project(), context.cwd.to_owned()].map(trusted))));
+        let private = context.repository.filter(|found| found.lender.is_some()).map(|found| found.top.clone());
+        let dirs = [context.project(), context.cwd.to_owned()].into_iter().chain(private);
+        options.extend(set("projects", Value::from_iter(dirs.map(trusted))));
     }
     if let Confinement::Runtime { fence_status } = confinement {
         let fence = &fence_status.fence;

@@ -7,7 +7,7 @@ use crate::fence::{Kernel, Layer};
 use crate::git::Repository;
 use crate::launch::probe::Probes;
 use crate::launch::resolve::CallerPolicy;
-use crate::model::choice::{Enforcement, Fence, Gap, Network, Permissions, Sandbox};
+use crate::model::choice::{Enforcement, Fence, Gap, GitMode, Network, Permissions, Sandbox};
 use crate::model::entry::FenceStatus;
 use crate::model::record::FenceReport;
 use crate::runtime::{Confinement, Denied, OwnFence, PlanContext, Tools};
@@ -65,8 +65,10 @@ impl Containment<'_> {
             // Whatever is kept read-only, a new repository or settings file can be made beside it.
             fence.gaps.extend([Gap::GitHooks, Gap::AgentSettings]);
         }
-        let is_linked =
-            context.request.worktree.is_some() || context.repository.is_some_and(Repository::is_linked_worktree);
+        let is_linked = match &context.request.worktree {
+            Some(worktree) => worktree.git == GitMode::Shared,
+            None => context.repository.is_some_and(Repository::is_linked_worktree),
+        };
         if is_at_work && is_linked {
             fence.gaps.push(Gap::SharedGit);
         }
@@ -146,6 +148,13 @@ impl Containment<'_> {
         let outer_network = if requirements.tools == Tools::Only { network } else { Network::On };
         let mut spec = system.spec(Layer { writable: everything, network: outer_network })?;
         spec.tools = is_layered.then(|| Layer { writable: grants.writable.clone(), network });
+        if let Some(private) = context.repository.filter(|repository| repository.lender.is_some()) {
+            // It lies inside another grant. A grant of its own would be a mount, which cannot be removed.
+            for layer in [&mut spec.outer].into_iter().chain(&mut spec.tools) {
+                let is_covered = layer.writable.contains(&private.top);
+                layer.writable.retain(|dir| !is_covered || *dir != private.git_dir);
+            }
+        }
         spec.hidden.extend(launch_fence.host_sockets.iter().cloned());
         spec.hidden.extend(requirements.unreadable.iter().map(|denied| denied.path.clone()));
         spec.sockets.extend(context.sockets.iter().cloned());
@@ -154,6 +163,7 @@ impl Containment<'_> {
             .extend(context.scratch.into_iter().flat_map(|scratch| [scratch.dir.clone(), scratch.link.clone()]));
         spec.visible.extend([context.cwd.to_owned(), launch_fence.program.clone()]);
         spec.visible.extend(context.repository.map(|repository| repository.top.clone()));
+        spec.visible.extend(launch_fence.git_dirs.iter().cloned());
         spec.visible.extend(site.identity.as_ref().map(|identity| identity.dir.clone()));
         spec.visible.extend(requirements.readable.iter().cloned());
         spec.read_only.clone_from(&launch_fence.read_only);

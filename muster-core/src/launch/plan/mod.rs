@@ -23,6 +23,7 @@ use crate::provision::Provisions;
 use crate::provision::tools::ToolEnv;
 use crate::runtime::{CommandSpec, Confinement, Invocation, Limits, LoginCheck, SHELL, Title};
 use crate::sys::anchor::Anchor;
+use crate::worktree::sync;
 
 /// How long a worktree's setup command may take.
 pub(crate) const SETUP_TIME: Duration = Duration::from_secs(20 * 60);
@@ -40,6 +41,10 @@ pub(crate) struct Plan {
     pub title: Title,
     /// The variables that the agent takes from its host's terminal.
     pub terminal_variables: Vec<String>,
+    /// What the agent's own settings keep its commands from reading.
+    pub unreadable: Vec<PathBuf>,
+    /// For a launch in a worktree, how to keep that and the checkout up to date with each other.
+    pub sync: Option<sync::Job>,
 }
 
 /// What comes before the agent is started.
@@ -95,6 +100,8 @@ pub(super) fn plan(env: LaunchEnv, submission: &Submission, known: &Known, probe
             login: agent.login.clone(),
         },
         dropped: [invocation.dropped, probes.site.missing_sockets.clone()].concat(),
+        unreadable: agent.requirements.unreadable.iter().map(|denied| denied.path.clone()).collect(),
+        sync: None,
         limits: request.limits,
         title: request.title.clone(),
         terminal_variables: probe::terminal_variables(&known.terminal_variables),

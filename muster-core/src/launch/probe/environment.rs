@@ -68,6 +68,9 @@ pub(super) fn require_unicode(env: LaunchEnv) -> Result<()> {
 pub(super) fn for_tools(context: &ProbeContext, grants: &Grants, provisions: &mut Provisions) -> ToolEnv {
     let mut tools = ToolEnv::default();
     tools.set(MARKER, context.request.id.to_string());
+    if let Some(port) = context.request.port {
+        tools.set(crate::worktree::ports::VARIABLE, port.to_string());
+    }
     let Some(scratch) = context.scratch else { return tools };
     for (name, path) in scratch.variables() {
         tools.set(name, path);

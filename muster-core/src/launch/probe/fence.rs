@@ -52,6 +52,8 @@ pub(crate) struct LaunchFence {
     pub host_sockets: Vec<PathBuf>,
     /// The files that would run code in a later, unconfined program.
     pub read_only: Vec<PathBuf>,
+    /// The git directories that its own reads from. They may be in Muster's home.
+    pub git_dirs: Vec<PathBuf>,
     /// The first path under `[fence] hide` that exists. No gap can report one that stays visible, so a fence that
     /// cannot hide it is refused.
     pub to_hide: Option<PathBuf>,
@@ -128,7 +130,10 @@ impl LaunchFence {
             read_only.extend(identity.map(Identity::manifest_file));
         }
         let mut named = env.config.fence.hide.iter().map(|path| path.expanded(Some(context.user_home)));
+        let shared = context.repository.map(|repository| repository.common_dir.clone());
+        let shared = shared.filter(|dir| dir.starts_with(env.home.worktrees()));
         Self {
+            git_dirs: shared.iter().flat_map(|dir| crate::worktree::lenders(dir)).chain(shared.clone()).collect(),
             program: resolve(&requirements.program),
             login_dir: requirements.login_dir.as_deref().map(resolve),
             host_sockets: host_sockets.iter().map(|path| resolve(path)).collect(),

@@ -50,7 +50,9 @@ impl Grants {
                 if worktree.is_none() {
                     submission.require_same_repository(repository)?;
                 }
-                grants.writable.extend(repository.writable());
+                // An agent could have left a link in the place of its own repository.
+                let is_link = |dir: &PathBuf| repository.lender.is_some() && (dir.is_symlink() || !dir.is_dir());
+                grants.writable.extend(repository.writable().into_iter().filter(|dir| !is_link(dir)));
                 grants.tracked_settings = tracked_settings(env, context, repository);
                 grants.tracked_links =
                     grants.tracked_settings.iter().filter(|path| path.is_symlink()).cloned().collect();
@@ -76,7 +78,7 @@ fn tracked_settings(env: LaunchEnv, context: &ProbeContext, repository: &Reposit
     if present.is_empty() {
         return present;
     }
-    match super::git(env, true).and_then(|git| git.tracked(&repository.top, &present)) {
+    match super::git(env, true).and_then(|git| git.distrusting().tracked(&repository.top, &present)) {
         Ok(tracked) => tracked,
         Err(error) => {
             tracing::warn!(%error, "the project's agent settings stay read-only");

@@ -86,7 +86,7 @@ impl Site {
         let has_scratch = request.sandbox.confines() || env.config.scratch.enabled != Some(false);
         let own_scratch = || has_scratch.then(|| Scratch::of(env.home, env.run_dir, &request.runtime, request.id));
         let scratch = known.scratch.clone().or_else(own_scratch);
-        let has_worktree = request.worktree.as_ref().is_some_and(|tree| tree.path.join(".git").exists());
+        let has_worktree = request.worktree.as_ref().is_some_and(worktree::is_made);
         let cwd = if has_worktree { request.working_dir() } else { request.cwd.clone() };
         let (inherited, identity) = environment::inherited(env, submission, known, runtime)?;
         let (sockets, missing_sockets) = sockets(env, request);
@@ -94,7 +94,7 @@ impl Site {
             sockets,
             missing_sockets,
             has_worktree,
-            repository: Repository::containing(&cwd),
+            repository: worktree::repository_at(env.home, &cwd),
             cwd,
             user_home: crate::sys::paths::user_home(&inherited).unwrap_or_else(|| "/".into()),
             inherited,

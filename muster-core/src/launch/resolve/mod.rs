@@ -6,6 +6,7 @@ mod directory;
 mod level;
 mod options;
 mod policy;
+mod worktree;
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -17,22 +18,22 @@ pub(crate) use self::directory::{existing as existing_dir, resolve_writable};
 use self::options::Options;
 pub(super) use self::policy::CallerPolicy;
 use super::{LaunchEnv, Launcher, executable};
-use crate::config::{Config, OWN_SERVER};
+use crate::config::{Config, OWN_SERVER, WorktreeConfig};
 use crate::error::{Error, Result};
 use crate::git::Repository;
-use crate::model::address::slug;
+
 use crate::model::caller::Caller;
 use crate::model::choice::{Fence, Kind, Level, Network, Permissions, Sandbox};
 use crate::model::command::SlashCommand;
 use crate::model::duration::TimeLimit;
-use crate::model::entry::Model;
+use crate::model::entry::{Entry, Model};
 use crate::model::id::LaunchId;
-use crate::model::record::Worktree;
+
 use crate::model::request::Request;
-use crate::model::text::{digest, head};
+use crate::model::text::digest;
 use crate::runtime::{Features, Limits, McpChoice, ResolvedRequest, Runtime, SHELL, Title};
 use crate::sys::anchor::Anchor;
-use crate::worktree;
+use crate::worktree::{ports, repository_at};
 
 const FIRST_HOLD: Duration = Duration::from_secs(5 * 60);
 const BACKGROUND_WAIT: Duration = Duration::from_secs(10 * 60);
@@ -49,8 +50,14 @@ pub(crate) struct Submission {
     pub(super) policy: Option<CallerPolicy>,
     /// Equal for two requests that a request key may stand for.
     pub(super) fingerprint: String,
-    /// The commit for a new worktree, if the checkout could move on before that is made.
-    pub(super) start: Option<String>,
+    /// The commit for a new worktree. The checkout could move on before that is made.
+    pub start: Option<String>,
+    /// What a person should hear about that start.
+    pub warnings: Vec<String>,
+    /// The launch that it follows up on.
+    pub follows: Option<LaunchId>,
+    /// The user's settings for worktrees, with the project's.
+    pub(super) worktree_settings: WorktreeConfig,
     /// The directories that will be granted, as they were when the request was checked.
     anchors: Vec<Anchor>,
     /// The repository around the working directory at that time.
@@ -89,6 +96,9 @@ impl Submission {
         let runtime = env.runtimes.find(&asked.runtime, config)?;
         asked.runtime = runtime.name().to_owned();
         let options = options::take(&mut asked, env.runtimes)?;
+        if asked.git.is_some() || asked.base.is_some() || asked.branch.is_some() {
+            asked.worktree.get_or_insert_default();
+        }
         if let Some(policy) = &policy {
             policy.admit(&mut asked, &options, &*runtime, config)?;
         }
@@ -111,9 +121,11 @@ impl Submission {
             asked.idle_timeout.get_or_insert(config.session.idle_timeout);
             asked.ttl.get_or_insert(config.session.ttl);
         }
-        let repository = Repository::containing(&cwd);
-        let worktree = locate_worktree(env, &mut asked, id, &cwd, repository.as_ref())?;
+        let repository = repository_at(env.home, &cwd);
+        let worktree_settings = worktree::settings(env, repository.as_ref())?;
+        let worktree = worktree::locate(env, &mut asked, id, repository.as_ref(), &worktree_settings)?;
         let mut request = with_defaults(&asked, &options, &*runtime, config, id, cwd, (permissions, sandbox))?;
+        request.port = worktree.as_ref().and_then(|worktree| ports::candidates(&worktree.path).next());
         request.worktree = worktree;
         request.is_unsealed |= config.sealed == Some(false) && policy.is_none() && runtime.features().has_settings;
         runtime.resolve(&asked, config, &mut request)?;
@@ -122,6 +134,9 @@ impl Submission {
             on_exit: asked.on_exit.take(),
             metadata: options.metadata,
             start: None,
+            warnings: Vec::new(),
+            follows: None,
+            worktree_settings,
             request,
             asked,
             policy,
@@ -135,7 +150,7 @@ impl Submission {
         let asked = Request { runtime: SHELL.into(), kind: Kind::Task, fence: Some(Fence::Muster), ..asked };
         let shell = env.runtimes.get(SHELL, None).expect("it is built in");
         Ok(Self {
-            repository: Repository::containing(&cwd),
+            repository: repository_at(env.home, &cwd),
             request: with_defaults(&asked, &Options::default(), &*shell, env.config, id, cwd, level.pair())?,
             asked,
             on_exit: None,
@@ -143,8 +158,41 @@ impl Submission {
             policy: None,
             fingerprint: String::new(),
             start: None,
+            warnings: Vec::new(),
+            follows: None,
+            worktree_settings: WorktreeConfig::default(),
             anchors: Vec::new(),
         })
+    }
+
+    /// A command of the user's in the place of the launch `entry`, with its grants, network and ports.
+    pub fn command_of(env: LaunchEnv, entry: &Entry) -> Result<Self> {
+        let network = entry.measured.as_ref().map(|measured| measured.fence.network).or(entry.request.network);
+        let asked = Request { network, writable: entry.writable.clone(), ..Request::default() };
+        let mut task = Self::tool_command(env, LaunchId::random(), entry.cwd.clone(), Level::Read, asked)?;
+        task.request.sandbox = entry.sandbox;
+        task.request.port = entry.port;
+        if let Some(worktree) = &entry.worktree {
+            let below = entry.cwd.strip_prefix(&worktree.path).unwrap_or(Path::new(""));
+            task.request.cwd = worktree.repository.join(below);
+            task.request.worktree = Some(worktree.clone());
+        } else if entry.sandbox.confines() {
+            // A later launch could have put a link in its place.
+            if existing_dir(&entry.cwd)? != entry.cwd {
+                let message = format!("{} now leads to another directory", entry.cwd.display());
+                return Err(Error::refused(message, "Use `muster sandbox` there."));
+            }
+        }
+        if let Some(dir) = entry.writable.iter().find(|dir| crate::sys::files::resolve(dir) != **dir) {
+            return Err(Error::refused(
+                format!("{} now leads to another directory", dir.display()),
+                "Remove that link.",
+            ));
+        }
+        if let Some(requester) = entry.caller.requester() {
+            task.policy = Some(CallerPolicy::of_profile(env, env.config.profile_of(requester)?).environment_only());
+        }
+        Ok(task)
     }
 
     /// Refuses to go on if a directory that was checked is no longer the same.
@@ -197,6 +245,7 @@ fn with_defaults(
         title: asked.title.clone().map_or(default_title, Title::Fixed),
         cwd,
         worktree: None,
+        port: None,
         host: (is_session && features.has_terminal).then(|| host.to_owned()),
         permissions,
         sandbox,
@@ -241,23 +290,6 @@ fn limits(asked: &Request, features: &Features, config: &Config) -> Limits {
         keep_history: config.history.keep.duration(),
         rate_limit_hold: config.queue.rate_limit_hold.map_or(Some(FIRST_HOLD), TimeLimit::duration),
     }
-}
-
-/// The worktree that is asked for. If it has no name yet, `asked` gets one.
-fn locate_worktree(
-    env: LaunchEnv,
-    asked: &mut Request,
-    id: LaunchId,
-    cwd: &Path,
-    repository: Option<&Repository>,
-) -> Result<Option<Worktree>> {
-    let Some(name) = &mut asked.worktree else { return Ok(None) };
-    if name.is_empty() {
-        let label = slug(asked.name.as_ref().unwrap_or(&asked.runtime));
-        *name = format!("{}-{}", head(&label, 40), &id.short()[..8]);
-    }
-    let not_git = || Error::usage(format!("{} is not in a git checkout", cwd.display()), "Leave out `--worktree`.");
-    worktree::locate(env.home, repository.ok_or_else(not_git)?, name).map(Some)
 }
 
 /// What a confined launch will be granted, outside Muster's home.

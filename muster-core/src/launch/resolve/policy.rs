@@ -12,7 +12,7 @@ use crate::host::Description;
 use crate::identity::Identity;
 use crate::launch::LaunchEnv;
 use crate::model::Env;
-use crate::model::choice::{Enforcement, Fence, Gap, Kind, Level, Network, Permissions, Sandbox};
+use crate::model::choice::{Enforcement, Fence, Gap, GitMode, Kind, Level, Network, Permissions, Sandbox};
 use crate::model::duration::TimeLimit;
 use crate::model::entry::{Entry, FenceStatus};
 use crate::model::request::Request;
@@ -118,6 +118,8 @@ impl CallerPolicy {
             queue: _,
             request_key: _,
             once: _,
+            // It needs `worktree`, and finds only this caller's own launches.
+            base: _,
             // These are refused with `open` and `resume`, which they need.
             terminal: _,
             fork_session: _,
@@ -143,6 +145,8 @@ impl CallerPolicy {
             plugin,
             allow_launch,
             worktree,
+            git,
+            branch,
             idle_timeout,
             ttl,
             resume,
@@ -179,6 +183,10 @@ impl CallerPolicy {
             (is_remote && *allow_launch, "`allowLaunch`"),
             (*network == Some(Network::On) && (self.is_offline || (is_remote && is_read_only)), "the network"),
             (worktree.is_some() && is_read_only, "a `worktree`"),
+            // It would undo a `private` of the user's or the project's.
+            (*git == Some(GitMode::Shared), "`git` set to `shared`"),
+            // A branch with a name of its choice could pass for one of the user's.
+            (branch.is_some(), "`branch`"),
             (command.is_some(), "`command`"),
             (!writable.is_empty(), "`writable`"),
             (*unsealed, "`unsealed`"),

@@ -14,6 +14,10 @@ pub(super) fn add(site: &ToolSite, tools: &mut ToolEnv, provisions: &mut Provisi
         configure(tools, "lfs.storage", &site.scratch.temporary().join("lfs").to_string_lossy());
         return;
     }
+    if repository.lender.is_some() {
+        // All of a private repository is the launch's own.
+        return;
+    }
     if repository.is_linked_worktree() {
         // These write at the top of the shared git directory, and would complain after a commit or fail it.
         configure(tools, "gc.auto", "0");

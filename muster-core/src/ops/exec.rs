@@ -1,0 +1,73 @@
+//! `path` and `exec`.
+
+use std::ffi::OsString;
+use std::fs::File;
+use std::path::PathBuf;
+
+use super::{Muster, executable};
+use crate::config::ConfigPath;
+use crate::error::{Error, ErrorContext, ErrorKind, Result, Trace};
+use crate::launch::{self, Submission};
+use crate::model::entry::Entry;
+use crate::worktree::Manifest;
+
+impl Muster {
+    /// The directory that a launch works in.
+    pub fn path(&self, id: &str) -> Result<PathBuf> {
+        let entry = self.find(id)?;
+        self.place_of(&entry).map(|_| entry.cwd)
+    }
+
+    /// As [`sandbox`](Self::sandbox), in a launch's directory and with its grants, network, caches and ports. It works
+    /// during the launch and after its end. A launch that has no fence gives the command none.
+    pub async fn exec(&self, id: &str, argv: &[OsString]) -> Result<u8> {
+        self.require_local("run a command")?;
+        let entry = self.find(id)?;
+        let manifest = self.place_of(&entry)?;
+        let is_at_rest = |manifest: &&Manifest| self.at_work_in(manifest).is_ok_and(|other| other.is_none());
+        let _use_guard = manifest.as_ref().map(hold).transpose()?;
+        if let Some(manifest) = manifest.as_ref().filter(|manifest| manifest.is_private()).filter(is_at_rest) {
+            let git = self.git_for(manifest)?;
+            self.with_spare_dir(|spare| manifest.before_command(&git, spare))
+                .or_trace("update the worktree's branches");
+        }
+
+        let mut config = self.config()?;
+        config.fence.refuse_gaps.clear();
+        config.fence.hide.extend(entry.unreadable.iter().filter_map(|path| ConfigPath::try_from(path.clone()).ok()));
+        let (launcher, executable) = (self.launcher(), executable()?);
+        let env = launcher.env(&config, &executable);
+        let status = self.run_plan(launch::plan_command(env, &Submission::command_of(env, &entry)?)?, argv).await?;
+        // The command may have changed files, or made commits.
+        if let Some(manifest) = manifest.as_ref().filter(is_at_rest) {
+            self.record_work(&entry, manifest).or_trace("record the launch's work");
+        }
+        Ok(status)
+    }
+
+    /// The launch's worktree, if it has one. It fails unless the launch's directory is there.
+    fn place_of(&self, entry: &Entry) -> Result<Option<Manifest>> {
+        let refuse = |why: String, cure: &str| {
+            Err(Error::new(ErrorKind::WrongState, format!("{} {why}", entry.label())).with_cure(cure))
+        };
+        match entry.worktree.as_ref().map(|_| self.worktree_of(entry)).transpose()? {
+            Some(None) => {
+                refuse(format!("has no directory, since it is {}", entry.state()), "It gets one when it starts.")
+            }
+            Some(Some(manifest)) if manifest.is_usable() => Ok(Some(manifest)),
+            None if entry.cwd.is_dir() => Ok(None),
+            _ => {
+                refuse(format!("worked in {}, which is gone", entry.cwd.display()), "Restore it, or prune the launch.")
+            }
+        }
+    }
+}
+
+/// Keeps `prune` from removing the worktree.
+fn hold(manifest: &Manifest) -> Result<File> {
+    let path = &manifest.worktree.path;
+    let dir = File::open(path).context(format_args!("open {}", path.display()))?;
+    // An agent can lock its own directory, and then it is in use anyway.
+    dir.try_lock_shared().or_trace("lock the worktree");
+    Ok(dir)
+}

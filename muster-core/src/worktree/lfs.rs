@@ -1,0 +1,65 @@
+//! Copies large files from an agent's LFS store into the checkout's.
+
+use std::fs::File;
+use std::io::{self, BufRead, BufReader, Write};
+use std::os::fd::OwnedFd;
+use std::path::{Path, PathBuf};
+
+use rustix::fs::{AtFlags, CWD, Mode, OFlags, mkdirat, openat, renameat, unlinkat};
+use sha2::{Digest, Sha256};
+
+use super::repo::Repo;
+use crate::error::{ErrorContext, Result, Tolerate};
+use crate::sys::files::{list_dir, open_untrusted};
+
+/// Copies each object of the store `from` that the repository `to` lacks, if its content is what its name says.
+pub(super) fn copy(from: &Path, to: &Repo) -> Result<()> {
+    let below = |dir: PathBuf| if dir.is_symlink() { Vec::new() } else { list_dir(&dir) };
+    let objects: Vec<PathBuf> = below(from.join("objects")).into_iter().flat_map(below).flat_map(below).collect();
+    if objects.is_empty() {
+        return Ok(());
+    }
+    let store = to.place.common_dir.join(to.read(&["config", "--type=path", "--default=lfs", "lfs.storage"])?);
+    for object in objects {
+        let id = object.file_name().and_then(|name| name.to_str()).unwrap_or_default();
+        let is_named_well = id.len() == 64 && super::repo::is_object_id(id);
+        if is_named_well && !store.join(format!("objects/{}/{}/{id}", &id[..2], &id[2..4])).exists() {
+            add(&store, id, &object).context(format_args!("copy the large file {}", object.display()))?;
+        }
+    }
+    Ok(())
+}
+
+fn add(store: &Path, id: &str, source: &Path) -> io::Result<()> {
+    let mut source = BufReader::with_capacity(1 << 16, open_untrusted(source)?);
+    std::fs::create_dir_all(store)?;
+    let top = openat(CWD, store, OFlags::DIRECTORY | OFlags::CLOEXEC, Mode::empty())?;
+    let dir = ["objects", &id[..2], &id[2..4]].into_iter().try_fold(top, |dir, name| enter(&dir, name))?;
+    let side = format!("{id}.{}.tmp", uuid::Uuid::new_v4().simple());
+    let flags = OFlags::CREATE | OFlags::EXCL | OFlags::WRONLY | OFlags::CLOEXEC;
+    let mut copy = File::from(openat(&dir, &side, flags, Mode::from_raw_mode(0o666))?);
+    match copy_hashing(&mut source, &mut copy) {
+        Ok(hash) if hash == id => copy.sync_data().and_then(|()| Ok(renameat(&dir, &side, &dir, id)?)),
+        copied => {
+            unlinkat(&dir, &side, AtFlags::empty())?;
+            copied.and(Err(io::Error::other("its content is not what its name says")))
+        }
+    }
+}
+
+/// A launch that shares the checkout's git can write the store, and could have put a link there.
+fn enter(dir: &OwnedFd, name: &str) -> io::Result<OwnedFd> {
+    mkdirat(dir, name, Mode::from_raw_mode(0o777)).tolerate(io::ErrorKind::AlreadyExists)?;
+    Ok(openat(dir, name, OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::CLOEXEC, Mode::empty())?)
+}
+
+fn copy_hashing(from: &mut impl BufRead, to: &mut File) -> io::Result<String> {
+    let mut hash = Sha256::new();
+    while let piece @ [_, ..] = from.fill_buf()? {
+        hash.update(piece);
+        to.write_all(piece)?;
+        let length = piece.len();
+        from.consume(length);
+    }
+    Ok(hash.finalize().iter().map(|byte| format!("{byte:02x}")).collect())
+}

@@ -1,0 +1,100 @@
+//! Gets all of a launch's work into the checkout's objects, as one commit.
+
+use std::path::Path;
+
+use super::Job;
+use super::committer::Committer;
+use crate::error::{Error, Result};
+use crate::worktree::diff::inner_repository;
+use crate::worktree::repo::Repo;
+use crate::worktree::snapshot::{Snapshot, Unfinished};
+use crate::worktree::{Git, Manifest, lfs};
+
+pub(super) struct Work {
+    pub commit: String,
+    /// The commits of the worktree's own that it is, or stands on.
+    pub heads: Vec<String>,
+    pub fingerprint: String,
+    pub is_committed: bool,
+    pub warnings: Vec<String>,
+}
+
+/// Takes work into one checkout.
+pub(super) struct Collector {
+    pub git: Git,
+    pub checkout: Repo,
+    pub committer: Committer,
+    /// Only the objects that a merge needs are taken, and those into a spare directory.
+    pub is_trial: bool,
+}
+
+impl Collector {
+    /// What is not committed gets a commit on top of the worktree's `HEAD`. The worktree stays as it is.
+    pub fn collect(&self, manifest: &mut Manifest, job: &Job, spare: &Path) -> Result<Result<Work, Unfinished>> {
+        let git = &self.git;
+        let mut warnings = manifest.catch_up(git, spare, false)?;
+        if !self.is_trial {
+            let left = manifest.bring_submodules(git, spare)?.into_iter().filter(|module| !module.unsaved.is_empty());
+            warnings.extend(left.map(|module| {
+                format!(
+                    "the checkout has no submodule `{}`, so its commits stay in the worktree",
+                    module.name.display()
+                )
+            }));
+        }
+        let own = manifest.own_repo(git)?;
+        let snapshot = Snapshot::take(&own, manifest.worktree.base.as_deref(), &spare.join("snapshot"))?;
+        if let Some(unfinished) = snapshot.unfinished() {
+            return Ok(Err(unfinished));
+        }
+        let (heads, fingerprint, is_committed) =
+            (snapshot.heads.clone(), snapshot.fingerprint(), snapshot.is_committed());
+        let earlier = manifest.history.committed.clone().filter(|(of, _)| *of == fingerprint);
+        let commit = match earlier.map(|(_, commit)| self.checkout.commit(&commit)).transpose()?.flatten() {
+            Some(commit) => commit,
+            None => self.store(manifest, snapshot, &self.checkout, self.checkout.top(), &job.subject())?,
+        };
+        if !is_committed && !self.is_trial {
+            manifest.amend(|manifest| manifest.history.committed = Some((fingerprint.clone(), commit.clone())))?;
+        }
+        Ok(Ok(Work { commit, heads, fingerprint, is_committed, warnings }))
+    }
+
+    /// `top` is the working tree of `target`.
+    fn store(
+        &self,
+        manifest: &Manifest,
+        mut snapshot: Snapshot,
+        target: &Repo,
+        top: &Path,
+        message: &str,
+    ) -> Result<String> {
+        let spare = snapshot.spare.clone();
+        for head in &snapshot.heads {
+            target.fetch(&snapshot.repo, head, &spare)?;
+        }
+        if snapshot.is_committed() {
+            return Ok(snapshot.heads.remove(0));
+        }
+        for (path, inner) in std::mem::take(&mut snapshot.submodules) {
+            let place = inner_repository(&top.join(&path)).map_err(|_absent| {
+                let message = format!("its submodule {} has changes, and the checkout lacks it", path.display());
+                Error::refused(message, "Run `git submodule update --init` in the checkout, or have them pushed.")
+            })?;
+            let mut module = Repo::new(&self.git, place);
+            if self.is_trial {
+                module = module.writing_to(&inner.spare.join("trial"))?;
+            }
+            let commit = self.store(manifest, inner, &module, module.top(), message)?;
+            if !self.is_trial {
+                manifest.keep_in_submodule(&module, &commit)?;
+            }
+            snapshot.set_submodule(&path, &commit)?;
+        }
+        if !self.is_trial {
+            lfs::copy(&spare.join("lfs"), target)?;
+        }
+        target.copy(&snapshot.repo, &snapshot.tree, snapshot.head_tree.as_slice(), &spare)?;
+        self.committer.commit(target, &snapshot.tree, &snapshot.heads, message)
+    }
+}

@@ -1,0 +1,117 @@
+//! What a private repository has of the checkout's, and keeping that from the checkout's `git gc`.
+//!
+//! Git keeps only what a ref reaches. So each commit or tag that is lent gets a ref of its own in the checkout, a *pin*,
+//! which stays until no private repository lists it.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+
+use crate::error::{Error, ErrorContext, ErrorKind, Result};
+use crate::model::text::digest;
+use crate::sys::files::{read_untrusted, remove_file, replace};
+use crate::worktree::ref_lock::{RefChange, RefLock};
+use crate::worktree::repo::{Ref, Repo};
+use crate::worktree::{Git, Manifest};
+
+const VERSION: u32 = 1;
+/// The refs that are copied.
+pub(super) const LENT: [&str; 5] = ["refs/heads", "refs/remotes", "refs/tags", "refs/notes", "refs/replace"];
+
+/// The file `NAME.refs`. It is changed only under the [`RefLock`].
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub(in crate::worktree) struct Borrowed {
+    pub(super) version: u32,
+    /// The checkout's refs, as they were last copied.
+    pub refs: BTreeMap<String, String>,
+    /// Every value that one of them has had.
+    pub copied: BTreeSet<String>,
+    /// Every commit that the launch's branch in the checkout was to be set to.
+    pub published: BTreeSet<String>,
+    /// The commit that it was last set to.
+    pub branch_at: String,
+}
+
+impl Borrowed {
+    pub(super) fn at(base: &str) -> Self {
+        let published = BTreeSet::from([base.to_owned()]);
+        Self { version: VERSION, refs: BTreeMap::new(), copied: BTreeSet::new(), published, branch_at: base.to_owned() }
+    }
+
+    pub(super) fn pinned(&self) -> impl Iterator<Item = &String> {
+        self.copied.iter().chain(&self.published)
+    }
+}
+
+impl Manifest {
+    fn borrowed_file(&self) -> PathBuf {
+        self.worktree.path.with_extension("refs")
+    }
+
+    /// Two homes may lend from one repository, and neither knows the other's worktrees.
+    fn pin_prefix(&self) -> String {
+        let project = self.worktree.path.parent().unwrap_or(&self.worktree.path);
+        format!("refs/muster/borrowed/{}/", &digest(project.as_os_str().as_encoded_bytes())[..8])
+    }
+
+    pub(in crate::worktree) fn borrowed(&self) -> Result<Borrowed> {
+        let path = self.borrowed_file();
+        let text = read_untrusted(&path).context(format_args!("read {}", path.display()))?;
+        serde_json::from_str::<Borrowed>(&text).ok().filter(|found| found.version == VERSION).ok_or_else(|| {
+            Error::new(ErrorKind::System, format!("{} cannot be read", path.display()))
+                .with_cure("If a newer Muster wrote it, use that version.")
+        })
+    }
+
+    pub(super) fn save_borrowed(&self, _: &RefLock, borrowed: &Borrowed) -> Result<()> {
+        replace(&self.borrowed_file(), &serde_json::to_vec(borrowed).context("describe what is borrowed")?)
+    }
+
+    /// Saves `borrowed`, and pins all that it lists.
+    pub(super) fn pin(&self, lock: &RefLock, checkout: &Repo, borrowed: &Borrowed) -> Result<()> {
+        self.save_borrowed(lock, borrowed)?;
+        let prefix = self.pin_prefix();
+        let present = checkout.refs(&[&prefix])?;
+        let wanted: BTreeSet<&String> = borrowed.pinned().collect();
+        let pins = wanted.into_iter().map(|id| RefChange::set(format!("{prefix}{id}"), id));
+        lock.update(checkout, &pins.filter(|pin| !present.contains_key(&pin.name)).collect::<Vec<_>>(), None)
+    }
+
+    /// The checkout's refs as they are now, apart from the launch's own branch. They are pinned first.
+    pub(super) fn lend(
+        &self,
+        lock: &RefLock,
+        checkout: &Repo,
+        borrowed: &mut Borrowed,
+    ) -> Result<BTreeMap<String, Ref>> {
+        let mut lent = checkout.refs(&LENT)?;
+        lent.remove(&self.branch_ref());
+        let plain = lent.iter().filter(|(_, found)| found.target.is_none());
+        let refs: BTreeMap<String, String> = plain.map(|(name, found)| (name.clone(), found.value.clone())).collect();
+        if refs != borrowed.refs || refs.is_empty() {
+            borrowed.copied.extend(refs.values().cloned());
+            self.pin(lock, checkout, borrowed)?;
+            borrowed.refs = refs;
+        }
+        Ok(lent)
+    }
+
+    /// Takes away the pins that no other private repository needs.
+    pub(in crate::worktree) fn return_borrowed(&self, git: &Git) -> Result<()> {
+        let lock = RefLock::take(&self.worktree)?;
+        if self.has_checkout() {
+            let mut needed = BTreeSet::new();
+            for other in self.siblings().iter().filter(|other| other.borrowed_file().exists()) {
+                needed.extend(other.borrowed()?.pinned().cloned());
+            }
+            let checkout = self.checkout_repo(git);
+            let unneeded =
+                checkout.refs(&[&self.pin_prefix()])?.into_iter().filter(|(_, pin)| !needed.contains(&pin.value));
+            let deletions: Vec<RefChange> =
+                unneeded.map(|(name, _)| RefChange { name, new: None, old: None }).collect();
+            lock.update(&checkout, &deletions, None)?;
+        }
+        remove_file(&self.borrowed_file())
+    }
+}

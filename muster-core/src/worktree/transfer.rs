@@ -1,0 +1,58 @@
+//! Copies objects from an agent's repository into the checkout's.
+//!
+//! A fetch would run git on both sides in one fence. Here the sender can write nothing, and the receiver checks each
+//! object and all that it points to.
+
+use std::fs::File;
+use std::io::Seek;
+use std::os::unix::fs::FileExt;
+use std::path::Path;
+
+use super::git::Input;
+use super::repo::{Repo, revisions};
+use crate::error::{Error, ErrorContext, ErrorKind, Result};
+use crate::sys::files::{private_dir, private_file, remove_file};
+
+/// As git's `transfer.unpackLimit`: fewer objects are stored loose.
+const UNPACK_LIMIT: u32 = 100;
+
+impl Repo {
+    /// Takes the commit `id` from `from`, with its history.
+    pub fn fetch(&self, from: &Self, id: &str, spare: &Path) -> Result<()> {
+        if self.commit(id)?.is_some() {
+            return Ok(());
+        }
+        let mut known = self.lines(&[], &["rev-parse", "--all"], "")?;
+        known.extend(self.commit("HEAD")?);
+        self.copy(&from.reading(self), id, &known, spare)?;
+        match self.commit(id)? {
+            Some(_) => Ok(()),
+            None => Err(Error::new(ErrorKind::System, format!("{} lacks the commit {id}", from.top().display()))),
+        }
+    }
+
+    /// Takes what the object `id` reaches in `from`, and none of `known` does.
+    pub fn copy(&self, from: &Self, id: &str, known: &[String], spare: &Path) -> Result<()> {
+        let mut pack = unnamed_file(spare)?;
+        let wanted = revisions(&[id.to_owned()], known);
+        let send = ["pack-objects", "--quiet", "--revs", "--stdout", "--delta-base-offset"];
+        from.git.pipe(from.top(), &[], &send, Input::Bytes(wanted.as_bytes()), &mut pack)?;
+        let mut count = [0; 4];
+        pack.read_exact_at(&mut count, 8).and_then(|()| pack.rewind()).context("read a pack")?;
+        let receive: &[&str] = match u32::from_be_bytes(count) {
+            0 => return Ok(()),
+            1..UNPACK_LIMIT => &["unpack-objects", "-q", "--strict"],
+            _ => &["index-pack", "--stdin", "--strict"],
+        };
+        let received = self.git.pipe(self.top(), &[&self.objects], receive, Input::File(&pack), &mut std::io::sink());
+        received.map_err(|error| error.reworded(|why| format!("the checkout did not take the launch's objects: {why}")))
+    }
+}
+
+fn unnamed_file(dir: &Path) -> Result<File> {
+    private_dir(dir)?;
+    let path = dir.join(format!("{}.pack", uuid::Uuid::new_v4().simple()));
+    let file =
+        private_file().read(true).create_new(true).open(&path).context(format_args!("create {}", path.display()))?;
+    remove_file(&path).map(|()| file)
+}
