@@ -9,7 +9,7 @@ use crate::{assert_holds, text};
 
 const PRIVATE: &str = "[worktree]\ngit = 'private'\n";
 /// Prints one hash of every file in the checkout's `.git`.
-const HASH: &str = "(cd ~/src/app/.git; find . -type f -exec sha1sum {} + | sort | sha1sum)";
+const HASH: &str = "find ~/src/app/.git -type f -exec sha1sum {} + | sort | sha1sum";
 
 fn furnished() -> Option<User> {
     crate::worktrees::furnished().inspect(|user| user.config(PRIVATE))

@@ -188,3 +188,24 @@ fn a_record_that_cannot_be_read_fails_no_list() {
     env.run("run shell").fails_with(&["every slot is taken"]);
     assert_eq!(env.ok("stop --all")[0]["stopped"], true);
 }
+
+/// As [`the_json_of_each_command`], for the commands that need a checkout.
+#[test]
+fn the_json_of_work_in_a_checkout() {
+    let env = crate::worktrees::checkout();
+    env.config("[worktree]\ngit = 'private'");
+    let record = crate::worktrees::work(&env, "a", "echo a >file");
+    crate::worktrees::work(&env, "b", "echo b >file");
+    env.ok("run shell --kind task --wait --name c --prompt true");
+    let mut printed = json!({
+        "record": {"changes": record["changes"], "git": record["worktree"]["git"], "port": record["port"].is_u64()},
+        "merge": env.run("merge a b c").json(),
+        "where": env.ok("path a --format json"),
+        "init": env.ok("init"),
+    });
+    for varying in ["/merge/0/commit", "/init/project/text", "/init/user/text"] {
+        *printed.pointer_mut(varying).unwrap() = json!("…");
+    }
+    steady(&mut printed);
+    insta::assert_json_snapshot!("checkout", printed);
+}

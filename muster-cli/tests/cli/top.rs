@@ -75,3 +75,40 @@ fn bash_completes_live_names() {
     terminal.write("muster sto\tligh\t");
     terminal.until("muster stop lighthouse");
 }
+
+#[test]
+fn work_is_reviewed_followed_up_merged_and_pruned() {
+    let env = crate::worktrees::checkout();
+    crate::worktrees::work(&env, "clash", "echo clash >file");
+    let script = "# Count\nseq 100 >a; echo two >file; printf '%0140d\\033[2Jend\\n' 0 >wide";
+    crate::worktrees::work(&env, "count", script);
+    let terminal = Terminal::open(&env, "muster top");
+    assert!(terminal.until("3 +102 -1").contains("m merge"));
+    terminal.write("/count\r?");
+    terminal.until("prune the record");
+    terminal.write(" d");
+    terminal.until("diff of count  1-22/");
+    assert!(terminal.tmux(&["capture-pane", "-pe"]).out.lines().any(|line| line.contains("[3") && line.contains("+1")));
+    terminal.write(" ");
+    terminal.until("diff of count  23-44/");
+    terminal.write("]");
+    assert!(terminal.until("-one").contains("\\u{1b}[2Jend"));
+    terminal.write("t");
+    assert!(terminal.until("transcript of count").contains("# Count"));
+    terminal.write("fecho more >more\r");
+    terminal.until("4 +103 -1");
+    assert_eq!(terminal.until("exited 0").matches("muster/count").count(), 1);
+    terminal.write("ms");
+    terminal.until("count  merged into main");
+    assert_eq!(env.sh("git log -1 --format=%s; cat more").out, "Count\nmore\n");
+    terminal.write("py");
+    terminal.until("Nothing matches");
+    terminal.press("Escape");
+    terminal.until("> clash");
+    terminal.write("my");
+    assert!(terminal.until("conflicts with main").contains("muster resume clash"));
+    terminal.write("py");
+    terminal.until("kept: it has uncommitted changes");
+    terminal.write("q");
+    terminal.until("[exit 0]");
+}

@@ -90,9 +90,10 @@ fn a_helper_gets_at_most_what_its_parent_has() {
     env.config("allow_dangerous_flags = true\nlevel = 'work'\n[mcp_servers.notes]\ncommand = 'true'");
     let parent = env.ok("run claude --allow-launch --network off");
     let mut tools = tools_of(&env, &parent);
-    assert!(!tools.tools().iter().any(|tool| ["open", "resume", "approve", "deny"].contains(&tool.as_str())));
+    assert!(!tools.tools().iter().any(|tool| ["open", "resume", "merge", "approve", "deny"].contains(&tool.as_str())));
     let script = json!({"runtime": "shell", "kind": "task", "prompt": "touch made", "wait": true});
     assert_eq!(tools.ok("run", script.clone())["level"], "read");
+    assert_eq!(tools.ok("run", with(&script, json!({"git": "private", "base": "main"})))["worktree"]["git"], "private");
     let helper = tools.ok("run", with(&script, json!({"level": "work", "worktree": "own"})));
     assert_eq!(helper["fence"]["network"], "off");
     assert!(env.path(text(&helper["cwd"])).join("made").exists() && !env.work.join("made").exists());
@@ -107,6 +108,8 @@ fn a_helper_gets_at_most_what_its_parent_has() {
         (json!({"command": "/ship"}), "`command`"),
         (json!({"writable": ["more"]}), "`writable`"),
         (json!({"unsealed": true}), "`unsealed`"),
+        (json!({"git": "shared"}), "`git`"),
+        (json!({"branch": "release"}), "`branch`"),
     ] {
         tools.fails("run", with(&json!({"runtime": "claude"}), more), "refused", words);
     }

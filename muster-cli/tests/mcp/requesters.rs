@@ -141,6 +141,8 @@ fn what_is_the_operators_to_choose_is_refused_by_name() {
         (json!({"allowLaunch": true}), "`allowLaunch`"),
         (json!({"network": "on"}), "the network"),
         (json!({"worktree": ""}), "`worktree`"),
+        (json!({"git": "private"}), "`worktree`"),
+        (json!({"base": "main"}), "`worktree`"),
         (json!({"identity": "boss"}), "the identity `boss`"),
     ] {
         laptop.fails("run", with(&json!({"runtime": "claude"}), more), "refused", words);

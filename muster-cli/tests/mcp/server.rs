@@ -7,7 +7,7 @@ use crate::client::{Client, with};
 use crate::{agents, assert_holds, command, each, sdk_script, test_env, text};
 
 const READING: [&str; 8] = ["list", "show", "output", "answer", "transcript", "wait", "diff", "hosts"];
-const LAUNCHING: [&str; 7] = ["run", "send", "interrupt", "stop", "title", "open", "resume"];
+const LAUNCHING: [&str; 8] = ["run", "send", "interrupt", "stop", "title", "open", "resume", "merge"];
 const APPROVING: [&str; 2] = ["approve", "deny"];
 
 /// A task that runs until the file `go` is there.
@@ -281,4 +281,21 @@ fn a_transcript_comes_in_pages() {
     assert_eq!(pages.concat(), printed.lines().map(|line| line.parse().unwrap()).collect::<Vec<Value>>());
     assert!(pages.len() > 1 && pages.concat().len() == 12, "{} pages", pages.len());
     client.fails("transcript", json!({"id": "a", "cursor": 3}), "usage", "cursor");
+}
+
+#[test]
+fn a_job_is_launched_followed_up_and_merged() {
+    let env = test_env();
+    env.init_git();
+    let mut client = Client::of(&env, "mcp --allow-launch");
+    let job =
+        json!({"runtime": "shell", "kind": "task", "level": "work", "name": "a", "prompt": "touch one", "wait": true});
+    let record = client.ok("run", with(&job, json!({"git": "private", "base": "main", "branch": "feature/a"})));
+    assert_eq!((text(&record["worktree"]["git"]), &record["changes"]["files"]), ("private", &json!(1)));
+    client.ok("resume", json!({"id": "a", "prompt": "touch two"}));
+    client.ok("wait", json!({"id": "a"}));
+    assert_eq!(client.ok("merge", json!({"ids": ["a"], "dryRun": true}))[0]["changes"]["files"], 2);
+    assert!(!env.work.join("one").exists());
+    client.ok("merge", json!({"ids": ["a"], "squash": true}));
+    assert_eq!(env.sh("git log --format=%s; ls").out, "touch one\nfirst\nfile\none\ntwo\n");
 }

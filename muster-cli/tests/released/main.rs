@@ -171,3 +171,29 @@ fn the_release_lists_a_confined_launch_with_a_writable_directory() {
         assert_eq!(new.listed(), ["a stopped"]);
     });
 }
+
+#[test]
+fn this_build_merges_the_releases_worktree_and_the_release_leaves_a_new_kind_alone() {
+    side_by_side(|released, new| {
+        new.env.init_git();
+        let job = |binary: Binary, name: &str, more: &[&str]| {
+            let script = format!("touch {name}; git add .; git commit -qm {name}");
+            let run = ["run", "shell", "--kind", "task", "--level", "work", "--wait", "--prompt", &script];
+            binary.ok(&[&run[..], &["--name", name, "--worktree", name], more].concat())
+        };
+        job(released, "old", &[]);
+        assert_eq!(new.ok(&["merge", "old", "--squash"])["outcome"], "merged");
+        assert!(released.run(&["diff", "old"]).exits(0).out.contains("b/old"));
+        assert_eq!(new.ok(&["prune", "old"])["kept"], Value::Array(Vec::new()));
+
+        for (name, more) in [("private", ["--git", "private"]), ("named", ["--branch", "feature"])] {
+            let record = job(new, name, &more);
+            assert_eq!(released.listed(), [format!("{name} exited")]);
+            released.run(&["resume", name]).exits(1);
+            released.ok(&["prune", "--older-than", "0s"]);
+            assert!(std::path::Path::new(text(&record["cwd"])).join(name).exists());
+        }
+        let script = "git log -1 --format=%s feature; git log -1 --format=%s muster/private";
+        assert_eq!(new.env.sh(script).out, "named\nprivate\n");
+    });
+}

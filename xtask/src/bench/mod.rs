@@ -3,6 +3,7 @@
 mod acp;
 mod agents;
 mod crowd;
+mod git;
 mod lifecycle;
 mod measure;
 mod setup;
@@ -15,7 +16,7 @@ use muster_testbed::TestEnv;
 /// Each prints its rows of the table.
 type Group = fn(&Path);
 
-const GROUPS: [(&str, Group); 11] = [
+const GROUPS: [(&str, Group); 12] = [
     ("start", lifecycle::start_and_stop),
     ("setup", setup::lived_in),
     ("sandbox", lifecycle::sandbox),
@@ -24,6 +25,7 @@ const GROUPS: [(&str, Group); 11] = [
     ("list", crowd::list_and_top),
     ("memory", crowd::memory),
     ("records", crowd::records),
+    ("git", git::private_and_merge),
     ("agents", agents::all),
     ("acp", acp::agents),
     ("transcript", acp::transcript),

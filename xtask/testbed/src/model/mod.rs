@@ -73,6 +73,8 @@ struct State {
     /// How many of them [`Model::take_exchanges`] has given.
     taken: usize,
     open_gates: HashSet<String>,
+    /// Words of a plain prompt, each with the script that it stands for.
+    cues: Vec<(String, String)>,
     serial: u64,
     /// How often each script has been asked for a step.
     attempts: HashMap<String, u32>,
@@ -129,6 +131,11 @@ impl Model {
     /// Where it listens.
     pub fn url(&self) -> String {
         format!("http://{}", self.server.server_addr())
+    }
+
+    /// Follows `script` for a prompt that holds `words`, so that a prompt from the manual can be sent as it is.
+    pub fn when(&self, words: &str, script: &str) {
+        self.shared.lock().cues.push((words.to_owned(), script.to_owned()));
     }
 
     /// Lets the replies that hold at `gate` go, now and later.

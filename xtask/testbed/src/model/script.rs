@@ -105,7 +105,10 @@ impl Reply {
 
 impl Script {
     pub fn of(exchange: &Exchange, state: &mut State) -> Self {
-        let read = |prompt: &String| prompt.split("%%").skip(1).step_by(2).map(first_word).collect::<Vec<_>>();
+        let read = |prompt: &String| {
+            let cued = state.cues.iter().find(|(words, _)| prompt.contains(words)).map(|(_, script)| script);
+            cued.unwrap_or(prompt).split("%%").skip(1).step_by(2).map(first_word).collect::<Vec<_>>()
+        };
         let directives = exchange.prompts.iter().rev().map(read).find(|found| !found.is_empty()).unwrap_or_default();
         let attempts = state.attempts.entry(format!("{directives:?}")).or_default();
         *attempts += 1;
