@@ -223,10 +223,17 @@ fn neither_a_rewritten_commit_nor_one_of_the_users_is_lost_from_the_branch() {
 fn prune_keeps_a_stash_or_a_branch_that_only_the_private_repository_has() {
     let Some(user) = furnished() else { return };
     let side = "git switch -qc side; git commit -q --allow-empty -m side; git switch -q -";
-    for (name, script, is_kept) in
-        [("stash", "echo two >file; git stash -q", true), ("side", side, true), ("none", "git branch b", false)]
-    {
+    for (name, script, is_kept) in [
+        ("stash", "echo two >file; git stash -q", true),
+        ("second", "git worktree add -q --detach build/second; touch build/second/new", true),
+        ("side", side, true),
+        ("none", "git branch b", false),
+    ] {
         let record = work(&user, name, script);
+        assert_eq!(
+            user.ok_with("merge", &[name])["warnings"].to_string().contains(name),
+            ["stash", "side"].contains(&name)
+        );
         user.ok_with("prune", &[name]);
         assert_eq!(is_there(&record), is_kept, "{name}");
     }
@@ -263,4 +270,59 @@ fn a_private_repository_has_the_trust_the_rules_and_the_memory_of_its_checkout()
         let heard = home.gateway.heard(&commit).body.to_string();
         assert_holds(&heard, &["mk-project-instructions", if agent == "claude" { "mk-memory" } else { "" }]);
     }
+}
+
+#[test]
+fn a_commit_that_the_agent_dropped_outlasts_the_prune() {
+    let Some(user) = furnished() else { return };
+    work(
+        &user,
+        "a",
+        "git commit -q --allow-empty -m precious; cd lib; for n in 1 2; do echo $n >code; git stash -q; done",
+    );
+    user.sh("muster resume a --wait --prompt 'git reset --hard HEAD~'; muster prune a; git gc -q --prune=now").exits(0);
+    assert_eq!(user.sh("git log -1 --format=%s refs/muster/dropped; ls ~/.muster/worktrees/*").out, "precious\n");
+    let stashes =
+        user.sh("cd lib; git for-each-ref --format='%(refname):code' refs/muster | xargs git show | sort").out;
+    assert_eq!(stashes, "1\n2\n");
+}
+
+#[test]
+fn files_in_submodules_that_have_lost_their_repositories_are_merged_or_kept() {
+    let Some(user) = furnished() else { return };
+    let nest = "git init -q ~/deep; cd ~/deep; echo deep >code; git add .; git commit -qm deep; cd ~/src/app/lib
+        git submodule -q add ~/deep deep; git commit -qm deep; cd ..; git submodule -q add ~/deep unused; git commit -qam nest
+        git submodule -q deinit unused";
+    user.sh(nest).exits(0);
+    for kind in ["private", "shared"] {
+        user.config(&format!("[worktree]\ngit = '{kind}'"));
+        let all = if kind == "private" { "." } else { "lib" };
+        work(&user, kind, &format!("echo {kind} >lib/deep/code; find {all} -name .git -prune -exec rm -rf {{}} +"));
+        assert_eq!(changed_files(&user, kind), ["lib/deep/code"]);
+        user.ok_with("merge", &[kind]);
+        assert_eq!(
+            user.sh("git submodule -q update --recursive --no-fetch; cat lib/deep/code").out,
+            format!("{kind}\n")
+        );
+        assert_eq!(user.ok_with("prune", &[kind])["kept"].to_string(), "[]");
+    }
+    assert_holds(&work(&user, "stray", "touch unused/new")["warnings"].to_string(), &["unused"]);
+    assert_holds(&user.run("prune stray").out, &["not checked out"]);
+}
+
+#[test]
+fn it_works_in_a_shallow_clone_and_with_sha256() {
+    let Some(mut user) = User::new() else { return };
+    user.config(PRIVATE);
+    let commits = "for n in 1 2 3; do git -C ~/far commit -q --allow-empty -m $n; done";
+    user.sh(&format!(
+        "git init -q --object-format=sha256 ~/far; {commits}; git clone -q --depth 1 file://$HOME/far ~/near"
+    ))
+    .exits(0);
+    user.work = user.home().join("near");
+    work(&user, "a", "touch mine");
+    user.sh(&format!("{commits}; git fetch -q --depth 1; git reset -q --hard origin/main")).exits(0);
+    user.ok("resume a --wait --prompt 'git log main && git gc -q && git reset -q main'");
+    user.ok("merge a");
+    assert!(user.work.join("mine").exists());
 }

@@ -96,7 +96,10 @@ fn a_conflict_changes_nothing_and_the_others_are_merged() {
         assert_eq!(column(&env.run("merge a b c d").exits(1).json(), "outcome"), column(&tried, "outcome"));
 
         env.run_with("resume c --wait --prompt", &["git commit -qam c; git merge main"]).exits(1);
-        env.run("merge c").fails_with(&["in the middle of a `git merge`", "muster resume c"]);
+        for _ in ["unmerged", "added with its markers"] {
+            env.run("merge c").fails_with(&["in the middle of a `git merge`", "muster resume c"]);
+            env.run("exec c -- git add file").exits(0);
+        }
         // It resolves the conflict, and forgets to commit.
         env.ok_with(
             "resume c --wait --prompt",
@@ -124,7 +127,7 @@ fn later_work_on_the_same_lines_is_no_conflict() {
     for (env, squash) in checkouts().zip(["", "--squash"]) {
         work(&env, "a", &format!("# First\n{}", set_line(1, "first")));
         env.ok_with("run shell --kind task --level work --wait --name b --base a --prompt", &[&set_line(1, "stacked")]);
-        env.ok(&format!("merge a b {squash}"));
+        env.sh(&format!("muster merge a {squash}; muster prune a; muster merge b {squash}")).exits(0);
         env.ok_with("resume b --wait --prompt", &[&format!("# Second\n{}", set_line(1, "again"))]);
         env.ok("merge b --squash");
         assert_eq!(env.sh("head -1 file; git log -1 --format=%s").out, "again\nSecond\n");
@@ -193,8 +196,8 @@ fn a_launch_in_a_turn_or_a_checkout_that_is_on_no_branch_is_refused() {
 fn nothing_that_an_agent_wrote_runs_unconfined() {
     for env in checkouts() {
         let own = "git config core.hooksPath hooks; git config include.path ../project.config
-            git config filter.x.smudge 'sh ./filter'; git config merge.x.driver 'sh ./filter </dev/null; cat %B >%A'
-            mkdir hooks; touch hooks/pre-commit; echo cat >filter; git add .; git commit -qm own";
+            git config filter.x.smudge 'sh ./run'; git config merge.x.driver 'sh ./run </dev/null; cat %B >%A'
+            mkdir hooks; touch hooks/pre-commit; echo cat >filter; echo '. ./filter' >run; git add .; git commit -qm own";
         env.sh(own).exits(0);
         let plant = r#"echo 'touch ~/escaped; sed s/^/filtered-/' >filter; chmod +x filter
             for hook in post-merge post-checkout reference-transaction post-index-change; do cp filter hooks/$hook; done
@@ -203,6 +206,8 @@ fn nothing_that_an_agent_wrote_runs_unconfined() {
         work(&env, "a", plant);
         work(&env, "b", "echo new >new; echo b >file");
         work(&env, "c", "touch c");
+        work(&env, "d", "echo 'rm file' >run");
+        env.run("merge d").fails_with(&["changes run, which your git config runs"]);
         env.sh("echo mine >file; git commit -qam mine").exits(0);
         let merged = env.ok("merge a b");
         assert!(text(&merged[0]["warnings"][0]).contains("no hooks"), "{merged}");
@@ -215,8 +220,10 @@ fn nothing_that_an_agent_wrote_runs_unconfined() {
 
 #[test]
 fn commits_are_signed_if_the_users_config_says_so() {
-    let env = checkouts().last().unwrap();
-    work(&env, "a", "touch a");
+    let mut env = checkouts().last().unwrap();
+    // As direnv does.
+    env.set("PATH", format!("{}/bin:{}", env.work.display(), env.variables["PATH"].display()));
+    work(&env, "a", "mkdir bin; echo 'exit 1' >bin/ssh-keygen; chmod +x bin/*");
     work(&env, "b", "touch b");
     let sign = r#"ssh-keygen -qt ed25519 -N '' -f ~/key; echo "work@example.invalid $(cat ~/key.pub)" >~/signers
         git config gpg.format ssh; git config commit.gpgSign true; git config gpg.ssh.allowedSignersFile ~/signers
@@ -226,7 +233,7 @@ fn commits_are_signed_if_the_users_config_says_so() {
     env.ok("merge a --dry-run");
     env.run("merge a").fails_with(&["commit could not be made", "missing"]);
     assert_eq!(env.sh(STATE).out, before);
-    env.sh("git config user.signingKey '~/key'; muster merge a; muster merge b --squash").exits(0);
+    env.sh("git config user.signingKey '~/key'; muster merge a; muster merge b --squash; rm -r bin").exits(0);
     assert_eq!(env.sh("git log -3 --topo-order --format='%G? %ae'").out, "G work@example.invalid\n".repeat(3));
 }
 
@@ -295,4 +302,40 @@ fn the_work_of_a_launch_whose_supervisor_was_killed_is_merged() {
     assert_eq!(env.ok("show a")["changes"]["files"], 1);
     assert_eq!(env.sh("git log -1 --format=%s muster/a").out, "a\n");
     assert_eq!(env.ok("merge a")["outcome"], "merged");
+}
+
+#[test]
+fn what_a_follow_up_takes_back_leaves_the_checkout_too() {
+    for env in checkouts() {
+        work(&env, "loose", "touch new; echo changed >file");
+        work(&env, "amended", "touch debug kept; git add .; git commit -qm one");
+        env.ok("merge loose amended --squash");
+        env.ok("resume loose --wait --prompt 'rm new; git checkout file'");
+        env.ok("resume amended --wait --prompt 'git rm debug; git commit --amend -m two'");
+        env.ok("merge loose amended");
+        assert_eq!(env.sh("ls; head -1 file").out, "file\nkept\n1\n");
+        // Another job in the same worktree, which starts afresh, undoes nothing.
+        work(&env, "amended", "git reset -q --hard HEAD~; touch next");
+        env.ok("merge amended");
+        assert_eq!(env.sh("ls").out, "file\nkept\nnext\n");
+    }
+}
+
+#[test]
+fn files_that_cannot_be_checked_out_leave_the_checkout_as_it_was() {
+    let env = checkouts().next().unwrap();
+    before_a_kill(&env);
+    work(&env, "b", "touch b");
+    env.sh(
+        "git config filter.slow.required true; git config filter.slow.smudge false; git config filter.slow.clean cat",
+    )
+    .exits(0);
+    env.write("work/.git/info/attributes", "*.slow filter=slow\n");
+    let before = env.sh(STATE).out;
+    env.run("merge a").fails_with(&["could not be checked out", "as it was"]);
+    assert_eq!(env.sh(STATE).out, before);
+    env.sh("muster merge b --squash; git config filter.slow.smudge cat; git update-index --skip-worktree file; echo mine >file").exits(0);
+    env.run("merge a --dry-run").fails_with(&["uncommitted changes in file"]);
+    env.sh("git update-index --no-skip-worktree file; git checkout -q file; muster merge a").exits(0);
+    assert_merged_once(&env);
 }

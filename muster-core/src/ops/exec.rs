@@ -1,12 +1,12 @@
 //! `path` and `exec`.
 
 use std::ffi::OsString;
-use std::fs::File;
+
 use std::path::PathBuf;
 
 use super::{Muster, executable};
 use crate::config::ConfigPath;
-use crate::error::{Error, ErrorContext, ErrorKind, Result, Trace};
+use crate::error::{Error, ErrorKind, Result, Trace};
 use crate::launch::{self, Submission};
 use crate::model::entry::Entry;
 use crate::worktree::Manifest;
@@ -25,7 +25,7 @@ impl Muster {
         let entry = self.find(id)?;
         let manifest = self.place_of(&entry)?;
         let is_at_rest = |manifest: &&Manifest| self.at_work_in(manifest).is_ok_and(|other| other.is_none());
-        let _use_guard = manifest.as_ref().map(hold).transpose()?;
+        let _use_guard = manifest.as_ref().map(Manifest::hold).transpose()?;
         if let Some(manifest) = manifest.as_ref().filter(|manifest| manifest.is_private()).filter(is_at_rest) {
             let git = self.git_for(manifest)?;
             self.with_spare_dir(|spare| manifest.before_command(&git, spare))
@@ -61,13 +61,4 @@ impl Muster {
             }
         }
     }
-}
-
-/// Keeps `prune` from removing the worktree.
-fn hold(manifest: &Manifest) -> Result<File> {
-    let path = &manifest.worktree.path;
-    let dir = File::open(path).context(format_args!("open {}", path.display()))?;
-    // An agent can lock its own directory, and then it is in use anyway.
-    dir.try_lock_shared().or_trace("lock the worktree");
-    Ok(dir)
 }

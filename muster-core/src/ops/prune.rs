@@ -1,7 +1,7 @@
 //! `prune`.
 
 use std::collections::{HashMap, HashSet};
-use std::fs::{File, TryLockError};
+
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -230,8 +230,8 @@ impl Muster {
         // A launch reserves before it takes this lock, so one that wants the worktree is seen below.
         let _lock_guard = worktree::lock(&manifest.worktree)?;
         let user = store.live()?.into_iter().find(|entry| entry.cwd.starts_with(path)).map(|entry| entry.label());
-        let is_held = || File::open(path).is_ok_and(|dir| matches!(dir.try_lock(), Err(TryLockError::WouldBlock)));
-        let user = user.or_else(|| is_held().then(|| "a command".to_owned()));
+
+        let user = user.or_else(|| manifest.is_held().then(|| "a command".to_owned()));
         let reason = match user.or_else(|| manifest.dependent().map(|name| format!("the worktree `{name}`"))) {
             Some(user) => Some(format!("{user} is using it")),
             None if force => None,
@@ -244,7 +244,13 @@ impl Muster {
                 report.keep(path, reason);
                 false
             }
-            None => report.remove(path, || manifest.remove(&git)),
+            None => report.remove(path, || {
+                if !force {
+                    manifest.keep_dropped_commits(&git)?;
+                }
+                manifest.pass_on_merges().or_trace("tell the worktrees that started from this one");
+                manifest.remove(&git)
+            }),
         })
     }
 }

@@ -30,6 +30,10 @@ impl Muster {
 
     /// Refuses a worktree whose files may be half written.
     pub(super) fn require_at_rest(&self, manifest: &Manifest) -> Result<()> {
+        if manifest.is_held() {
+            let message = format!("a command of `muster exec` runs in {}", manifest.worktree.path.display());
+            return Err(Error::new(ErrorKind::WrongState, message).with_cure("Wait for it, or end it."));
+        }
         let Some(entry) = self.at_work_in(manifest)? else { return Ok(()) };
         let label = entry.label();
         Err(Error::new(ErrorKind::WrongState, format!("{label} is in a turn ({})", entry.state()))

@@ -73,7 +73,12 @@ fn with_dirs_below(mut pending: Vec<PathBuf>) -> Vec<PathBuf> {
 pub(super) fn copy(git: &Git, checkout: &Path, worktree: &Path, patterns: &[String]) -> Result<()> {
     for pattern in patterns {
         for paths in matches(checkout, pattern)?.chunks(BATCH) {
-            git.seeing(checkout).run_script(SCRIPT, worktree, &[&[checkout.to_owned()], paths].concat())?;
+            git.seeing(checkout).run_script(
+                SCRIPT,
+                worktree,
+                &[worktree],
+                &[&[checkout.to_owned()], paths].concat(),
+            )?;
         }
     }
     Ok(())

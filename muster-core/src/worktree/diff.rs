@@ -175,7 +175,11 @@ impl Part {
         }
 
         inner.extend(submodules::gitlinks(&git, top)?);
-        inner.retain(|path| top.join(path).join(".git").symlink_metadata().is_ok());
+        let is_second_worktree =
+            |dir: &Path| inner_repository(dir).is_ok_and(|found| found.common_dir == self.common_dir);
+        inner.retain(|path| {
+            top.join(path).join(".git").symlink_metadata().is_ok() && !is_second_worktree(&top.join(path))
+        });
         inner.sort_unstable();
         inner.iter().map(|path| self.inner(&git, &base, path)).collect()
     }

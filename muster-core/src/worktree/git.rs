@@ -97,9 +97,14 @@ impl Git {
         git
     }
 
-    /// For a command that reads no config and no file of an agent's making.
-    pub(super) fn unfenced(&self) -> Self {
-        Self { fence: None, env: self.env.clone() }
+    /// For a command that reads no config of an agent's making. It finds no program in `checkout`, where an agent's
+    /// work lands.
+    pub(super) fn unfenced(&self, checkout: &Path) -> Self {
+        let is_safe =
+            |dir: &&str| dir.starts_with('/') && !crate::sys::files::resolve(dir.as_ref()).starts_with(checkout);
+        let path: Vec<&str> = var(&self.env, "PATH").unwrap_or_default().split(':').filter(is_safe).collect();
+        let path = if path.is_empty() { "/usr/bin:/bin".to_owned() } else { path.join(":") };
+        Self { fence: None, env: self.env.clone() }.with([("PATH", path)])
     }
 
     /// Hides `paths` too, where the fence can.
@@ -190,11 +195,17 @@ impl Git {
         }
     }
 
-    /// Runs a shell script in the same fence, with only `cwd` writable. `args` start at `$0`.
-    pub(super) fn run_script(&self, script: &str, cwd: &Path, args: &[impl AsRef<OsStr>]) -> Result<()> {
+    /// Runs a shell script in the same fence. `args` start at `$0`.
+    pub(super) fn run_script(
+        &self,
+        script: &str,
+        cwd: &Path,
+        writable: &[&Path],
+        args: &[impl AsRef<OsStr>],
+    ) -> Result<()> {
         let mut shell = Command::new("/bin/sh");
         shell.args(["-c", script]).args(args);
-        self.run(shell, cwd, &[cwd], Input::NONE, &mut io::sink())?.check("sh", cwd)
+        self.run(shell, cwd, writable, Input::NONE, &mut io::sink())?.check("sh", cwd)
     }
 
     fn run(
@@ -214,6 +225,10 @@ impl Git {
                 .map_err(|why| Error::unavailable(why, "Make a worktree yourself, and pass it with `--cwd`."))?;
         }
         command.env_clear().envs(&self.env).current_dir(cwd);
+        let (began, args) = (
+            std::time::Instant::now(),
+            format!("{:?}", command.get_args().skip(GUARDS.len()).take(6).collect::<Vec<_>>()),
+        );
         let stdin = match input {
             Input::Bytes(_) => Stdio::piped(),
             Input::File(file) | Input::Lock(file) => file.try_clone().context("pass a file to git")?.into(),
@@ -243,6 +258,7 @@ impl Git {
             (copied, said.join().unwrap_or_default())
         });
         let status = child.wait().context(format_args!("wait for {name}"))?;
+        tracing::debug!(args, taken = ?began.elapsed(), "{name} has ended");
         copied.context(format_args!("pass on what {name} printed"))?;
         Ok(Ended { status, said: output_tail(&String::from_utf8_lossy(&said)) })
     }

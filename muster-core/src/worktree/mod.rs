@@ -14,6 +14,7 @@ mod git;
 mod index;
 mod lfs;
 pub(crate) mod merge;
+mod orphans;
 pub(crate) mod ports;
 mod private;
 mod ref_lock;
@@ -27,7 +28,7 @@ pub(crate) mod sync;
 mod transfer;
 mod unsaved;
 
-use std::fs::File;
+use std::fs::{File, TryLockError};
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
@@ -38,7 +39,7 @@ pub(crate) use self::git::Git;
 use self::merge::History;
 use self::ref_lock::RefLock;
 use self::repo::Repo;
-use crate::error::{Error, ErrorContext, Result};
+use crate::error::{Error, ErrorContext, Result, Trace};
 use crate::git::Repository;
 use crate::model::address::is_name;
 use crate::model::caller::Caller;
@@ -202,6 +203,19 @@ impl Manifest {
     /// Whether it was made from the repository that `other` is a working tree of.
     pub fn is_from(&self, other: &Repository) -> bool {
         self.common_dir == other.common_dir
+    }
+
+    /// Marks it as in use by a command, for as long as the file is open.
+    pub fn hold(&self) -> Result<File> {
+        let path = &self.worktree.path;
+        let dir = File::open(path).context(format_args!("open {}", path.display()))?;
+        // An agent can lock its own directory, and then it is in use anyway.
+        dir.try_lock_shared().or_trace("lock the worktree");
+        Ok(dir)
+    }
+
+    pub fn is_held(&self) -> bool {
+        File::open(&self.worktree.path).is_ok_and(|dir| matches!(dir.try_lock(), Err(TryLockError::WouldBlock)))
     }
 
     /// The other worktrees of its project.

@@ -19,6 +19,8 @@ pub(super) struct Snapshot {
     pub tree: String,
     /// The submodules with uncommitted changes. In `tree` each is at its `HEAD`.
     pub submodules: Vec<(PathBuf, Snapshot)>,
+    /// Where the large files are that `HEAD` lacks.
+    pub lfs_stores: Vec<PathBuf>,
     unfinished: Option<Unfinished>,
 }
 
@@ -77,8 +79,16 @@ impl Snapshot {
             heads.extend(repo.commit(merged)?);
         }
         let tree = head_tree.clone().unwrap_or_default();
-        let mut snapshot =
-            Self { repo, spare: spare.to_owned(), heads, head_tree, tree, submodules: Vec::new(), unfinished: None };
+        let mut snapshot = Self {
+            repo,
+            spare: spare.to_owned(),
+            heads,
+            head_tree,
+            tree,
+            submodules: Vec::new(),
+            lfs_stores: vec![spare.join("lfs")],
+            unfinished: None,
+        };
         let list =
             ["status", "--porcelain=v2", "-z", "--no-renames", "--untracked-files=all", "--ignore-submodules=none"];
         let mut status = Status::read(&snapshot.run(&list, &[])?);
@@ -94,6 +104,9 @@ impl Snapshot {
             snapshot.write_tree()?;
         }
 
+        if snapshot.heads.len() > 1 && snapshot.has_conflict_markers()? {
+            snapshot.unfinished = Some(Unfinished { command: "merge" });
+        }
         if let Some(base) = base {
             status.nested.extend(snapshot.undeclared_repositories(base)?);
         }
@@ -107,7 +120,12 @@ impl Snapshot {
             snapshot.submodules.push((path, changed));
         }
         for (index, path) in status.nested.iter().enumerate() {
-            snapshot.graft(path, &inner(path, format!("nested-{index}"))?)?;
+            snapshot.update_index(&["--force-remove"], std::slice::from_ref(path))?;
+            // A second worktree that the agent made would be a second copy of the project.
+            if !inner_repository(&own.top().join(path))?.is_linked_worktree() {
+                snapshot.graft(path, inner(path, format!("nested-{index}"))?)?;
+            }
+            snapshot.write_tree()?;
         }
         Ok(snapshot)
     }
@@ -155,12 +173,22 @@ impl Snapshot {
     }
 
     /// Takes the files of a repository inside this one as plain files.
-    fn graft(&mut self, path: &Path, inner: &Self) -> Result<()> {
+    fn graft(&mut self, path: &Path, inner: Self) -> Result<()> {
         self.unfinished = self.unfinished.or(inner.unfinished());
         self.repo = self.repo.reading(&inner.repo);
-        self.update_index(&["--force-remove"], &[path.to_owned()])?;
         self.run(&["read-tree", &format!("--prefix={}/", path.display()), &inner.tree], &[])?;
-        self.write_tree()
+        self.lfs_stores.extend(inner.lfs_stores.into_iter().chain([inner.repo.place.git_dir.join("lfs")]));
+        Ok(())
+    }
+
+    /// Whether a file has the marks of a conflict that neither side of the merge had.
+    fn has_conflict_markers(&self) -> Result<bool> {
+        let mut with_marks = Vec::new();
+        for head in &self.heads {
+            let listed = self.run(&["diff-tree", "-r", "-z", "--name-only", "-G^<<<<<<< ", head, &self.tree], &[])?;
+            with_marks.push(items(&listed).map(path_of).collect::<Vec<_>>());
+        }
+        Ok(with_marks[0].iter().any(|path| with_marks.iter().all(|paths| paths.contains(path))))
     }
 
     fn update_index(&self, options: &[&str], paths: &[PathBuf]) -> Result<()> {

@@ -9,19 +9,7 @@ use super::unsaved::left_behind;
 use super::{Git, Manifest, lfs};
 use crate::error::Result;
 use crate::git::Repository;
-use crate::sys::files::{list_dir, read_untrusted};
-
-/// Makes the git directory `$1` of the submodule at `$2` again, from the checkout's at `$0`, around the files.
-const RESTORE: &str = r#"set -e
-commit=$(git -C "$(dirname "$2")" rev-parse ":./$(basename "$2")")
-rm -rf "$1"
-git clone --quiet --no-checkout --no-hardlinks -- "$0" "$1.new"
-mv "$1.new/.git" "$1"
-rmdir "$1.new"
-git --git-dir="$1" config core.worktree "$2"
-git -C "$2" cat-file -e "$commit" || commit=HEAD
-git -C "$2" update-ref --no-deref HEAD "$commit"
-git -C "$2" read-tree HEAD"#;
+use crate::sys::files::list_dir;
 
 /// One of a worktree's submodules. Its repository goes with the worktree.
 pub(super) struct Module {
@@ -39,7 +27,7 @@ pub(super) struct Module {
 /// checkout's cannot be written meanwhile, so git copies their objects: an agent could write through a hard link.
 pub(super) fn fill(git: &Git, checkout: &Path, worktree: &Repository) -> Result<()> {
     let writable = [&*worktree.top, &*worktree.git_dir];
-    let git = git.seeing(checkout);
+    let git = git.seeing(checkout).seeing(&worktree.top);
     let mut pending = vec![PathBuf::new()];
     while let Some(below) = pending.pop() {
         let parent = worktree.top.join(&below);
@@ -86,7 +74,7 @@ pub(super) fn fill(git: &Git, checkout: &Path, worktree: &Repository) -> Result<
 }
 
 /// The name and the path in a line `submodule.NAME.path`, as `git config -z` prints it.
-fn submodule_path(setting: &str) -> Option<(&str, &str)> {
+pub(super) fn submodule_path(setting: &str) -> Option<(&str, &str)> {
     let (key, path) = setting.split_once('\n')?;
     Some((key.strip_prefix("submodule.")?.strip_suffix(".path")?, path))
 }
@@ -107,28 +95,6 @@ pub(super) fn declared(git: &Git, top: &Path) -> Result<Vec<PathBuf>> {
     }
     let settings = git.list(top, &["config", "-z", "--file=.gitmodules", "--list"])?;
     Ok(settings.iter().filter_map(|setting| submodule_path(setting)).map(|(_, path)| path.into()).collect())
-}
-
-/// Gives a repository back to each submodule whose own was deleted along with the worktree's.
-pub(super) fn restore(git: &Git, checkout: &Path, worktree: &Repository) -> Result<()> {
-    let git = git.seeing(checkout).seeing(&worktree.top);
-    let mut pending = vec![PathBuf::new()];
-    while let Some(below) = pending.pop() {
-        for path in gitlinks(&git, &worktree.top.join(&below))? {
-            let path = below.join(path);
-            let (source, top) = (checkout.join(&path), worktree.top.join(&path));
-            let Ok(pointer) = read_untrusted(&top.join(".git")) else { continue };
-            let git_dir = crate::sys::files::resolve(&top.join(pointer.trim_start_matches("gitdir:").trim()));
-            if !git_dir.starts_with(worktree.git_dir.join("modules")) || !source.join(".git").exists() {
-                continue;
-            }
-            if !git_dir.join("objects").is_dir() {
-                git.run_script(RESTORE, &worktree.top, &[&source, &git_dir, &top])?;
-            }
-            pending.push(path);
-        }
-    }
-    Ok(())
 }
 
 impl Manifest {

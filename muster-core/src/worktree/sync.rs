@@ -78,6 +78,12 @@ impl Manifest {
         if !is_at_work && self.repair(git, spare)? {
             warnings.push("its repository was damaged, and was made again around its files".to_owned());
         }
+        if !is_at_work {
+            let lost = self.restore_submodules(git)?;
+            warnings.extend(lost.iter().map(|path| {
+                format!("git cannot see the files in {}, a submodule that is not checked out", path.display())
+            }));
+        }
         warnings.extend(self.publish(git, spare)?.map(|behind| behind.to_string()));
         Ok(warnings)
     }
@@ -85,6 +91,7 @@ impl Manifest {
     /// Readies the worktree for a command of the user's, as for a message.
     pub fn before_command(&self, git: &Git, spare: &Path) -> Result<()> {
         self.repair(git, spare)?;
+        self.restore_submodules(git)?;
         self.refresh(git)
     }
 }

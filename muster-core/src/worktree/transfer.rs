@@ -24,7 +24,9 @@ impl Repo {
         }
         let mut known = self.lines(&[], &["rev-parse", "--all"], "")?;
         known.extend(self.commit("HEAD")?);
-        self.copy(&from.reading(self), id, &known, spare)?;
+        self.copy(&from.reading(self), id, &known, spare).map_err(|error| {
+            error.with_cure("If the launch has fetched commits that the checkout lacks, run `git fetch` there, with `--unshallow` in a shallow clone.")
+        })?;
         match self.commit(id)? {
             Some(_) => Ok(()),
             None => Err(Error::new(ErrorKind::System, format!("{} lacks the commit {id}", from.top().display()))),

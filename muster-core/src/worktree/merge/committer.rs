@@ -80,7 +80,7 @@ impl Committer {
     fn make(&self, repo: &Repo, tree: &str, parents: &[String], message: &str, signs: bool) -> Result<String> {
         let git = repo.with_objects(&self.git);
         let (git, cwd) = match (signs, self.is_signer_trusted) {
-            (true, true) => (git.unfenced(), &self.cwd),
+            (true, true) => (git.unfenced(&self.cwd), &self.cwd),
             (true, false) => (git.with([("TMPDIR", self.dir.to_string_lossy().into_owned())]), &self.cwd),
             (false, _) => (git, &self.dir),
         };

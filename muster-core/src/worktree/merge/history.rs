@@ -15,6 +15,8 @@ pub(in crate::worktree) struct History {
     merges: Vec<Merge>,
     /// The fingerprint of the latest uncommitted work that was given a commit, and that commit.
     pub(super) committed: Option<(String, String)>,
+    /// The commits that merged its base, which was the work of a worktree that has been pruned.
+    pub(super) base_merges: Vec<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -36,9 +38,10 @@ impl History {
         self.merges.drain(..self.merges.len().saturating_sub(KEPT));
     }
 
-    /// Whether a merge was begun that took `commit` as the work, or as what the work stood on.
-    pub(super) fn has_taken(&self, commit: &String) -> bool {
-        self.merges.iter().any(|merge| merge.work == *commit || merge.heads.contains(commit))
+    /// The commits of the merges that took `commit` as the work, or as what the work stood on.
+    pub(super) fn merges_of(&self, commit: &String) -> Vec<String> {
+        let took_it = |merge: &&Merge| merge.work == *commit || merge.heads.contains(commit);
+        self.merges.iter().filter(took_it).map(|merge| merge.commit.clone()).collect()
     }
 
     /// The merges whose commits one of `tips` reaches, oldest first.

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use super::obstacles;
 use super::recovery::{self, Progress};
-use crate::error::{Error, ErrorContext, ErrorKind, Result};
+use crate::error::{Error, ErrorContext, ErrorKind, Result, Trace};
 use crate::model::record::Worktree;
 use crate::model::text::digest;
 use crate::sys::files::{discard_file, lock_file, private_file, read_untrusted, remove_file};
@@ -86,8 +86,8 @@ impl Landing {
             let changes = self.checkout.changes(&unfinished.from, &unfinished.to)?;
             let (index_lock, checkout) = self.lock_index()?;
             if let Progress::Begun = recovery::undo(&checkout, &unfinished.to, &changes, &self.writable())? {
-                self.finish(index_lock, &checkout, &unfinished, spare)?;
-                has_finished = true;
+                has_finished =
+                    self.finish(index_lock, &checkout, &unfinished, spare)?.or_trace("finish a merge").is_some();
             }
         }
         remove_file(&self.journal).map(|()| has_finished)
@@ -95,6 +95,7 @@ impl Landing {
 
     /// Makes the move, unless files of the user's are in the way. Gives those.
     pub fn land(&self, planned: &Move, changes: &[PathChange], spare: &Path) -> Result<Vec<PathBuf>> {
+        self.recover(spare)?;
         let (index_lock, checkout) = self.lock_index()?;
         if !self.is_at(planned)? {
             return Err(Error::new(ErrorKind::WrongState, "the checkout moved on meanwhile").with_cure("Try again."));
@@ -109,18 +110,29 @@ impl Landing {
         };
         write().context(format_args!("write {}", self.journal.display()))?;
         checkout.git.checkpoint("merge-noted");
-        self.finish(index_lock, &checkout, planned, spare).map_err(|error| {
+        let finished = self.finish(index_lock, &checkout, planned, spare).map_err(|error| {
             let cure = "Remove that cause, and run the merge again: it goes on from where it stopped.";
-            error.reworded(|why| format!("the checkout could not be updated: {why}")).with_cure(cure)
+            error.reworded(|why| format!("the checkout is half updated: {why}")).with_cure(cure)
         })?;
-        remove_file(&self.journal).map(|()| Vec::new())
+        remove_file(&self.journal)?;
+        finished.map(|()| Vec::new()).map_err(|error| {
+            let error = error.reworded(|why| format!("its files could not be checked out: {why}"));
+            error.with_cure("The checkout is as it was. Remove that cause, and merge again.")
+        })
     }
 
-    fn finish(&self, index_lock: IndexLock, checkout: &Repo, planned: &Move, spare: &Path) -> Result<()> {
+    /// The inner error is one after which the checkout was put back as it was.
+    fn finish(&self, index_lock: IndexLock, checkout: &Repo, planned: &Move, spare: &Path) -> Result<Result<()>> {
         let Move { branch, from, to, reason, .. } = planned;
         let update = ["read-tree", "-m", "-u", "--no-recurse-submodules", from, to];
         let writable = [&self.writable()[..], &[spare]].concat();
-        checkout.git.pipe(checkout.top(), &writable, &update, Input::Lock(&self.lock), &mut std::io::sink())?;
+        crate::sys::files::private_dir(spare)?;
+        if let Err(error) =
+            checkout.git.pipe(checkout.top(), &writable, &update, Input::Lock(&self.lock), &mut std::io::sink())
+        {
+            recovery::restore(checkout, to, &checkout.changes(from, to)?, &writable)?;
+            return index_lock.commit().map(|()| Err(error));
+        }
         checkout.git.checkpoint("merge-files");
         index_lock.commit()?;
         checkout.git.checkpoint("merge-index");
@@ -128,7 +140,7 @@ impl Landing {
             [RefChange { old: Some(from.clone()), ..RefChange::set(branch, to) }, RefChange::set("ORIG_HEAD", from)];
         RefLock::take(&self.worktree)?.update(&self.checkout, &changes, Some(reason))?;
         checkout.git.checkpoint("merge-branch");
-        Ok(())
+        Ok(Ok(()))
     }
 
     fn is_at(&self, planned: &Move) -> Result<bool> {

@@ -75,6 +75,8 @@ pub(crate) struct Target {
     warnings: Vec<String>,
     skipped_hooks: Vec<&'static str>,
     has_drivers: bool,
+    /// The files that a filter or a merge driver may be run from. They run with the checkout writable.
+    scripts: HashSet<PathBuf>,
 }
 
 /// At most a few of `names`, for one line.
@@ -101,6 +103,17 @@ impl Job {
 }
 
 impl Manifest {
+    /// Before it is removed, tells the worktrees that started from its work which commits merged that.
+    pub fn pass_on_merges(&self) -> Result<()> {
+        for mut other in self.siblings() {
+            let commits = other.worktree.base.as_ref().map(|base| self.history.merges_of(base)).unwrap_or_default();
+            if !commits.is_empty() {
+                other.amend(|other| other.history.base_merges.extend(commits))?;
+            }
+        }
+        Ok(())
+    }
+
     /// A commit in the checkout that has all of the worktree's work, for another worktree to start from.
     pub fn work_as_commit(&mut self, git: &Git, job: &Job, is_trial: bool, spare: &Path) -> Result<String> {
         let checkout = start::checkout(git, &self.worktree.repository)?;
@@ -138,9 +151,13 @@ impl Target {
         let branch = start::require_branch(&checkout, "")?;
         let head = start::head(&checkout)?;
         let has_drivers = config.iter().any(|it| it.key.starts_with("merge.") && it.key.ends_with(".driver"));
+        let commands = config.iter().filter(|it| it.key.starts_with("filter.") || it.key.ends_with(".driver"));
+        let words = commands.flat_map(|it| it.value.split([' ', '"', '\'']).filter(|word| word.contains(['/', '.'])));
+        let scripts =
+            words.filter_map(|word| Some(top.join(word).strip_prefix(top).ok()?.components().collect())).collect();
         let skipped_hooks = active_hooks(&checkout, &config);
         let collector = Collector::new(git, checkout, &config, is_dry_run, spare)?;
-        Ok(Self { collector, landing, branch, head, merged: Vec::new(), warnings, skipped_hooks, has_drivers })
+        Ok(Self { collector, landing, branch, head, merged: Vec::new(), warnings, skipped_hooks, has_drivers, scripts })
     }
 
     pub fn branch(&self) -> &str {
@@ -154,6 +171,7 @@ impl Target {
     /// `spare` is a directory of this call's own.
     pub fn merge(&mut self, manifest: &mut Manifest, job: &Job, squash: bool, spare: &Path) -> Result<Outcome> {
         let earlier = manifest.history.landed(&self.collector.checkout, std::slice::from_ref(&self.head))?;
+        let began = job.messages.first().map(|(at, _)| *at);
         let job = job.since(earlier.last().map(|merge| merge.at));
         let mut work = match self.collector.collect(manifest, &job, spare)? {
             Ok(work) => work,
@@ -163,10 +181,16 @@ impl Target {
         if earlier.iter().any(|merge| merge.fingerprint == work.fingerprint) {
             return Ok(Outcome::UpToDate);
         }
-        if !self.has_news(manifest, &mut work)? {
+        let has_news = self.has_news(manifest, &mut work)?;
+        let own = manifest.own_repo(&self.collector.git)?;
+        let known: Vec<String> = [self.head.clone()].into_iter().chain(work.heads.clone()).collect();
+        self.warnings.extend(manifest.work_on_the_side(&own, &known)?);
+        let last = earlier.last().map(|last| self.builds_on(manifest, &work, last, began)).transpose()?.flatten();
+        if !has_news && last.is_none() {
             return self.note(manifest, &work, self.head.clone()).map(|()| Outcome::UpToDate);
         }
-        let tree = match self.merge_trees(manifest, &work, &earlier)? {
+        let shared: Vec<String> = last.into_iter().chain(self.merged_base(manifest, &work)?).collect();
+        let tree = match self.merge_trees(manifest, &work, &shared)? {
             Ok(tree) => tree,
             Err(files) => {
                 let overlaps =
@@ -177,11 +201,17 @@ impl Target {
         };
         let Collector { checkout, committer, .. } = &self.collector;
         let changes = checkout.changes(&self.head, &tree)?;
-        if changes.is_empty() && (squash || !work.is_committed) {
+        if changes.is_empty() && (squash || !work.is_committed || !has_news) {
             return self.note(manifest, &work, self.head.clone()).map(|()| Outcome::UpToDate);
         }
+        if let Some(change) = changes.iter().find(|change| self.scripts.contains(&change.path)) {
+            let message =
+                format!("it changes {}, which your git config runs on files as they are merged", change.path.display());
+            return Err(Error::refused(message, "Read that change, and commit it in the checkout yourself first."));
+        }
+        let is_parent = !squash && work.commit != self.head;
         let parents: Vec<String> =
-            [self.head.clone()].into_iter().chain((!squash).then(|| work.commit.clone())).collect();
+            [self.head.clone()].into_iter().chain(is_parent.then(|| work.commit.clone())).collect();
         let commit =
             committer.commit(checkout, &tree, &parents, &self.message(manifest, &job, &work, &earlier, squash)?)?;
         let numbers = checkout.run(&[], &["diff-tree", "-r", "--numstat", "-M", &self.head, &tree], &[])?;
@@ -221,10 +251,13 @@ impl Target {
     }
 
     /// The merged tree, or else the files that conflict.
-    fn merge_trees(&self, manifest: &Manifest, work: &Work, earlier: &[Merge]) -> Result<Result<String, Vec<PathBuf>>> {
+    ///
+    /// `shared` has the commits whose changes both sides have, though not both in their histories: work that was squashed,
+    /// or was uncommitted when it was merged. Without them, a later change to the same lines would be a conflict.
+    fn merge_trees(&self, manifest: &Manifest, work: &Work, shared: &[String]) -> Result<Result<String, Vec<PathBuf>>> {
         let Collector { checkout, committer, .. } = &self.collector;
         let mut sides = [self.head.clone(), work.commit.clone()];
-        let shared = self.taken_before(manifest, work, earlier)?;
+
         if !shared.is_empty() {
             for side in &mut sides {
                 let parents: Vec<String> =
@@ -244,32 +277,37 @@ impl Target {
         Ok(if is_clean { Ok(tree) } else { Err(items.filter(|item| !item.is_empty()).map(path_of).collect()) })
     }
 
-    /// The commits whose changes both sides have, though not both in their histories: work that was squashed, or that
-    /// was uncommitted when it was merged. Without them, a later change to the same lines would be a conflict.
-    fn taken_before(&self, manifest: &Manifest, work: &Work, earlier: &[Merge]) -> Result<Vec<String>> {
+    /// The work that the merge `last` took, if today's is a later version of it. What it no longer has is then taken back.
+    ///
+    /// After a reset that is so only within one job, which began at `began`. Another job may just have started afresh.
+    fn builds_on(
+        &self,
+        manifest: &Manifest,
+        work: &Work,
+        last: &Merge,
+        began: Option<Timestamp>,
+    ) -> Result<Option<String>> {
         let checkout = &self.collector.checkout;
-        let mut shared = Vec::new();
-        if let Some(last) = earlier.last()
-            && checkout.commit(&last.work)?.is_some()
-            && checkout.contains(&work.commit, &last.heads[0])?
+        let [earlier, branch] = checkout.resolve([&last.work, &manifest.branch_ref()])?;
+        let is_later = earlier.is_some()
             && !checkout.contains(&work.commit, &last.commit)?
-        {
-            shared.push(last.work.clone());
-        }
-        // The worktree may have started from another's work.
-        let base = manifest.worktree.base.as_ref().filter(|base| **base != self.head);
-        for other in manifest.siblings().iter().filter(|other| base.is_some_and(|base| other.history.has_taken(base))) {
-            let landed = other.history.landed(checkout, std::slice::from_ref(&self.head))?;
-            let is_base =
-                |merge: &Merge| Some(&merge.work) == base || base.is_some_and(|base| merge.heads.contains(base));
-            if let Some(base) = base.filter(|_| landed.iter().any(is_base))
-                && checkout.contains(&work.commit, base)?
-            {
-                shared.push(base.clone());
+            && branch.map_or(Ok(true), |tip| checkout.contains(&work.commit, &tip))?
+            && (began.is_some_and(|at| at < last.at) || checkout.contains(&work.commit, &last.heads[0])?);
+        Ok(earlier.filter(|_| is_later))
+    }
+
+    /// The commit that the worktree started from, if that is another's work and has been merged since.
+    fn merged_base(&self, manifest: &Manifest, work: &Work) -> Result<Option<String>> {
+        let checkout = &self.collector.checkout;
+        let Some(base) = manifest.worktree.base.as_ref().filter(|base| **base != self.head) else { return Ok(None) };
+        let mut commits = manifest.history.base_merges.clone();
+        commits.extend(manifest.siblings().iter().flat_map(|other| other.history.merges_of(base)));
+        for commit in commits {
+            if checkout.commit(&commit)?.is_some() && checkout.contains(&self.head, &commit)? {
+                return Ok(checkout.contains(&work.commit, base)?.then(|| base.clone()));
             }
         }
-        shared.dedup();
-        Ok(shared)
+        Ok(None)
     }
 
     fn message(&self, manifest: &Manifest, job: &Job, work: &Work, earlier: &[Merge], squash: bool) -> Result<String> {

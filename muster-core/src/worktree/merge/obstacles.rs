@@ -5,6 +5,7 @@ use std::ffi::OsStr;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
+use super::recovery::hash_files;
 use crate::error::Result;
 use crate::sys::files::list_dir;
 use crate::worktree::repo::{PathChange, Repo, items, path_of};
@@ -21,10 +22,23 @@ pub(super) fn find(checkout: &Repo, changes: &[PathChange], writable: &[&Path], 
     let status = ["-c", &storage, "--literal-pathspecs", "status", "--porcelain", "-z", "--no-renames"];
     let status = status.into_iter().chain(["--untracked-files=no", "--ignore-submodules=all", "--"]).map(OsStr::new);
     let named = changes.iter().filter(|_| changes.len() <= FEW).map(|change| change.path.as_os_str());
-    let printed = checkout.run(&[writable, &[spare]].concat(), &status.chain(named).collect::<Vec<_>>(), &[])?;
+    let writable = [writable, &[spare]].concat();
+    let printed = checkout.run(&writable, &status.chain(named.clone()).collect::<Vec<_>>(), &[])?;
     let changed: HashSet<&Path> = changes.iter().map(|change| &*change.path).collect();
     let mut found: Vec<PathBuf> = items(&printed).filter_map(|line| line.get(3..)).map(path_of).collect();
     found.retain(|path| changed.contains(&**path));
+
+    // Status passes over the files that are marked skip-worktree or assume-unchanged.
+    let list = ["--literal-pathspecs", "ls-files", "-z", "-v", "--"].map(OsStr::new).into_iter().chain(named);
+    let listed = checkout.run(&[], &list.collect::<Vec<_>>(), &[])?;
+    let marked: HashSet<PathBuf> =
+        items(&listed).filter(|line| !line.starts_with(b"H")).filter_map(|line| line.get(2..)).map(path_of).collect();
+    let marked = || changes.iter().filter(|change| marked.contains(&change.path));
+    let hashes = hash_files(checkout, marked(), &writable)?;
+    let is_edited = |change: &&PathChange| {
+        hashes.get(&change.path).is_some_and(|hash| change.old.as_ref().is_none_or(|old| old.id != *hash))
+    };
+    found.extend(marked().filter(is_edited).map(|change| change.path.clone()));
 
     // By inode, since the disk may take two spellings for one name.
     let top = checkout.top();

@@ -75,6 +75,26 @@ pub(super) fn undo(checkout: &Repo, to: &str, changes: &[PathChange], writable: 
     Ok(Progress::Begun)
 }
 
+/// As [`undo`], and then writes the old files again.
+pub(super) fn restore(checkout: &Repo, to: &str, changes: &[PathChange], writable: &[&Path]) -> Result<()> {
+    if let Progress::Untouched = undo(checkout, to, changes, writable)? {
+        return Ok(());
+    }
+    for added in changes.iter().filter(|change| change.old.is_none()) {
+        // The first one that is not empty ends it.
+        let dirs = added
+            .path
+            .ancestors()
+            .skip(1)
+            .filter(|dir| !dir.as_os_str().is_empty())
+            .map(|dir| checkout.top().join(dir));
+        dirs.take_while(|dir| resolve(dir) == *dir && std::fs::remove_dir(dir).is_ok()).for_each(drop);
+    }
+    let old = changes.iter().filter(|change| change.old.as_ref().is_some_and(|old| !old.is_submodule()));
+    let paths = nul_terminated(old.map(|change| &change.path));
+    checkout.run(writable, &["checkout-index", "--force", "--index", "-z", "--stdin"], &paths).map(drop)
+}
+
 /// The file or link at the change's path, unless the way there leads through a link.
 fn file_of(checkout: &Repo, change: &PathChange) -> Option<PathBuf> {
     let path = checkout.top().join(&change.path);
@@ -128,10 +148,14 @@ fn index_entries(checkout: &Repo) -> Result<HashMap<PathBuf, String>> {
 }
 
 /// The id that git would give each plain file of `changes`.
-fn hash_files(checkout: &Repo, changes: &[PathChange], writable: &[&Path]) -> Result<HashMap<PathBuf, String>> {
+pub(super) fn hash_files<'a>(
+    checkout: &Repo,
+    changes: impl IntoIterator<Item = &'a PathChange>,
+    writable: &[&Path],
+) -> Result<HashMap<PathBuf, String>> {
     let is_plain =
         |change: &&PathChange| file_of(checkout, change).is_some_and(|file| file.is_file() && !file.is_symlink());
-    let paths: Vec<&Path> = changes.iter().filter(is_plain).map(|change| &*change.path).collect();
+    let paths: Vec<&Path> = changes.into_iter().filter(is_plain).map(|change| &*change.path).collect();
     let mut hashes = HashMap::new();
     for batch in paths.chunks(BATCH) {
         let args = [&["hash-object", "--"].map(Path::new), batch].concat();

@@ -91,8 +91,8 @@ impl Collector {
             }
             snapshot.set_submodule(&path, &commit)?;
         }
-        if !self.is_trial {
-            lfs::copy(&spare.join("lfs"), target)?;
+        for store in snapshot.lfs_stores.iter().filter(|_| !self.is_trial) {
+            lfs::copy(store, target)?;
         }
         target.copy(&snapshot.repo, &snapshot.tree, snapshot.head_tree.as_slice(), &spare)?;
         self.committer.commit(target, &snapshot.tree, &snapshot.heads, message)

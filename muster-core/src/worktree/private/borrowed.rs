@@ -16,6 +16,8 @@ use crate::worktree::repo::{Ref, Repo};
 use crate::worktree::{Git, Manifest};
 
 const VERSION: u32 = 1;
+/// A pin for each of more tags would slow the user's own git, and tags are seldom deleted.
+const MOST_PINNED_TAGS: usize = 200;
 /// The refs that are copied.
 pub(super) const LENT: [&str; 5] = ["refs/heads", "refs/remotes", "refs/tags", "refs/notes", "refs/replace"];
 
@@ -25,8 +27,10 @@ pub(in crate::worktree) struct Borrowed {
     pub(super) version: u32,
     /// The checkout's refs, as they were last copied.
     pub refs: BTreeMap<String, String>,
-    /// Every value that one of them has had.
-    pub copied: BTreeSet<String>,
+    /// Every value that one of them has had, and that is pinned.
+    pub(super) copied: BTreeSet<String>,
+    /// Those that are not.
+    pub(super) unpinned: BTreeSet<String>,
     /// Every commit that the launch's branch in the checkout was to be set to.
     pub published: BTreeSet<String>,
     /// The commit that it was last set to.
@@ -36,10 +40,21 @@ pub(in crate::worktree) struct Borrowed {
 impl Borrowed {
     pub(super) fn at(base: &str) -> Self {
         let published = BTreeSet::from([base.to_owned()]);
-        Self { version: VERSION, refs: BTreeMap::new(), copied: BTreeSet::new(), published, branch_at: base.to_owned() }
+        Self {
+            version: VERSION,
+            refs: BTreeMap::new(),
+            copied: BTreeSet::new(),
+            unpinned: BTreeSet::new(),
+            published,
+            branch_at: base.to_owned(),
+        }
     }
 
-    pub(super) fn pinned(&self) -> impl Iterator<Item = &String> {
+    pub fn is_copy(&self, value: &str) -> bool {
+        self.copied.contains(value) || self.unpinned.contains(value)
+    }
+
+    fn pinned(&self) -> impl Iterator<Item = &String> {
         self.copied.iter().chain(&self.published)
     }
 }
@@ -90,7 +105,12 @@ impl Manifest {
         let plain = lent.iter().filter(|(_, found)| found.target.is_none());
         let refs: BTreeMap<String, String> = plain.map(|(name, found)| (name.clone(), found.value.clone())).collect();
         if refs != borrowed.refs || refs.is_empty() {
-            borrowed.copied.extend(refs.values().cloned());
+            let is_tag = |name: &str| name.starts_with("refs/tags/");
+            let pins_tags = refs.keys().filter(|name| is_tag(name)).count() <= MOST_PINNED_TAGS;
+            for (name, value) in &refs {
+                if pins_tags || !is_tag(name) { &mut borrowed.copied } else { &mut borrowed.unpinned }
+                    .insert(value.clone());
+            }
             self.pin(lock, checkout, borrowed)?;
             borrowed.refs = refs;
         }

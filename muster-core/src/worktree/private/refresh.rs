@@ -9,6 +9,11 @@ use crate::worktree::ref_lock::{RefChange, RefLock, update_refs};
 use crate::worktree::repo::Ref;
 use crate::worktree::{Git, Manifest};
 
+/// Marks each commit in the file `$0` as the end of the history, unless its parents are there.
+const ADD_SHALLOW: &str = r#"while read -r id; do
+    grep -qs "$id" .git/shallow || git rev-list -1 "$id" --parents >/dev/null 2>&1 || echo "$id" >>.git/shallow
+done <"$0""#;
+
 impl Manifest {
     /// A branch that the agent has checked out, or has its own commits on, stays as it is.
     pub(in crate::worktree) fn refresh(&self, git: &Git) -> Result<()> {
@@ -23,6 +28,10 @@ impl Manifest {
         // The agent can make its git hang, and must not hold up the other launches by that.
         drop(lock);
 
+        let shallow = self.common_dir.join("shallow");
+        if borrowed.refs != before.refs && shallow.is_file() {
+            own.git.run_script(ADD_SHALLOW, own.top(), &[own.top()], &[shallow])?;
+        }
         let mut present = own.refs(&LENT)?;
         let is_gone = |name: &String, found: &Ref| {
             !borrowed.refs.contains_key(name) && before.refs.get(name) == Some(&found.value) && !found.is_checked_out
@@ -39,7 +48,7 @@ impl Manifest {
                 Some(found) if found.value == *value || found.is_checked_out => false,
                 // The agent may have fetched or pushed since.
                 Some(_) if name.starts_with("refs/remotes/") => before.refs.get(name) != Some(value),
-                Some(found) if borrowed.pinned().any(|kept| *kept == found.value) => true,
+                Some(found) if borrowed.is_copy(&found.value) || borrowed.published.contains(&found.value) => true,
                 Some(found) => own.commit(&found.value)?.is_none() || own.contains(value, &found.value)?,
             };
             if is_updated {

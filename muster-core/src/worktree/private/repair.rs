@@ -6,7 +6,7 @@ use crate::error::Result;
 use crate::sys::files::read_untrusted;
 use crate::worktree::ref_lock::RefLock;
 use crate::worktree::repo::Repo;
-use crate::worktree::{Git, Manifest, submodules};
+use crate::worktree::{Git, Manifest};
 
 impl Manifest {
     /// Call it only between turns: an agent at work may be about to do the same. Says whether there was damage.
@@ -24,11 +24,11 @@ impl Manifest {
 
         let own = Repo::new(&git.distrusting(), self.private_repository());
         let top = own.top();
-        own.git.run_script(include_str!("clear.sh"), top, &[self.alternates()])?;
+        own.git.run_script(include_str!("clear.sh"), top, &[top], &[self.alternates()])?;
         self.initialize(&git.distrusting(), &checkout, &lent, &borrowed.branch_at, spare)?;
         let args = [&self.branch_ref(), &borrowed.branch_at];
-        own.git.run_script(include_str!("reset.sh"), top, &args)?;
-        submodules::restore(&git.distrusting(), &self.worktree.repository, &own.place)?;
+        own.git.run_script(include_str!("reset.sh"), top, &[top], &args)?;
+
         Ok(true)
     }
 

@@ -53,7 +53,9 @@ impl Manifest {
                 None => packed += &format!("{} {name}\n", found.value),
             }
         }
-        write("packed-refs", &packed)?;
+        // An older git would read this as SHA-1 while it makes the repository, so it is copied in afterwards.
+        let refs = spare.join("packed-refs");
+        replace(&refs, packed.as_bytes())?;
         copy_files(checkout, &dir).context("copy the checkout's hooks and rules")?;
 
         let git = git.seeing(spare).seeing(&self.common_dir).with([("GIT_DEFAULT_REF_FORMAT", "files".to_owned())]);
@@ -63,7 +65,8 @@ impl Manifest {
             format!("--object-format={}", if tip.len() == 64 { "sha256" } else { "sha1" }),
         ];
         let init: Vec<&str> = ["init", "--quiet"].into_iter().chain(options.iter().map(String::as_str)).collect();
-        git.change(path, &[path], &init)
+        git.change(path, &[path], &init)?;
+        git.run_script(r#"[ -e .git/packed-refs ] || cp "$0" .git/packed-refs"#, path, &[path], &[refs])
     }
 
     pub(super) fn alternates(&self) -> String {
