@@ -16,10 +16,12 @@ pub(super) fn unmarked_copy(git: &Git, git_dir: &Path, top: &Path, spare: &Path)
     let index = spare.join("index");
     copy(&git_dir.join("index"), &index).context("copy the worktree's index")?;
     let git = git.seeing(spare).with([("GIT_INDEX_FILE", index.to_string_lossy().into_owned())]);
-    let files = git.list(top, &["ls-files", "-z", "-v"])?;
+    let mut files = Vec::new();
+    git.stream(top, &[], &["ls-files", "-z", "-v"], &mut files)?;
     // `S` is skip-worktree, and a small letter is assume-unchanged. A sparse checkout marks the files that it lacks.
-    let marked = files.iter().filter_map(|line| line.split_once(' ')).filter(|(tag, _)| ["S", "s", "h"].contains(tag));
-    let present: Vec<&str> = marked.map(|(_, path)| path).filter(|path| top.join(path).exists()).collect();
+    let marked = super::repo::items(&files).filter(|line| matches!(line, [b'S' | b's' | b'h', b' ', ..]));
+    let paths = marked.filter_map(|line| std::str::from_utf8(&line[2..]).ok());
+    let present: Vec<&str> = paths.filter(|path| top.join(path).exists()).collect();
     // Writing an index can pass a file through the filter of LFS, which stores it.
     let storage = format!("lfs.storage={}", spare.join("lfs").display());
     for paths in present.chunks(BATCH) {

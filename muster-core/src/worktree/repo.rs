@@ -182,11 +182,22 @@ impl Repo {
         Ok(is_on_one.then(|| String::from_utf8_lossy(&name).trim().to_owned()))
     }
 
+    /// What `git diff-tree` prints. It would read the index, which takes most of its time in a large repository.
+    pub fn diff_trees(&self, options: &[&str], from: &str, to: &str) -> Result<Vec<u8>> {
+        let no_index = self.objects.join("no-index").to_string_lossy().into_owned();
+        let repo = Self { git: self.git.with([("GIT_INDEX_FILE", no_index)]), ..self.clone() };
+        repo.run(&[], &[&["diff-tree", "-r"], options, &[from, to]].concat(), &[])
+    }
+
     /// The files that differ between two commits or trees.
     pub fn changes(&self, from: &str, to: &str) -> Result<Vec<PathChange>> {
-        let args =
-            ["diff-tree", "-r", "-z", "--raw", "--no-abbrev", "--no-renames", "--ignore-submodules=none", from, to];
-        let printed = self.run(&[], &args, &[])?;
+        self.entries(&[], from, to)
+    }
+
+    /// As [`Self::changes`], with more of git's `options`.
+    pub fn entries(&self, options: &[&str], from: &str, to: &str) -> Result<Vec<PathChange>> {
+        let raw = ["-z", "--raw", "--no-abbrev", "--no-renames", "--ignore-submodules=none"];
+        let printed = self.diff_trees(&[&raw, options].concat(), from, to)?;
         let entry = |mode: &str, id: &str| (mode != "000000").then(|| TreeEntry { mode: mode.into(), id: id.into() });
         let mut items = items(&printed);
         let mut changes = Vec::new();

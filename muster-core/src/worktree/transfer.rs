@@ -24,7 +24,7 @@ impl Repo {
         }
         let mut known = self.lines(&[], &["rev-parse", "--all"], "")?;
         known.extend(self.commit("HEAD")?);
-        self.copy(&from.reading(self), id, &known, spare).map_err(|error| {
+        self.copy(&from.reading(self), &["--revs"], &revisions(&[id.to_owned()], &known), spare).map_err(|error| {
             error.with_cure("If the launch has fetched commits that the checkout lacks, run `git fetch` there, with `--unshallow` in a shallow clone.")
         })?;
         match self.commit(id)? {
@@ -33,11 +33,23 @@ impl Repo {
         }
     }
 
-    /// Takes what the object `id` reaches in `from`, and none of `known` does.
-    pub fn copy(&self, from: &Self, id: &str, known: &[String], spare: &Path) -> Result<()> {
+    /// Takes the tree `id` from `from`. This repository has the tree `known` already.
+    pub fn fetch_tree(&self, from: &Self, id: &str, known: Option<&str>, spare: &Path) -> Result<()> {
+        let Some(known) = known else { return self.copy(from, &["--revs"], &format!("{id}\n"), spare) };
+        // Git would walk all of both trees to find what is new.
+        let new = from
+            .entries(&["-t"], known, id)?
+            .into_iter()
+            .filter_map(|change| change.new)
+            .filter(|new| !new.is_submodule());
+        let wanted: String = new.map(|new| new.id).chain([id.to_owned()]).map(|id| id + "\n").collect();
+        self.copy(from, &[], &wanted, spare)
+    }
+
+    /// `wanted` is the input of `git pack-objects`.
+    fn copy(&self, from: &Self, options: &[&str], wanted: &str, spare: &Path) -> Result<()> {
         let mut pack = unnamed_file(spare)?;
-        let wanted = revisions(&[id.to_owned()], known);
-        let send = ["pack-objects", "--quiet", "--revs", "--stdout", "--delta-base-offset"];
+        let send = [&["pack-objects", "--quiet", "--stdout", "--delta-base-offset"], options].concat();
         from.git.pipe(from.top(), &[], &send, Input::Bytes(wanted.as_bytes()), &mut pack)?;
         let mut count = [0; 4];
         pack.read_exact_at(&mut count, 8).and_then(|()| pack.rewind()).context("read a pack")?;

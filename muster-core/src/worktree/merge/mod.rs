@@ -214,7 +214,7 @@ impl Target {
             [self.head.clone()].into_iter().chain(is_parent.then(|| work.commit.clone())).collect();
         let commit =
             committer.commit(checkout, &tree, &parents, &self.message(manifest, &job, &work, &earlier, squash)?)?;
-        let numbers = checkout.run(&[], &["diff-tree", "-r", "--numstat", "-M", &self.head, &tree], &[])?;
+        let numbers = checkout.diff_trees(&["--numstat", "-M"], &self.head, &tree)?;
         self.note(manifest, &work, commit.clone())?;
         checkout.git.checkpoint("merge-committed");
         let files = self.land(&job, &commit, &changes, spare)?;

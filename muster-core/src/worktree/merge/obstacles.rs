@@ -23,14 +23,24 @@ pub(super) fn find(checkout: &Repo, changes: &[PathChange], writable: &[&Path], 
     let status = status.into_iter().chain(["--untracked-files=no", "--ignore-submodules=all", "--"]).map(OsStr::new);
     let named = changes.iter().filter(|_| changes.len() <= FEW).map(|change| change.path.as_os_str());
     let writable = [writable, &[spare]].concat();
-    let printed = checkout.run(&writable, &status.chain(named.clone()).collect::<Vec<_>>(), &[])?;
+    let list: Vec<&OsStr> = ["--literal-pathspecs", "ls-files", "-z", "-v", "--"]
+        .map(OsStr::new)
+        .into_iter()
+        .chain(named.clone())
+        .collect();
+    let (printed, listed) = std::thread::scope(|scope| {
+        let listing = scope.spawn(|| checkout.run(&[], &list, &[]));
+        (
+            checkout.run(&writable, &status.chain(named).collect::<Vec<_>>(), &[]),
+            listing.join().expect("it does not panic"),
+        )
+    });
+    let (printed, listed) = (printed?, listed?);
     let changed: HashSet<&Path> = changes.iter().map(|change| &*change.path).collect();
     let mut found: Vec<PathBuf> = items(&printed).filter_map(|line| line.get(3..)).map(path_of).collect();
     found.retain(|path| changed.contains(&**path));
 
     // Status passes over the files that are marked skip-worktree or assume-unchanged.
-    let list = ["--literal-pathspecs", "ls-files", "-z", "-v", "--"].map(OsStr::new).into_iter().chain(named);
-    let listed = checkout.run(&[], &list.collect::<Vec<_>>(), &[])?;
     let marked: HashSet<PathBuf> =
         items(&listed).filter(|line| !line.starts_with(b"H")).filter_map(|line| line.get(2..)).map(path_of).collect();
     let marked = || changes.iter().filter(|change| marked.contains(&change.path));

@@ -94,7 +94,7 @@ impl Collector {
         for store in snapshot.lfs_stores.iter().filter(|_| !self.is_trial) {
             lfs::copy(store, target)?;
         }
-        target.copy(&snapshot.repo, &snapshot.tree, snapshot.head_tree.as_slice(), &spare)?;
+        target.fetch_tree(&snapshot.repo, &snapshot.tree, snapshot.head_tree.as_deref(), &spare)?;
         self.committer.commit(target, &snapshot.tree, &snapshot.heads, message)
     }
 }
