@@ -3,7 +3,7 @@
 use std::io;
 use std::process::ExitCode;
 
-use muster_core::{Error, ErrorKind, Outcome, TurnEnd};
+use muster_core::{CheckResult, Error, ErrorKind, Outcome, TurnEnd};
 
 use crate::print::tell;
 
@@ -14,6 +14,7 @@ pub(crate) enum Exit {
     /// `wait` was given an id that names no launch.
     NoSuchLaunch,
     ToolDenied,
+    CheckFailed,
     RegistryBusy,
     TimedOut,
     /// A command's own status, or 128 and a signal's number.
@@ -27,6 +28,7 @@ impl From<Exit> for ExitCode {
             Exit::Failure => 1,
             Exit::NoSuchLaunch => 2,
             Exit::ToolDenied => 3,
+            Exit::CheckFailed => 4,
             Exit::RegistryBusy => 75,
             Exit::TimedOut => 124,
             Exit::Status(status) => status,
@@ -36,7 +38,11 @@ impl From<Exit> for ExitCode {
 
 impl Exit {
     /// The exit for a turn that was waited for. Anything but success is explained.
-    pub fn of_turn(turn: &TurnEnd) -> Self {
+    pub fn of_turn(turn: &TurnEnd, check: Option<CheckResult>, launch: &str) -> Self {
+        if let Some(check) = check.filter(|check| !check.passed && turn.outcome == Outcome::Completed) {
+            tell(format_args!("the check {check}; `muster transcript {launch}` has its output"));
+            return Self::CheckFailed;
+        }
         if !turn.unfinished.is_empty() {
             tell(format_args!("the turn ended before this work did: {}", turn.unfinished.join(", ")));
         }

@@ -12,6 +12,7 @@ mod failure;
 mod mcp;
 mod print;
 mod render;
+mod report;
 mod results;
 mod self_test;
 mod signals;

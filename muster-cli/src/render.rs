@@ -8,7 +8,7 @@ use anstyle::{AnsiColor, Style};
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
 use muster_core::{
-    Dropped, Enforcement, MergeOutcome, Merged, Outcome, Record, State, TranscriptEntry, Usage, Worktree,
+    Dropped, Enforcement, JobVerdict, MergeOutcome, Merged, Outcome, Record, State, TranscriptEntry, Usage, Worktree,
 };
 
 use crate::print::{plain, plain_lines};
@@ -16,8 +16,8 @@ use crate::print::{plain, plain_lines};
 pub(crate) const GOOD: Style = AnsiColor::Green.on_default();
 pub(crate) const ATTENTION: Style = AnsiColor::Yellow.on_default();
 pub(crate) const BAD: Style = AnsiColor::Red.on_default();
-const BOLD: Style = Style::new().bold();
-const DIM: Style = Style::new().dimmed();
+pub(crate) const BOLD: Style = Style::new().bold();
+pub(crate) const DIM: Style = Style::new().dimmed();
 
 pub(crate) fn styled(style: Style, text: impl Display) -> String {
     format!("{style}{text}{style:#}")
@@ -35,6 +35,7 @@ pub(crate) fn has_gone_wrong(record: &Record) -> bool {
         || record.last_turn.as_ref().is_some_and(|turn| turn.outcome == Outcome::Failed);
     matches!(record.state, State::Failed | State::Unknown | State::Unreachable)
         || (record.state == State::Exited && has_failed)
+        || matches!(record.verdict, Some(JobVerdict::CheckFailed | JobVerdict::OverBudget))
 }
 
 /// The state, with how the launch ended if that says more.
@@ -45,7 +46,11 @@ pub(crate) fn state(record: &Record) -> String {
         (State::Exited | State::Stopped, .., Some(reason)) if reason != muster_core::EndReason::Stop => {
             format!("{} ({reason})", record.state)
         }
-        (State::Queued, ..) if record.waiting_for.is_some() => "queued (held)".to_owned(),
+        (State::Queued, ..) => match record.waiting_for.as_ref().map(|what| what.kind.as_str()) {
+            Some("rate-limit") => "queued (held)".to_owned(),
+            Some(kind) => format!("queued ({})", plain(kind)),
+            None => "queued".to_owned(),
+        },
         (state, ..) => state.to_string(),
     }
 }
@@ -57,6 +62,24 @@ fn state_style(record: &Record) -> Style {
         state if state.has_ended() || state == State::Queued => Style::new(),
         _ => GOOD,
     }
+}
+
+pub(crate) fn verdict_style(verdict: JobVerdict) -> Style {
+    match verdict {
+        JobVerdict::Passed => GOOD,
+        JobVerdict::CheckFailed | JobVerdict::Failed => BAD,
+        verdict if verdict.is_good() => Style::new(),
+        _ => ATTENTION,
+    }
+}
+
+pub(crate) fn verdict(record: &Record) -> String {
+    record.verdict.map(|verdict| verdict.to_string()).unwrap_or_default()
+}
+
+pub(crate) fn caps(cost: Option<f64>, tokens: Option<u64>) -> Option<String> {
+    let caps = [cost.map(|cost| format!("${cost}")), tokens.map(|tokens| format!("{tokens} tokens"))];
+    caps.into_iter().flatten().reduce(|cost, tokens| format!("{cost}, {tokens}"))
 }
 
 /// The time since `then`, in its largest unit.
@@ -106,6 +129,7 @@ pub(crate) fn merged(merged: &Merged) -> String {
             format!("{name}  {} into {into}{commit}: {changes}", styled(GOOD, would("merged", "would merge")))
         }
         MergeOutcome::UpToDate => format!("{name}  has nothing that {into} lacks"),
+        MergeOutcome::LeftOut => format!("{name}  left out: {}", plain(merged.error.as_deref().unwrap_or_default())),
         MergeOutcome::Conflict => {
             let other = if merged.conflicts_with.is_empty() { into } else { plain(merged.conflicts_with.join(", ")) };
             let files = merged.files.iter().map(|file| format!("\n    {}", plain(file)));
@@ -131,9 +155,15 @@ pub(crate) fn merged(merged: &Merged) -> String {
 pub(crate) fn usage(usage: &Usage) -> String {
     match (usage.cost_usd, usage.input_tokens.saturating_add(usage.output_tokens)) {
         (Some(cost), _) if cost >= 0.005 => format!("${cost:.2}"),
-        (_, tokens @ ..1000) => tokens.to_string(),
-        (_, tokens @ ..1_000_000) => format!("{}k", tokens / 1000),
-        (_, tokens) => format!("{:.1}M", tokens as f64 / 1e6),
+        (_, tokens) => count(tokens),
+    }
+}
+
+pub(crate) fn count(count: u64) -> String {
+    match count {
+        ..1000 => count.to_string(),
+        1000..1_000_000 => format!("{}k", count / 1000),
+        _ => format!("{:.1}M", count as f64 / 1e6),
     }
 }
 
@@ -165,6 +195,10 @@ pub(crate) fn record(record: &Record) -> String {
     });
     let fields = [
         ("waits for", waiting),
+        ("verdict", record.verdict.map(|verdict| verdict.to_string())),
+        ("check", record.check.map(|check| check.to_string())),
+        ("retries", (record.retries > 0).then(|| record.retries.to_string())),
+        ("group", record.group.clone()),
         ("launch", Some(record.launch_id.clone())),
         ("address", record.canonical_id.clone()),
         ("runtime", Some(runtime.join(" "))),
@@ -183,6 +217,7 @@ pub(crate) fn record(record: &Record) -> String {
         ("dropped", dropped(&record.dropped)),
         ("parent", record.parent.clone()),
         ("usage", record.usage.map(|usage| usage.to_string())),
+        ("cap", caps(record.max_cost, record.max_tokens)),
         ("denied", turn.and_then(|turn| list(&turn.denied_tools))),
         ("unfinished", turn.and_then(|turn| list(&turn.unfinished))),
         ("attach", record.attach_hint.as_ref().map(|_| format!("muster attach {}", label(record)))),
@@ -242,6 +277,7 @@ pub(crate) fn records(records: &[Record]) -> String {
     for record in records.iter().filter(|record| !record.state.has_ended()) {
         *live_uses.entry(label(record)).or_default() += 1;
     }
+    let has_verdicts = records.iter().any(|record| record.verdict.is_some());
     let has_changes = records.iter().any(|record| record.changes.is_some());
     let row = |record: &Record| {
         let is_ambiguous = live_uses.get(label(record)).is_some_and(|&uses| uses > 1);
@@ -259,13 +295,13 @@ pub(crate) fn records(records: &[Record]) -> String {
             &age(record.created_at),
             &workplace(record),
         ];
-        (
-            state_style(record),
-            cells.map(str::to_owned).into_iter().chain(has_changes.then(|| changes(record))).collect(),
-        )
+        let mut cells = cells.map(str::to_owned).to_vec();
+        cells.extend(has_verdicts.then(|| verdict(record)).into_iter().chain(has_changes.then(|| changes(record))));
+        (state_style(record), cells)
     };
-    let header = ["NAME", "STATE", "RUNTIME", "KIND", "LEVEL", "AGE", "PLACE", "CHANGES"];
-    table(&header[..header.len() - usize::from(!has_changes)], 1, records.iter().map(row).collect())
+    let mut header = vec!["NAME", "STATE", "RUNTIME", "KIND", "LEVEL", "AGE", "PLACE"];
+    header.extend(has_verdicts.then_some("VERDICT").into_iter().chain(has_changes.then_some("CHANGES")));
+    table(&header, 1, records.iter().map(row).collect())
 }
 
 pub(crate) fn transcript_entry(entry: &TranscriptEntry, zone: &TimeZone) -> String {

@@ -22,3 +22,16 @@ pub(crate) fn opened(record: &Record) -> Value {
 pub(crate) fn titled(record: &Record) -> Value {
     json!({"id": record.id, "title": record.title})
 }
+
+/// `ids`, and those of the group's jobs.
+pub(crate) fn with_group(muster: &Muster, mut ids: Vec<String>, group: Option<&str>) -> Result<Vec<String>> {
+    ids.extend(
+        group.map(|group| muster.group(group)).transpose()?.into_iter().flatten().map(|record| record.launch_id),
+    );
+    Ok(ids)
+}
+
+/// Whether `record` is in the group, if one is given.
+pub(crate) fn is_in(record: &Record, group: Option<&str>) -> bool {
+    group.is_none_or(|group| record.group.as_ref().is_some_and(|own| own.eq_ignore_ascii_case(group.trim())))
+}

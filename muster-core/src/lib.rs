@@ -73,18 +73,18 @@ launcher! {
     pub use self::error::{Error, ErrorKind, Result};
     pub use self::launch::{Explanation, Preview, Step};
     pub use self::model::choice::{
-        EndReason, Enforcement, Fence, Gap, GitMode, Kind, Level, MergeOutcome, Network, Outcome, Permissions, Sandbox, State, Until,
+        EndReason, Enforcement, Fence, Gap, GitMode, JobVerdict, Kind, Level, MergeOutcome, Network, Outcome, Permissions, Sandbox, State, Until,
     };
     pub use self::model::diagnosis::{Check, Diagnosis, PluginCheck, Verdict};
     pub use self::model::duration::{TimeLimit, parse_duration};
     pub use self::model::event::Event;
     pub use self::model::record::{
-        Changes, Dropped, Executable, FenceReport, HookRun, Record, Requester, TurnEnd, Usage, WaitingFor, Worktree,
+        Changes, CheckResult, Dropped, Executable, FenceReport, HookRun, Record, Requester, TurnEnd, Usage, WaitingFor, Worktree,
     };
     pub use self::model::request::Request;
     pub use self::model::transcript::TranscriptEntry;
     pub use self::ops::{
-        Auth, HostStatus, Identities, IdentityInfo, IdentitySetup, Kept, LoginRoute, McpClient, MergeOptions, Merged, Muster, NewConfig, Prune, Pruned,
+        Auth, Batch, BatchJob, BatchOptions, JobDetails, JobReport, Report, ReportOptions, Totals, HostStatus, Identities, IdentityInfo, IdentitySetup, Kept, LoginRoute, McpClient, MergeOptions, Merged, Muster, NewConfig, Prune, Pruned,
         ResumeOptions, RuntimeInfo, SandboxRequest, SendOptions, Sent, StaleGrant, Stopped, Waited, runtimes,
     };
     pub use self::roles::serve_roles;

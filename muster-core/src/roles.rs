@@ -30,6 +30,7 @@ pub fn serve_roles(hosts: &Hosts) -> Option<ExitCode> {
     let (role, args) = args.split_first()?;
     Some(match (role.as_str(), args) {
         (SUPERVISE, [socket]) => detached(|| supervisor::serve(Path::new(socket), hosts, agents::runtimes())),
+        (ATTEND, [which, _home]) if which == attendant::STANDBY => detached(|| attendant::stand_by(hosts)),
         (ATTEND, [_launch]) => detached(|| attendant::serve(hosts)),
         (ops::VIEW_ROLE, [socket]) => block_on(|| ops::view(Path::new(socket))),
         (worktree::sync::ROLE, []) => finish(worktree::sync::serve()),

@@ -41,9 +41,13 @@ pub(crate) struct TranscriptWriter {
 
 impl TranscriptWriter {
     pub fn create(path: &Path) -> Result<Self> {
-        let file = private_file().open(path).context(format_args!("create {}", path.display()))?;
-        let mut writer = Self { file, is_torn: false };
-        writer.write_line(&Header { version: VERSION }).context(format_args!("write {}", path.display()))?;
+        let file = private_file().append(true).open(path).context(format_args!("create {}", path.display()))?;
+        // An earlier run of the launch has begun it, and may have been killed in the middle of a line.
+        let is_begun = file.metadata().is_ok_and(|found| found.len() > 0);
+        let mut writer = Self { file, is_torn: is_begun };
+        if !is_begun {
+            writer.write_line(&Header { version: VERSION }).context(format_args!("write {}", path.display()))?;
+        }
         Ok(writer)
     }
 

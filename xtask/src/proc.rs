@@ -18,3 +18,10 @@ pub fn cpu_time(pid: i32) -> Duration {
     let nanoseconds = read(pid, "schedstat").split_whitespace().next().and_then(|figure| figure.parse().ok());
     Duration::from_nanos(nanoseconds.expect("it starts with a number"))
 }
+
+/// How long all the machine's cores have worked, for programs and for the kernel.
+pub fn busy_time() -> Duration {
+    let stat = std::fs::read_to_string("/proc/stat").expect("/proc is mounted");
+    let ticks = stat.split_whitespace().skip(1).take(3).map(|ticks| ticks.parse::<u64>().expect("it is a number"));
+    Duration::from_millis(ticks.sum::<u64>() * 10)
+}

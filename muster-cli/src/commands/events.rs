@@ -34,5 +34,6 @@ fn line(event: &Event) -> String {
     let more = waiting
         .or(event.end_reason.map(|reason| reason.to_string()))
         .or(event.turn_ended.then(|| "turn ended".to_owned()));
-    format!("{:>5}  {:.0}  {name}  {}  {}", event.cursor, event.at, event.state, more.unwrap_or_default())
+    let verdict = event.verdict.map(|verdict| format!("  {verdict}")).unwrap_or_default();
+    format!("{:>5}  {:.0}  {name}  {}  {}{verdict}", event.cursor, event.at, event.state, more.unwrap_or_default())
 }

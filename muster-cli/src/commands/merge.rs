@@ -11,8 +11,14 @@ use crate::render;
 #[command(after_help = "Example:\n  muster merge docs tests --dry-run\n  muster merge docs tests --squash")]
 pub(crate) struct Args {
     /// The launches, in the order to merge them
-    #[arg(required = true, value_name = "ID", add = launches())]
+    #[arg(required_unless_present = "group", value_name = "ID", add = launches())]
     ids: Vec<String>,
+    /// The jobs of this group that are passed, unchecked or no-changes
+    #[arg(long, value_name = "NAME")]
+    group: Option<String>,
+    /// Also take work whose check failed
+    #[arg(long)]
+    force: bool,
     /// Make one commit of each launch's work, in place of a merge commit
     #[arg(long)]
     squash: bool,
@@ -25,12 +31,14 @@ pub(super) async fn run(args: Args, muster: &Muster, printer: &Printer) -> Resul
     let mut options = MergeOptions::default();
     options.squash = args.squash;
     options.dry_run = args.dry_run;
+    options.force = args.force;
+    options.group = args.group;
     let results = muster.merge(&args.ids, &options).await?;
-    printer.print_each(&results, args.ids.len() != 1, render::merged)?;
+    printer.print_each(&results, args.ids.len() != 1 || options.group.is_some(), render::merged)?;
     let mut exit = Exit::Success;
-    for result in
-        results.iter().filter(|result| ![MergeOutcome::Merged, MergeOutcome::UpToDate].contains(&result.outcome))
-    {
+    for result in results.iter().filter(|result| {
+        ![MergeOutcome::Merged, MergeOutcome::UpToDate, MergeOutcome::LeftOut].contains(&result.outcome)
+    }) {
         exit = Exit::Failure;
         if !printer.is_human() {
             tell(anstream::adapter::strip_str(&render::merged(result)));

@@ -1,13 +1,16 @@
 //! The command line. Each verb that does more than call and print has a file of its own.
 
+mod batch;
 pub(crate) mod completions;
 mod decide;
 mod doctor;
 mod events;
 mod identities;
 mod init;
+mod job;
 mod merge;
 mod prune;
+mod report;
 mod resume;
 mod run;
 mod sandbox;
@@ -59,6 +62,12 @@ pub(crate) enum Command {
     Init(init::Args),
     /// Launch an agent, and return once it can be reached
     Run(Box<run::Args>),
+    /// Queue the jobs of a TOML file, or of a directory of prompt files
+    ///
+    /// Run again, it starts only what is not done. With --wait it exits 0 if all went well, 4 if only checks failed, and 1 otherwise.
+    Batch(Box<batch::Args>),
+    /// Say what happened, and what needs you
+    Report(report::Args),
     /// List launches, oldest first
     #[command(after_help = "Example:\n  muster list --live")]
     List {
@@ -68,6 +77,9 @@ pub(crate) enum Command {
         /// Only sessions, or only tasks
         #[arg(long, value_parser = choice::<Kind>(Kind::WORDS))]
         kind: Option<Kind>,
+        /// Only those of this group
+        #[arg(long, value_name = "NAME")]
+        group: Option<String>,
     },
     /// Show one launch's record
     #[command(after_help = "Example:\n  muster show docs")]
@@ -190,16 +202,20 @@ pub(crate) enum Command {
 
 pub(crate) async fn run(command: Option<Command>, muster: Muster, printer: &Printer) -> Result<Exit, Failure> {
     let Some(command) = command else { return without_command(muster, printer).await };
-    if matches!(command, Command::Run(_) | Command::Hosts) {
+    if matches!(command, Command::Run(_) | Command::Batch(_) | Command::Hosts) {
         muster.warnings().into_iter().for_each(tell);
     }
     match command {
         Command::Run(args) => boxed(|| run::run(*args, &muster, printer)).await,
-        Command::List { live, kind } => {
+        Command::Batch(args) => boxed(|| batch::run(*args, &muster, printer)).await,
+        Command::Report(args) => report::run(args, &muster, printer),
+        Command::List { live, kind, group } => {
             let listed = if live { muster.list_live() } else { muster.list() };
             muster.warnings().into_iter().for_each(tell);
             let mut records = listed?;
-            records.retain(|record| kind.is_none_or(|kind| record.kind == kind));
+            records.retain(|record| {
+                kind.is_none_or(|kind| record.kind == kind) && results::is_in(record, group.as_deref())
+            });
             printer.print(&records[..], render::records)
         }
         Command::Show(One { id }) => printer.print(&muster.show(&id)?, render::record),

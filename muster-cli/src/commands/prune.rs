@@ -13,13 +13,16 @@ use crate::render;
 #[command(after_help = "Example:\n  muster prune docs tests\n  muster prune --older-than 7d --dry-run")]
 pub(crate) struct Args {
     /// Remove only these ended launches, with their output and worktrees
-    #[arg(value_name = "ID", add = launches())]
+    #[arg(group = "named", value_name = "ID", add = launches())]
     ids: Vec<String>,
+    /// Remove only the ended jobs of this group
+    #[arg(long, group = "named", value_name = "NAME")]
+    group: Option<String>,
     /// Discard their worktrees and branches, whatever they hold
-    #[arg(long, requires = "ids")]
+    #[arg(long, requires = "named")]
     force: bool,
     /// Also remove the records, output and worktrees of launches that ended longer ago
-    #[arg(long, conflicts_with = "ids", value_name = "DUR", value_parser = muster_core::parse_duration)]
+    #[arg(long, conflicts_with = "named", value_name = "DUR", value_parser = muster_core::parse_duration)]
     older_than: Option<Duration>,
     /// Only say what would go
     #[arg(long)]
@@ -29,6 +32,7 @@ pub(crate) struct Args {
 pub(super) async fn run(args: Args, muster: &Muster, printer: &Printer) -> Result<Exit, Failure> {
     let mut options = Prune::default();
     options.ids = args.ids;
+    options.group = args.group;
     options.force = args.force;
     options.older_than = args.older_than;
     options.dry_run = args.dry_run;

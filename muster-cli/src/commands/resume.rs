@@ -31,11 +31,13 @@ pub(crate) struct Args {
     #[arg(long, group = "message", value_name = "FILE")]
     prompt_file: Option<PathBuf>,
     /// Wait for the turn that answers it, and add the answer
-    #[arg(long, requires = "message", conflicts_with = "lost")]
+    #[arg(long, conflicts_with = "lost")]
     wait: bool,
     /// With --wait: stop it after this many seconds, or a duration such as 10m
     #[arg(long, requires = "wait", value_name = "T", value_parser = values::timeout)]
     timeout: Option<Duration>,
+    #[command(flatten)]
+    caps: super::job::Caps,
 }
 
 pub(super) async fn run(args: Args, muster: &Muster, printer: &Printer) -> Result<Exit, Failure> {
@@ -43,6 +45,8 @@ pub(super) async fn run(args: Args, muster: &Muster, printer: &Printer) -> Resul
     let mut options = muster_core::ResumeOptions::default();
     options.trust = args.trust;
     options.prompt = values::message(args.prompt, args.prompt_file.as_deref())?;
+    options.max_cost = args.caps.max_cost;
+    options.max_tokens = args.caps.max_tokens;
     if args.wait {
         let [id] = &ids[..] else {
             return Err(Failure::usage(
@@ -50,6 +54,15 @@ pub(super) async fn run(args: Args, muster: &Muster, printer: &Printer) -> Resul
                 "Leave it out, and use `muster wait` afterwards.",
             ));
         };
+        let has_new_cap = options.max_cost.is_some() || options.max_tokens.is_some();
+        if options.prompt.is_none()
+            && !(has_new_cap && muster.show(id)?.end_reason == Some(muster_core::EndReason::Budget))
+        {
+            return Err(Failure::usage(
+                "`--wait` has no turn to wait for",
+                "Add `--prompt`, or a new cap for a launch that reached its own.",
+            ));
+        }
         let record = muster.resume(id, &options).await?;
         return super::run::answer_or_signal(muster, &record, args.timeout, printer, signalled()?).await;
     }

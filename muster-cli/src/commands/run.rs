@@ -6,10 +6,12 @@ use std::sync::OnceLock;
 use std::time::Duration;
 
 use muster_core::{
-    Fence, GitMode, Kind, Level, Muster, Network, Permissions, Preview, Record, Request, Sandbox, State, Step,
-    TimeLimit,
+    Fence, GitMode, JobVerdict, Kind, Level, Muster, Network, Outcome, Permissions, Preview, Record, Request, Sandbox,
+    State, Step, TimeLimit,
 };
 
+use super::completions::launches;
+use super::job::JobArgs;
 use crate::failure::{Exit, Failure};
 use crate::print::{Printer, plain, tell, write_stderr};
 use crate::render;
@@ -66,6 +68,12 @@ pub(crate) struct Args {
     /// The name of its branch [default: muster/NAME]
     #[arg(long, help_heading = "Worktree", value_name = "NAME")]
     branch: Option<String>,
+
+    #[command(flatten)]
+    job: JobArgs,
+    /// Queue it until that launch is over, and start from its work; skip it if that went wrong
+    #[arg(long, conflicts_with = "attach", help_heading = "Job", value_name = "ID", add = launches())]
+    after: Option<String>,
 
     /// How far it is trusted [default: read]
     #[arg(long, group = "preset", help_heading = "Containment", value_parser = choice::<Level>(Level::WORDS))]
@@ -221,6 +229,8 @@ impl Args {
         request.ttl = self.ttl;
         request.on_exit = self.on_exit;
         request.args = self.args;
+        request.after = self.after;
+        self.job.fill(&mut request);
         Ok(request)
     }
 }
@@ -330,7 +340,9 @@ async fn await_answer(
             tell("the time ran out, and the launch was stopped");
             Exit::TimedOut
         }
-        Some(turn) if record.state != State::Unknown => Exit::of_turn(turn),
+        Some(turn) if record.state != State::Unknown && !is_cut_short(record) => {
+            Exit::of_turn(turn, record.check, render::label(record))
+        }
         _ => {
             tell(
                 record
@@ -343,6 +355,13 @@ async fn await_answer(
     })
 }
 
+/// Whether it ended between a turn and the check or the retry that was to follow, or at a cap.
+fn is_cut_short(record: &Record) -> bool {
+    let is_completed = record.last_turn.as_ref().is_some_and(|turn| turn.outcome == Outcome::Completed);
+    record.verdict == Some(JobVerdict::OverBudget)
+        || (is_completed && matches!(record.verdict, Some(JobVerdict::Stopped | JobVerdict::Failed)))
+}
+
 async fn give_up(muster: &Muster, launch: Option<&str>, exit: Exit) -> Result<Exit, Failure> {
     if let Some(launch) = launch {
         muster.stop(launch).await?;
@@ -352,7 +371,7 @@ async fn give_up(muster: &Muster, launch: Option<&str>, exit: Exit) -> Result<Ex
 }
 
 /// Keeps the step on one line of the terminal. An empty one clears it.
-fn show_step(is_watched: bool, step: &str) {
+pub(super) fn show_step(is_watched: bool, step: &str) {
     if is_watched && std::env::var("TERM").is_ok_and(|term| term != "dumb") {
         let text = if step.is_empty() { String::new() } else { format!("[muster] {}…", plain(step)) };
         write_stderr(&format!("\r\x1b[K{text}"));
@@ -368,6 +387,12 @@ fn preview(plan: &Preview) -> String {
         ("directory", Some(render::path(&plan.cwd))),
         ("branch", plan.worktree.as_ref().map(render::branch)),
         ("base", plan.worktree.as_ref().and_then(|worktree| worktree.base.clone())),
+        ("after", plan.after.clone()),
+        ("group", plan.group.clone()),
+        ("check", plan.check.clone()),
+        ("attempts", plan.attempts.map(|attempts| attempts.to_string())),
+        ("retries", (plan.retries > 0).then(|| plan.retries.to_string())),
+        ("cap", render::caps(plan.max_cost, plan.max_tokens)),
         ("warnings", list(plan.warnings.clone())),
         ("level", Some(format!("{}, {}", plan.permissions, plan.sandbox))),
         ("fence", Some(fence.map_or("none".to_owned(), |fence| format!("by {}, network {}", fence.by, fence.network)))),

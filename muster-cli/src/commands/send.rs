@@ -59,7 +59,7 @@ pub(super) async fn run(args: Args, muster: &Muster, printer: &Printer) -> Resul
         sent.answer.as_ref().map_or_else(|| format!("delivered ({})", sent.channel), plain_lines)
     })?;
     Ok(match (&sent.turn, sent.state) {
-        (Some(turn), _) => Exit::of_turn(turn),
+        (Some(turn), _) => Exit::of_turn(turn, sent.check, &args.launch.id),
         (None, Some(state)) if sent.timed_out => {
             tell(format_args!(
                 "the message was delivered, but the time ran out before its answer; the session is {state}. Do not send it again."

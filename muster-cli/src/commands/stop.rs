@@ -12,17 +12,21 @@ use crate::render;
 #[command(after_help = "Example:\n  muster stop docs")]
 pub(crate) struct Args {
     /// The launches; part of a name is not enough
-    #[arg(required_unless_present = "all", value_name = "ID", add = launches())]
+    #[arg(required_unless_present_any = ["all", "group"], value_name = "ID", add = launches())]
     ids: Vec<String>,
     /// Every launch that has not ended
     #[arg(long, conflicts_with = "ids")]
     all: bool,
+    /// Every launch of this group
+    #[arg(long, conflicts_with_all = ["ids", "all"], value_name = "NAME")]
+    group: Option<String>,
 }
 
 pub(super) async fn run(args: Args, muster: &Muster, printer: &Printer) -> Result<Exit, Failure> {
-    let (stopped, exit) = match args.all {
-        true => (muster.stop_all().await?, Exit::Success),
-        false => for_each_launch(&args.ids, async |id| muster.stop(id).await).await,
+    let (stopped, exit) = match &args.group {
+        Some(group) => (muster.stop_group(group).await?, Exit::Success),
+        None if args.all => (muster.stop_all().await?, Exit::Success),
+        None => for_each_launch(&args.ids, async |id| muster.stop(id).await).await,
     };
     printer.print_each(&stopped, args.ids.len() != 1, |result| {
         let label = muster

@@ -7,15 +7,18 @@ use muster_core::{ErrorKind, Muster, Until};
 use super::completions::launches;
 use crate::failure::{Exit, Failure};
 use crate::print::{Printer, tell};
-use crate::render;
 use crate::values::{self, choice};
+use crate::{render, results};
 
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  muster wait docs tests --until idle --any --timeout 10m")]
 pub(crate) struct Args {
     /// The launches
-    #[arg(required = true, value_name = "ID", add = launches())]
+    #[arg(required_unless_present = "group", value_name = "ID", add = launches())]
     ids: Vec<String>,
+    /// The jobs of this group
+    #[arg(long, value_name = "NAME")]
+    group: Option<String>,
     /// `idle` also returns on `waiting` and on the end [default: ended]
     #[arg(long, value_parser = choice::<Until>(Until::WORDS))]
     until: Option<Until>,
@@ -28,13 +31,16 @@ pub(crate) struct Args {
 }
 
 pub(super) async fn run(args: Args, muster: &Muster, printer: &Printer) -> Result<Exit, Failure> {
-    let (ids, until) = (&args.ids, args.until.unwrap_or_default());
-    let waited = if args.any {
-        muster.wait_any(ids, until, args.timeout).await
-    } else {
-        muster.wait(ids, until, args.timeout).await
+    let until = args.until.unwrap_or_default();
+    let waited = async {
+        let ids = &results::with_group(muster, args.ids, args.group.as_deref())?;
+        if args.any {
+            muster.wait_any(ids, until, args.timeout).await
+        } else {
+            muster.wait(ids, until, args.timeout).await
+        }
     };
-    let waited = match waited {
+    let waited = match waited.await {
         Err(error) if error.kind() == ErrorKind::NotFound => {
             tell(error);
             return Ok(Exit::NoSuchLaunch);
@@ -42,7 +48,7 @@ pub(super) async fn run(args: Args, muster: &Muster, printer: &Printer) -> Resul
         waited => waited?,
     };
     match &waited.records[..] {
-        [record] => printer.print(record, render::record),
+        [record] if args.any || args.group.is_none() => printer.print(record, render::record),
         records => printer.print(records, render::records),
     }?;
     if waited.timed_out {

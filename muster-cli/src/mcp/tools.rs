@@ -6,7 +6,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use muster_core::{
-    Error, ErrorKind, Kind, MergeOptions, Muster, Request, Result, ResumeOptions, SendOptions, Until, Waited,
+    BatchOptions, Error, ErrorKind, Kind, MergeOptions, Muster, ReportOptions, Request, Result, ResumeOptions,
+    SendOptions, Until, Waited,
 };
 use rmcp::model::ToolAnnotations;
 use schemars::JsonSchema;
@@ -15,7 +16,7 @@ use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 use tokio::sync::{RwLock, watch};
 
-use crate::results::{decide, interrupt, opened, titled};
+use crate::results::{decide, interrupt, is_in, opened, titled, with_group};
 
 /// The most of an output or a diff that a result holds. Escaped twice, it still fits a message.
 const TEXT_LIMIT: usize = 512 << 10;
@@ -104,6 +105,12 @@ pub(super) fn all() -> Vec<Tool> {
         ),
         tool("wait", Read, "Waits for launches to end, or to finish their turn.", wait),
         tool("diff", Read, "Gives all that changed in a launch's worktree, as a patch.", diff),
+        tool(
+            "report",
+            Read,
+            "Says how each job came out, and what to do about it. Those that need a person come first.",
+            report,
+        ),
         tool("hosts", Read, "Lists where sessions can run.", |call, Nothing {}| async move {
             Ok(json!(call.muster.hosts().await?))
         }),
@@ -125,12 +132,15 @@ pub(super) fn all() -> Vec<Tool> {
             "resume",
             LaunchLocally,
             "Opens an ended launch again, with its conversation.",
-            |call, Resume { id, prompt }| async move {
+            |call, Resume { id, prompt, max_cost, max_tokens }| async move {
                 let (muster, mut options) = (call.muster.clone(), ResumeOptions::default());
                 options.prompt = prompt;
+                options.max_cost = max_cost;
+                options.max_tokens = max_tokens;
                 Ok(json!(call.to_completion(async move { muster.resume(&id, &options).await }).await?))
             },
         ),
+        tool("batch", LaunchLocally, "Queues the jobs of a batch file that are neither done nor under way.", batch),
         tool(
             "merge",
             LaunchLocally,
@@ -162,11 +172,47 @@ struct One {
 }
 
 #[derive(Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
 struct Resume {
     /// A launch id or a unique prefix of one, the agent's own id, or a name.
     id: String,
     /// Follows up with this message. A task then goes on as a task.
     prompt: Option<String>,
+    /// A new cap in US dollars, counted from now.
+    max_cost: Option<f64>,
+    /// A new cap in tokens, counted from now.
+    max_tokens: Option<u64>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+struct Report {
+    /// Only this group's jobs, in place of those of the last 24 hours.
+    group: Option<String>,
+}
+
+async fn report(call: Call, Report { group }: Report) -> Result<Value> {
+    let mut options = ReportOptions::default();
+    options.group = group;
+    let mut report = call.muster.report(&options)?;
+    // The totals still count them all.
+    report.jobs.truncate(LIST_LIMIT / 2);
+    Ok(json!(report))
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+struct Batch {
+    /// The TOML file.
+    file: std::path::PathBuf,
+    /// Only checks it, and says what would start.
+    #[serde(default)]
+    dry_run: bool,
+}
+
+async fn batch(call: Call, Batch { file, dry_run }: Batch) -> Result<Value> {
+    let (muster, mut options) = (call.muster.clone(), BatchOptions::default());
+    options.dry_run = dry_run;
+    Ok(json!(call.to_completion(async move { muster.batch(&file, &options).await }).await?))
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -174,6 +220,11 @@ struct Resume {
 struct Merge {
     /// The launches, in the order to merge them.
     ids: Vec<String>,
+    /// Also the good work of this group.
+    group: Option<String>,
+    /// Also takes work whose check failed.
+    #[serde(default)]
+    force: bool,
     /// Makes one commit of each launch's work, in place of a merge commit.
     #[serde(default)]
     squash: bool,
@@ -182,8 +233,10 @@ struct Merge {
     dry_run: bool,
 }
 
-async fn merge(call: Call, Merge { ids, squash, dry_run }: Merge) -> Result<Value> {
+async fn merge(call: Call, Merge { ids, group, force, squash, dry_run }: Merge) -> Result<Value> {
     let (muster, mut options) = (call.muster.clone(), MergeOptions::default());
+    options.group = group;
+    options.force = force;
     options.squash = squash;
     options.dry_run = dry_run;
     Ok(json!(call.to_completion(async move { muster.merge(&ids, &options).await }).await?))
@@ -242,12 +295,17 @@ struct List {
     live: bool,
     /// Only so many of the newest. Without it, more than 1000 are refused.
     limit: Option<usize>,
+    /// Only the launches of this group.
+    group: Option<String>,
 }
 
-async fn list(call: Call, List { kind, live, limit }: List) -> Result<Value> {
-    let mut records =
-        if live { call.muster.list_live() } else { call.muster.list_newest(limit.unwrap_or(LIST_LIMIT + 1), kind) }?;
-    records.retain(|record| kind.is_none_or(|kind| record.kind == kind));
+async fn list(call: Call, List { kind, live, limit, group }: List) -> Result<Value> {
+    let mut records = match &group {
+        _ if live => call.muster.list_live(),
+        Some(_) => call.muster.list(),
+        None => call.muster.list_newest(limit.unwrap_or(LIST_LIMIT + 1), kind),
+    }?;
+    records.retain(|record| kind.is_none_or(|kind| record.kind == kind) && is_in(record, group.as_deref()));
     if limit.is_none() && records.len() > LIST_LIMIT {
         let message = format!("there are more launches than the limit of {LIST_LIMIT}");
         return Err(Error::new(ErrorKind::Refused, message).with_cure("Give `live` or `limit`."));
@@ -304,6 +362,8 @@ struct Wait {
     /// Several, in place of `id`. The result is then a list, unless `any` is set.
     #[serde(default)]
     ids: Vec<String>,
+    /// The jobs of this group, in place of `id`.
+    group: Option<String>,
     until: Option<Until>,
     /// Returns with the first that gets there.
     #[serde(default)]
@@ -326,7 +386,7 @@ fn waited(waited: Waited, as_list: bool) -> Value {
 async fn wait(call: Call, args: Wait) -> Result<Value> {
     let (as_list, until, timeout) =
         (args.id.is_none() && !args.any, args.until.unwrap_or_default(), duration(args.timeout)?);
-    let ids: Vec<String> = args.id.into_iter().chain(args.ids).collect();
+    let ids = with_group(&call.muster, args.id.into_iter().chain(args.ids).collect(), args.group.as_deref())?;
     let result = match args.any {
         _ if ids.is_empty() => {
             Err(Error::new(ErrorKind::Usage, "there is nothing to wait for").with_cure("Give `id` or `ids`."))

@@ -128,6 +128,7 @@ fn draw_list(frame: &mut Frame, board: &mut Board, area: Rect) {
     let widths = [
         widest(|record| render::label(record).to_owned(), 4, share),
         widest(render::state, 5, share),
+        if records.iter().any(|record| record.verdict.is_some()) { widest(render::verdict, 7, share) } else { 0 },
         3,
         widest(render::workplace, 5, share),
         if records.iter().any(|record| record.changes.is_some()) { widest(render::changes, 7, share) } else { 0 },
@@ -137,8 +138,9 @@ fn draw_list(frame: &mut Frame, board: &mut Board, area: Rect) {
         Row::new([
             Cell::from(render::label(record).to_owned()),
             Cell::from(render::state(record)).style(state_style(record)),
+            Cell::from(render::verdict(record)),
             Cell::from(render::age(record.created_at)),
-            Cell::from(end_of(&render::workplace(record), widths[3])),
+            Cell::from(end_of(&render::workplace(record), widths[4])),
             Cell::from(render::changes(record)),
             Cell::from(record.usage.as_ref().map(render::usage).unwrap_or_default()),
             Cell::from(board.last_line(record)),
@@ -146,7 +148,7 @@ fn draw_list(frame: &mut Frame, board: &mut Board, area: Rect) {
     };
     let table =
         Table::new(records.iter().map(row), widths.map(|width| Length(width as u16)).into_iter().chain([Fill(1)]))
-            .header(Row::new(["NAME", "STATE", "AGE", "PLACE", "CHANGES", "USAGE", "LAST LINE"]).dim())
+            .header(Row::new(["NAME", "STATE", "VERDICT", "AGE", "PLACE", "CHANGES", "USAGE", "LAST LINE"]).dim())
             .row_highlight_style(Style::new().reversed())
             .highlight_symbol("> ")
             .highlight_spacing(HighlightSpacing::Always);

@@ -5,6 +5,8 @@ extern crate muster_testbed;
 
 mod agents;
 mod attaching;
+mod batch;
+mod checks;
 mod claude;
 mod custom;
 #[cfg(target_os = "linux")]
@@ -17,8 +19,11 @@ mod limits;
 mod looking;
 mod merging;
 mod naming;
+#[cfg(target_os = "linux")]
+mod overnight;
 mod project;
 mod queue;
+mod report;
 mod shell;
 mod starting;
 #[cfg(target_os = "linux")]

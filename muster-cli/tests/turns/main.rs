@@ -7,6 +7,7 @@ mod acp;
 mod bad_agents;
 mod claude;
 mod codex;
+mod jobs;
 mod opencode;
 mod table;
 

@@ -43,9 +43,9 @@ impl Attendant {
     }
 
     async fn connect(&self, mut stream: UnixStream) -> Result<()> {
-        let caller_context = &self.muster.caller_context;
+        let caller_context = &self.shared.muster.caller_context;
         let refuse = |why: String| Err(Error::new(ErrorKind::Refused, why));
-        let entry = self.muster.open_or_create_store()?.get(self.id)?;
+        let entry = self.shared.muster.open_or_create_store()?.get(self.id)?;
         let peer = stream.peer_cred().ok().and_then(|peer| peer.pid());
         let is_own = entry
             .tree()
@@ -81,7 +81,8 @@ impl Attendant {
             };
             return serve.await.map(drop).context("serve Muster's tools");
         }
-        let Some(server) = self.config.mcp_servers.get(name.as_str()).filter(|_| entry.mcp.contains(&name)) else {
+        let Some(server) = self.shared.config.mcp_servers.get(name.as_str()).filter(|_| entry.mcp.contains(&name))
+        else {
             return refuse(format!("this launch was not given `{name}`"));
         };
         match Upstream::start(server, &caller_context.env, caller_context.server_dir(), Some(&entry.cwd)).await {

@@ -50,9 +50,13 @@ fn open_log(state: &StateDir) -> Result<File> {
 impl Attendant {
     pub(super) async fn run_on_exit(&self, entry: &Entry) -> Result<()> {
         let Some(script) = self.submission.on_exit.clone() else { return Ok(()) };
-        let store = self.muster.open_or_create_store()?;
+        let store = self.shared.muster.open_or_create_store()?;
         let mut run = HookRun { claimed_at: Timestamp::now(), result: None };
-        let entry = store.update(entry.id, |entry| entry.on_exit = Some(run.clone()))?;
+        // An attendant that this one has replaced may have begun it.
+        let entry = store.update(entry.id, |entry| _ = entry.on_exit.get_or_insert(run.clone()))?;
+        if entry.on_exit.as_ref() != Some(&run) {
+            return Ok(());
+        }
         let record = [("RECORD", json!(entry.record()).to_string())];
         run.result = Some(self.run_hook(&CommandLine::Script(script), &entry, &record, "", Duration::MAX).await);
         store.update(entry.id, |entry| entry.on_exit = Some(run)).map(drop)
@@ -60,10 +64,14 @@ impl Attendant {
 
     /// Runs the command for each of the launch's events, in order, up to its end.
     pub(super) async fn notify(&self) -> Result<()> {
-        let Some(notify) = &self.config.notify else { return Ok(()) };
-        let store = self.muster.open_or_create_store()?;
+        let Some(notify) = &self.shared.config.notify else { return Ok(()) };
+        let store = self.shared.muster.open_or_create_store()?;
         let id = self.id;
-        let mut cursor = 0;
+        let entry = store.get(id)?;
+        let mut cursor = entry.job.notified;
+        if entry.ending().is_some() && store.events_after(cursor, Some(id))?.is_empty() {
+            return Ok(());
+        }
         loop {
             // Taken before the reads, so that no change falls between them and the wait.
             let notifier = store.notifier();
@@ -75,7 +83,8 @@ impl Attendant {
             for event in events {
                 for occasion in occasions(&event) {
                     if notify.on.as_ref().is_none_or(|on| on.contains(&occasion)) {
-                        self.notify_once(&notify.command, &store.get(id)?, &event, occasion).await;
+                        let entry = store.update(id, |entry| entry.job.notified = event.cursor)?;
+                        self.notify_once(&notify.command, &entry, &event, occasion).await;
                     }
                 }
                 if event.state.has_ended() {
@@ -92,6 +101,7 @@ impl Attendant {
         let variables = [
             ("EVENT", occasion.to_string()),
             ("STATE", event.state.to_string()),
+            ("VERDICT", event.verdict.map(|verdict| verdict.to_string()).unwrap_or_default()),
             ("TEXT", head(&text, VARIABLE_BYTES).to_owned()),
         ];
         let result = self.run_hook(command, entry, &variables, &format!("{input}\n"), NOTIFY_TIME).await;
@@ -110,7 +120,7 @@ impl Attendant {
         {
             return error;
         }
-        match std::fs::read_to_string(self.muster.caller_context.home.state(entry.id).answer()) {
+        match std::fs::read_to_string(self.shared.muster.caller_context.home.state(entry.id).answer()) {
             Ok(answer) if !answer.is_empty() => answer,
             _ => entry.error().or_else(|| entry.last_turn.as_ref()?.error.clone()).unwrap_or_default(),
         }
@@ -125,7 +135,7 @@ impl Attendant {
         input: &str,
         limit: Duration,
     ) -> String {
-        let caller_context = &self.muster.caller_context;
+        let caller_context = &self.shared.muster.caller_context;
         let record = entry.record();
         let state = caller_context.home.state(entry.id);
         let argv = match line {
@@ -142,6 +152,8 @@ impl Attendant {
             ("RUNTIME", record.runtime),
             ("KIND", record.kind.to_string()),
             ("STATE", record.state.to_string()),
+            ("VERDICT", record.verdict.map(|verdict| verdict.to_string()).unwrap_or_default()),
+            ("GROUP", record.group.unwrap_or_default()),
             ("EXIT_CODE", record.exit_code.map(|code| code.to_string()).unwrap_or_default()),
             ("SIGNAL", record.signal.unwrap_or_default()),
             ("OUTPUT", if output.exists() { output.to_string_lossy().into_owned() } else { String::new() }),

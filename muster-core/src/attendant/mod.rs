@@ -1,37 +1,42 @@
-//! The process that does for one launch what must happen outside its fence, or outlast its
-//! supervisor: keeping its place in the queue, serving its MCP, running hooks, ending its helpers.
+//! The process that does for launches what must happen outside their fence, or outlast a supervisor: keeping their places
+//! in the queue, running them again, serving their MCP, running hooks, ending their helpers.
 //!
-//! A launch that needs none of that has no attendant.
+//! One attendant has one launch, or all those of a batch. A launch that needs none of that has no attendant.
 
 mod gateway;
 mod hooks;
+mod launch;
+mod line;
+mod standby;
 
-use std::io::{self, Write};
+use std::cell::Cell;
+use std::io::{self, Read, Write};
+use std::rc::Rc;
 use std::sync::Arc;
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
-use tokio::signal::unix::{SignalKind, signal};
-use tokio::time::sleep;
+use tokio::signal::unix::{Signal, SignalKind, signal};
+use tokio::sync::watch;
+use tokio::task::JoinSet;
 
+use self::launch::Attendant;
+use self::line::Line;
+pub(crate) use self::standby::ARGUMENT as STANDBY;
+use self::standby::Standby;
 use crate::config::Config;
-use crate::control::listener::Listener;
 use crate::error::{Error, ErrorContext, ErrorKind, Result, Tolerate, Trace};
 use crate::host::Hosts;
-use crate::launch::Submission;
 use crate::launch::handover::{self, AttendantInit};
-use crate::model::entry::{Entry, Phase};
+use crate::model::entry::Phase;
 use crate::model::id::{LaunchId, Process};
+use crate::model::job::Attendants;
 use crate::ops::Muster;
-use crate::store::Admission;
-use crate::sys::files::discard_file;
-use crate::sys::log;
 use crate::sys::process::start_own_session;
 use crate::sys::time::wait_at_most;
+use crate::sys::{log, os};
 
-/// How long the end and its commands are waited for, once the system has asked this process to go.
+/// How long the ends of its launches and their commands are waited for, once the system has asked this process to go.
 const SHUTDOWN_GRACE: Duration = Duration::from_secs(10);
-/// Staggers the wake-ups, so that queued launches do not all query at once. It is less than any start takes.
-const DELAY_PER_PLACE: Duration = Duration::from_millis(4);
 /// How many times, a second apart, a registry that is full or busy is tried.
 const ATTEMPTS: u32 = 600;
 
@@ -39,7 +44,7 @@ async fn retry<T>(attempt: impl AsyncFn() -> Result<T>) -> Result<T> {
     for _ in 1..ATTEMPTS {
         match attempt().await {
             Err(error) if matches!(error.kind(), ErrorKind::Registry | ErrorKind::RegistryBusy) => {
-                sleep(Duration::from_secs(1)).await
+                tokio::time::sleep(Duration::from_secs(1)).await
             }
             result => return result,
         }
@@ -47,97 +52,104 @@ async fn retry<T>(attempt: impl AsyncFn() -> Result<T>) -> Result<T> {
     attempt().await
 }
 
-struct Attendant {
+/// What the launches of one attendant have in common.
+struct Shared {
     muster: Muster,
-    id: LaunchId,
+    /// As it was when they were asked for.
     config: Arc<Config>,
-    submission: Submission,
+    process: Process,
+    line: Line,
+    /// How many of them are past their first wait in the queue, and not done with.
+    active: watch::Sender<usize>,
+    /// At a shutdown, a launch must not take a slot that comes free.
+    is_shutting_down: Cell<bool>,
+}
+
+struct Begun {
+    shared: Rc<Shared>,
+    launches: Vec<Attendant>,
+    standby: Option<Standby>,
+    shutdown: Signal,
 }
 
 /// The `main` of an attendant. Its [`AttendantInit`] comes on standard input, and it replies once.
 pub(crate) async fn serve(hosts: &Hosts) -> Result<()> {
     start_own_session().context("start a session")?;
-    let begun = Attendant::begin(hosts);
+    let mut init = Vec::new();
+    let begun = io::stdin().read_to_end(&mut init).context("read the launches").and_then(|_| begin(hosts, init));
     let reply = serde_json::json!(begun.as_ref().map(drop));
     // A launch goes on without its launcher.
     writeln!(io::stdout(), "{reply}").tolerate(io::ErrorKind::BrokenPipe).or_trace("reply to the launcher");
-    let (attendant, listener, is_queued) = begun?;
-    let result = attendant.attend(listener, is_queued).await;
-    result.inspect_err(|error| tracing::warn!(%error, "the attendant gave up"))
+    attend(begun?).await
 }
 
-impl Attendant {
-    fn begin(hosts: &Hosts) -> Result<(Self, Option<Listener>, bool)> {
-        let AttendantInit { caller_context, config, submission, has_gateway } =
-            handover::open(serde_json::from_reader(io::stdin().lock()).map_err(io::Error::from))?;
-        let id = submission.request.id;
-        log::to_file(&caller_context.env, caller_context.home.state(id).log());
-        let config = Arc::new(Config::parse(&config).map_err(|cause| Error::new(ErrorKind::Config, cause))?);
-        let run_dir = &caller_context.run_dir;
-        let listener = has_gateway.then(|| Listener::bind(run_dir, run_dir.gateway_socket(id))).transpose()?;
-        let muster = Muster::of(caller_context, hosts.clone());
-        let own = Process::current().context("identify the attendant")?;
-        let entry = muster.open_or_create_store()?.update(id, |entry| {
-            if let Phase::Queued { waiter, .. } = &mut entry.phase {
-                *waiter = own;
-            }
-        })?;
-        let is_queued = matches!(entry.phase, Phase::Queued { .. });
-        Ok((Self { muster, id, config, submission }, listener, is_queued))
+/// The `main` of a standby.
+pub(crate) async fn stand_by(hosts: &Hosts) -> Result<()> {
+    start_own_session().context("start a session")?;
+    match standby::wait()? {
+        Some(init) => attend(begin(hosts, init)?).await,
+        None => Ok(()),
     }
+}
 
-    async fn attend(&self, mut listener: Option<Listener>, is_queued: bool) -> Result<()> {
-        let must_start = is_queued && retry(async || self.wait_in_line().await).await?;
-        if let Some(listener) = listener.as_mut().filter(|_| must_start) {
-            // The fence can admit only a socket that exists.
-            listener.restore().or_trace("restore the gateway");
-        }
-        // Not before: at a shutdown a queued launch must die, and not take a slot that comes free.
-        let mut shutdown = signal(SignalKind::terminate()).context("handle signals")?;
-        let ids = [self.id];
-        let ended = async {
-            if must_start {
-                // The record has the error too.
-                Box::pin(self.muster.start(&self.config, &self.submission, None, &|_| {})).await.or_trace("start");
-            }
-            retry(async || self.muster.watch(&ids, |entries| entries[0].ending().is_some()).await).await
-        };
-        let life = async { self.follow_end(&Box::pin(self.serve_mcp(listener, ended)).await?.remove(0)).await };
-        let notices = async { Ok(self.notify().await) };
-        tokio::select! {
-            done = async { tokio::try_join!(life, notices) } => done?.1,
-            () = async { shutdown.recv().await; sleep(SHUTDOWN_GRACE).await } => Ok(()),
-        }
+/// Takes the launches over, from their launcher or from an attendant that has died.
+fn begin(hosts: &Hosts, bytes: Vec<u8>) -> Result<Begun> {
+    let AttendantInit { caller_context, config, launches, has_standby } =
+        handover::open(serde_json::from_slice(&bytes).map_err(io::Error::from))?;
+    let ids: Vec<LaunchId> = launches.iter().map(|launch| launch.submission.request.id).collect();
+    if let Some(first) = ids.first() {
+        log::to_file(&caller_context.env, caller_context.home.state(*first).log());
     }
+    let config = Arc::new(Config::parse(&config).map_err(|cause| Error::new(ErrorKind::Config, cause))?);
+    let standby = has_standby.then(|| Standby::start(&bytes, caller_context.home.path())).transpose()?;
+    drop(bytes);
+    let process = Process::current().context("identify the attendant")?;
+    let shutdown = signal(SignalKind::terminate()).context("handle signals")?;
+    let muster = Muster::of(caller_context, hosts.clone());
+    let line = Line::new(&config)?;
+    let store = muster.open_or_create_store()?;
+    store.update_each(&ids, |entry| {
+        let earlier = entry.job.attendant.map(|attendant| attendant.main);
+        match &mut entry.phase {
+            Phase::Queued { waiter, .. } => *waiter = process,
+            Phase::Reserved { launcher } if Some(*launcher) == earlier => {
+                entry.phase = Phase::Queued { waiter: process, held: None }
+            }
+            Phase::Ended { .. } => return,
+            _ => {}
+        }
+        entry.job.attendant =
+            Some(Attendants { main: process, standby: standby.as_ref().map(|standby| standby.process) });
+    })?;
+    let shared = Rc::new(Shared {
+        muster,
+        config,
+        process,
+        line,
+        active: watch::Sender::new(0),
+        is_shutting_down: Cell::new(false),
+    });
+    let launches =
+        launches.into_iter().filter_map(|launch| Attendant::new(&shared, launch).transpose()).collect::<Result<_>>()?;
+    Ok(Begun { shared, launches, standby, shutdown })
+}
 
-    /// Says whether the launch got a slot, rather than leaving the queue some other way.
-    async fn wait_in_line(&self) -> Result<bool> {
-        let store = self.muster.open_or_create_store()?;
-        let mut cap = self.config.max_concurrent();
-        let mut read_at: Option<SystemTime> = None;
-        loop {
-            let notifier = store.notifier();
-            // Raising the limit is how a person hurries a queue along.
-            let modified = self.muster.caller_context.home.config().metadata().and_then(|file| file.modified()).ok();
-            if std::mem::replace(&mut read_at, modified) != modified
-                && let Some(config) = self.muster.config().or_trace("read the config again")
-            {
-                cap = config.max_concurrent();
-            }
-            match store.admit(self.id, cap)? {
-                Admission::Admitted => return Ok(true),
-                Admission::Gone => return Ok(false),
-                Admission::Wait { behind, hold } => {
-                    sleep(DELAY_PER_PLACE * store.places_ahead(self.id)?).await;
-                    wait_at_most(hold.unwrap_or(Duration::MAX), notifier.changed(&behind)).await;
-                }
-            }
-        }
+async fn attend(Begun { shared, launches, standby, mut shutdown }: Begun) -> Result<()> {
+    let mut tasks = JoinSet::new();
+    for launch in launches {
+        tasks.spawn_local(async move { launch.attend().await.or_trace("attend a launch") });
     }
-
-    async fn follow_end(&self, entry: &Entry) -> Result<()> {
-        discard_file(&self.muster.caller_context.run_dir.gateway_socket(entry.id));
-        let helpers_ended = if entry.request.allow_launch { self.muster.end_helpers(entry.id).await } else { Ok(()) };
-        self.run_on_exit(entry).await.and(helpers_ended)
+    os::trim_heap();
+    let is_done = tokio::select! {
+        biased;
+        _ = shutdown.recv() => false,
+        () = async { while let Some(joined) = tasks.join_next().await { joined.or_trace("attend a launch"); } } => true,
+        error = shared.line.dispatch(&shared) => return Err(error),
+    };
+    if !is_done {
+        shared.is_shutting_down.set(true);
+        wait_at_most(SHUTDOWN_GRACE, shared.active.subscribe().wait_for(|active| *active == 0)).await;
     }
+    // If only this process was told to go, the standby goes on with what is left.
+    standby.filter(|_| is_done).map_or(Ok(()), Standby::dismiss)
 }

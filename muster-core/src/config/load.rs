@@ -42,6 +42,12 @@ impl Config {
         if self.max_concurrent.is_some_and(|count| !(1..=1000).contains(&count)) {
             return Err("`max_concurrent` must be from 1 to 1000".into());
         }
+        if self.budget.per_day.is_some_and(|dollars| !(dollars.is_finite() && dollars >= 0.0)) {
+            return Err("`budget.per_day` must be a number of dollars, 0 or more".into());
+        }
+        if let Some((model, _)) = self.prices.iter().find(|(_, price)| !price.is_valid()) {
+            return Err(format!("`prices.{model}` must hold numbers of dollars, 0 or more"));
+        }
         if self.level.is_some() && (self.permissions.is_some() || self.sandbox.is_some()) {
             return Err("`level` stands for both `permissions` and `sandbox`, so it cannot be set beside them".into());
         }

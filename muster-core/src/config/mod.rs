@@ -20,6 +20,7 @@ pub(crate) use self::requesters::*;
 pub(crate) use self::tables::*;
 pub(crate) use self::values::{ConfigPath, Name, Pattern, SocketName};
 use crate::host::Description;
+use crate::model::budget::Price;
 use crate::model::choice::{Level, Permissions, Sandbox};
 
 /// Muster's settings. Every key is optional.
@@ -59,6 +60,9 @@ pub(crate) struct Config {
     pub requesters: Vec<RequesterEntry>,
     pub worktree: WorktreeConfig,
     pub queue: QueueConfig,
+    pub budget: BudgetConfig,
+    /// What each model costs, for agents that do not say. No price is built in.
+    pub prices: BTreeMap<String, Price>,
     pub notify: Option<NotifyConfig>,
     pub history: HistoryConfig,
     pub session: SessionConfig,
@@ -83,6 +87,20 @@ pub(crate) struct Config {
 impl Config {
     pub fn max_concurrent(&self) -> usize {
         self.max_concurrent.unwrap_or(4) as usize
+    }
+
+    /// For a command that runs beside an agent, which may not read `unreadable`. The launch's gaps were accepted already.
+    pub fn for_commands(&self, unreadable: &[std::path::PathBuf]) -> Self {
+        let mut config = self.clone();
+        config.fence.refuse_gaps.clear();
+        config.fence.hide.extend(unreadable.iter().filter_map(|path| ConfigPath::try_from(path.clone()).ok()));
+        config
+    }
+
+    /// The price of `model`, which may be listed without its provider.
+    pub fn price(&self, model: &str) -> Option<Price> {
+        let listed = |name: &str| self.prices.iter().find(|(known, _)| known.eq_ignore_ascii_case(name));
+        listed(model).or_else(|| listed(model.split_once('/')?.1)).map(|(_, price)| *price)
     }
 
     /// The host's table, over the top-level keys that it declares.

@@ -18,6 +18,8 @@ pub(crate) const FILE: &str = ".muster.toml";
 #[serde(default)]
 pub(crate) struct Project {
     worktree: WorktreeConfig,
+    /// The default for `--check`.
+    pub check: Option<String>,
 }
 
 impl Project {
@@ -32,7 +34,7 @@ impl Project {
         };
         loaded.map_err(|why| {
             Error::new(ErrorKind::Config, format!("{}: {}", path.display(), why.trim_end_matches('.'))).with_cure(
-                "Correct the file. It may hold `setup`, `copy` and `git` under [worktree]; other settings go in your own \
+                "Correct the file. It may hold `check`, and `setup`, `copy` and `git` under [worktree]; other settings go in your own \
                  config.toml.",
             )
         })
@@ -40,7 +42,11 @@ impl Project {
 
     pub fn parse(text: &str) -> Result<Self, String> {
         let table = parse_table(text)?;
-        let others: Vec<String> = table.keys().filter(|key| *key != "worktree").map(|key| format!("`{key}`")).collect();
+        let others: Vec<String> = table
+            .keys()
+            .filter(|key| !["worktree", "check"].contains(&key.as_str()))
+            .map(|key| format!("`{key}`"))
+            .collect();
         if !others.is_empty() {
             return Err(format!("a project's file may not set {}", others.join(", ")));
         }
@@ -48,8 +54,8 @@ impl Project {
     }
 
     /// The settings for this project's worktrees. It cannot take private git from a user who has asked for that.
-    pub fn worktree(self, config: &Config) -> WorktreeConfig {
-        let (users, own) = (config.worktree.clone(), self.worktree);
+    pub fn worktree(&self, config: &Config) -> WorktreeConfig {
+        let (users, own) = (config.worktree.clone(), self.worktree.clone());
         WorktreeConfig {
             git: users.git.filter(|git| *git == GitMode::Private).or(own.git),
             copy: [users.copy, own.copy].concat(),

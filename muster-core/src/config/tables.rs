@@ -97,6 +97,16 @@ pub(crate) struct WorktreeConfig {
 pub(crate) struct QueueConfig {
     /// How long a rate limit first holds an agent's queued launches. The default is 5m.
     pub rate_limit_hold: Option<TimeLimit>,
+    /// The pause before the first retry. Each later one is three times as long, up to an hour. The default is 10s.
+    pub retry_pause: Option<TimeLimit>,
+}
+
+/// What all launches of this home may cost.
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct BudgetConfig {
+    /// US dollars, from midnight to midnight in your time zone.
+    pub per_day: Option<f64>,
 }
 
 /// A command to run when a launch needs attention.

@@ -32,6 +32,13 @@ pub(crate) struct AttendantInit {
     pub caller_context: CallerContext,
     /// The text of the config as it was.
     pub config: String,
+    pub launches: Vec<Attended>,
+    /// Whether a second process is to take over if this one is killed.
+    pub has_standby: bool,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Attended {
     pub submission: Submission,
     /// Whether to serve the launch's MCP servers.
     pub has_gateway: bool,

@@ -30,7 +30,7 @@ pub(crate) use self::prepare::{Prepared, plan_command};
 pub use self::preview::Preview;
 pub(crate) use self::probe::login_check;
 pub(crate) use self::reserve::Reserved;
-pub(crate) use self::resolve::{Submission, existing_dir, resolve_writable};
+pub(crate) use self::resolve::{Submission, existing_dir, group_name, resolve_writable};
 pub(crate) use self::start::OnStep;
 pub use self::start::Step;
 use crate::config::Config;

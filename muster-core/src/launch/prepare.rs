@@ -5,7 +5,7 @@ use std::sync::Arc;
 use futures_util::future::join_all;
 
 use super::host::{Chosen, choose_host};
-use super::plan::{Plan, plan};
+use super::plan::{Plan, Setup, plan};
 use super::probe::{Known, probe, try_own_fence};
 use super::resolve::CallerPolicy;
 use super::{LaunchEnv, Launcher, Preview, Submission, blocking, executable};
@@ -14,7 +14,7 @@ use crate::error::{Error, Result};
 use crate::mcp::Upstream;
 use crate::model::choice::Level;
 use crate::model::request::Request;
-use crate::runtime::{Confinement, McpChoice, Runtime, SHELL};
+use crate::runtime::{CommandSpec, Confinement, McpChoice, Runtime, SHELL};
 use crate::worktree;
 
 pub(crate) struct Prepared {
@@ -74,7 +74,8 @@ impl Launcher {
         }
         if let Some(id) = &request.resume {
             let earlier = self.store.open()?.with_agent_id(id)?;
-            let mut states = earlier.iter().map(|entry| self.caller_context.home.state(entry.id).agent());
+            let states = earlier.iter().map(|entry| self.caller_context.home.state(entry.id));
+            let mut states = states.flat_map(|state| [state.agent(), state.earlier_agent()]);
             known.earlier_state = states.find(|dir| dir.is_dir());
         }
         let (plan, known) = self.plan(config, submission, known).await?;
@@ -97,6 +98,7 @@ impl Launcher {
             let runtime = env.runtimes.find(&submission.request.runtime, &config)?;
             let mut plan = probe_and_plan(env, &submission, &mut known, &*runtime)?;
             add_setup(env, &submission, &mut plan)?;
+            add_check(env, &submission, &mut plan)?;
             Ok((plan, known))
         })
         .await
@@ -135,19 +137,46 @@ fn add_setup(env: LaunchEnv, submission: &Submission, plan: &mut Plan) -> Result
     if !worktree::is_made(tree) || marker.exists() {
         return Ok(());
     }
-    let mut config = env.config.clone();
-    config.fence.refuse_gaps.clear();
+    let command_spec = add_script(env, submission, plan, script, |task| task.request.cwd.clone_from(&tree.repository))?;
+    plan.preparation.setup = Some(Setup { command_spec, marker });
+    Ok(())
+}
+
+/// The check runs where the agent's commands do, and in the same kind of fence.
+fn add_check(env: LaunchEnv, submission: &Submission, plan: &mut Plan) -> Result<()> {
+    let Some(check) = &submission.job.check else { return Ok(()) };
+    let request = &submission.request;
+    plan.check = Some(add_script(env, submission, plan, &check.command, |task| {
+        if request.sandbox.confines() || !check.is_projects {
+            task.request.sandbox = request.sandbox;
+            task.request.network = request.network;
+        }
+    })?);
+    Ok(())
+}
+
+/// Plans `script` as a shell task at `work` in the launch's place, apart from what `adjust` changes.
+fn add_script(
+    env: LaunchEnv,
+    submission: &Submission,
+    plan: &mut Plan,
+    script: &str,
+    adjust: impl FnOnce(&mut Submission),
+) -> Result<CommandSpec> {
+    let request = &submission.request;
+    let config = env.config.for_commands(&plan.unreadable);
     let env = LaunchEnv { config: &config, ..env };
     let asked = Request {
-        prompt: Some(script.clone()),
+        prompt: Some(script.to_owned()),
         network: submission.asked.network,
         writable: request.writable.clone(),
         ..Request::default()
     };
-    let mut task = Submission::tool_command(env, request.id, tree.path.clone(), Level::Work, asked)?;
+    let mut task = Submission::tool_command(env, request.id, request.cwd.clone(), Level::Work, asked)?;
+    task.request.worktree.clone_from(&request.worktree);
     task.request.port = request.port;
     task.policy = submission.policy.clone().map(CallerPolicy::environment_only);
+    adjust(&mut task);
     let known = Known { scratch: plan.command_spec.scratch.clone(), ..Known::default() };
-    plan.add_setup(plan_command_with(env, &task, known)?, marker);
-    Ok(())
+    Ok(plan.include(plan_command_with(env, &task, known)?))
 }

@@ -5,9 +5,9 @@ use std::path::PathBuf;
 use serde::Serialize;
 
 use super::{Plan, Submission};
-use crate::model::Env;
 use crate::model::choice::{Enforcement, Kind, Level, Permissions, Sandbox};
 use crate::model::record::{Dropped, FenceReport, Worktree};
+use crate::model::{Env, is_default};
 
 /// What a request would launch. It holds no variable's value, since any may be a secret.
 #[derive(Clone, Debug, Serialize)]
@@ -47,6 +47,27 @@ pub struct Preview {
     pub dropped: Vec<Dropped>,
     /// Its worktree.
     pub worktree: Option<Worktree>,
+    /// The command that would check its work.
+    #[serde(skip_serializing_if = "is_default")]
+    pub check: Option<String>,
+    /// How many checks could run.
+    #[serde(skip_serializing_if = "is_default")]
+    pub attempts: Option<u32>,
+    /// How many retries it could have.
+    #[serde(skip_serializing_if = "is_default")]
+    pub retries: u32,
+    /// Its cap in US dollars.
+    #[serde(skip_serializing_if = "is_default")]
+    pub max_cost: Option<f64>,
+    /// Its cap in tokens.
+    #[serde(skip_serializing_if = "is_default")]
+    pub max_tokens: Option<u64>,
+    /// Its group.
+    #[serde(skip_serializing_if = "is_default")]
+    pub group: Option<String>,
+    /// The launch that it would wait for.
+    #[serde(skip_serializing_if = "is_default")]
+    pub after: Option<String>,
     /// What a person should know about that, though it stops nothing.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub warnings: Vec<String>,
@@ -54,7 +75,7 @@ pub struct Preview {
 
 impl Plan {
     pub fn preview(&self, submission: &Submission, callers: &Env, host: Option<String>, mcp: Vec<String>) -> Preview {
-        let request = &submission.request;
+        let Submission { request, job, .. } = submission;
         let command_spec = &self.command_spec;
         let fence_status = command_spec.confinement.fence_status();
         let changed = command_spec.env.iter().filter(|(name, value)| callers.get(*name) != Some(value));
@@ -80,6 +101,13 @@ impl Plan {
             dropped: self.dropped.clone(),
             worktree: request.worktree.clone().map(|worktree| Worktree { base: submission.start.clone(), ..worktree }),
             warnings: submission.warnings.clone(),
+            check: job.check.as_ref().map(|check| check.command.clone()),
+            attempts: job.check.as_ref().map(|check| check.attempts),
+            retries: job.retries.map_or(0, |retries| retries.most),
+            max_cost: job.caps.cost,
+            max_tokens: job.caps.tokens,
+            group: job.group.clone(),
+            after: job.after.map(|id| id.to_string()),
         }
     }
 }

@@ -7,15 +7,15 @@ use jiff::Timestamp;
 use serde_json::json;
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
 
-use super::handover::{self, AttendantInit};
+use super::handover::{self, AttendantInit, Attended};
 use super::{CallerContext, Launcher, OnStep, Prepared, Step, Submission, executable};
 use crate::config::Config;
 use crate::error::{Error, ErrorContext, ErrorKind, Result, Trace};
+use crate::model::budget::DayCap;
 use crate::model::choice::{EndReason, GitMode};
 use crate::model::entry::{Ending, Entry, Phase};
 use crate::model::id::{LaunchId, Process};
 use crate::model::record::Executable;
-use crate::model::request::Request;
 use crate::process_tree::ATTEND;
 use crate::store::{Key, Reservation, Store, legacy};
 use crate::sys::{checkpoint, os};
@@ -68,6 +68,11 @@ pub(super) fn fail(store: &Store, id: LaunchId, error: &Error) -> Result<Entry> 
     Ok(entry)
 }
 
+/// A queued launch checks its servers again when it starts, and one that fails now may answer then.
+fn has_gateway(submission: &Submission, prepared: &Prepared, is_queued: bool) -> bool {
+    prepared.plan.preparation.provisions.has_relay || (is_queued && !submission.request.mcp.is_empty())
+}
+
 impl Launcher {
     fn key(&self, submission: &Submission) -> Option<Key> {
         Some(Key {
@@ -100,21 +105,31 @@ impl Launcher {
         let store = self.store.open_or_create()?;
         let entry = self.new_entry(submission, prepared)?;
         self.caller_context.run_dir.create()?;
-        let is_queued = match store.reserve(&entry, self.key(submission).as_ref(), config.max_concurrent())? {
-            Reservation::Repeated(earlier) => return Ok(Reserved::Repeated(earlier)),
-            reservation => matches!(reservation, Reservation::Queued),
-        };
+        let day = DayCap::new(config.budget.per_day, &self.caller_context.env);
+        let can_wait = submission.asked.queue || submission.job.after.is_some();
+        if let Some(day) = day.as_ref().filter(|_| !can_wait && submission.request.limits.budget.per_day.is_some())
+            && store.is_day_spent(day)?
+        {
+            return Err(Error::refused(
+                day.notice(),
+                "Pass `--queue` to wait for tomorrow, or raise `[budget] per_day` in config.toml.",
+            ));
+        }
+        let is_queued =
+            match store.reserve(&entry, self.key(submission).as_ref(), config.max_concurrent(), day.as_ref())? {
+                Reservation::Repeated(earlier) => return Ok(Reserved::Repeated(earlier)),
+                reservation => matches!(reservation, Reservation::Queued),
+            };
         let guard = ReservationGuard { store: Arc::clone(&store), id, is_armed: true };
         self.log_intent(&store, submission);
         on_step(Step { launch_id: id.to_string(), text: "reserving".into() });
         checkpoint::reach(&self.caller_context.env, "reserved").await;
 
         let has_hooks = submission.on_exit.is_some() || config.notify.is_some();
-        // A queued launch checks its servers again when it starts, and one that fails now may answer then.
-        let has_gateway =
-            prepared.plan.preparation.provisions.has_relay || (is_queued && !submission.request.mcp.is_empty());
-        if (is_queued || has_hooks || has_gateway)
-            && let Err(error) = self.attend(config, submission, has_gateway).await
+        let attended =
+            Attended { submission: submission.clone(), has_gateway: has_gateway(submission, prepared, is_queued) };
+        if (is_queued || has_hooks || attended.has_gateway || submission.job.may_run_again())
+            && let Err(error) = self.attend(config, vec![attended], has_hooks).await
         {
             fail(&store, id, &error)?;
             return Err(error.of_kind(ErrorKind::LaunchFailed));
@@ -126,6 +141,24 @@ impl Launcher {
         Ok(Reserved::Queued(Box::new(store.get(id)?)))
     }
 
+    /// Queues all of `launches` in one transaction, in the care of one attendant.
+    pub async fn reserve_all(&self, config: &Config, launches: Vec<(Submission, &Prepared, Key)>) -> Result<()> {
+        let store = self.store.open_or_create()?;
+        self.caller_context.run_dir.create()?;
+        let (mut entries, mut attended) = (Vec::new(), Vec::new());
+        for (submission, prepared, key) in launches {
+            entries.push((self.new_entry(&submission, prepared)?, key));
+            attended.push(Attended { has_gateway: has_gateway(&submission, prepared, true), submission });
+        }
+        let ids: Vec<LaunchId> = entries.iter().map(|(entry, _)| entry.id).collect();
+        store.reserve_all(entries, DayCap::new(config.budget.per_day, &self.caller_context.env).as_ref())?;
+        attended.iter().for_each(|launch| self.log_intent(&store, &launch.submission));
+        checkpoint::reach(&self.caller_context.env, "reserved").await;
+        let Err(error) = self.attend(config, attended, true).await else { return Ok(()) };
+        store.update_each(&ids, |entry| entry.end(Ending::because(EndReason::Startup, &error)))?;
+        Err(error.of_kind(ErrorKind::LaunchFailed))
+    }
+
     fn new_entry(&self, submission: &Submission, prepared: &Prepared) -> Result<Entry> {
         let Submission { request, asked, .. } = submission;
         Ok(Entry {
@@ -134,16 +167,7 @@ impl Launcher {
             boot: os::boot().to_owned(),
             pid_namespace: os::pid_namespace(),
             run_dir: self.caller_context.run_dir.0.clone(),
-            request: Request {
-                prompt: None,
-                command: None,
-                writable: Vec::new(),
-                unsealed: false,
-                git: None,
-                base: None,
-                branch: None,
-                ..asked.clone()
-            },
+            request: asked.as_stored(),
             cwd: request.working_dir(),
             permissions: request.permissions,
             sandbox: request.sandbox,
@@ -178,6 +202,7 @@ impl Launcher {
             sync_warnings: Vec::new(),
             unreadable: Vec::new(),
             follows: submission.follows,
+            job: submission.job.clone(),
             unread: Vec::new(),
         })
     }
@@ -198,16 +223,20 @@ impl Launcher {
         store.log("intent", request.id, details);
     }
 
-    /// Starts the process that keeps the launch's place, runs its hooks and serves its MCP.
-    async fn attend(&self, config: &Config, submission: &Submission, has_gateway: bool) -> Result<()> {
+    /// Starts the process that keeps the launches' places, runs their hooks and serves their MCP.
+    async fn attend(&self, config: &Config, launches: Vec<Attended>, has_standby: bool) -> Result<()> {
+        let label = match &launches[..] {
+            [only] => only.submission.request.id.to_string(),
+            _ => "batch".to_owned(),
+        };
         let init = handover::seal(AttendantInit {
             caller_context: CallerContext::clone(&self.caller_context),
             config: config.source.clone(),
-            submission: submission.clone(),
-            has_gateway,
+            launches,
+            has_standby,
         });
         let mut command = tokio::process::Command::new(executable()?);
-        command.args([ATTEND, &submission.request.id.to_string()]).env_clear().current_dir("/");
+        command.args([ATTEND, &label]).env_clear().current_dir("/");
         let exchange = async {
             let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null()).spawn()?;
             let (mut stdin, stdout) = child.stdin.take().zip(child.stdout.take()).expect("they were piped");

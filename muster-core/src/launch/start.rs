@@ -14,6 +14,7 @@ use crate::config::Config;
 use crate::control::{StartupEvent, peer};
 use crate::error::{Error, ErrorContext, ErrorKind, Result, Trace};
 use crate::host::Launch;
+use crate::model::budget::DayCap;
 use crate::model::choice::State;
 use crate::model::entry::{Entry, Placement};
 use crate::model::id::LaunchId;
@@ -30,7 +31,7 @@ const SUPERVISOR_TIME: Duration = Duration::from_secs(45);
 /// A killed process closes its sockets at most this long before it counts as dead.
 const DYING_TIME: Duration = Duration::from_millis(500);
 /// The caller's variables that a supervisor needs for itself.
-const OWN_VARIABLES: [&str; 3] = [log::VARIABLE, checkpoint::VARIABLE, recording::VARIABLE];
+const OWN_VARIABLES: [&str; 4] = [DayCap::ZONE_VARIABLE, log::VARIABLE, checkpoint::VARIABLE, recording::VARIABLE];
 
 /// What a launch is doing while its caller waits.
 #[derive(Clone, Debug)]
@@ -45,12 +46,12 @@ pub struct Step {
 pub(crate) type OnStep<'a> = &'a (dyn Fn(Step) + Sync);
 
 impl Launcher {
-    /// Starts a launch that this process has reserved. Without `prepared`, it is probed and planned afresh.
+    /// Starts a launch that this process has reserved.
     pub async fn start(
         &self,
         config: &Arc<Config>,
         submission: &Submission,
-        prepared: Option<Prepared>,
+        prepared: Prepared,
         on_step: OnStep<'_>,
     ) -> Result<Entry> {
         let store = self.store.open_or_create()?;
@@ -95,16 +96,18 @@ impl Launcher {
         &self,
         config: &Arc<Config>,
         submission: &Submission,
-        prepared: Option<Prepared>,
+        mut prepared: Prepared,
         on_step: OnStep<'_>,
     ) -> Result<Prepared> {
         let request = &submission.request;
-        let mut prepared = match prepared {
-            Some(prepared) if request.worktree.is_none() => return Ok(prepared),
-            Some(prepared) => prepared,
-            None => self.prepare(config, submission).await?,
-        };
         let store = self.store.open_or_create()?;
+        // What was found when it was queued may no longer hold.
+        let is_outdated = store
+            .get(request.id)
+            .map(|entry| (&entry.mcp, &entry.mcp_warnings) != (&prepared.known.mcp, &prepared.mcp_warnings));
+        if request.worktree.is_none() && !is_outdated? {
+            return Ok(prepared);
+        }
         let mut made = None;
         if let Some(wanted) = request.worktree.clone() {
             on_step(Step { launch_id: request.id.to_string(), text: "making its worktree".into() });
@@ -130,9 +133,14 @@ impl Launcher {
         submission.request.port = Some(store.assign_port(request.id, |taken| worktree::ports::choose(&path, taken))?);
         (prepared.plan, prepared.known) = self.plan(config, &submission, prepared.known).await?;
         if manifest.can_be_read_by(&git) {
-            let spare = self.caller_context.home.state(request.id).path().join("git");
+            let state = self.caller_context.home.state(request.id);
             let git = git.hiding(&prepared.plan.unreadable);
-            prepared.plan.sync = Some(worktree::sync::Job { git, worktree: path, spare });
+            prepared.plan.sync = Some(worktree::sync::Job {
+                git,
+                worktree: path,
+                spare: state.path().join("git"),
+                patch: state.patch(),
+            });
         }
         Ok(prepared)
     }
@@ -149,6 +157,8 @@ impl Launcher {
         let step = |text: String| on_step(Step { launch_id: id.to_string(), text });
         run_dir.create()?;
         let socket = run_dir.start_socket(id);
+        // An attendant that was killed during this start has left one.
+        discard_file(&socket);
         let listener = listen(&socket)?;
         let argv = [executable()?, SUPERVISE.into(), socket.clone()].map(|word| word.to_string_lossy().into_owned());
         let called = match &host {

@@ -76,6 +76,8 @@ string_enum! {
         Conflict = "conflict",
         /// Something else is in the way.
         Refused = "refused",
+        /// It is in the group, and its verdict is not a good one.
+        LeftOut = "left-out",
     }
 }
 
@@ -254,6 +256,10 @@ string_enum! {
         Startup = "startup",
         /// A crash or a reboot took its supervisor, or the holder of its terminal.
         Lost = "lost",
+        /// It reached a cap on its tokens or its cost, or the day's.
+        Budget = "budget",
+        /// It never started, since the job that it came after did not go well.
+        Skipped = "skipped",
     }
 }
 
@@ -330,5 +336,36 @@ impl State {
     /// Whether the launch is over for good.
     pub fn has_ended(self) -> bool {
         matches!(self, Self::Exited | Self::Stopped | Self::Failed)
+    }
+}
+
+string_enum! {
+    /// How a job came out. They are in the order in which they need a person.
+    pub enum JobVerdict("a verdict") {
+        /// It waits for a person, was denied a tool, or cannot be followed.
+        NeedsYou = "needs-you",
+        /// Its check failed at the last attempt.
+        CheckFailed = "check-failed",
+        /// It could not start, its agent failed, or it was lost in a crash.
+        Failed = "failed",
+        /// It reached a cap.
+        OverBudget = "over-budget",
+        /// It was cut short, by a person or a time limit.
+        Stopped = "stopped",
+        /// The job that it came after did not go well.
+        Skipped = "skipped",
+        /// It changed nothing in its worktree.
+        NoChanges = "no-changes",
+        /// Its agent finished, and there was no check.
+        Unchecked = "unchecked",
+        /// Its check passed.
+        Passed = "passed",
+    }
+}
+
+impl JobVerdict {
+    /// Whether nothing is known to be wrong with the work, so that another job may build on it.
+    pub fn is_good(self) -> bool {
+        matches!(self, Self::Passed | Self::Unchecked | Self::NoChanges)
     }
 }

@@ -17,6 +17,7 @@ use super::caller::Caller;
 use super::choice::{EndReason, Enforcement, Gap, GitMode, Kind, Level, Permissions, Sandbox, State};
 use super::id::{LaunchId, Process};
 use super::is_default;
+use super::job::Job;
 use super::record::{Changes, Dropped, Executable, FenceReport, HookRun, Record, TurnEnd, Usage, WaitingFor, Worktree};
 use super::request::Request;
 use crate::host::{Capabilities, Context, Terminal};
@@ -113,6 +114,8 @@ pub(crate) struct Entry {
     /// The launch that this one follows up on, with a new prompt. The two are one job.
     #[serde(default, skip_serializing_if = "is_default")]
     pub follows: Option<LaunchId>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub job: Job,
     /// The places, as JSON pointers, that a newer Muster wrote and this one cannot read. They are left out, or hold a
     /// stand-in.
     #[serde(skip)]
@@ -244,6 +247,20 @@ impl Ending {
     }
 }
 
+impl Exit {
+    /// The exit status, as a shell gives it.
+    pub fn status(&self) -> i32 {
+        match self {
+            Self::Code(code) => *code,
+            Self::Signal(name) => 128 + name.parse::<nix::sys::signal::Signal>().map_or(0, |signal| signal as i32),
+        }
+    }
+
+    pub fn is_success(&self) -> bool {
+        *self == Self::Code(0)
+    }
+}
+
 impl std::fmt::Display for Exit {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         match self {
@@ -269,6 +286,18 @@ impl Entry {
             unsealed: self.unsealed,
             git: worktree.as_ref().map(|worktree| worktree.git),
             branch: worktree.map(|worktree| worktree.branch),
+            // Without one, the project's of today must not take its place.
+            check: self
+                .job
+                .check
+                .as_ref()
+                .map_or(Some(String::new()), |check| (!check.is_projects).then(|| check.command.clone())),
+            attempts: self.job.check.as_ref().map(|check| check.attempts),
+            check_timeout: self.job.check.as_ref().map(|check| check.timeout),
+            retries: self.job.retries.map(|retries| retries.most),
+            max_cost: self.job.caps.cost,
+            max_tokens: self.job.caps.tokens,
+            group: self.job.group.clone(),
             ..self.request.clone()
         }
     }
@@ -377,8 +406,22 @@ impl Entry {
     /// Ends the entry, unless it has ended already.
     pub fn end(&mut self, ending: Ending) {
         if self.ending().is_none() {
-            self.phase = Phase::Ended { tree: self.tree(), ending };
+            self.set_ended(self.tree(), ending);
         }
+    }
+
+    /// Ends the entry, whatever another process has made of it.
+    pub fn set_ended(&mut self, tree: Option<Tree>, mut ending: Ending) {
+        // `failed` promises that no prompt was taken, and an earlier run has taken one.
+        if ending.reason == EndReason::Startup && self.job.started_at.is_some() {
+            ending.reason = EndReason::Error;
+        }
+        self.job.end_reason =
+            Some(ending.reason).filter(|reason| matches!(reason, EndReason::Budget | EndReason::Skipped));
+        if self.job.end_reason.is_some() {
+            ending.reason = EndReason::Stop;
+        }
+        self.phase = Phase::Ended { tree, ending };
     }
 
     /// The conversation of a session; a task is addressed by its launch.
@@ -492,7 +535,15 @@ impl Entry {
             usage: self.usage,
             created_at: self.created_at,
             ended_at: self.ending().map(|ending| ending.at),
-            end_reason: self.ending().map(|ending| ending.reason),
+            end_reason: self.end_reason(),
+            started_at: self.job.started_at,
+            verdict: self.verdict(),
+            check: self.job.checked,
+            retries: self.job.retries.map_or(0, |retries| retries.used),
+            max_cost: self.job.caps.cost,
+            max_tokens: self.job.caps.tokens,
+            group: self.job.group.clone(),
+            after: self.job.after.map(|id| id.to_string()),
             exit_code: match exit {
                 Some(Exit::Code(code)) => Some(*code),
                 _ => None,

@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::choice::{EndReason, Kind, State};
+use super::choice::{EndReason, JobVerdict, Kind, State};
 use super::entry::Entry;
 use super::is_default;
 use super::record::WaitingFor;
@@ -39,9 +39,22 @@ pub struct Event {
     /// Why it ended.
     #[serde(default, skip_serializing_if = "is_default")]
     pub end_reason: Option<EndReason>,
+    /// How its job has come out, as of this change.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub verdict: Option<JobVerdict>,
 }
 
 impl Event {
+    /// A stored event as callers see it.
+    pub(crate) fn as_read(self, cursor: u64) -> Self {
+        let end_reason = match self.verdict {
+            Some(JobVerdict::OverBudget) => Some(EndReason::Budget),
+            Some(JobVerdict::Skipped) => Some(EndReason::Skipped),
+            _ => self.end_reason,
+        };
+        Self { cursor, end_reason, ..self }
+    }
+
     /// The event that leads from `before` to `after`, if they differ in a way that counts.
     pub(crate) fn between(before: Option<&Entry>, after: &Entry) -> Option<Self> {
         let turn_ended = before.is_some_and(|before| before.turns != after.turns);
@@ -57,7 +70,9 @@ impl Event {
             previous: before.map(Entry::state),
             turn_ended,
             waiting_for: after.waiting_for().cloned(),
+            // The first release reads events too. `as_read` puts the newer words back.
             end_reason: after.ending().map(|ending| ending.reason),
+            verdict: after.verdict(),
         })
     }
 }

@@ -1,6 +1,7 @@
 //! The data that every other part shares. Nothing here touches the system.
 
 pub(crate) mod address;
+pub(crate) mod budget;
 pub(crate) mod caller;
 pub(crate) mod choice;
 pub(crate) mod command;
@@ -9,11 +10,14 @@ pub(crate) mod duration;
 pub(crate) mod entry;
 pub(crate) mod event;
 pub(crate) mod id;
+pub(crate) mod job;
 pub(crate) mod record;
 pub(crate) mod request;
+pub(crate) mod retry;
 pub(crate) mod text;
 pub(crate) mod transcript;
 pub(crate) mod turn;
+mod verdict;
 
 /// Environment variables by name.
 pub(crate) type Env = std::collections::BTreeMap<String, String>;

@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::choice::{
-    EndReason, Enforcement, Fence, Gap, GitMode, Kind, Level, Network, Outcome, Permissions, Sandbox, State,
+    EndReason, Enforcement, Fence, Gap, GitMode, JobVerdict, Kind, Level, Network, Outcome, Permissions, Sandbox, State,
 };
 use super::is_default;
 use crate::host::Capabilities;
@@ -26,6 +26,26 @@ pub struct Record {
     pub runtime: String,
     /// Where the launch is in its life.
     pub state: State,
+    /// How its job came out. It is `None` while that runs.
+    pub verdict: Option<JobVerdict>,
+    /// The check of its latest turn.
+    #[serde(skip_serializing_if = "is_default")]
+    pub check: Option<CheckResult>,
+    /// How often it has gone on after a rate limit, an overloaded model or a crash.
+    #[serde(skip_serializing_if = "is_default")]
+    pub retries: u32,
+    /// Its cap in US dollars.
+    #[serde(skip_serializing_if = "is_default")]
+    pub max_cost: Option<f64>,
+    /// Its cap in tokens.
+    #[serde(skip_serializing_if = "is_default")]
+    pub max_tokens: Option<u64>,
+    /// Its group.
+    #[serde(skip_serializing_if = "is_default")]
+    pub group: Option<String>,
+    /// The launch that it comes after.
+    #[serde(skip_serializing_if = "is_default")]
+    pub after: Option<String>,
     /// What a `waiting` launch waits for, or what holds a `queued` launch back.
     #[serde(skip_serializing_if = "is_default")]
     pub waiting_for: Option<WaitingFor>,
@@ -142,6 +162,9 @@ pub struct Record {
     pub usage: Option<Usage>,
     /// When it was recorded.
     pub created_at: Timestamp,
+    /// When its agent first had its prompt, or could be reached.
+    #[serde(skip_serializing_if = "is_default")]
+    pub started_at: Option<Timestamp>,
     /// When it ended.
     #[serde(skip_serializing_if = "is_default")]
     pub ended_at: Option<Timestamp>,
@@ -167,7 +190,7 @@ pub struct Record {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct WaitingFor {
-    /// `permission`, `question`, `dialog` or `rate-limit`.
+    /// `permission`, `question`, `dialog` or `rate-limit`. For a queued launch it may also be `after`, `retry` or `budget`.
     pub kind: String,
     /// Names a permission request for `approve` and `deny`.
     #[serde(default, skip_serializing_if = "is_default")]
@@ -266,12 +289,22 @@ pub struct Usage {
     pub cached_input_tokens: u64,
     /// Tokens that the model wrote.
     pub output_tokens: u64,
-    /// The cost in US dollars, where the agent reports one.
+    /// The cost in US dollars, as the agent reports it or else by the config's `[prices]`.
     #[serde(skip_serializing_if = "is_default")]
     pub cost_usd: Option<f64>,
 }
 
 impl Usage {
+    /// Every token, cached or not.
+    pub fn tokens(&self) -> u64 {
+        self.input_tokens.saturating_add(self.cached_input_tokens).saturating_add(self.output_tokens)
+    }
+
+    pub(crate) fn plus(mut self, more: Option<Self>) -> Self {
+        self += more.unwrap_or_default();
+        self
+    }
+
     /// What this total has beyond an earlier one.
     pub(crate) fn since(self, earlier: Self) -> Self {
         Self {
@@ -322,6 +355,29 @@ pub struct Worktree {
     /// Whether it shares the checkout's repository.
     #[serde(default)]
     pub git: GitMode,
+}
+
+/// How a launch's check went.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct CheckResult {
+    /// Whether the latest run exited 0.
+    pub passed: bool,
+    /// How many have run.
+    pub attempts: u32,
+    /// The latest one's exit status, as a shell gives it. It is `None` if the time ran out.
+    pub exit_code: Option<i32>,
+}
+
+impl std::fmt::Display for CheckResult {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self.exit_code {
+            _ if self.passed => f.write_str("passed")?,
+            Some(code) => write!(f, "failed with exit code {code}")?,
+            None => f.write_str("ran out of time")?,
+        }
+        if self.attempts > 1 { write!(f, " at attempt {}", self.attempts) } else { Ok(()) }
+    }
 }
 
 /// The size of a diff.

@@ -97,6 +97,30 @@ pub struct Request {
     /// Waits for a slot, rather than being refused at `max_concurrent`.
     #[serde(default, skip_serializing_if = "is_default")]
     pub queue: bool,
+    /// A shell command that says whether the work is good. It runs in the launch's fence. An empty one turns the project's off.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub check: Option<String>,
+    /// How many checks may run, from 1 to 100. After one that fails, its output goes back to the agent.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub attempts: Option<u32>,
+    /// How long a check may take. The default is 20m.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub check_timeout: Option<TimeLimit>,
+    /// How often to go on after a rate limit, an overloaded model or a crash, up to 100.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub retries: Option<u32>,
+    /// Ends the launch once it has cost this many US dollars.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub max_cost: Option<f64>,
+    /// Ends the launch once it has used this many tokens, cached ones included.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub max_tokens: Option<u64>,
+    /// Waits in the queue until this launch is over, and is skipped unless that went well.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub after: Option<String>,
+    /// A label by which several launches can be selected: letters, digits, `-` and `_`.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub group: Option<String>,
     /// Makes a retry safe: the same key gives the same launch. 1 to 200 characters.
     #[serde(default, skip_serializing_if = "is_default")]
     pub request_key: Option<String>,
@@ -133,6 +157,28 @@ impl Request {
     /// A session of `runtime`, with everything else left to the config.
     pub fn new(runtime: impl Into<String>) -> Self {
         Self { runtime: runtime.into(), ..Self::default() }
+    }
+
+    /// As the registry keeps it: with only the fields of version 1, and without the first message.
+    pub(crate) fn as_stored(&self) -> Self {
+        Self {
+            prompt: None,
+            command: None,
+            writable: Vec::new(),
+            unsealed: false,
+            git: None,
+            base: None,
+            branch: None,
+            check: None,
+            attempts: None,
+            check_timeout: None,
+            retries: None,
+            max_cost: None,
+            max_tokens: None,
+            after: None,
+            group: None,
+            ..self.clone()
+        }
     }
 
     /// The prompt or the command.

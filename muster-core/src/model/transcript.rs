@@ -27,6 +27,7 @@ pub(crate) mod kind {
     pub const ERROR: &str = "error";
     pub const ANSWER: &str = "answer";
     pub const USAGE: &str = "usage";
+    pub const CHECK: &str = "check";
 }
 
 /// One thing that happened in a conversation.
@@ -38,7 +39,7 @@ pub struct TranscriptEntry {
     /// When Muster saw it.
     pub at: Timestamp,
     /// `message`, `thought`, `text`, `tool-call`, `tool-result`, `permission`, `approved`, `denied`, `waiting`,
-    /// `compaction`, `error`, `answer` or `usage`. A later release may add words.
+    /// `compaction`, `error`, `answer`, `usage` or `check`. A later release may add words.
     pub kind: String,
     /// What was said, asked or returned.
     #[serde(default)]

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::choice::Outcome;
-use super::record::TurnEnd;
+use super::record::{CheckResult, TurnEnd};
 use super::text::{MESSAGE_LIMIT, head, tail};
 
 /// A turn that has ended.
@@ -11,6 +11,9 @@ use super::text::{MESSAGE_LIMIT, head, tail};
 pub(crate) struct Turn {
     pub end: TurnEnd,
     pub answer: String,
+    /// The check that followed it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub check: Option<CheckResult>,
 }
 
 impl Turn {
@@ -25,7 +28,7 @@ impl Turn {
             merged: false,
             unfinished: Vec::new(),
         };
-        Self { end, answer: tail(answer, MESSAGE_LIMIT).to_owned() }
+        Self { end, answer: tail(answer, MESSAGE_LIMIT).to_owned(), check: None }
     }
 
     pub fn failed(error: &str) -> Self {

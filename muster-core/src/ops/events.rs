@@ -1,8 +1,12 @@
 //! `events`.
 
+use std::time::{Duration, Instant};
+
 use super::Muster;
 use crate::error::Result;
 use crate::model::event::Event;
+
+const FULL_LOOK_INTERVAL: Duration = Duration::from_secs(4);
 
 impl Muster {
     /// The next events after `cursor`, in order: at most a thousand, and none if there are no more.
@@ -18,8 +22,15 @@ impl Muster {
     pub async fn next_events(&self, cursor: u64) -> Result<Vec<Event>> {
         self.require_local("read events")?;
         let store = self.open_or_create_store()?;
+        let mut looked_at = Instant::now();
         loop {
-            let (notifier, live) = (store.notifier(), store.live()?);
+            // Reading a long queue at each change would cost more than all else.
+            let is_due = looked_at.elapsed() >= FULL_LOOK_INTERVAL;
+            let notifier = store.notifier();
+            let live = if is_due { store.live()? } else { store.started()? };
+            if is_due {
+                looked_at = Instant::now();
+            }
             let events = store.events_after(cursor, None)?;
             if !events.is_empty() {
                 return Ok(events);

@@ -5,7 +5,7 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 
 use super::{Muster, executable};
-use crate::config::ConfigPath;
+
 use crate::error::{Error, ErrorKind, Result, Trace};
 use crate::launch::{self, Submission};
 use crate::model::entry::Entry;
@@ -32,9 +32,7 @@ impl Muster {
                 .or_trace("update the worktree's branches");
         }
 
-        let mut config = self.config()?;
-        config.fence.refuse_gaps.clear();
-        config.fence.hide.extend(entry.unreadable.iter().filter_map(|path| ConfigPath::try_from(path.clone()).ok()));
+        let config = self.config()?.for_commands(&entry.unreadable);
         let (launcher, executable) = (self.launcher(), executable()?);
         let env = launcher.env(&config, &executable);
         let status = self.run_plan(launch::plan_command(env, &Submission::command_of(env, &entry)?)?, argv).await?;

@@ -7,9 +7,10 @@ use serde::Serialize;
 
 use super::Muster;
 use super::find::Names;
-use crate::error::{Error, ErrorKind, Result};
+use super::group::chains;
+use crate::error::{Error, ErrorKind, Result, Trace};
 use crate::git::Repository;
-use crate::model::choice::MergeOutcome;
+use crate::model::choice::{JobVerdict, MergeOutcome};
 use crate::model::entry::Entry;
 use crate::model::is_default;
 use crate::model::record::Changes;
@@ -24,6 +25,10 @@ pub struct MergeOptions {
     pub squash: bool,
     /// Only says what would happen.
     pub dry_run: bool,
+    /// Also takes work whose check failed.
+    pub force: bool,
+    /// Also takes the good work of this group: the jobs that are `passed`, `unchecked` or `no-changes`.
+    pub group: Option<String>,
 }
 
 /// What became of one launch's work.
@@ -56,12 +61,26 @@ pub struct Merged {
     /// A shell command that asks the launch's agent to put things right.
     #[serde(skip_serializing_if = "is_default")]
     pub resolve: Option<String>,
-    /// Why it was refused, with the cure.
+    /// Why it was refused, with the cure, or why it was left out.
     #[serde(skip_serializing_if = "is_default")]
     pub error: Option<String>,
     /// What a person should know besides.
     #[serde(skip_serializing_if = "is_default")]
     pub warnings: Vec<String>,
+}
+
+/// What an agent is asked when its last check has failed.
+pub(super) const MEND_REQUEST: &str = "The check still fails. Mend that.";
+
+/// Why a merge of its group does not take a launch's work.
+fn why_left_out(entry: &Entry, force: bool) -> Option<String> {
+    match entry.verdict() {
+        None => Some(format!("it is {}", entry.state())),
+        Some(verdict) if !verdict.is_good() && !(force && verdict == JobVerdict::CheckFailed) => {
+            Some(format!("its verdict is {verdict}"))
+        }
+        Some(_) => entry.worktree.is_none().then(|| "it has no worktree".to_owned()),
+    }
 }
 
 impl Muster {
@@ -71,12 +90,18 @@ impl Muster {
     /// It fails, before anything is merged, if an id is unknown or a checkout is not on a branch.
     pub async fn merge(&self, ids: &[String], options: &MergeOptions) -> Result<Vec<Merged>> {
         self.require_local("merge")?;
-        let entries = ids.iter().map(|id| self.find_by(id, Names::Whole)).collect::<Result<Vec<_>>>()?;
+        let mut entries = ids.iter().map(|id| self.find_by(id, Names::Whole)).collect::<Result<Vec<_>>>()?;
+        let named = entries.len();
+        if let Some(group) = &options.group {
+            entries.extend(chains(self.group_entries(group)?).into_iter().map(|chain| chain.latest));
+        }
         let options = options.clone();
-        self.blocking(move |muster| muster.with_spare_dir(|spare| muster.merge_all(&entries, &options, spare))).await
+        self.blocking(move |muster| muster.with_spare_dir(|spare| muster.merge_all(&entries, named, &options, spare)))
+            .await
     }
 
-    fn merge_all(&self, entries: &[Entry], options: &MergeOptions, spare: &Path) -> Result<Vec<Merged>> {
+    /// The first `named` entries were asked for one by one, and the rest by their group.
+    fn merge_all(&self, entries: &[Entry], named: usize, options: &MergeOptions, spare: &Path) -> Result<Vec<Merged>> {
         // In the order of their paths, so that two merges cannot each wait for the other.
         let manifests = entries.iter().filter_map(|entry| self.worktree_of(entry).ok().flatten());
         let checkouts: BTreeMap<PathBuf, Manifest> =
@@ -102,6 +127,9 @@ impl Muster {
                 error: None,
                 warnings: Vec::new(),
             };
+            if let Some(why) = why_left_out(entry, options.force).filter(|_| index >= named) {
+                return Merged { outcome: MergeOutcome::LeftOut, error: Some(why), ..merged };
+            }
             let spare = spare.join(format!("launch-{index}"));
             merged.error =
                 self.merge_one(entry, &mut targets, options, &spare, &mut merged).err().map(|error| error.to_string());
@@ -129,6 +157,11 @@ impl Muster {
         let target = targets.get_mut(&self.checkout_for(&manifest)).ok_or_else(not_begun)?;
         merged.into = Some(target.branch().to_owned());
         self.require_at_rest(&manifest)?;
+        let latest = self.latest_of_job(entry);
+        if let Some(check) = latest.job.checked.filter(|check| !check.passed && !options.force) {
+            merged.resolve = self.follow_up(entry, MEND_REQUEST);
+            return Err(Error::refused(format!("its check {check}"), "Have that mended, or pass `--force`."));
+        }
         // This fails if there is no fence, and a confined agent has worked there.
         self.git_for(&manifest)?;
         let outcome = target.merge(&mut manifest, &self.job_of(entry)?, options.squash, spare);
@@ -165,6 +198,9 @@ impl Muster {
                 return Err(Error::refused(message, "Commit them, stash them or move them away, and merge again."));
             }
         }
+        if !options.dry_run && merged.outcome != MergeOutcome::Conflict && latest.ending().is_some() {
+            self.store()?.update(latest.id, |entry| entry.job.is_merged = true).or_trace("note the merge");
+        }
         Ok(())
     }
 
@@ -181,15 +217,19 @@ impl Muster {
     }
 
     /// Its name, unless that now stands for another launch.
-    fn name_in_commands(&self, entry: &Entry) -> String {
+    pub(super) fn name_in_commands(&self, entry: &Entry) -> String {
         let name = entry.address().map(|address| address.display);
         name.filter(|name| self.find(name).is_ok_and(|found| found.id == entry.id)).unwrap_or_else(|| entry.id.short())
     }
 
-    /// The command that gives `request` to the latest launch of the job.
-    fn follow_up(&self, entry: &Entry, request: &str) -> Option<String> {
+    fn latest_of_job(&self, entry: &Entry) -> Entry {
         let later = |entry: &Entry| self.store().ok()?.current(entry.resumed_by?).ok();
-        let latest = std::iter::successors(Some(entry.clone()), later).last()?;
+        std::iter::successors(later(entry), later).last().unwrap_or_else(|| entry.clone())
+    }
+
+    /// The command that gives `request` to the latest launch of the job.
+    pub(super) fn follow_up(&self, entry: &Entry, request: &str) -> Option<String> {
+        let latest = self.latest_of_job(entry);
         let name = self.name_in_commands(&latest);
         let words = match latest.state().has_ended() {
             true => vec!["muster", "resume", &name, "--wait", "--prompt", request],

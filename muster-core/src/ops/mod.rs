@@ -2,6 +2,7 @@
 
 mod attach;
 mod base;
+mod batch;
 mod call;
 mod decide;
 mod diff;
@@ -9,9 +10,11 @@ mod doctor;
 mod events;
 mod exec;
 mod find;
+mod group;
 mod hosts;
 mod identities;
 mod init;
+mod job;
 mod list;
 mod login;
 mod mcp_client;
@@ -19,6 +22,7 @@ mod merge;
 mod open;
 mod output;
 mod prune;
+mod report;
 mod resume;
 mod run;
 mod runtimes;
@@ -37,12 +41,14 @@ use std::time::Duration;
 
 pub(crate) use self::attach::{VIEW_ROLE, view};
 
+pub use self::batch::{Batch, BatchJob, BatchOptions};
 pub use self::hosts::HostStatus;
 pub use self::identities::{Auth, Identities, IdentityInfo, IdentitySetup, LoginRoute, StaleGrant};
 pub use self::init::NewConfig;
 pub use self::mcp_client::McpClient;
 pub use self::merge::{MergeOptions, Merged};
 pub use self::prune::{Kept, Prune, Pruned};
+pub use self::report::{JobDetails, JobReport, Report, ReportOptions, Totals};
 pub use self::resume::ResumeOptions;
 pub use self::runtimes::{RuntimeInfo, runtimes};
 pub use self::sandbox::SandboxRequest;

@@ -18,7 +18,7 @@ use crate::sys::os::FileWatch;
 const WRITING: &str = "write the output";
 
 pub(super) fn has_started(entry: &Entry) -> bool {
-    !entry.is_unclaimed() && entry.state() != State::Starting
+    entry.job.started_at.is_some() || (!entry.is_unclaimed() && entry.state() != State::Starting)
 }
 
 pub(super) fn is_over(entry: &Entry) -> bool {

@@ -10,6 +10,7 @@ use serde::Serialize;
 
 use super::Muster;
 use super::find::Names;
+use super::group::{Chain, chains};
 use crate::cleanup;
 use crate::error::{Error, ErrorContext, ErrorKind, Result, Tolerate, Trace};
 use crate::model::choice::{EndReason, State};
@@ -30,7 +31,9 @@ pub struct Prune {
     pub id: Option<String>,
     /// These launches too.
     pub ids: Vec<String>,
-    /// With `id` or `ids`: the worktree too, whatever that holds.
+    /// The jobs of this group that have ended, too.
+    pub group: Option<String>,
+    /// With `id`, `ids` or `group`: the worktree too, whatever that holds.
     pub force: bool,
     /// Only say what would go.
     pub dry_run: bool,
@@ -42,7 +45,7 @@ impl Prune {
     }
 
     fn names_any(&self) -> bool {
-        self.named().next().is_some()
+        self.named().next().is_some() || self.group.is_some()
     }
 }
 
@@ -104,10 +107,18 @@ impl Muster {
                 let message = format!("{} has not ended ({})", entry.label(), entry.state());
                 return Err(Error::new(ErrorKind::WrongState, message).with_cure("Stop it first."));
             }
-            let mut launches = self.launches_of_job(&entry)?;
-            launches.retain(|launch| to_remove.iter().all(|listed: &Entry| listed.id != launch.id));
-            to_remove.extend(launches);
+            to_remove.extend(self.launches_of_job(&entry)?);
         }
+        if let Some(group) = &options.group {
+            for Chain { earlier, latest } in chains(self.group_entries(group)?) {
+                match latest.ending() {
+                    Some(_) => to_remove.extend(earlier.into_iter().chain([latest])),
+                    None => report.keep(&latest.cwd, format_args!("{} has not ended", latest.label())),
+                }
+            }
+        }
+        let mut listed = HashSet::new();
+        to_remove.retain(|entry| listed.insert(entry.id));
         if !options.names_any() {
             self.prune_sockets(&store, &mut report)?;
             self.prune_scratch(&store, &mut report).await?;

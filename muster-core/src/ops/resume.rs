@@ -3,6 +3,7 @@
 use super::Muster;
 use crate::error::{Error, ErrorKind, Result};
 use crate::model::choice::{EndReason, Kind};
+use crate::model::job::go_on_message;
 use crate::model::record::Record;
 use crate::model::request::Request;
 use crate::worktree::Manifest;
@@ -16,6 +17,10 @@ pub struct ResumeOptions {
     /// A follow-up, at most 512 KiB. With it a task goes on as a task, and a session that ended after its turn does
     /// so again.
     pub prompt: Option<String>,
+    /// A new cap in US dollars, counted from now. With a new cap, a launch that had reached its own goes on by itself.
+    pub max_cost: Option<f64>,
+    /// A new cap in tokens, counted from now.
+    pub max_tokens: Option<u64>,
 }
 
 impl Muster {
@@ -46,7 +51,11 @@ impl Muster {
             return refuse("was a remote caller's, whose limits would be lost".into(), cure.into());
         }
         let features = self.runtimes.find(&entry.request.runtime, &self.config()?)?.features();
-        let is_follow_up = options.prompt.is_some();
+        let has_new_cap = options.max_cost.is_some() || options.max_tokens.is_some();
+        let goes_on =
+            entry.end_reason() == Some(EndReason::Budget) && (has_new_cap || entry.request.kind == Kind::Task);
+        let prompt = options.prompt.clone().or_else(|| goes_on.then(|| go_on_message("its budget")));
+        let is_follow_up = prompt.is_some();
         if !is_follow_up && entry.request.kind == Kind::Task && (!features.resumes || entry.conversation.is_none()) {
             return refuse(
                 "is a task with no conversation to go on with".into(),
@@ -61,7 +70,9 @@ impl Muster {
         let trust = (options.trust && features.has_settings).then(|| "auto-approve-path".to_owned());
         let mut request = Request {
             kind: if is_follow_up { entry.request.kind } else { Kind::Session },
-            prompt: options.prompt.clone(),
+            prompt,
+            max_cost: options.max_cost.or(entry.job.caps.cost),
+            max_tokens: options.max_tokens.or(entry.job.caps.tokens),
             resume,
             fork_session,
             level: None,

@@ -39,6 +39,7 @@ impl Muster {
         if let Some(earlier) = launcher.bound_launch(&submission)? {
             return self.repeat(earlier).await;
         }
+        self.resolve_after(&mut submission)?;
         self.check_viewer(&config, &submission).await?;
         let submission = self.choose_start(&config, submission, false).await?;
         let prepared = launcher.prepare(&config, &submission).await?;
@@ -46,7 +47,7 @@ impl Muster {
             Reserved::Repeated(earlier) => self.repeat(*earlier).await,
             Reserved::Queued(entry) => Ok(entry.record()),
             Reserved::Slot(guard) => {
-                let entry = self.start(&config, &submission, Some(prepared), on_step).await?;
+                let entry = self.start(&config, &submission, prepared, on_step).await?;
                 guard.release();
                 Ok(entry.record())
             }
@@ -57,7 +58,8 @@ impl Muster {
     pub async fn dry_run(&self, request: Request) -> Result<Preview> {
         let launcher = self.launcher();
         let config = Arc::new(self.config()?);
-        let submission = launcher.resolve(&config, request)?;
+        let mut submission = launcher.resolve(&config, request)?;
+        self.resolve_after(&mut submission)?;
         self.check_viewer(&config, &submission).await?;
         launcher.preview(&config, &self.choose_start(&config, submission, true).await?).await
     }
@@ -67,16 +69,9 @@ impl Muster {
         &self,
         config: &Arc<Config>,
         submission: &Submission,
-        prepared: Option<Prepared>,
+        prepared: Prepared,
         on_step: OnStep<'_>,
     ) -> Result<Entry> {
-        // A launch that has waited in the queue may have lost its display meanwhile.
-        if prepared.is_none()
-            && let Err(error) = self.check_viewer(config, submission).await
-        {
-            self.launcher().give_up(submission, &error)?;
-            return Err(error);
-        }
         let entry = self.launcher().start(config, submission, prepared, on_step).await?;
         if !submission.asked.open {
             return Ok(entry);
@@ -84,7 +79,7 @@ impl Muster {
         self.open_at_start(config, entry, submission.request.has_first_message()).await
     }
 
-    async fn check_viewer(&self, config: &Config, Submission { asked, .. }: &Submission) -> Result<()> {
+    pub(super) async fn check_viewer(&self, config: &Config, Submission { asked, .. }: &Submission) -> Result<()> {
         if asked.open {
             self.choose_viewer(self.launcher().env(config, &executable()?), asked.terminal.as_deref()).await?;
         }

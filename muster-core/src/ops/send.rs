@@ -12,7 +12,7 @@ use crate::control::Call;
 use crate::error::{Error, ErrorKind, Result};
 use crate::model::choice::State;
 use crate::model::command::SlashCommand;
-use crate::model::record::{TurnEnd, WaitingFor};
+use crate::model::record::{CheckResult, TurnEnd, WaitingFor};
 use crate::model::text::check_message;
 use crate::model::turn::Turn;
 use crate::sys::time::wait_at_most;
@@ -54,6 +54,9 @@ pub struct Sent {
     /// How that turn ended.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub turn: Option<TurnEnd>,
+    /// The check that followed it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub check: Option<CheckResult>,
     /// The time ran out before the turn did.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub timed_out: bool,
@@ -138,6 +141,7 @@ impl Muster {
             channel,
             answer: None,
             turn: None,
+            check: None,
             timed_out: false,
             state: None,
             waiting_for: None,
@@ -147,7 +151,9 @@ impl Muster {
         }
         let left = options.timeout.map(|timeout| timeout.saturating_sub(began.elapsed()));
         match within(left, connection.reader.receive::<Result<Turn>>()).await {
-            Some(Ok(Ok(turn))) => Ok(Sent { answer: Some(turn.answer), turn: Some(turn.end), ..sent }),
+            Some(Ok(Ok(turn))) => {
+                Ok(Sent { answer: Some(turn.answer), turn: Some(turn.end), check: turn.check, ..sent })
+            }
             unanswered => {
                 let now = self.store()?.current(entry.id)?;
                 Ok(Sent {

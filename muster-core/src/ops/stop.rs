@@ -63,7 +63,7 @@ impl Muster {
         self.end_each(helpers, EndReason::ParentEnded).await.map(drop)
     }
 
-    fn end_each(&self, mut entries: Vec<Entry>, reason: EndReason) -> BoxFuture<'_, Result<Vec<Stopped>>> {
+    pub(super) fn end_each(&self, mut entries: Vec<Entry>, reason: EndReason) -> BoxFuture<'_, Result<Vec<Stopped>>> {
         Box::pin(async move {
             // The queue goes first, from its tail, or it would fill the slots as they are freed.
             entries.reverse();
@@ -90,17 +90,22 @@ impl Muster {
             return Err(Error::refused(message, "Stop it from there."));
         }
         let stopped = entry.ending().is_none();
-        if entry.is_unclaimed() {
-            entry = store.update(id, |entry| {
-                if entry.is_unclaimed() {
-                    entry.end(ending.clone());
+        // A supervisor that was on its way out may have handed the launch on, to be run again.
+        let mut asked = None;
+        while entry.ending().is_none() {
+            if entry.is_unclaimed() {
+                entry = store.update(id, |entry| {
+                    if entry.is_unclaimed() {
+                        entry.end(ending.clone());
+                    }
+                })?;
+                if entry.ending().is_some() {
+                    store.log("stopped", id, json!({"reason": ending.reason}));
                 }
-            })?;
-            if entry.ending().is_some() {
-                store.log("stopped", id, json!({"reason": ending.reason}));
             }
-        }
-        if let Some(supervisor) = entry.live_owner() {
+            let Some(supervisor) = entry.live_owner().filter(|owner| asked.replace(*owner) != Some(*owner)) else {
+                break;
+            };
             ask_to_end(&entry, supervisor, &ending).await?;
             entry = store.get(id)?;
         }
@@ -115,6 +120,10 @@ impl Muster {
 
     /// For a launch whose supervisor is dead or stuck.
     async fn end_by_force(&self, entry: Entry, ending: Ending) -> Result<Entry> {
+        if entry.job.retries.is_some() {
+            // What follows must not pass for a crash.
+            self.store()?.update(entry.id, |entry| entry.job.give_up_retries())?;
+        }
         if entry.live_owner().is_some() {
             // It may only be waiting for the registry, with an end that nobody else can record.
             self.store()?.check_free(ANSWER_TIME)?;

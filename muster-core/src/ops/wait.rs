@@ -13,6 +13,8 @@ use crate::model::record::Record;
 /// registry much longer.
 const STOP_TIME: Duration = Duration::from_secs(6);
 
+const QUEUE_FRONT: usize = 16;
+
 /// What a wait came to.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
@@ -67,7 +69,7 @@ impl Muster {
             let Entry { request, turns, .. } = &entries[0];
             has_reached(&entries[0], Until::Ended)
                 || entries[0].state() == State::Unreachable
-                || (*turns > 0 && request.kind == Kind::Session && !request.once)
+                || (*turns > 0 && request.kind == Kind::Session && !request.once && entries[0].job.rerun.is_none())
         };
         let finished = within(timeout, self.watch(&[id], is_over)).await.transpose()?;
         let stop = within(Some(STOP_TIME), self.end(id, Ending::now(EndReason::Timeout)));
@@ -93,11 +95,19 @@ impl Muster {
     /// The entries of `ids`, as soon as `is_done` holds for them.
     pub(crate) async fn watch(&self, ids: &[LaunchId], is_done: impl Fn(&[Entry]) -> bool) -> Result<Vec<Entry>> {
         let store = self.store()?;
+        let mut cursor = store.last_cursor()?;
         let mut entries = ids.iter().map(|&id| store.get(id)).collect::<Result<Vec<_>>>()?;
         loop {
             let notifier = store.notifier();
+            let changed;
+            (changed, cursor) = store.changed_after(cursor)?;
+            // Of a long queue, only the front and those with news are read again.
+            let mut queued = 0;
             for entry in entries.iter_mut().filter(|entry| entry.ending().is_none()) {
-                *entry = store.current(entry.id)?;
+                queued += usize::from(entry.state() == State::Queued);
+                if entry.state() != State::Queued || queued <= QUEUE_FRONT || changed.contains(&entry.id) {
+                    *entry = store.current(entry.id)?;
+                }
             }
             if is_done(&entries) {
                 return Ok(entries);

@@ -51,7 +51,9 @@ impl Muster {
     /// Does for a launch what its supervisor does after a turn. It blocks while git runs.
     pub(super) fn record_work(&self, entry: &Entry, manifest: &Manifest) -> Result<()> {
         let git = self.git_for(manifest)?;
-        let report = self.with_spare_dir(|spare| Ok(manifest.after_work(&git, spare)))?;
+        let report = self.with_spare_dir(|spare| {
+            Ok(manifest.after_work(&git, spare, &self.caller_context.home.state(entry.id).patch()))
+        })?;
         self.store()?.update(entry.id, |entry| report.apply(entry)).map(drop)
     }
 

@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::error::Error;
 use crate::model::entry::{Activity, Conversation, Exit};
-use crate::model::record::Usage;
+use crate::model::record::{CheckResult, Usage};
 use crate::model::text::head;
 
 /// One step of a launch. A launch's state, answer and usage all come from these, through [`State`](super::State).
@@ -36,6 +36,13 @@ pub(crate) enum AgentEvent {
 
     /// Tokens to add to the launch's count.
     Usage(Usage),
+
+    /// The launch's check has run. `output` is the end of what it printed.
+    Checked {
+        command: String,
+        result: CheckResult,
+        output: String,
+    },
 
     /// The model began a new reply, so the text before it is not the answer.
     ReplyBegan,

@@ -12,6 +12,7 @@ pub(crate) struct Features {
     /// A table of its name under `[runtimes]` takes its place. Such tables are older than it is.
     pub yields_to_config: bool,
     pub model: ModelForm,
+    pub metering: Metering,
     /// It can go on with an earlier conversation.
     pub resumes: bool,
     pub takes_mcp: bool,
@@ -40,6 +41,17 @@ pub(crate) enum ModelForm {
     WithProvider,
 }
 
+/// What Muster learns of the tokens that it uses.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Metering {
+    /// It has no model, and runs what it is sent.
+    NoModel,
+    /// Nothing, not all, or only at the end of a turn. No cap can be enforced.
+    Partial,
+    /// Those of each call as it ends, its subagents' included.
+    EachCall,
+}
+
 /// A flag that takes a value.
 pub(crate) struct AllowedArg {
     pub flag: &'static str,
@@ -61,6 +73,7 @@ impl Features {
         clears_screen_at_exit: false,
         yields_to_config: false,
         model: ModelForm::None,
+        metering: Metering::Partial,
         resumes: false,
         takes_mcp: false,
         takes_commands: false,
@@ -77,6 +90,7 @@ impl Features {
     pub const AGENT: Self = Self {
         clears_screen_at_exit: true,
         model: ModelForm::Plain,
+        metering: Metering::EachCall,
         resumes: true,
         takes_mcp: true,
         takes_commands: true,

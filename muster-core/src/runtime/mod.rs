@@ -29,14 +29,14 @@ pub(crate) use self::account::{Account, Login, LoginCheck, ServerList};
 pub(crate) use self::context::{AgentContext, Child, CommandSpec, Piped, Prompt, join_briefly, write_input};
 pub(crate) use self::decoder::{Decoder, Moment, Situation, TaskDecoder, TaskLine, TaskLog, parse, rate_limit};
 pub(crate) use self::event::{AgentEvent, Answered, Item, TaskExit, TurnResult, Unexpected, Work};
-pub(crate) use self::features::{AllowedArg, Features, ModelForm};
+pub(crate) use self::features::{AllowedArg, Features, Metering, ModelForm};
 pub(crate) use self::log_reader::LogReader;
 pub(crate) use self::planning::{
-    Confinement, Denied, Invocation, McpRelay, OwnFence, PlanContext, Planner, Requirements, Tools, Trial,
+    Confinement, CostReport, Denied, Invocation, McpRelay, OwnFence, PlanContext, Planner, Requirements, Tools, Trial,
 };
 pub(crate) use self::probing::{AgentProbes, ProbeContext, ProgramRuns};
 pub(crate) use self::registry::Runtimes;
-pub(crate) use self::request::{Limits, McpChoice, ResolvedRequest, Title};
+pub(crate) use self::request::{Budget, Limits, McpChoice, ResolvedRequest, Title};
 pub(crate) use self::session::{Message, Receipt, Session, TYPED};
 pub(crate) use self::state::{Hold, State, Status};
 pub(crate) use self::terminal::AgentTerminal;

@@ -99,6 +99,19 @@ pub(crate) struct Requirements {
     pub gaps_in_one_layer: Vec<Gap>,
     /// Glob patterns of the files that it leaves behind.
     pub stale_files: Vec<String>,
+    /// The model that its own settings name.
+    pub default_model: Option<String>,
+    pub cost_report: CostReport,
+}
+
+/// How an agent can be held to a cap on its cost, if the config has no price for its model.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub(crate) enum CostReport {
+    #[default]
+    TooLate,
+    /// It stops by itself at a cap on its own cost, and tells that cost at its end.
+    KeepsOwnCap,
+    EachCall,
 }
 
 /// A resolved path that a rule in `file` denies.

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use crate::model::budget::Price;
 use crate::model::choice::{Fence, Kind, Network, Permissions, Sandbox};
 use crate::model::command::SlashCommand;
 use crate::model::entry::Model;
@@ -89,6 +90,22 @@ pub(crate) struct Limits {
     pub keep_scratch: Option<Duration>,
     pub keep_history: Option<Duration>,
     pub rate_limit_hold: Option<Duration>,
+    pub budget: Budget,
+}
+
+/// What a launch's use is measured against.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub(crate) struct Budget {
+    /// How many dollars this run of the agent may cost.
+    pub cost_left: Option<f64>,
+    /// `[budget] per_day`, unless it has no model.
+    pub per_day: Option<f64>,
+    /// Some cap is on its cost.
+    pub needs_cost: bool,
+    /// Some cap also counts what other launches use.
+    pub is_shared: bool,
+    /// It is found when the launch is planned.
+    pub price: Option<Price>,
 }
 
 impl ResolvedRequest {

@@ -12,6 +12,7 @@ use super::recording::{Line, Recording};
 use super::state::{Effect, MessageNumber};
 use super::{AgentEvent, Decoder, Situation, State, Status, Unexpected};
 use crate::error::{Error, Result};
+use crate::model::budget::Price;
 use crate::model::entry::Activity;
 use crate::model::transcript::TranscriptEntry;
 use crate::model::turn::Turn;
@@ -81,6 +82,17 @@ impl SessionTracker {
             recording,
             display: OnceCell::new(),
         }
+    }
+
+    /// Gives a cost to the tokens for which the agent tells none.
+    pub fn with_price(self, price: Option<Price>) -> Self {
+        self.state.borrow_mut().price = price;
+        self
+    }
+
+    /// Whether the latest turn failed because the agent's process went without a word.
+    pub fn has_crashed(&self) -> bool {
+        self.state.borrow().has_crashed
     }
 
     pub fn display_with(&self, display: impl Fn(Shown) + 'static) {

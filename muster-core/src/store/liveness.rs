@@ -10,6 +10,7 @@ use crate::error::{ErrorKind, Result};
 use crate::model::choice::EndReason;
 use crate::model::entry::{Activity, Ending, Entry, Phase};
 use crate::model::id::{LaunchId, Process};
+use crate::model::job::{Attendants, Job};
 use crate::process_tree::Members;
 use crate::sys::os;
 
@@ -40,6 +41,19 @@ impl Entry {
         self.owner().filter(|owner| self.is_of_this_place() && owner.is_alive())
     }
 
+    /// Its attendant, or else the one that takes the place of that.
+    pub fn live_attendant(&self) -> Option<Process> {
+        let Attendants { main, standby } = self.job.attendant.filter(|_| self.is_of_this_place())?;
+        [main].into_iter().chain(standby).find(|process| process.is_alive())
+    }
+
+    /// Queues a retry for a supervisor that died in a turn, if one is left and somebody can start it.
+    fn retry_after_crash(&mut self) -> bool {
+        let was_in_a_turn = !matches!(self.phase, Phase::Running { activity: Activity::Idle, .. });
+        let due = self.job.retries.filter(|_| was_in_a_turn).and_then(|retries| retries.next(None));
+        due.zip(self.live_attendant()).map(|(at, waiter)| self.queue_retry(waiter, "a crash", at)).is_some()
+    }
+
     /// The finder of its processes, if it can have any.
     pub fn members(&self) -> Option<Members> {
         let tree = self.tree().filter(|_| self.is_of_this_place())?;
@@ -48,8 +62,17 @@ impl Entry {
 
     /// Puts right an entry whose owner has died.
     fn mark_dead(&mut self) {
-        let has_survivors = || self.members().is_some_and(|members| !members.anywhere().is_empty());
+        let members = self.members();
+        let has_survivors = || members.is_some_and(|members| !members.anywhere().is_empty());
+        let was_attendants = self.job.attendant.is_some_and(|attendant| Some(attendant.main) == self.owner());
+        if let Some(standby) = self.live_attendant().filter(|_| self.is_unclaimed() && was_attendants) {
+            self.phase = Phase::Queued { waiter: standby, held: self.waiting_for().cloned() };
+            return;
+        }
         match self.phase {
+            Phase::Queued { .. } | Phase::Reserved { .. } if self.job.rerun.is_some() => {
+                self.end(Ending::because(EndReason::Lost, "the process that was to run it again died"));
+            }
             Phase::Queued { .. } => {
                 self.end(Ending::because(EndReason::Startup, "the process that kept its place in the queue died"));
             }
@@ -63,30 +86,40 @@ impl Entry {
                 self.end(Ending::because(EndReason::Lost, "no Muster is left in the container that it ran in"));
             }
             Phase::Starting { tree } => self.phase = Phase::Unknown { tree },
-            Phase::Running { tree, .. } if has_survivors() => {
+            Phase::Running { tree, ref activity } if has_survivors() => {
+                if *activity == Activity::Idle {
+                    // It would look like a task at work from here on.
+                    self.job.give_up_retries();
+                }
                 self.phase = Phase::Running { tree, activity: Activity::Running }
             }
-            Phase::Running { .. } => self.end(Ending::because(EndReason::Lost, "the supervisor died")),
+            Phase::Running { .. } => {
+                if !self.retry_after_crash() {
+                    self.end(Ending::because(EndReason::Lost, "the supervisor died"));
+                }
+            }
             Phase::Unknown { .. } | Phase::Ended { .. } => {}
         }
     }
 }
 
 /// What `entry` should become, if its owner has died and that changes anything.
-fn correction(entry: &Entry, home: &Path) -> Option<Phase> {
+fn correction(entry: &Entry, home: &Path) -> Option<Entry> {
     if entry.ending().is_some() || entry.live_owner().is_some() || entry.is_elsewhere(home) {
         return None;
     }
     let mut dead = entry.clone();
     dead.mark_dead();
-    (dead.phase != entry.phase).then_some(dead.phase)
+    (dead.phase != entry.phase).then_some(dead)
 }
 
 /// The owner may have moved the entry on just before it exited; then that stands.
-fn correct(db: &Connection, seen: &Entry, phase: Phase) -> Result<Entry, Fault> {
+fn correct(db: &Connection, seen: &Entry, dead: &Entry) -> Result<Entry, Fault> {
     update(db, seen.id, |entry| {
         if entry.phase == seen.phase {
-            entry.phase = phase;
+            entry.phase = dead.phase.clone();
+            let Job { retries, rerun, is_blocked, .. } = dead.job.clone();
+            entry.job = Job { retries, rerun, is_blocked, ..entry.job.clone() };
         }
     })
 }
@@ -95,7 +128,7 @@ pub(super) fn reconcile_within(db: &Connection, entry: Entry) -> Result<Entry, F
     let home = db.path().and_then(|path| Path::new(path).parent()).unwrap_or("".as_ref());
 
     match correction(&entry, home) {
-        Some(phase) => correct(db, &entry, phase),
+        Some(dead) => correct(db, &entry, &dead),
         None => Ok(entry),
     }
 }
@@ -103,11 +136,11 @@ pub(super) fn reconcile_within(db: &Connection, entry: Entry) -> Result<Entry, F
 impl Store {
     /// The entry as it truly is.
     pub fn reconcile(&self, mut entry: Entry) -> Result<Entry> {
-        while let Some(phase) = correction(&entry, self.home.path()) {
-            match self.write_with(Setting::LockTimeout(CORRECTION_TIMEOUT), |db| correct(db, &entry, phase.clone())) {
+        while let Some(dead) = correction(&entry, self.home.path()) {
+            match self.write_with(Setting::LockTimeout(CORRECTION_TIMEOUT), |db| correct(db, &entry, &dead)) {
                 // Neither a full disk nor a held lock may keep anyone from seeing the truth, or from stopping the rest.
                 Err(error) if matches!(error.kind(), ErrorKind::Registry | ErrorKind::RegistryBusy) => {
-                    return Ok(Entry { phase, ..entry });
+                    return Ok(dead);
                 }
                 corrected => entry = corrected?,
             }

@@ -1,5 +1,7 @@
 //! The registry: every launch, request key and event, in SQLite.
 
+mod dependents;
+mod holds;
 mod json;
 mod launch_log;
 pub(crate) mod legacy;
@@ -10,19 +12,21 @@ pub(crate) mod presence;
 mod queries;
 mod queue;
 mod reserve;
+mod spending;
 
 use std::collections::BTreeSet;
 use std::path::PathBuf;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-use rusqlite::{Connection, ErrorCode, OptionalExtension, TransactionBehavior, params};
+use rusqlite::{Connection, ErrorCode, OptionalExtension, Transaction, TransactionBehavior, params};
 
+pub(crate) use self::notifier::ChangeNotifier;
 pub(crate) use self::open::LazyStore;
-pub(crate) use self::queue::Admission;
+pub(crate) use self::queue::{Advance, Holder, Wait};
 pub(crate) use self::reserve::{Key, Reservation};
 use crate::error::{Error, ErrorKind, Result, Trace};
-use crate::model::choice::State;
+
 use crate::model::entry::Entry;
 use crate::model::event::Event;
 use crate::model::id::LaunchId;
@@ -30,6 +34,9 @@ use crate::sys::paths::Home;
 
 /// A command that finds nobody else in the registry reads the whole log first.
 const WAL_LIMIT: u64 = 256 << 10;
+
+/// Whoever holds the registry for longer may have been suspended.
+const USUAL_LOCK_TIME: Duration = Duration::from_secs(1);
 
 pub(crate) struct Store {
     home: Home,
@@ -116,18 +123,18 @@ impl Store {
 
     /// One transaction.
     fn write<T>(&self, change: impl FnOnce(&Connection) -> Result<T, Fault>) -> Result<T> {
-        self.transact(&mut self.lock(), change).map_err(|fault| fault.explain(&self.home))
+        self.transact(&self.lock(), self.lock_timeout, change).map_err(|fault| fault.explain(&self.home))
     }
 
     /// As [`Self::write`], with a setting of the connection's changed for this transaction alone.
     fn write_with<T>(&self, setting: Setting, change: impl FnOnce(&Connection) -> Result<T, Fault>) -> Result<T> {
         let attempt = || {
-            let mut connection = self.lock();
-            match setting {
-                Setting::Synced => connection.pragma_update(None, "synchronous", "FULL")?,
-                Setting::LockTimeout(limit) => connection.busy_timeout(limit.min(self.lock_timeout))?,
-            }
-            let result = self.transact(&mut connection, change);
+            let connection = self.lock();
+            let patience = match setting {
+                Setting::Synced => connection.pragma_update(None, "synchronous", "FULL").map(|()| self.lock_timeout)?,
+                Setting::LockTimeout(limit) => limit.min(self.lock_timeout),
+            };
+            let result = self.transact(&connection, patience, change);
             open::configure(&connection, self.lock_timeout).or_trace("restore the registry's settings");
             result
         };
@@ -137,11 +144,23 @@ impl Store {
     /// It takes the write lock at once: a reader that upgrades fails without waiting.
     fn transact<T>(
         &self,
-        connection: &mut Connection,
+        connection: &Connection,
+        patience: Duration,
         change: impl FnOnce(&Connection) -> Result<T, Fault>,
     ) -> Result<T, Fault> {
         let before = connection.total_changes();
-        let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
+        let begin = |limit| {
+            connection.busy_timeout(limit)?;
+            let begun = Transaction::new_unchecked(connection, TransactionBehavior::Immediate);
+            connection.busy_timeout(self.lock_timeout).and(begun)
+        };
+        let transaction = match begin(patience.min(USUAL_LOCK_TIME)) {
+            Err(cause) if cause.sqlite_error_code() == Some(ErrorCode::DatabaseBusy) && patience > USUAL_LOCK_TIME => {
+                queue::wake_suspended(connection)?;
+                begin(patience - USUAL_LOCK_TIME)?
+            }
+            begun => begun?,
+        };
         let value = change(&transaction)?;
         transaction.commit()?;
         if connection.total_changes() != before {
@@ -153,6 +172,19 @@ impl Store {
     /// Changes one entry, and returns it as it then is.
     pub fn update(&self, id: LaunchId, change: impl FnOnce(&mut Entry)) -> Result<Entry> {
         self.write(|db| update(db, id, change))
+    }
+
+    /// Changes each of several entries that is still there, in one transaction.
+    pub fn update_each(&self, ids: &[LaunchId], change: impl Fn(&mut Entry)) -> Result<()> {
+        self.write(|db| {
+            for id in ids {
+                match update(db, *id, &change) {
+                    Err(Fault::Caller(error)) if error.kind() == ErrorKind::NotFound => {}
+                    updated => drop(updated?),
+                }
+            }
+            Ok(())
+        })
     }
 
     /// Fails with `RegistryBusy` if another process holds the registry for all of `patience`.
@@ -207,6 +239,15 @@ impl Store {
 }
 
 fn update(db: &Connection, id: LaunchId, change: impl FnOnce(&mut Entry)) -> Result<Entry, Fault> {
+    let (before, after) = update_alone(db, id, change)?;
+    if before.final_verdict().is_none() {
+        dependents::release(db, &after)?;
+    }
+    Ok(after)
+}
+
+/// Gives the entry as it was and as it is. The launches that come after it are not looked at.
+fn update_alone(db: &Connection, id: LaunchId, change: impl FnOnce(&mut Entry)) -> Result<(Entry, Entry), Fault> {
     let stored: Option<String> = db
         .prepare_cached("SELECT entry FROM launches WHERE id = ?")?
         .query_row([id.to_string()], |row| row.get(0))
@@ -218,7 +259,7 @@ fn update(db: &Connection, id: LaunchId, change: impl FnOnce(&mut Entry)) -> Res
     let known = serde_json::to_string(&before)?;
     let mut json = serde_json::to_string(&after)?;
     if json == known {
-        return Ok(after);
+        return Ok((before, after));
     }
     if known != stored {
         // A supervisor may be older than the Muster that last wrote its entry, and must lose none of it.
@@ -226,14 +267,16 @@ fn update(db: &Connection, id: LaunchId, change: impl FnOnce(&mut Entry)) -> Res
         json = json::apply_change(parse(&stored)?, &parse(&known)?, parse(&json)?).to_string();
     }
     save(db, Some(&before), &after, &json)?;
-    Ok(after)
+    spending::count(db, &before, &after)?;
+    queue::wake_for(db, &before, &after)?;
+    Ok((before, after))
 }
 
 /// Writes an entry, the columns by which it is found, and the event that its change amounts to.
 fn save(db: &Connection, before: Option<&Entry>, entry: &Entry, json: &str) -> Result<(), Fault> {
     db.prepare_cached(
-        "INSERT INTO launches (id, ended_at, agent_id, slug, scratch_until, queued_for, entry)
-         VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7)
+        "INSERT INTO launches (id, ended_at, agent_id, slug, scratch_until, queued_for, entry, in_group, after_id)
+         VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9)
          ON CONFLICT (id) DO UPDATE
          SET ended_at = ?2, agent_id = ?3, slug = ?4, scratch_until = ?5, queued_for = ?6, entry = ?7",
     )?
@@ -243,8 +286,10 @@ fn save(db: &Connection, before: Option<&Entry>, entry: &Entry, json: &str) -> R
         entry.conversation.as_ref().map(|conversation| conversation.id.to_lowercase()),
         entry.address().map(|address| address.slug),
         entry.scratch_until.map(|until| until.as_millisecond()),
-        (entry.state() == State::Queued).then(|| entry.account()),
+        entry.queue(),
         json,
+        entry.job.group,
+        entry.job.after.map(|id| id.to_string()),
     ])?;
     if let Some(event) = Event::between(before, entry) {
         db.prepare_cached("INSERT INTO events (launch_id, event) VALUES (?, ?)")?

@@ -17,6 +17,7 @@ use tokio::time::sleep;
 
 use super::Store;
 use crate::error::{Tolerate, Trace};
+use crate::model::choice::State;
 use crate::model::entry::Entry;
 use crate::sys::os;
 use crate::sys::paths::Home;
@@ -26,6 +27,7 @@ const POLL: Duration = Duration::from_millis(100);
 
 /// How often to look in any case.
 const BACKSTOP: Duration = Duration::from_secs(5);
+const WATCHED_IN_QUEUE: usize = 16;
 const FIFO: &str = "registry.bell";
 const FILE: &str = "registry.changed";
 
@@ -81,15 +83,22 @@ pub(crate) struct ChangeNotifier(Option<Listener>);
 
 impl Store {
     pub fn notifier(&self) -> ChangeNotifier {
-        let listen = if os::REPORTS_FIFO_HANG_UP { Listener::fifo } else { Listener::file };
-        ChangeNotifier(listen(self.home.path()).or_trace("listen for changes of the registry"))
+        ChangeNotifier::of(&self.home)
     }
 }
 
 impl ChangeNotifier {
+    pub fn of(home: &Home) -> Self {
+        let listen = if os::REPORTS_FIFO_HANG_UP { Listener::fifo } else { Listener::file };
+        Self(listen(home.path()).or_trace("listen for changes of the registry"))
+    }
+
     /// Returns when the registry may have changed, or the owner of one of `entries` has died.
     pub async fn changed(self, entries: &[Entry]) {
-        let owners: Vec<_> = entries.iter().filter(|entry| entry.owner().is_some()).map(Entry::live_owner).collect();
+        let (queued, others): (Vec<_>, Vec<_>) = entries.iter().partition(|entry| entry.state() == State::Queued);
+        // The attendants of a long queue watch each other.
+        let watched = others.into_iter().chain(queued.into_iter().take(WATCHED_IN_QUEUE));
+        let owners: Vec<_> = watched.filter(|entry| entry.owner().is_some()).map(Entry::live_owner).collect();
         let backstop = if self.0.is_none() || owners.contains(&None) { POLL } else { BACKSTOP };
         // Each takes a descriptor; the backstop covers the rest.
         let exits: Vec<_> = owners.into_iter().flatten().take(128).map(|owner| Box::pin(owner.exited())).collect();

@@ -15,7 +15,8 @@ const LOCK_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// Step `n` leads from version `n` to the next. A released step never changes, and a new one
 /// must leave the statements of older supervisors working.
-const MIGRATIONS: &[&str] = &["
+const MIGRATIONS: &[&str] = &[
+    "
     CREATE TABLE launches (
         seq INTEGER PRIMARY KEY,
         id TEXT NOT NULL UNIQUE,
@@ -52,7 +53,18 @@ const MIGRATIONS: &[&str] = &["
         event TEXT NOT NULL
     );
     CREATE INDEX events_by_launch ON events (launch_id);
-"];
+",
+    "
+    ALTER TABLE launches ADD COLUMN in_group TEXT;
+    ALTER TABLE launches ADD COLUMN after_id TEXT;
+    CREATE INDEX by_group ON launches (in_group, seq) WHERE in_group IS NOT NULL;
+    CREATE INDEX by_after_id ON launches (after_id) WHERE after_id IS NOT NULL;
+    CREATE INDEX by_queue ON launches (queued_for, seq) WHERE queued_for IS NOT NULL;
+    CREATE INDEX unqueued ON launches (seq) WHERE ended_at IS NULL AND queued_for IS NULL;
+    CREATE TABLE spending (quarter INTEGER PRIMARY KEY, dollars REAL NOT NULL);
+    INSERT INTO holds VALUES ('(blocked)', 253402207200000, 0, 0, 'it waits for another launch, or for a retry');
+",
+];
 
 /// Versions below this only add to the schema, so a launch that was queued before an upgrade still
 /// starts. A release that older ones must keep out of sets a version from here up.

@@ -1,5 +1,6 @@
 //! Reading the registry. Entries come as stored; `liveness` checks them against the system.
 
+use std::collections::HashSet;
 use std::ops::ControlFlow;
 use std::sync::PoisonError;
 
@@ -129,6 +130,22 @@ impl Store {
         self.select("WHERE slug = ? ORDER BY ended_at IS NOT NULL, seq DESC LIMIT 1000", [slug])
     }
 
+    /// The entries of a group, oldest first.
+    pub fn in_group(&self, group: &str) -> Result<Vec<Entry>> {
+        self.select("WHERE in_group = ? ORDER BY seq", [group])
+    }
+
+    pub fn group_names(&self) -> Result<Vec<String>> {
+        let sql = "SELECT DISTINCT in_group FROM launches WHERE in_group IS NOT NULL LIMIT 50";
+        self.read(|db| Ok(db.prepare(sql)?.query_map([], |row| row.get(0))?.collect::<Result<_, _>>()?))
+    }
+
+    /// The launches that are neither queued nor known to have ended, as they truly are.
+    pub fn started(&self) -> Result<Vec<Entry>> {
+        let entries = self.select(super::reserve::NOT_QUEUED, [])?.into_iter().map(|entry| self.reconcile(entry));
+        Ok(entries.collect::<Result<Vec<_>>>()?.into_iter().filter(|entry| entry.ending().is_none()).collect())
+    }
+
     pub fn last_ended(&self, count: u32) -> Result<Vec<Entry>> {
         self.select("WHERE ended_at IS NOT NULL ORDER BY ended_at DESC LIMIT ?", [count])
     }
@@ -156,11 +173,26 @@ impl Store {
             {
                 let cursor = row.get::<_, i64>(0)? as u64;
                 match json::read(row.get_ref(1)?.as_bytes().unwrap_or_default()) {
-                    Ok((event, _)) => events.push(Event { cursor, ..event }),
+                    Ok((event, _)) => events.push(Event::as_read(event, cursor)),
                     Err(cause) => tracing::warn!(%cause, cursor, "an event cannot be read"),
                 }
             }
             Ok(events)
+        })
+    }
+
+    /// The launches that have had an event after `cursor`, and the cursor to go on from.
+    pub fn changed_after(&self, cursor: u64) -> Result<(HashSet<LaunchId>, u64)> {
+        self.read(|db| {
+            let mut statement =
+                db.prepare_cached("SELECT cursor, launch_id FROM events WHERE cursor > ? ORDER BY cursor")?;
+            let mut rows = statement.query([cursor as i64])?;
+            let (mut ids, mut last) = (HashSet::new(), cursor);
+            while let Some(row) = rows.next()? {
+                last = row.get::<_, i64>(0)? as u64;
+                ids.extend(LaunchId::parse(&row.get::<_, String>(1)?));
+            }
+            Ok((ids, last))
         })
     }
 

@@ -4,12 +4,15 @@ use std::collections::HashSet;
 
 use rusqlite::{Connection, OptionalExtension};
 
+use super::holds::hold_on;
 use super::liveness::reconcile_within;
 use super::queries::{LIVE, select, select_all};
-use super::{Fault, Setting, Store, queue, save, update};
+use super::{Fault, Setting, Store, dependents, queue, save, update};
 use crate::error::{Error, Result};
+use crate::model::budget::DayCap;
 use crate::model::entry::{Entry, Phase};
 use crate::model::id::LaunchId;
+use crate::model::record::WaitingFor;
 
 /// A request key, and a digest of the request that it is bound to.
 pub(crate) struct Key {
@@ -44,38 +47,77 @@ impl Store {
     }
 
     /// Records `entry`, which is [`Phase::Reserved`].
-    pub fn reserve(&self, entry: &Entry, key: Option<&Key>, cap: usize) -> Result<Reservation> {
+    pub fn reserve(&self, entry: &Entry, key: Option<&Key>, cap: usize, day: Option<&DayCap>) -> Result<Reservation> {
         let reserve = |db: &Connection| {
             if let Some(earlier) = key.map(|key| bound_to(db, key)).transpose()?.flatten() {
                 return Ok(Reservation::Repeated(Box::new(earlier)));
             }
             refuse_rivals(db, entry)?;
-            let is_held = entry.request.queue && queue::hold_on(db, &entry.account())?.is_some();
-            let mut entry = entry.clone();
-            let reservation = match entry.owner() {
-                _ if !is_held && has_room(db, cap.saturating_sub(queue::ready_count(db, cap)?))? => Reservation::Made,
-                Some(waiter) if entry.request.queue => {
-                    entry.phase = Phase::Queued { waiter, held: None };
-                    Reservation::Queued
-                }
-                _ => {
-                    return Err(Error::refused(
-                        format!("`max_concurrent` is {cap}, and every slot is taken"),
-                        "Pass `--queue` to wait for one, stop a launch (`muster list --live`), or raise the limit in config.toml.",
-                    )
-                    .into());
-                }
-            };
-            save(db, None, &entry, &serde_json::to_string(&entry)?)?;
-            if let Some(key) = key {
-                let row = [&key.requester, &key.key, &key.fingerprint, &entry.id.to_string()];
-                db.execute("INSERT INTO request_keys VALUES (?, ?, ?, ?)", row)?;
+            let must_wait =
+                entry.job.after.is_some() || (entry.request.queue && hold_on(db, &entry.account(), day)?.is_some());
+            if !must_wait && has_room(db, cap - queue::ready_count(db, cap, day)?)? {
+                return insert(db, entry, key).map(|()| Reservation::Made);
             }
-            Ok(reservation)
+            if !entry.request.queue && !must_wait {
+                return Err(Error::refused(
+                    format!("`max_concurrent` is {cap}, and every slot is taken"),
+                    "Pass `--queue` to wait for one, stop a launch (`muster list --live`), or raise the limit in config.toml.",
+                )
+                .into());
+            }
+            enqueue(db, entry.clone(), key, day).map(|()| Reservation::Queued)
         };
         // A key that a power cut forgot would let the same work start twice.
         if key.is_some() { self.write_with(Setting::Synced, reserve) } else { self.write(reserve) }
     }
+
+    /// Queues all of `entries`, or none. Each comes after the one that it waits for.
+    pub fn reserve_all(&self, entries: Vec<(Entry, Key)>, day: Option<&DayCap>) -> Result<()> {
+        self.write_with(Setting::Synced, |db| {
+            let in_use: HashSet<_> =
+                select(db, LIVE, [])?.into_iter().filter_map(|entry| Some(entry.worktree?.path)).collect();
+            for (entry, key) in entries {
+                if entry.worktree.as_ref().is_some_and(|worktree| in_use.contains(&worktree.path)) {
+                    refuse_rivals(db, &entry)?;
+                }
+                enqueue(db, entry, Some(&key), day)?;
+            }
+            Ok(())
+        })
+    }
+
+    /// Whether `key` has ever stood for a launch.
+    pub fn has_key(&self, key: &Key) -> Result<bool> {
+        let sql = "SELECT 1 FROM request_keys WHERE requester = ? AND key = ?";
+        self.read(|db| Ok(db.prepare_cached(sql)?.exists([&key.requester, &key.key])?))
+    }
+}
+
+fn insert(db: &Connection, entry: &Entry, key: Option<&Key>) -> Result<(), Fault> {
+    save(db, None, entry, &serde_json::to_string(entry)?)?;
+    if let Some(key) = key {
+        let row = [&key.requester, &key.key, &key.fingerprint, &entry.id.to_string()];
+        db.prepare_cached("INSERT OR REPLACE INTO request_keys VALUES (?, ?, ?, ?)")?.execute(row)?;
+    }
+    Ok(())
+}
+
+fn enqueue(db: &Connection, mut entry: Entry, key: Option<&Key>, day: Option<&DayCap>) -> Result<(), Fault> {
+    let waiter = entry.owner().expect("a new entry has its launcher");
+    let first = entry
+        .job
+        .after
+        .map(|id| select(db, "WHERE id = ?", [id.to_string()]))
+        .transpose()?
+        .and_then(|mut found| found.pop());
+    let held = match first {
+        Some(first) => Some(WaitingFor::other("after", &format!("it comes after {}", first.label()))),
+        None => hold_on(db, &entry.account(), day)?.map(|(_, held)| held),
+    };
+    entry.job.is_blocked = entry.job.after.is_some();
+    entry.phase = Phase::Queued { waiter, held };
+    insert(db, &entry, key)?;
+    dependents::check(db, &entry)
 }
 
 fn bound_to(db: &Connection, key: &Key) -> Result<Option<Entry>, Fault> {
@@ -100,7 +142,10 @@ fn refuse_rivals(db: &Connection, entry: &Entry) -> Result<(), Fault> {
     if conversation.is_none() && worktree.is_none() {
         return Ok(());
     }
-    for other in select(db, LIVE, [])? {
+    // Looking for the text first spares the reading of a long queue.
+    let sought = [worktree.map(|worktree| &worktree.name), conversation.as_ref()]
+        .map(|text| text.map(|text| format!("{text}\"")));
+    for other in select(db, "WHERE ended_at IS NULL AND (instr(entry, ?1) OR instr(entry, ?2)) ORDER BY seq", sought)? {
         let holds = other.conversation.as_ref().map(|held| held.id.clone()).or_else(|| continued(&other));
         let (what, instead) = match (worktree, &other.worktree) {
             (Some(ours), Some(theirs)) if ours.path == theirs.path => {

@@ -16,10 +16,11 @@ use crate::error::{Error, ErrorKind, Result, Trace};
 use crate::model::command::SlashCommand;
 use crate::model::entry::{Activity, Ending};
 use crate::model::record::WaitingFor;
-use crate::model::turn::Turn;
+
 use crate::runtime::{AgentEvent, Item, Message, Receipt, Session, Status, TurnResult};
 use crate::sys::connection::Connection;
 use crate::sys::terminal::Size;
+use crate::sys::time::wait_at_most;
 
 /// How long an agent gets to act on an interrupt or a decision.
 const ACTION_TIME: Duration = Duration::from_secs(15);
@@ -66,7 +67,7 @@ impl Supervisor {
         connection: &mut Connection,
         result: Result<T>,
     ) -> io::Result<()> {
-        self.recorder.caught_up().await;
+        self.recorder.caught_up(0).await;
         reply(connection, result).await
     }
 
@@ -91,6 +92,7 @@ impl Supervisor {
         };
         match call {
             Call::Stop { reason, error } => {
+                self.was_told_to_stop.set(true);
                 request_stop(&self.stop, Ending { error, ..Ending::now(reason) });
                 reply(connection, Ok(())).await
             }
@@ -109,7 +111,11 @@ impl Supervisor {
                     async |session: &dyn Session| session.run_command(&SlashCommand::parse(&text)?, deadline).await;
                 self.send(connection, deadline, wait, run).await
             }
-            Call::Interrupt => self.reply_when_recorded(connection, self.interrupt().await).await,
+            Call::Interrupt => {
+                let interrupted = self.interrupt().await;
+                wait_at_most(ACTION_TIME, self.recorder.caught_up(self.context.tracker.status().turns)).await;
+                reply(connection, interrupted).await
+            }
             Call::Decide { request, approve } => {
                 self.reply_when_recorded(connection, self.decide(request, approve).await).await
             }
@@ -204,7 +210,13 @@ impl Supervisor {
         let receipt = match turn {
             Ok(_sending_guard) => {
                 self.sync_before_message().await;
-                async { deliver(self.receptive_session()?).await }.await
+                let receipt = async { deliver(self.receptive_session()?).await }.await;
+                self.rounds.is_ours.update(|is_ours| is_ours || receipt.is_ok());
+                receipt
+            }
+            Err(_) if *self.rounds.is_checking.borrow() => {
+                Err(Error::new(ErrorKind::NotDelivered, "its check is still running")
+                    .with_cure("Give a longer `--timeout`, or end the check with `muster interrupt`."))
             }
             Err(_) => Err(Error::new(ErrorKind::NotDelivered, "earlier messages took all the time")),
         };
@@ -218,15 +230,18 @@ impl Supervisor {
             () = connection.reader.closed() => return Ok(()),
         };
         // Without a turn, the caller reads from the registry why.
-        self.recorder.caught_up().await;
-        match turn {
-            Some(turn) => reply(connection, Ok(Turn::clone(&turn))).await,
+        tokio::select! {
+            () = self.recorder.caught_up(self.context.tracker.status().turns) => {}
+            () = connection.reader.closed() => return Ok(()),
+        }
+        match turn.filter(|_| !self.is_in_a_round() || self.stop.borrow().is_none()) {
+            Some(turn) => reply(connection, Ok(self.answer_of_round(&turn))).await,
             None => Ok(()),
         }
     }
 
     /// The session, if it can take a message now.
-    fn receptive_session(&self) -> Result<&dyn Session> {
+    pub(super) fn receptive_session(&self) -> Result<&dyn Session> {
         let session = self.session().map_err(|error| error.of_kind(ErrorKind::NotDelivered))?;
         match self.context.tracker.activity() {
             Activity::Waiting(what) if !what.is_rate_limit() => {
@@ -246,7 +261,8 @@ impl Supervisor {
         let tracker = &self.context.tracker;
         let before = tracker.status();
         if before.activity == Activity::Idle {
-            return Ok(false);
+            self.rounds.interrupts.notify_waiters();
+            return Ok(self.is_in_a_round());
         }
         let act = async {
             session.interrupt().await?;

@@ -11,14 +11,15 @@ use super::{Supervisor, request_stop};
 use crate::cleanup;
 use crate::control::StartupEvent;
 use crate::error::{Error, ErrorContext, ErrorKind, Result, Trace};
-use crate::model::choice::{EndReason, Kind};
-use crate::model::entry::{Ending, Entry, Exit, Phase};
+use crate::model::choice::{EndReason, Kind, Outcome};
+use crate::model::entry::{Activity, Ending, Entry, Exit, Phase};
 use crate::model::text::output_tail;
 use crate::process_tree::Members;
-use crate::runtime::{AgentEvent, Prompt, TurnResult};
+use crate::runtime::{AgentEvent, Child, Prompt, TurnResult};
 use crate::scratch;
 use crate::sys::checkpoint;
 use crate::sys::files::remove_tree;
+use crate::sys::process::{Stat, lineage};
 use crate::sys::time::wait_at_most;
 
 impl Supervisor {
@@ -28,6 +29,13 @@ impl Supervisor {
             tree: self.recorder.tree(),
             spare_launches: !self.claimed.sandbox.confines(),
         }
+    }
+
+    /// The processes in the session that `child` leads, and all below those.
+    pub(super) fn members_led_by(&self, child: &Child) -> Vec<Stat> {
+        let mut members = self.members().below_supervisor();
+        members.retain(|member| lineage(member.pid).any(|above| above.session == child.process.pid));
+        members
     }
 
     pub(super) async fn end(&self, outcome: Result<Ending>) {
@@ -45,6 +53,13 @@ impl Supervisor {
             console.screen_mut().freeze();
         }
         if let Some(session) = self.session.get() {
+            if ending.reason == EndReason::Budget && self.context.tracker.activity() == Activity::Busy {
+                // Some agents go on calling the model for as long as they are given to exit.
+                wait_at_most(Duration::from_secs(1), async {
+                    session.interrupt().await.or_trace("interrupt the turn")
+                })
+                .await;
+            }
             session.close().await;
         }
         let members = self.members();
@@ -63,8 +78,18 @@ impl Supervisor {
             self.sync_work().await;
             survivors = members.end_below_supervisor(&self.context.reaper).await;
         }
-        self.recorder.release(u64::MAX);
+        let was_cut_short = self.is_in_a_round();
         let lost = self.finish_turn(&ending).await;
+        let mut rerun = self.rerun_after(&ending).filter(|_| was_ready && survivors.is_empty());
+        // An agent that keeps its own cap fails its turn there.
+        let has_failed = self.context.tracker.status().last_turn.is_some_and(|turn| turn.outcome == Outcome::Failed);
+        if ending.reason == EndReason::Exit
+            && (rerun.is_some() || has_failed)
+            && let Some(reached) = self.reached_cap().await
+        {
+            ending = Ending { exit: ending.exit, ..Ending::because(EndReason::Budget, reached) };
+            rerun = None;
+        }
         ending.error = ending.error.or(lost.map(|cause| format!("some of the output was lost: {cause}")));
         if let Some(terminal) = &self.terminal {
             terminal.close().await;
@@ -79,17 +104,20 @@ impl Supervisor {
         let is_over = survivors.is_empty();
         let is_scratch_gone = is_over && self.limits.keep_scratch.is_none() && self.remove_scratch();
         ending.at = Timestamp::now();
-        let phase = match is_over {
-            true => Phase::Ended { tree: Some(members.tree), ending: ending.clone() },
-            false => Phase::Unknown { tree: members.tree },
-        };
         let scratch_until = self.limits.keep_scratch.filter(|_| is_over).map(|keep| ending.at + keep);
+        let (tree, recorded) = (members.tree, ending.clone());
         self.record_end(&ending, was_ready, move |entry| {
-            entry.phase = phase.clone();
+            entry.job.was_cut_short |= was_cut_short;
+            match rerun.as_ref().zip(entry.live_attendant()) {
+                _ if !is_over => entry.phase = Phase::Unknown { tree },
+                Some((rerun, attendant)) => entry.run_again(attendant, rerun),
+                None => entry.set_ended(Some(tree), recorded.clone()),
+            }
             entry.scratch.take_if(|_| is_scratch_gone);
             entry.scratch_until = scratch_until.filter(|_| entry.scratch.is_some());
         })
         .await;
+        self.recorder.release_all();
 
         let failure = match (outcome, survivors.first()) {
             (_, Some(survivor)) => {
@@ -109,7 +137,7 @@ impl Supervisor {
     async fn finish_turn(&self, ending: &Ending) -> Option<String> {
         let tracker = &self.context.tracker;
         let was_stopped = ending.reason != EndReason::Exit;
-        let lost = self.finish_task(ending.exit.clone(), was_stopped).await;
+        let lost = self.finish_task(ending.exit.clone(), was_stopped).await.or(self.lost_output.take());
         if let Some(session) = self.session.get() {
             session.finish().await;
         }
@@ -169,7 +197,8 @@ impl Supervisor {
         let status = was_ready.then(|| self.context.tracker.status());
         let job = move |row: &mut Row| {
             let recorded = row.end(&ended.account(), status.as_ref(), change);
-            row.store.log(event, ended.id, details);
+            let is_to_run_again = recorded.as_ref().is_ok_and(Entry::is_unclaimed);
+            row.store.log(if is_to_run_again { "rerun" } else { event }, ended.id, details);
             recorded
         };
         self.recorder.writer.run(job).await.or_trace("record the end");

@@ -3,6 +3,7 @@
 use std::future::pending;
 use std::time::Duration;
 
+use jiff::Timestamp;
 use tokio::time::{Instant, sleep_until, timeout};
 
 use super::Supervisor;
@@ -13,6 +14,10 @@ use crate::runtime::Limits;
 impl Supervisor {
     pub(super) async fn limit_reached(&self) -> EndReason {
         let Limits { ttl, idle_timeout, once, .. } = self.limits;
+        // It counts from the launch's first run.
+        let lived = self.claimed.job.started_at.and_then(|at| at.duration_until(Timestamp::now()).try_into().ok());
+        let ttl = ttl.map(|ttl| ttl.saturating_sub(lived.unwrap_or_default()));
+        let once = once && !self.claimed.job.has_rounds();
         tokio::select! {
             () = tokio::time::sleep(ttl.unwrap_or_default()), if ttl.is_some() => EndReason::Ttl,
             () = self.idle_for(idle_timeout.unwrap_or_default()), if idle_timeout.is_some() => EndReason::IdleTimeout,
@@ -33,7 +38,7 @@ impl Supervisor {
             sleep_until((active + limit).min(Instant::now() + poll_interval)).await;
             let has_changed = status.has_changed().unwrap_or(false);
             status.mark_unchanged();
-            if has_changed || tracker.activity() == Activity::Busy || self.is_watched().await {
+            if has_changed || tracker.activity() == Activity::Busy || self.is_in_a_round() || self.is_watched().await {
                 active = Instant::now();
             }
             if let Some(output) = &output {

@@ -1,11 +1,15 @@
 //! The process that owns one launch: it starts the agent, records what it does, and ends it.
 
 mod background;
+mod budget;
 mod calls;
+mod check;
 mod ending;
 mod limits;
 mod output;
 mod recorder;
+mod rerun;
+mod rounds;
 mod row;
 mod session_task;
 mod start;
@@ -27,6 +31,7 @@ use tokio::task::spawn_local;
 use tokio::time::{Instant, sleep};
 
 use self::recorder::Recorder;
+use self::rounds::Rounds;
 use self::start::Reporter;
 use self::terminal::Terminal;
 use self::writer::STALL_TIME;
@@ -40,7 +45,7 @@ use crate::model::choice::EndReason;
 use crate::model::entry::{Ending, Entry, Exit, Placement};
 use crate::provision::Lease;
 use crate::runtime::recording::Recording;
-use crate::runtime::{AgentContext, Child, Limits, Runtime, Runtimes, Session, SessionTracker};
+use crate::runtime::{AgentContext, Child, CommandSpec, Limits, Runtime, Runtimes, Session, SessionTracker};
 use crate::store::Store;
 use crate::sys::connection::Connection;
 use crate::sys::files::discard_file;
@@ -78,6 +83,15 @@ struct Supervisor {
     sync: Option<crate::worktree::sync::Job>,
     /// Held while that job runs.
     syncing: Mutex<()>,
+    /// The shell that runs its check.
+    check: Option<CommandSpec>,
+    rounds: Rounds,
+    /// What was lost of a task's output.
+    lost_output: Cell<Option<String>>,
+    /// The agent of a task has stopped answering.
+    has_lost_session: Cell<bool>,
+    /// Set also if it was ending already.
+    was_told_to_stop: Cell<bool>,
     /// The first reason to end that came from outside the agent.
     stop: watch::Sender<Option<Ending>>,
 }
@@ -164,11 +178,12 @@ impl Supervisor {
         let listener = Listener::bind(&run_dir, socket.clone())?;
         let claimed = recorder.claim(&plan, placement).await.inspect_err(|_| discard_file(&socket))?;
 
-        let Plan { mut command_spec, kind, preparation, limits, terminal_variables, sync, .. } = plan;
+        let Plan { mut command_spec, kind, preparation, limits, terminal_variables, sync, check, .. } = plan;
         if terminal.is_some() {
             let from_host = |name: String| std::env::var(&name).ok().map(|value| (name, value));
             command_spec.env.extend(terminal_variables.into_iter().filter_map(from_host));
         }
+        let rounds = Rounds::new(&claimed, command_spec.prompt.is_some() || command_spec.command.is_some());
         let (found_root, root) = watch::channel(None);
         let root_recorder = Rc::clone(&recorder);
         let print_recorder = Rc::clone(&recorder);
@@ -177,7 +192,8 @@ impl Supervisor {
             kind,
             title: runtime.title().to_owned(),
             notes_dir: command_spec.scratch.as_ref().map_or(state.path(), |scratch| &scratch.link).to_owned(),
-            tracker: SessionTracker::new(runtime.title(), recorder.clone(), Recording::open(&own_env)),
+            tracker: SessionTracker::new(runtime.title(), recorder.clone(), Recording::open(&own_env))
+                .with_price(limits.budget.price),
             reaper,
             console: terminal.as_ref().map(Terminal::console),
             deadline: Cell::new(Instant::now() + limits.start_time),
@@ -210,6 +226,11 @@ impl Supervisor {
             deciding: Mutex::default(),
             sync,
             syncing: Mutex::default(),
+            check,
+            rounds,
+            lost_output: Cell::default(),
+            has_lost_session: Cell::default(),
+            was_told_to_stop: Cell::default(),
             stop,
         });
         supervisor.context.spawn_supervised("watching for exits", reaping);
@@ -229,19 +250,19 @@ impl Supervisor {
             let mut limit_reached = std::pin::pin!(self.limit_reached());
             tokio::select! {
                 biased;
-                ready = async { self.recorder.ready(self.synced_status().await).await } => ready?,
+                ready = self.recorder.ready(self.context.tracker.status()) => ready?,
                 reason = async { sleep(STALL_TIME).await; limit_reached.as_mut().await } => return Ok(Ending::now(reason)),
             }
             checkpoint::reach(&self.own_env, "ready").await;
             self.reporter.tell(StartupEvent::Ready);
             Ok(tokio::select! {
                 biased;
-                ending = self.session_task_over() => ending,
-                _ = self.root_exit() => Ending::now(EndReason::Exit),
+                ending = Box::pin(self.follow_turns()) => ending,
+                () = Box::pin(self.agent_done()) => Ending::now(EndReason::Exit),
                 reason = limit_reached => Ending::now(reason),
+                ending = self.budget_spent() => ending,
                 error = self.session_lost() => Ending::because(EndReason::Exit, error),
-                                never = self.maintenance() => match never {},
-                never = self.sync_after_turns() => match never {},
+                never = self.maintenance() => match never {},
                 never = self.members().keep_census(), if !os::CAN_ADOPT_ORPHANS => match never {},
                 never = self.limit_background_waits() => match never {},
             })
@@ -264,6 +285,14 @@ impl Supervisor {
             if is_up_to_date {
                 changes.changed().await.expect("the tracker holds the sender");
             }
+        }
+    }
+
+    /// Returns when the agent has exited, and the work of a task has been checked.
+    async fn agent_done(&self) {
+        let exit = self.root_exit().await;
+        if self.check.is_some() && self.context.is_task() && !self.is_session_task() {
+            self.check_task(exit).await;
         }
     }
 

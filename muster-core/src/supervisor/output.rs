@@ -10,7 +10,9 @@ use tokio::io::AsyncReadExt;
 use tokio::net::unix::pipe;
 
 use crate::error::{ErrorContext, Result};
+use crate::model::entry::Exit;
 use crate::model::text::MESSAGE_LIMIT;
+use crate::runtime::Child;
 use crate::sys::files::private_file;
 
 /// The reading end of a child's output.
@@ -28,6 +30,14 @@ impl Pipe {
     pub async fn pump(&mut self, mut take: impl FnMut(&[u8])) {
         while let Ok(length @ 1..) = self.stream.read(&mut self.buffer).await {
             take(&self.buffer[..length]);
+        }
+    }
+
+    /// Passes on what comes before `child` exits. Its own children may hold the pipe open for longer.
+    pub async fn pump_until_exit(&mut self, child: &Child, take: impl FnMut(&[u8])) -> Exit {
+        tokio::select! {
+            exit = child.exit.wait() => exit,
+            () = self.pump(take) => child.exit.wait().await,
         }
     }
 
@@ -50,9 +60,11 @@ pub(super) struct OutputFile {
 }
 
 impl OutputFile {
+    /// It goes on after what an earlier run of the launch has written.
     pub fn create(path: &Path, limit: u64) -> Result<Self> {
-        let file = private_file().open(path).context(format_args!("create {}", path.display()))?;
-        Ok(Self { file, room: limit, tail: VecDeque::new(), left_out: 0, failure: None })
+        let file = private_file().append(true).open(path).context(format_args!("create {}", path.display()))?;
+        let room = limit.saturating_sub(file.metadata().map_or(0, |found| found.len()));
+        Ok(Self { file, room, tail: VecDeque::new(), left_out: 0, failure: None })
     }
 
     pub fn write(&mut self, bytes: &[u8]) {

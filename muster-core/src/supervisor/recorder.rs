@@ -1,8 +1,8 @@
 //! Decides what of a launch is recorded and when, and hands it to the writer's thread.
 
 use std::cell::{Cell, RefCell};
-use std::collections::VecDeque;
 
+use jiff::Timestamp;
 use tokio::sync::watch;
 
 use super::output::OutputFile;
@@ -11,8 +11,9 @@ use super::writer::Writer;
 use crate::error::{ErrorContext, Result, Trace};
 use crate::launch::Plan;
 use crate::model::choice::Kind;
-use crate::model::entry::{Entry, Placement, Tree};
+use crate::model::entry::{Activity, Entry, Placement, Tree};
 use crate::model::id::Process;
+use crate::model::record::{TurnEnd, WaitingFor};
 use crate::model::transcript::TranscriptEntry;
 use crate::runtime::{Status, StatusSink};
 use crate::store::Store;
@@ -30,12 +31,21 @@ pub(super) struct Recorder {
     tree: Cell<Tree>,
     phase: Cell<Phase>,
     has_skipped: Cell<bool>,
-    /// For a launch in a worktree, how many turns may be recorded: those whose work the checkout has.
-    released_turns: Cell<Option<u64>>,
-    /// The statuses from the end of a later turn on.
-    held: watch::Sender<VecDeque<Status>>,
+    /// A turn's end is recorded only once it is [released](Self::release). Until then the launch shows as busy.
+    holds_turns: Cell<bool>,
+    released: watch::Sender<Released>,
+    /// The pause before a retry, which is shown in place of busy.
+    pause: RefCell<Option<WaitingFor>>,
+    /// The time that the provider named for its latest rate limit.
+    limited_until: Cell<Option<Timestamp>>,
     transcript: RefCell<Option<TranscriptWriter>>,
     output: RefCell<Option<TaskOutput>>,
+}
+
+#[derive(Default)]
+struct Released {
+    turns: u64,
+    last_turn: Option<TurnEnd>,
 }
 
 struct TaskOutput {
@@ -63,8 +73,10 @@ impl Recorder {
             tree: Cell::new(Tree { supervisor: Process::current().context("identify the supervisor")?, root: None }),
             phase: Cell::new(Phase::Starting),
             has_skipped: Cell::new(false),
-            released_turns: Cell::new(plan.sync.as_ref().map(|_| 0)),
-            held: watch::Sender::default(),
+            holds_turns: Cell::new(plan.sync.is_some()),
+            released: watch::Sender::default(),
+            pause: RefCell::default(),
+            limited_until: Cell::default(),
             transcript: RefCell::default(),
             output: RefCell::default(),
         })
@@ -111,9 +123,11 @@ impl Recorder {
             entry.dropped = dropped;
             entry.unreadable = unreadable;
             entry.scratch = scratch;
-            entry.has_history = has_message || entry.request.resume.is_some();
+            entry.has_history |= has_message || entry.request.resume.is_some();
         };
-        self.writer.run(move |row| row.claim(tree, describe)).await
+        let entry = self.writer.run(move |row| row.claim(tree, describe)).await?;
+        self.holds_turns.update(|holds| holds || entry.job.has_rounds());
+        Ok(entry)
     }
 
     pub fn spawned(&self, root: Process) {
@@ -129,16 +143,14 @@ impl Recorder {
         let tree = self.tree();
         // Changes from now on queue up behind this one.
         self.phase.set(Phase::Running);
-        self.release(status.turns);
+        let status = self.shown(status);
         self.writer.run(move |row| row.ready(tree, &status)).await.inspect_err(|_| self.phase.set(Phase::Starting))
     }
 
     /// Records `status` if an earlier attempt was skipped or has failed, and shortens the write-ahead log. Says whether
     /// the record is up to date.
     pub async fn maintain(&self, status: Status) -> bool {
-        if !self.held.borrow().is_empty() {
-            return false;
-        }
+        let status = self.shown(status);
         let tree = self.tree();
         let has_skipped = self.has_skipped.take();
         let job = move |row: &mut Row| {
@@ -151,29 +163,48 @@ impl Recorder {
         self.writer.run(job).await.or_trace("record a change").is_some() && !self.has_skipped.get()
     }
 
-    /// Returns once the end of a turn waits to be recorded, with how many turns have ended by then.
-    pub async fn held_turn(&self) -> u64 {
-        let mut held = self.held.subscribe();
-        let held = held.wait_for(|held| !held.is_empty()).await.expect("the recorder holds the sender");
-        held.back().map_or(0, |status| status.turns)
+    /// Lets the turns of `settled` be recorded. `now` is the status at this moment.
+    pub fn release(&self, settled: Status, now: &Status) {
+        self.released.send_replace(Released { turns: settled.turns, last_turn: settled.last_turn });
+        self.save_status(now);
     }
 
-    /// Lets the first `turns` turns be recorded.
-    pub fn release(&self, turns: u64) {
-        self.released_turns.set(self.released_turns.get().map(|_| turns));
-        self.held.send_modify(|held| {
-            while let Some(status) = held.pop_front_if(|status| status.turns <= turns) {
-                self.record(status);
-            }
-        });
+    /// The end is recorded, and every turn with it.
+    pub fn release_all(&self) {
+        self.released.send_modify(|released| released.turns = u64::MAX);
     }
 
-    /// Returns once the registry shows all that has happened so far, or is stalled.
-    pub async fn caught_up(&self) {
-        let turns = self.held.borrow().back().map(|status| status.turns);
-        let is_past = |held: &VecDeque<Status>| held.front().is_none_or(|status| Some(status.turns) > turns);
-        self.held.subscribe().wait_for(is_past).await.expect("the recorder holds the sender");
-        self.writer.flushed().await;
+    pub fn show_pause(&self, pause: Option<WaitingFor>, now: &Status) {
+        self.pause.replace(pause);
+        self.save_status(now);
+    }
+
+    pub fn limited_until(&self) -> Option<Timestamp> {
+        self.limited_until.get()
+    }
+
+    /// Returns once the registry shows the first `turns` turns and all else that has happened so far, or is stalled.
+    pub async fn caught_up(&self, turns: u64) {
+        if self.holds_turns.get() {
+            let mut released = self.released.subscribe();
+            released.wait_for(|released| released.turns >= turns).await.expect("the recorder holds the sender");
+        }
+        if self.released.borrow().turns != u64::MAX {
+            self.writer.flushed().await;
+        }
+    }
+
+    /// `status` without the turns that are held.
+    fn shown(&self, status: Status) -> Status {
+        let released = self.released.borrow();
+        if !self.holds_turns.get() || status.turns <= released.turns {
+            return status;
+        }
+        let activity = match status.activity {
+            Activity::Idle => self.pause.borrow().clone().map_or(Activity::Busy, Activity::Waiting),
+            activity => activity,
+        };
+        Status { activity, turns: released.turns, last_turn: released.last_turn.clone(), ..status }
     }
 
     fn record(&self, status: Status) {
@@ -195,16 +226,10 @@ impl Recorder {
 impl StatusSink for Recorder {
     /// A registry that cannot be written must not end the launch.
     fn save_status(&self, status: &Status) {
-        if self.phase.get() != Phase::Running {
-            return;
+        self.limited_until.update(|known| status.activity.rate_limit().and_then(|limit| limit.until).or(known));
+        if self.phase.get() == Phase::Running {
+            self.record(self.shown(status.clone()));
         }
-        if self.released_turns.get().is_some_and(|released| status.turns > released) {
-            return self.held.send_modify(|held| {
-                held.truncate(BACKLOG_LIMIT);
-                held.push_back(status.clone());
-            });
-        }
-        self.record(status.clone());
     }
 
     fn save_entry(&self, entry: &TranscriptEntry) {

@@ -9,7 +9,7 @@ use crate::error::{Error, ErrorKind, Result, Trace};
 use crate::model::choice::{Kind, Outcome};
 use crate::model::entry::{Activity, Entry, FenceStatus, Phase, Tree};
 use crate::model::id::LaunchId;
-use crate::model::record::WaitingFor;
+use crate::model::record::{Usage, WaitingFor};
 use crate::runtime::Status;
 use crate::store::Store;
 
@@ -21,6 +21,8 @@ pub(super) struct Row {
     id: LaunchId,
     fence_status: Option<FenceStatus>,
     rate_limit_hold: Option<Duration>,
+    /// The turns and the usage of the launch's earlier runs.
+    earlier: (u64, Option<Usage>),
     /// How many turns the queue has been told of.
     turns: u64,
     /// The rate limit that the queue was last told of.
@@ -43,6 +45,7 @@ impl Row {
             id,
             fence_status,
             rate_limit_hold,
+            earlier: (0, None),
             turns: 0,
             rate_limit: None,
             has_held_queue: false,
@@ -62,7 +65,7 @@ impl Row {
     }
 
     /// Takes the launch over with `describe`, unless it was cancelled first.
-    pub fn claim(&self, tree: Tree, describe: impl FnOnce(&mut Entry)) -> Result<Entry> {
+    pub fn claim(&mut self, tree: Tree, describe: impl FnOnce(&mut Entry)) -> Result<Entry> {
         let entry = self.store.update(self.id, |entry| {
             if matches!(entry.phase, Phase::Reserved { .. }) {
                 entry.phase = Phase::Starting { tree };
@@ -75,6 +78,7 @@ impl Row {
                 format!("the launch was {} before it started", entry.state()),
             ));
         }
+        self.earlier = (entry.turns, entry.usage);
         Ok(entry)
     }
 
@@ -106,6 +110,7 @@ impl Row {
                 _ => Activity::Running,
             };
             entry.phase = Phase::Running { tree, activity };
+            entry.job.started_at.get_or_insert_with(Timestamp::now);
         });
         self.is_behind = written.is_err();
         written.inspect(|entry| self.tell_queue(&entry.account(), status))
@@ -127,14 +132,18 @@ impl Row {
     fn apply(&self, entry: &mut Entry, status: &Status) {
         let ids = (entry.conversation.as_ref(), status.conversation.as_ref());
         let is_new = matches!(ids, (Some(before), Some(now)) if before.id != now.id);
+        let (turns, usage) = self.earlier;
         entry.has_history =
-            (entry.has_history && !is_new) || status.activity == Activity::Busy || entry.turns < status.turns;
+            (entry.has_history && !is_new) || status.activity == Activity::Busy || entry.turns < turns + status.turns;
         entry.set_fence_status(self.fence_status.as_ref());
-        entry.conversation.clone_from(&status.conversation);
+        entry.conversation = status.conversation.clone().or(entry.conversation.take());
         entry.executable.version.clone_from(&status.version);
-        entry.usage = status.usage;
-        entry.turns = status.turns;
-        entry.last_turn.clone_from(&status.last_turn);
+        entry.usage = usage.map(|earlier| earlier.plus(status.usage)).or(status.usage);
+        entry.turns = turns + status.turns;
+        if status.turns > 0 {
+            entry.last_turn.clone_from(&status.last_turn);
+            entry.job.rerun = None;
+        }
     }
 
     /// A rate limit holds the account's queued launches, and a completed turn releases them.

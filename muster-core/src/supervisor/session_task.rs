@@ -46,7 +46,10 @@ impl Supervisor {
                     let session = &**supervisor.session.get_or_init(|| session);
                     tokio::select! {
                         () = supervisor.refuse_requests(session) => {}
-                        error = session.lost() => supervisor.fail_task(error.to_string()),
+                        error = session.lost() => {
+                            supervisor.has_lost_session.set(supervisor.is_turn_open());
+                            supervisor.fail_task(error.to_string());
+                        }
                     }
                 }
                 Err(error) => supervisor.fail_task(error.to_string()),
@@ -55,8 +58,14 @@ impl Supervisor {
         Ok(())
     }
 
+    fn is_turn_open(&self) -> bool {
+        let status = self.context.tracker.status();
+        self.stop.borrow().is_none()
+            && (status.turns == 0 || (self.is_in_a_round() && status.activity != Activity::Idle))
+    }
+
     fn fail_task(&self, error: String) {
-        if self.stop.borrow().is_none() && self.context.tracker.status().turns == 0 {
+        if self.is_turn_open() {
             self.context.tracker.emit(AgentEvent::turn_ended(TurnResult::failed(error)));
         }
     }
@@ -77,10 +86,9 @@ impl Supervisor {
         }
     }
 
-    /// Returns when such a task has had its turn. Its agent would go on, so the outcome gives the exit code.
-    pub(super) async fn session_task_over(&self) -> Ending {
+    /// Its agent would go on, so the outcome gives the exit code.
+    pub(super) fn session_task_ending(&self) -> Ending {
         let tracker = &self.context.tracker;
-        tracker.until(|status| self.is_session_task() && status.turns > 0).await;
         let has_completed = tracker.status().last_turn.is_some_and(|turn| turn.outcome == Outcome::Completed);
         Ending { exit: Some(Exit::Code(if has_completed { 0 } else { 1 })), ..Ending::now(EndReason::Exit) }
     }

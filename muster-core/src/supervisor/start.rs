@@ -189,10 +189,7 @@ impl Supervisor {
         spawn_local(write_input(stdin, command_spec.prompt.clone().unwrap_or_default()));
         let mut pipe = Pipe::new(stdout);
         let run = async {
-            let exit = tokio::select! {
-                exit = child.exit.wait() => exit,
-                () = pipe.pump(|bytes| file.write(bytes)) => child.exit.wait().await,
-            };
+            let exit = pipe.pump_until_exit(&child, |bytes| file.write(bytes)).await;
             pipe.drain(|bytes| file.write(bytes));
             file.finish().or_trace("keep the setup command's output");
             exit

@@ -10,6 +10,7 @@ use tokio::task::{JoinHandle, spawn_local};
 use super::Supervisor;
 use super::output::Pipe;
 use crate::error::{Result, Trace};
+use crate::model::choice::Outcome;
 use crate::model::entry::Exit;
 use crate::model::text::MESSAGE_LIMIT;
 use crate::runtime::{
@@ -140,6 +141,19 @@ impl Supervisor {
         let done = spawn_local(async move { context.tracker.supervise("reading the output", copy).await });
         self.task.replace(Some(Copying { finish, done, has_decoder }));
         Ok(())
+    }
+
+    /// Ends the turn of a task whose agent has exited, and checks its work.
+    pub(super) async fn check_task(&self, exit: Exit) {
+        // To a cap, the last of its usage counts as a part of the check.
+        self.rounds.is_checking.send_replace(true);
+        self.members().end_below_supervisor(&self.context.reaper).await;
+        self.lost_output.set(self.finish_task(Some(exit), false).await);
+        let status = self.context.tracker.status();
+        if status.last_turn.is_some_and(|turn| turn.outcome == Outcome::Completed) {
+            self.run_check().await;
+        }
+        self.rounds.settled_turns.set(status.turns);
     }
 
     /// Ends the task's turn, once its processes are gone. Says what was lost of its output, if anything was.

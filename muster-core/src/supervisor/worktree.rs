@@ -2,7 +2,6 @@
 //!
 //! Git runs in a process of its own, which can be ended if the agent's config makes it hang.
 
-use std::convert::Infallible;
 use std::process::Command;
 use std::time::Duration;
 
@@ -12,7 +11,7 @@ use super::Supervisor;
 use crate::error::{Error, ErrorContext, ErrorKind, Result, Trace};
 use crate::model::choice::GitMode;
 use crate::process_tree::{MARKER, end_all};
-use crate::runtime::Status;
+
 use crate::sys::files::remove_tree;
 use crate::sys::os;
 use crate::worktree::sync::{self, Job, Moment, Report};
@@ -21,32 +20,6 @@ use crate::worktree::sync::{self, Job, Moment, Report};
 const SYNC_TIME: Duration = Duration::from_secs(40);
 
 impl Supervisor {
-    /// Lets each turn's end be recorded, and its answer be given, once the checkout has the turn's work.
-    pub(super) async fn sync_after_turns(&self) -> Infallible {
-        loop {
-            let turns = self.recorder.held_turn().await;
-            // The launch is about to end, and does it then.
-            if self.context.is_task() || self.limits.once {
-                return std::future::pending().await;
-            }
-            self.sync_work().await;
-            self.recorder.release(turns);
-        }
-    }
-
-    /// The status to be recorded as the first. A quick agent may have had a turn already.
-    pub(super) async fn synced_status(&self) -> Status {
-        let mut synced = 0;
-        loop {
-            let status = self.context.tracker.status();
-            if self.sync.is_none() || status.turns == synced {
-                return status;
-            }
-            synced = status.turns;
-            self.sync_work().await;
-        }
-    }
-
     /// Gives the checkout the launch's branch, and counts the changes.
     pub(super) async fn sync_work(&self) {
         let Some(job) = &self.sync else { return };
@@ -79,13 +52,8 @@ impl Supervisor {
         let input = serde_json::to_string(&(job, moment)).context("describe the job")?;
         let (child, captured) = self.context.capture_within(command, None, input)?;
         let printed = timeout(SYNC_TIME, captured).await;
-        // It leads a session, and whatever a filter of the agent's has left running is in that.
-        let in_session = || {
-            let mut members = self.members().below_supervisor();
-            members.retain(|member| member.session == child.process.pid);
-            members
-        };
-        end_all(in_session).await;
+        // A filter of the agent's may have left something running.
+        end_all(|| self.members_led_by(&child)).await;
         clear()?;
         match printed {
             Ok(Ok(printed)) => serde_json::from_str(&printed).context("read what git found"),

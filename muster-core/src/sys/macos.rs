@@ -51,6 +51,7 @@ pub(crate) fn stat(pid: i32) -> Option<Stat> {
     Some(Stat {
         pid,
         is_zombie: info.kp_proc.p_stat as u32 == libc::SZOMB,
+        is_suspended: info.kp_proc.p_stat as u32 == libc::SSTOP,
         parent: info.kp_eproc.e_ppid,
         group: info.kp_eproc.e_pgid,
         session: getsid(Some(Pid::from_raw(pid))).map_or(0, Pid::as_raw),

@@ -101,6 +101,27 @@ impl StateDir {
         self.0.join("hooks.log")
     }
 
+    /// What the latest check printed.
+    pub fn check_log(&self) -> PathBuf {
+        self.0.join("check.log")
+    }
+
+    /// The end of that, for the agent and the transcript.
+    pub fn check_output(&self) -> String {
+        let tail = super::files::read_tail(&self.check_log(), 8 << 10);
+        crate::error::Trace::or_trace(tail, "read the check's output").unwrap_or_default().0
+    }
+
+    /// The start of the worktree's diff, as of the latest turn.
+    pub fn patch(&self) -> PathBuf {
+        self.0.join("changes.patch")
+    }
+
+    /// What [`Self::agent`] held when the launch's previous run ended.
+    pub fn earlier_agent(&self) -> PathBuf {
+        self.0.join("agent.earlier")
+    }
+
     pub fn agent(&self) -> PathBuf {
         self.0.join("agent")
     }

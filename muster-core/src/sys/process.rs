@@ -21,6 +21,7 @@ pub(crate) struct Stat {
     pub start: u64,
     pub has_terminal: bool,
     pub is_zombie: bool,
+    pub is_suspended: bool,
 }
 
 impl Stat {

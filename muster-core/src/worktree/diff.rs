@@ -5,18 +5,34 @@ use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use super::{Git, Manifest, index, lfs, submodules};
-use crate::error::{Error, ErrorContext, Result};
+use crate::error::{Error, ErrorContext, Result, Trace};
 use crate::git::Repository;
 use crate::model::record::Changes;
-use crate::sys::files::{private_dir, resolve};
+use crate::sys::files::{private_dir, replace, resolve};
 
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Form {
     Patch,
+    /// A patch that only names binary files.
+    Text,
     /// A line for each file.
     Stat,
     /// As `git diff --numstat`.
     Numbers,
+}
+
+/// Keeps the first MiB of what is written to it.
+struct Start(Vec<u8>);
+
+impl Write for Start {
+    fn write(&mut self, bytes: &[u8]) -> std::io::Result<usize> {
+        self.0.extend(bytes.iter().take((1 << 20) - self.0.len()));
+        Ok(bytes.len())
+    }
+
+    fn flush(&mut self) -> std::io::Result<()> {
+        Ok(())
+    }
 }
 
 /// The worktree itself, a submodule, or a repository that the agent made inside it.
@@ -52,9 +68,15 @@ impl Manifest {
         Ok(())
     }
 
-    pub(super) fn count_changes(&self, git: &Git, spare: &Path) -> Result<Changes> {
-        let mut lines = Vec::new();
-        self.diff(git, &spare.join("count"), Form::Numbers, &mut lines).map(|()| count(&lines))
+    /// It also keeps the start of the diff in the file `patch`.
+    pub(super) fn count_changes(&self, git: &Git, spare: &Path, patch: &Path) -> Result<Changes> {
+        let (mut lines, mut start) = (Vec::new(), Start(Vec::new()));
+        self.diff(git, &spare.join("count"), Form::Numbers, &mut lines)?;
+        if !lines.is_empty() {
+            self.diff(git, &spare.join("text"), Form::Text, &mut start).or_trace("make the diff");
+        }
+        replace(patch, &start.0).or_trace("keep the diff");
+        Ok(count(&lines))
     }
 
     /// The commit that the agent's work stands on: the worktree's base, or a newer one that it has merged or rebased on.
@@ -153,6 +175,7 @@ impl Part {
         let (from, to) = (format!("--src-prefix=a/{}", self.prefix), format!("--dst-prefix=b/{}", self.prefix));
         let option = match form {
             Form::Patch => "--binary",
+            Form::Text => "--patch",
             Form::Stat => "--stat",
             Form::Numbers => "--numstat",
         };

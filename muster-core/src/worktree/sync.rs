@@ -27,6 +27,8 @@ pub(crate) struct Job {
     pub worktree: PathBuf,
     /// A directory to work in.
     pub spare: PathBuf,
+    /// Where to keep the start of the diff, so that a report runs no git.
+    pub patch: PathBuf,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -49,25 +51,25 @@ impl Report {
 
 /// The `main` of the [`ROLE`]. It prints a [`Report`].
 pub(crate) fn serve() -> Result<()> {
-    let (Job { git, worktree, spare }, moment) =
+    let (Job { git, worktree, spare, patch }, moment) =
         serde_json::from_reader(std::io::stdin().lock()).context("read the job")?;
     let gone = || Error::refused(format!("{} is no longer Muster's", worktree.display()), "Launch again.");
     let manifest = Manifest::of(&worktree).ok_or_else(gone)?;
     crate::sys::files::private_dir(&spare)?;
     let report = match moment {
         Moment::BeforeMessage => manifest.refresh(&git).map(|()| Report::default())?,
-        Moment::AfterWork => manifest.after_work(&git, &spare),
+        Moment::AfterWork => manifest.after_work(&git, &spare, &patch),
     };
     serde_json::to_writer(std::io::stdout().lock(), &report).context("report")
 }
 
 impl Manifest {
     /// What [`Moment::AfterWork`] does. One step that fails does not keep the next from being tried.
-    pub fn after_work(&self, git: &Git, spare: &Path) -> Report {
+    pub fn after_work(&self, git: &Git, spare: &Path, patch: &Path) -> Report {
         let mut warnings = self.catch_up(git, spare, false).unwrap_or_else(|error| {
             vec![format!("the branch {} may lack the launch's latest commits: {error}", self.worktree.branch)]
         });
-        let counted = self.count_changes(git, spare);
+        let counted = self.count_changes(git, spare, patch);
         let changes = counted.map_err(|error| warnings.push(format!("its changes could not be counted: {error}"))).ok();
         Report { changes, warnings }
     }

@@ -68,10 +68,15 @@ fn first_frame(env: &TestEnv) -> f64 {
     taken
 }
 
-/// The proportional set size of all Muster's processes, in megabytes.
-fn own_memory(env: &TestEnv) -> f64 {
+pub fn own_processes(env: &TestEnv) -> Vec<i32> {
     let own = env.processes().into_iter().filter(|(_, argv)| argv.starts_with(&*env.muster.to_string_lossy()));
-    own.map(|(pid, _)| crate::proc::kilobytes(pid, "smaps_rollup", "Pss:")).sum::<u64>() as f64 * 1024.0 / 1e6
+    own.map(|(pid, _)| pid).collect()
+}
+
+/// The proportional set size of all Muster's processes, in megabytes.
+pub fn own_memory(env: &TestEnv) -> f64 {
+    let sizes = own_processes(env).into_iter().map(|pid| crate::proc::kilobytes(pid, "smaps_rollup", "Pss:"));
+    sizes.sum::<u64>() as f64 * 1024.0 / 1e6
 }
 
 pub fn memory(muster: &Path) {

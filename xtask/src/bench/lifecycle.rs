@@ -79,6 +79,11 @@ pub fn queue(muster: &Path) {
     }
     env.ok("stop first");
     env.ok("wait t20");
+    report("From a free slot to a queued task running", median(gaps_between_tasks(&env)), 100.0, "ms");
+}
+
+/// The milliseconds from each launch's last event to the next one's `running`.
+pub fn gaps_between_tasks(env: &TestEnv) -> Vec<f64> {
     let mut freed: Option<Timestamp> = None;
     let mut gaps = Vec::new();
     for line in env.run("events").out.lines() {
@@ -90,7 +95,7 @@ pub fn queue(muster: &Path) {
             freed = Some(at);
         }
     }
-    report("From a free slot to a queued task running", median(gaps), 100.0, "ms");
+    gaps
 }
 
 pub fn relay(muster: &Path) {

@@ -78,7 +78,7 @@ pub fn compare(
 
 /// Prints a figure that has a target of its own.
 pub fn report(work: &str, figure: f64, target: f64, unit: &str) {
-    let digits = if target < 10.0 { 2 } else { 0 };
+    let digits = if target < 10.0 || figure < 1.0 { 2 } else { 0 };
     println!("| {work} | | | {figure:.digits$} {unit} | ≤ {target} {unit} | {} |", verdict(figure, target));
 }
 

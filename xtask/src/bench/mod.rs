@@ -2,6 +2,7 @@
 
 mod acp;
 mod agents;
+mod backlog;
 mod crowd;
 mod git;
 mod lifecycle;
@@ -16,11 +17,13 @@ use muster_testbed::TestEnv;
 /// Each prints its rows of the table.
 type Group = fn(&Path);
 
-const GROUPS: [(&str, Group); 12] = [
+const GROUPS: [(&str, Group); 14] = [
     ("start", lifecycle::start_and_stop),
     ("setup", setup::lived_in),
     ("sandbox", lifecycle::sandbox),
     ("queue", lifecycle::queue),
+    ("backlog", backlog::waiting),
+    ("report", backlog::page),
     ("relay", lifecycle::relay),
     ("list", crowd::list_and_top),
     ("memory", crowd::memory),

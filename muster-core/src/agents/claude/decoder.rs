@@ -275,7 +275,7 @@ impl SessionDecoder {
                 Some(TurnResult::Failed { error: row.message.content.text(), is_rate_limited });
             return;
         }
-        let Some(turn) = &mut self.turn else { return self.replies.count(None, &row.message, events) };
+        let Some(turn) = &mut self.turn else { return self.replies.count(&row.message, events) };
         turn.has_reply = true;
         turn.failure = None;
         turn.running_tools.extend(self.replies.take_reply(None, row.message, events));

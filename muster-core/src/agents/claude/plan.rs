@@ -164,6 +164,9 @@ impl Planner for Setup {
         let mut args = Vec::new();
         if context.is_task() {
             args.extend(["-p", "--output-format", "stream-json", "--verbose"].map(str::to_owned));
+            // Only the end of its stream tells how many tokens a reply had.
+            args.push("--include-partial-messages".to_owned());
+            args.extend(context.request.limits.budget.cost_left.map(|dollars| format!("--max-budget-usd={dollars}")));
         } else if let Some(scratch) = context.scratch.filter(|_| confinement.spec().is_some()) {
             // Left to itself it checks who owns each directory above its socket, and in a user namespace root's
             // directories are nobody's.

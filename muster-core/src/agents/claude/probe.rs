@@ -11,7 +11,7 @@ use crate::fence::tool::Shell;
 use crate::model::choice::{Gap, Sandbox};
 use crate::model::record::Dropped;
 use crate::model::var;
-use crate::runtime::{Account, AgentProbes, LoginCheck, ProbeContext, Requirements, Tools, setup};
+use crate::runtime::{Account, AgentProbes, CostReport, LoginCheck, ProbeContext, Requirements, Tools, setup};
 use crate::sys::files::list_dir;
 
 /// What [planning](super::plan) needs of the user's set-up.
@@ -114,6 +114,11 @@ fn requirements(context: &ProbeContext, Setup { config, settings, .. }: &Setup) 
     }
     let mut requirements = Requirements { program, tools: Tools::Wrapped, ..Requirements::default() };
     config.grant(context, has_key(context, settings), &mut requirements);
+    let by_settings = || Some(settings.effective("/model")?.0.as_str()?.to_owned());
+    requirements.default_model = var(context.env, "ANTHROPIC_MODEL").map(str::to_owned).or_else(by_settings);
+    if context.is_task() {
+        requirements.cost_report = CostReport::KeepsOwnCap;
+    }
     if let Some(cache) = setup::aws_login_cache(context, has_variable(context, settings, "CLAUDE_CODE_USE_BEDROCK")) {
         requirements.agent_writable.push(cache);
         requirements.gaps.push(Gap::Credentials);

@@ -1,6 +1,6 @@
 //! Turns the model's replies and the tools' results into events, for sessions and tasks alike.
 
-use std::collections::HashMap;
+use std::collections::VecDeque;
 
 use super::wire::{Block, Content, Message, ToolResult, ToolUse};
 use crate::model::record::Usage;
@@ -8,6 +8,9 @@ use crate::runtime::{AgentEvent, Item};
 
 /// How Claude Code asks the model to go on after its limit on output.
 const GO_ON: &str = "Output token limit hit";
+
+/// More than can be written at once, by the agent and all its subagents.
+const REMEMBERED_REPLIES: usize = 256;
 
 #[derive(Default)]
 pub(super) struct Replies {
@@ -18,8 +21,8 @@ pub(super) struct Replies {
     /// The next reply is the rest of this one.
     is_cut_short: bool,
     blocks: u64,
-    /// For the agent and each subagent: its newest reply, and what was counted of it. Each block repeats the usage.
-    counted_replies: HashMap<Option<String>, (String, Usage)>,
+    /// The newest replies, and what was counted of each. Each block repeats the usage.
+    counted_replies: VecDeque<(String, Usage)>,
     in_replies: Usage,
     /// The larger of that sum and Claude Code's own total, whichever came first.
     counted: Usage,
@@ -34,7 +37,7 @@ impl Replies {
 
     /// Takes some blocks of a reply, and gives its tool calls. `subagent` is the call that started its author.
     pub fn take_reply(&mut self, subagent: Option<&str>, reply: Message, events: &mut Vec<AgentEvent>) -> Vec<ToolUse> {
-        self.count(subagent, &reply, events);
+        self.count(&reply, events);
         if subagent.is_none() {
             if self.newest != reply.id && !self.is_cut_short {
                 self.is_mid_text = false;
@@ -98,11 +101,12 @@ impl Replies {
     }
 
     /// Counts the tokens of a reply, once.
-    pub fn count(&mut self, subagent: Option<&str>, reply: &Message, events: &mut Vec<AgentEvent>) {
-        let (id, counted) = self.counted_replies.entry(subagent.map(str::to_owned)).or_default();
-        if *id != reply.id {
-            (*id, *counted) = (reply.id.clone(), Usage::default());
+    pub fn count(&mut self, reply: &Message, events: &mut Vec<AgentEvent>) {
+        if self.counted_replies.iter().all(|(id, _)| *id != reply.id) {
+            self.counted_replies.truncate(REMEMBERED_REPLIES);
+            self.counted_replies.push_front((reply.id.clone(), Usage::default()));
         }
+        let Some((_, counted)) = self.counted_replies.iter_mut().find(|(id, _)| *id == reply.id) else { return };
         let more = Usage::from(reply.usage).since(*counted);
         *counted += more;
         self.in_replies += more;

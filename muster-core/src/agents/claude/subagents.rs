@@ -24,6 +24,16 @@ impl Subagents {
         Self { pattern: format!("{dir}/subagents/**/*.jsonl"), positions: HashMap::new() }
     }
 
+    /// As [`Self::of`], without what they have written so far.
+    pub fn from_now(path: &Path) -> Self {
+        let Self { pattern, .. } = Self::of(path);
+        let files = glob::glob(&pattern).into_iter().flatten().flatten();
+        Self {
+            positions: files.filter_map(|file| Some((file.clone(), file.metadata().ok()?.len()))).collect(),
+            pattern,
+        }
+    }
+
     pub fn read(&mut self, mut feed: impl FnMut(Input)) {
         for path in glob::glob(&self.pattern).into_iter().flatten().flatten() {
             let position = self.positions.entry(path.clone()).or_default();

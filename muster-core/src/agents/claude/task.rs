@@ -2,11 +2,12 @@
 
 use std::time::Duration;
 
+use jiff::Timestamp;
 use serde::Deserialize;
 
 use super::ADDRESS;
 use super::replies::Replies;
-use super::wire::{TaskEvent, TaskNotice, TaskOutcome, Totals};
+use super::wire::{Message, RateLimitInfo, StreamPiece, TaskEvent, TaskNotice, TaskOutcome, Totals};
 use crate::model::entry::{Activity, Conversation};
 use crate::runtime::{AgentEvent, Decoder, Item, Situation, TaskLine, TurnResult, parse, rate_limit};
 
@@ -29,6 +30,10 @@ impl Decoder for TaskDecoder {
                 if let Some(event) = parse("task event", event, events) {
                     self.take_event(event, situation, events);
                 }
+            }
+            // A row of a subagent's transcript. The stream does not tell how long its replies were.
+            TaskLine::Log(row) if row.get("message").is_some() => {
+                self.replies.count(&Message::deserialize(&row["message"]).unwrap_or_default(), events);
             }
             // The conversation's totals before the task, and after it.
             TaskLine::Log(row) => match (Totals::deserialize(row).unwrap_or_default().into(), self.has_begun) {
@@ -69,6 +74,18 @@ impl TaskDecoder {
             TaskEvent::User { message, parent_tool_use_id: subagent } => {
                 self.replies.take_results(subagent.as_deref(), message.content, events);
             }
+            TaskEvent::StreamEvent { event: StreamPiece::MessageDelta { usage }, api_message_id: Some(id) } => {
+                self.replies.count(&Message { id, usage, ..Message::default() }, events);
+            }
+            TaskEvent::RateLimitEvent { rate_limit_info: RateLimitInfo { status, resets_at } } => {
+                let until = resets_at.filter(|_| status == "rejected").and_then(|at| Timestamp::from_second(at).ok());
+                events.extend(
+                    until
+                        .and_then(|at| rate_limit("its usage limit is reached", at, situation))
+                        .map(AgentEvent::Activity),
+                );
+            }
+            TaskEvent::StreamEvent { .. } => {}
             TaskEvent::Result(outcome) => self.take_outcome(outcome, events),
             TaskEvent::System(TaskNotice::Other) | TaskEvent::Other => {}
         }

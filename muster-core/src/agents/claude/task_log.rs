@@ -1,31 +1,49 @@
-//! The totals in a task's transcript, before it and after it. A task that is stopped prints none.
+//! What only a task's transcripts tell: the totals before it and after it, and the length of its subagents' replies.
 
+use std::collections::VecDeque;
 use std::path::PathBuf;
 
 use serde_json::Value;
 
 use super::Details;
 use super::config_dir::ConfigDir;
+use super::decoder::Input;
+use super::subagents::Subagents;
 use crate::runtime::{Moment, TaskLog};
 
 pub(super) struct TotalsLog {
     config: ConfigDir,
     cwd: PathBuf,
-    before: Option<Value>,
+    rows: VecDeque<Value>,
+    subagents: Option<Subagents>,
     is_read: bool,
 }
 
 impl TotalsLog {
     pub fn open(Details { config, resume, .. }: Details, cwd: PathBuf) -> Self {
-        Self { before: resume.and_then(|id| config.totals(&cwd, &id)), config, cwd, is_read: false }
+        let before = resume.as_ref().and_then(|id| config.totals(&cwd, id));
+        let subagents = resume.and_then(|id| config.transcript(&cwd, &id)).map(|path| Subagents::from_now(&path));
+        Self { rows: before.into_iter().collect(), subagents, config, cwd, is_read: false }
     }
 }
 
 impl TaskLog for TotalsLog {
     fn next_row(&mut self, conversation: Option<&str>, moment: Moment) -> Option<Value> {
-        if self.before.is_some() || moment != Moment::End || std::mem::replace(&mut self.is_read, true) {
-            return self.before.take();
+        if let Some(id) = conversation.filter(|_| self.rows.is_empty() && moment != Moment::Output) {
+            if self.subagents.is_none() {
+                self.subagents = self.config.transcript(&self.cwd, id).map(|path| Subagents::of(&path));
+            }
+            if let Some(subagents) = &mut self.subagents {
+                subagents.read(|input| match input {
+                    Input::SubagentRow { row, .. } if row["type"] == "assistant" => self.rows.push_back(row),
+                    _ => {}
+                });
+            }
+            // A task that is stopped prints no totals.
+            if self.rows.is_empty() && moment == Moment::End && !std::mem::replace(&mut self.is_read, true) {
+                return self.config.totals(&self.cwd, id);
+            }
         }
-        self.config.totals(&self.cwd, conversation?)
+        self.rows.pop_front()
     }
 }

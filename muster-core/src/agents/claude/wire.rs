@@ -247,9 +247,35 @@ pub(super) enum TaskEvent {
         message: Message,
         parent_tool_use_id: Option<String>,
     },
+    StreamEvent {
+        event: StreamPiece,
+        api_message_id: Option<String>,
+    },
+    RateLimitEvent {
+        rate_limit_info: RateLimitInfo,
+    },
     Result(TaskOutcome),
     #[serde(other)]
     Other,
+}
+
+#[derive(Deserialize)]
+#[serde(tag = "type", rename_all = "snake_case")]
+pub(super) enum StreamPiece {
+    MessageDelta {
+        usage: Tokens,
+    },
+    #[serde(other)]
+    Other,
+}
+
+/// The state of a subscription's limit.
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(super) struct RateLimitInfo {
+    pub status: String,
+    /// In seconds since 1970.
+    pub resets_at: Option<i64>,
 }
 
 #[derive(Deserialize)]

@@ -103,6 +103,7 @@ impl Setup {
         }
         let mut requirements = Requirements { program, tools: Tools::Shared, ..Requirements::default() };
         home.grant(context, &mut requirements);
+        requirements.default_model = self.config.get(&["model"]).and_then(|model| model.as_str()).map(str::to_owned);
         requirements.objection = self.bound_to_home(context);
         for denial in self.config.read_denials().iter().filter(|_| context.request.sandbox.confines()) {
             // Any other scope that starts with a colon stands for the working directory, or for none that Muster knows.

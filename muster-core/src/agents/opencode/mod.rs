@@ -58,6 +58,8 @@ struct Details {
     agent: Option<String>,
     /// Muster was asked for a model, which then wins over the persona's own.
     has_model: bool,
+    /// A cap is on its cost, and only it can tell that.
+    needs_own_price: bool,
     variant: Option<String>,
     /// The conversation to go on with, and whether in a copy.
     resume: Option<(String, bool)>,

@@ -58,6 +58,7 @@ impl Planner for Setup {
         invocation.details = json!(Details {
             agent,
             has_model: request.model.is_some(),
+            needs_own_price: self.needs_own_price,
             variant: request.arg("--variant").map(str::to_owned),
             resume: request.resume.clone().map(|id| (id, request.fork_session)),
             name: request.name.clone(),

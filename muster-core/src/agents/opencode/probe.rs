@@ -12,7 +12,7 @@ use crate::fence::tool::Shell;
 use crate::model::choice::{Enforcement, Gap};
 use crate::model::var;
 use crate::runtime::{
-    Account, AgentProbes, Invocation, LoginCheck, OwnFence, ProbeContext, Requirements, Tools, setup,
+    Account, AgentProbes, CostReport, Invocation, LoginCheck, OwnFence, ProbeContext, Requirements, Tools, setup,
 };
 
 /// What [planning](super::plan) needs of the user's set-up.
@@ -24,6 +24,8 @@ pub(super) struct Setup {
     /// The files that the overlay names, and what it drops.
     pub for_overlay: Invocation,
     pub shell: Shell,
+    /// A cap is on its cost, and only it can tell that.
+    pub needs_own_price: bool,
 }
 
 pub(super) fn probe(context: &ProbeContext) -> Result<AgentProbes> {
@@ -39,6 +41,18 @@ pub(super) fn probe(context: &ProbeContext) -> Result<AgentProbes> {
     }
     let mut requirements = Requirements { program, tools: Tools::Wrapped, ..Requirements::default() };
     dirs.grant(context, &mut requirements);
+    requirements.default_model = layers.of_user("model").as_str().map(str::to_owned);
+    let model = context.request.model_name().or(requirements.default_model.as_deref());
+    let needs_own_price =
+        context.request.limits.budget.needs_cost && model.and_then(|name| context.config.price(name)).is_none();
+    // It reports 0 for a model that the user has added without a price.
+    let is_unpriced = model.and_then(|name| name.split_once('/')).is_some_and(|(provider, name)| {
+        let provider = &layers.of_user("provider")[provider];
+        !provider["npm"].is_null() && provider["models"][name]["cost"].is_null()
+    });
+    if !is_unpriced {
+        requirements.cost_report = CostReport::EachCall;
+    }
     if let Some(cache) = setup::aws_login_cache(context, !layers.of_user("provider")["amazon-bedrock"].is_null()) {
         requirements.agent_writable.push(cache);
         requirements.gaps.push(Gap::Credentials);
@@ -52,8 +66,15 @@ pub(super) fn probe(context: &ProbeContext) -> Result<AgentProbes> {
     }
     let mut for_overlay = Invocation::default();
     let overlay = overlay::make(context, &keys, &layers, &mut for_overlay)?;
-    let setup =
-        Setup { contents: dirs.contents(context), shell: shell(context, &layers), dirs, layers, overlay, for_overlay };
+    let setup = Setup {
+        contents: dirs.contents(context),
+        shell: shell(context, &layers),
+        dirs,
+        layers,
+        overlay,
+        for_overlay,
+        needs_own_price,
+    };
     let own_fence = Some(own_fence(project_plugin));
     Ok(AgentProbes { requirements, login: LoginCheck::Present, own_fence, planner: Box::new(setup) })
 }

@@ -262,7 +262,19 @@ pub(super) struct Providers {
 #[serde(default)]
 pub(super) struct Provider {
     pub id: String,
-    pub models: BTreeMap<String, IgnoredAny>,
+    pub models: BTreeMap<String, ModelInfo>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub(super) struct ModelInfo {
+    pub cost: ModelCost,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub(super) struct ModelCost {
+    pub output: f64,
 }
 
 /// An entry of `/agent` or `/command`.

@@ -14,8 +14,8 @@ use crate::model::entry::Activity;
 use crate::model::record::WaitingFor;
 
 use crate::runtime::{
-    AgentContext, AgentEvent, AgentProbes, AgentTerminal, Features, Invocation, LoginCheck, Message, ProbeContext,
-    Receipt, Requirements, Runtime, Session, TYPED, TurnResult,
+    AgentContext, AgentEvent, AgentProbes, AgentTerminal, Features, Invocation, LoginCheck, Message, Metering,
+    ProbeContext, Receipt, Requirements, Runtime, Session, TYPED, TurnResult,
 };
 use crate::screen::Prompt;
 use crate::sys::files::replace;
@@ -47,7 +47,7 @@ impl Runtime for Shell {
     }
 
     fn features(&self) -> Features {
-        Features::PROGRAM
+        Features { metering: Metering::NoModel, ..Features::PROGRAM }
     }
 
     fn probe(&self, context: &ProbeContext) -> Result<AgentProbes> {

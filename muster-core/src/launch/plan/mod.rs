@@ -1,5 +1,6 @@
 //! A request and what was probed become a [`Plan`]. Nothing here reads a file, a clock or the environment.
 
+mod budget;
 mod containment;
 #[cfg(test)]
 mod tests;
@@ -45,6 +46,8 @@ pub(crate) struct Plan {
     pub unreadable: Vec<PathBuf>,
     /// For a launch in a worktree, how to keep that and the checkout up to date with each other.
     pub sync: Option<sync::Job>,
+    /// The shell that runs its check.
+    pub check: Option<CommandSpec>,
 }
 
 /// What comes before the agent is started.
@@ -102,7 +105,11 @@ pub(super) fn plan(env: LaunchEnv, submission: &Submission, known: &Known, probe
         dropped: [invocation.dropped, probes.site.missing_sockets.clone()].concat(),
         unreadable: agent.requirements.unreadable.iter().map(|denied| denied.path.clone()).collect(),
         sync: None,
-        limits: request.limits,
+        check: None,
+        limits: Limits {
+            budget: budget::priced(request, env.config, &agent.requirements, &probes.title)?,
+            ..request.limits
+        },
         title: request.title.clone(),
         terminal_variables: probe::terminal_variables(&known.terminal_variables),
         command_spec: CommandSpec {
@@ -123,12 +130,12 @@ pub(super) fn plan(env: LaunchEnv, submission: &Submission, known: &Known, probe
 }
 
 impl Plan {
-    /// Has the command of `setup` run first, in this plan's scratch directory.
-    pub(super) fn add_setup(&mut self, setup: Self, marker: PathBuf) {
-        self.preparation.provisions.include(setup.preparation.provisions);
-        self.preparation.anchors.extend(setup.preparation.anchors);
-        self.command_spec.scratch.clone_from(&setup.command_spec.scratch);
-        self.preparation.setup = Some(Setup { command_spec: setup.command_spec, marker });
+    /// Takes in what the plan of another command needs, which is to run in this one's scratch directory.
+    pub(super) fn include(&mut self, other: Self) -> CommandSpec {
+        self.preparation.provisions.include(other.preparation.provisions);
+        self.preparation.anchors.extend(other.preparation.anchors);
+        self.command_spec.scratch.clone_from(&other.command_spec.scratch);
+        other.command_spec
     }
 }
 

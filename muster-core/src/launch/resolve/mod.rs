@@ -3,6 +3,7 @@
 mod args;
 mod checks;
 mod directory;
+mod job;
 mod level;
 mod options;
 mod policy;
@@ -15,6 +16,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 pub(crate) use self::directory::{existing as existing_dir, resolve_writable};
+pub(crate) use self::job::group_name;
 use self::options::Options;
 pub(super) use self::policy::CallerPolicy;
 use super::{LaunchEnv, Launcher, executable};
@@ -29,6 +31,7 @@ use crate::model::duration::TimeLimit;
 use crate::model::entry::{Entry, Model};
 use crate::model::id::LaunchId;
 
+use crate::model::job::Job;
 use crate::model::request::Request;
 use crate::model::text::digest;
 use crate::runtime::{Features, Limits, McpChoice, ResolvedRequest, Runtime, SHELL, Title};
@@ -54,6 +57,9 @@ pub(crate) struct Submission {
     pub start: Option<String>,
     /// What a person should hear about that start.
     pub warnings: Vec<String>,
+    pub job: Job,
+    /// The first message, to start afresh with if the conversation that it is to go on with cannot be opened.
+    pub(super) first_message: Option<(Option<String>, Option<SlashCommand>)>,
     /// The launch that it follows up on.
     pub follows: Option<LaunchId>,
     /// The user's settings for worktrees, with the project's.
@@ -122,13 +128,15 @@ impl Submission {
             asked.ttl.get_or_insert(config.session.ttl);
         }
         let repository = repository_at(env.home, &cwd);
-        let worktree_settings = worktree::settings(env, repository.as_ref())?;
+        let project = worktree::project(env, repository.as_ref())?;
+        let worktree_settings = project.worktree(config);
         let worktree = worktree::locate(env, &mut asked, id, repository.as_ref(), &worktree_settings)?;
         let mut request = with_defaults(&asked, &options, &*runtime, config, id, cwd, (permissions, sandbox))?;
         request.port = worktree.as_ref().and_then(|worktree| ports::candidates(&worktree.path).next());
         request.worktree = worktree;
         request.is_unsealed |= config.sealed == Some(false) && policy.is_none() && runtime.features().has_settings;
         runtime.resolve(&asked, config, &mut request)?;
+        let job = job::resolve(&asked, project.check, &*runtime, config, policy.as_ref(), &mut request)?;
         Ok(Self {
             anchors: anchors(env, &request, repository.as_ref()),
             on_exit: asked.on_exit.take(),
@@ -136,6 +144,8 @@ impl Submission {
             start: None,
             warnings: Vec::new(),
             follows: None,
+            job,
+            first_message: None,
             worktree_settings,
             request,
             asked,
@@ -160,6 +170,8 @@ impl Submission {
             start: None,
             warnings: Vec::new(),
             follows: None,
+            job: Job::default(),
+            first_message: None,
             worktree_settings: WorktreeConfig::default(),
             anchors: Vec::new(),
         })
@@ -193,6 +205,36 @@ impl Submission {
             task.policy = Some(CallerPolicy::of_profile(env, env.config.profile_of(requester)?).environment_only());
         }
         Ok(task)
+    }
+
+    /// Has it go on with `conversation`, by `message`. Without one it starts afresh, and with `is_news` the message
+    /// follows its prompt.
+    pub fn go_on_from(&mut self, conversation: Option<&str>, message: String, is_news: bool) {
+        let request = &mut self.request;
+        if conversation.is_none() && !is_news {
+            return;
+        }
+        let (mut prompt, command) =
+            self.first_message.take().unwrap_or((request.prompt.take(), request.command.take()));
+        if let Some(prompt) = prompt.as_mut().filter(|_| is_news) {
+            *prompt = format!("{prompt}\n\n{message}");
+        }
+        match conversation {
+            Some(id) => {
+                request.resume = Some(id.to_owned());
+                request.fork_session = false;
+                request.prompt = Some(message);
+                self.first_message = Some((prompt, command));
+            }
+            None => (request.prompt, request.command, request.resume) = (prompt, command, self.asked.resume.clone()),
+        }
+    }
+
+    /// The same from its first message, if it was to go on with a conversation.
+    pub fn afresh(&self) -> Option<Self> {
+        let (prompt, command) = self.first_message.clone()?;
+        let request = ResolvedRequest { prompt, command, resume: None, ..self.request.clone() };
+        Some(Self { request, first_message: None, ..self.clone() })
     }
 
     /// Refuses to go on if a directory that was checked is no longer the same.
@@ -288,6 +330,7 @@ fn limits(asked: &Request, features: &Features, config: &Config) -> Limits {
         max_output: u64::from(config.history.max_output_mb.unwrap_or(MAX_OUTPUT_MB)) << 20,
         keep_scratch: config.scratch.keep.duration(),
         keep_history: config.history.keep.duration(),
+        budget: Default::default(),
         rate_limit_hold: config.queue.rate_limit_hold.map_or(Some(FIRST_HOLD), TimeLimit::duration),
     }
 }

@@ -12,6 +12,7 @@ use crate::host::Description;
 use crate::identity::Identity;
 use crate::launch::LaunchEnv;
 use crate::model::Env;
+use crate::model::budget::Caps;
 use crate::model::choice::{Enforcement, Fence, Gap, GitMode, Kind, Level, Network, Permissions, Sandbox};
 use crate::model::duration::TimeLimit;
 use crate::model::entry::{Entry, FenceStatus};
@@ -28,6 +29,8 @@ pub(crate) struct CallerPolicy {
     pub roots: Vec<PathBuf>,
     ceiling: (Permissions, Sandbox),
     pub default_pair: (Permissions, Sandbox),
+    /// Caps of the launches above a helper.
+    pub caps: Caps,
     min_enforcement: Enforcement,
     refused_gaps: Vec<Gap>,
     is_offline: bool,
@@ -48,6 +51,7 @@ impl CallerPolicy {
         let min_enforcement = profile.min_enforcement();
         Self {
             is_delegated: false,
+            caps: Caps::default(),
             roots: profile.allowed_roots.iter().map(|root| root.resolved(user_home.as_deref())).collect(),
             ceiling: profile.level().pair(),
             default_pair: profile.level().pair(),
@@ -73,6 +77,7 @@ impl CallerPolicy {
         let is_sealed_off = is_offline && fence.is_some_and(|fence| !fence.gaps.contains(&Gap::Network));
         Ok(Self {
             is_delegated: true,
+            caps: parent.job.caps.or(parent.job.caps_above),
             roots: vec![parent.cwd.clone()],
             ceiling: (parent.permissions, parent.sandbox),
             default_pair: Level::Read.pair(),
@@ -120,6 +125,16 @@ impl CallerPolicy {
             once: _,
             // It needs `worktree`, and finds only this caller's own launches.
             base: _,
+            after: _,
+            // These only end it sooner, or spend what its own prompt could.
+            max_cost: _,
+            max_tokens: _,
+            attempts: _,
+            retries: _,
+            check_timeout: _,
+            // It is refused with the job's other settings, unless it would run inside the fence.
+            check: _,
+            group,
             // These are refused with `open` and `resume`, which they need.
             terminal: _,
             fork_session: _,
@@ -187,6 +202,8 @@ impl CallerPolicy {
             (*git == Some(GitMode::Shared), "`git` set to `shared`"),
             // A branch with a name of its choice could pass for one of the user's.
             (branch.is_some(), "`branch`"),
+            // `merge --group` would take its work.
+            (group.is_some(), "`group`"),
             (command.is_some(), "`command`"),
             (!writable.is_empty(), "`writable`"),
             (*unsealed, "`unsealed`"),

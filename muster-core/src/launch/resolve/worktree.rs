@@ -12,10 +12,9 @@ use crate::model::request::Request;
 use crate::model::text::head;
 use crate::worktree::{self, Manifest};
 
-/// The user's settings with the project's. Its file is read from the user's own checkout, and never from a worktree.
-pub(super) fn settings(env: LaunchEnv, repository: Option<&Repository>) -> Result<WorktreeConfig> {
-    let project = repository.map(|found| Project::load(&worktree::users_checkout(env.home, &found.top))).transpose()?;
-    Ok(project.unwrap_or_default().worktree(env.config))
+/// The project's file. It is read from the user's own checkout, and never from a worktree.
+pub(super) fn project(env: LaunchEnv, repository: Option<&Repository>) -> Result<Project> {
+    repository.map_or(Ok(Project::default()), |found| Project::load(&worktree::users_checkout(env.home, &found.top)))
 }
 
 /// The worktree that is asked for. If it has no name yet, `asked` gets one.

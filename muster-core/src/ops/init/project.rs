@@ -4,6 +4,8 @@ use std::path::Path;
 
 use glob::Pattern;
 
+use crate::sys::files::read_untrusted;
+
 /// For each kind of project, its lock files with the command that installs from each. The first that is there counts.
 const INSTALLERS: [&[(&str, &str)]; 7] = [
     &[
@@ -54,6 +56,39 @@ const WORTH_COPYING: [&str; 10] = [
 const LEFT_OUT: [&str; 6] = ["*prod*", "*.bak", "*.swp", "*.orig", "*.log", "*~"];
 const MOST_COPIED: usize = 50;
 
+/// The command that runs the project's tests, if its files tell. A `test` target of its own goes before a tool's default.
+fn test_command(top: &Path) -> Option<String> {
+    let text = |file: &str| read_untrusted(&top.join(file)).unwrap_or_default();
+    let has = |file: &str| top.join(file).exists();
+    let has_target =
+        |file: &str| text(file).lines().any(|line| line.starts_with("test:") || line.starts_with("test :"));
+    let package: serde_json::Value = serde_json::from_str(&text("package.json")).unwrap_or_default();
+    let has_script = package["scripts"]["test"].as_str().is_some_and(|script| !script.contains("no test specified"));
+    let has_pytest = ["pyproject.toml", "requirements.txt", "Pipfile"].iter().any(|file| text(file).contains("pytest"))
+        || has("pytest.ini");
+    let commands = [
+        (has_target("Makefile"), "make test"),
+        (has_target("justfile") || has_target("Justfile"), "just test"),
+        (has_script && has("pnpm-lock.yaml"), "pnpm test"),
+        (has_script && has("yarn.lock"), "yarn test"),
+        (has_script && (has("bun.lock") || has("bun.lockb")), "bun run test"),
+        (has_script, "npm test"),
+        (has("Cargo.toml"), "cargo test"),
+        (has("go.mod"), "go test ./..."),
+        (has_pytest && has("uv.lock"), "uv run pytest"),
+        (has_pytest && has("poetry.lock"), "poetry run pytest"),
+        (has_pytest && has("pdm.lock"), "pdm run pytest"),
+        (has_pytest && has("Pipfile.lock"), "pipenv run pytest"),
+        (has_pytest && has("requirements.txt"), ".venv/bin/python -m pytest"),
+        (has_pytest, "pytest"),
+        (has(".rspec"), "bundle exec rspec"),
+        (has("mix.exs"), "mix test"),
+        (has("gradlew"), "./gradlew test"),
+        (has("pom.xml"), "mvn test"),
+    ];
+    commands.into_iter().find(|(applies, _)| *applies).map(|(_, command)| command.to_owned())
+}
+
 /// The text of `.muster.toml` for the checkout at `top`, in which git ignores `ignored`.
 pub(super) fn settings(top: &Path, ignored: &[String]) -> String {
     let installers = INSTALLERS.iter().filter_map(|kind| kind.iter().find(|(file, _)| top.join(file).is_file()));
@@ -70,8 +105,12 @@ pub(super) fn settings(top: &Path, ignored: &[String]) -> String {
     let setup =
         line("setup", if setup.is_empty() { "make deps".into() } else { setup.join(" && ").into() }, !setup.is_empty());
     let copy = line("copy", if copy.is_empty() { vec![".env"].into() } else { copy.clone().into() }, !copy.is_empty());
+    let check = test_command(top);
+    let check = line("check", check.as_deref().unwrap_or("make test").into(), check.is_some());
     format!(
         "# Muster's settings for this project. Commit this file.\n\n\
+         # Runs inside the fence when an agent has finished, and says whether its work is good.\n\
+         {check}\n\n\
          [worktree]\n\
          # Each worktree has a repository of its own.\n\
          git = \"private\"\n\

@@ -14,6 +14,7 @@ use super::{AgentEvent, Answered, Item, TYPED, TaskExit, TurnResult, Unexpected}
 use crate::error::{Error, ErrorKind};
 use crate::model::transcript::{TranscriptEntry, kind};
 
+use crate::model::budget::Price;
 use crate::model::entry::{Activity, Conversation, Exit};
 use crate::model::record::{TurnEnd, Usage};
 use crate::model::text::output_tail;
@@ -65,6 +66,11 @@ pub(crate) struct State {
     entries: Entries,
     /// Why Muster itself can no longer follow the agent. Nothing that the agent reports takes that back.
     own_fault: Option<String>,
+    pub price: Option<Price>,
+    /// The tokens since the agent last told a cost.
+    unpriced: Usage,
+    /// The latest turn failed because the agent's process went without a word.
+    pub has_crashed: bool,
 }
 
 /// A message that was handed to the agent and has not been answered.
@@ -94,6 +100,9 @@ impl State {
             background: Background::default(),
             entries: Entries::default(),
             own_fault: None,
+            price: None,
+            unpriced: Usage::default(),
+            has_crashed: false,
         }
     }
 
@@ -105,6 +114,9 @@ impl State {
         }
         if let Some(why) = &self.own_fault {
             status.activity = Activity::Unreachable(why.clone());
+        }
+        if let Some((usage, price)) = status.usage.as_mut().zip(self.price) {
+            *usage.cost_usd.get_or_insert(0.0) += price.of(self.unpriced);
         }
         status.hold = self.background.hold().filter(|_| self.turn.is_held);
         status
@@ -160,7 +172,15 @@ impl State {
             AgentEvent::TypedConsumed(text) => return self.consume(TYPED, Some(text)),
             AgentEvent::MessageDropped { key, error } => return self.drop_message(&key, &error),
 
-            AgentEvent::Usage(more) => *self.reported.usage.get_or_insert_default() += more,
+            AgentEvent::Usage(more) => {
+                *self.reported.usage.get_or_insert_default() += more;
+                let has_cost = more.cost_usd.is_some_and(|cost| cost > 0.0);
+                self.unpriced = if has_cost { Usage::default() } else { self.unpriced.plus(Some(more)) };
+            }
+            AgentEvent::Checked { command, result, output } => {
+                let text = format!("`{command}` {result}\n{output}");
+                self.write(TranscriptEntry { failed: !result.passed, ..TranscriptEntry::new(kind::CHECK, &text) });
+            }
 
             AgentEvent::ReplyBegan => {
                 self.write_reply();
@@ -318,6 +338,7 @@ impl State {
     /// Those who wait learn from the registry that the launch has ended.
     fn end_launch(&mut self, result: TurnResult) -> Vec<Effect> {
         let is_open = self.turn.is_open || self.has_unanswered();
+        self.has_crashed |= is_open && matches!(result, TurnResult::Failed { .. });
         self.messages.clear();
         let effects = if is_open { self.close_turn(result, Answered::Consumed) } else { Vec::new() };
         self.entries.add_late_usage(self.reported.usage);
@@ -328,6 +349,9 @@ impl State {
     fn close_task(&mut self, task: TaskExit) -> Vec<Effect> {
         let has_succeeded = task.exit == Some(Exit::Code(0));
         let how = format!("{} {}", self.agent(), task.exit.as_ref().map_or("was lost".to_owned(), Exit::to_string));
+        let was_killed = matches!(task.exit, Some(Exit::Signal(_) | Exit::Code(128..)));
+        let is_silent = self.turn.task_result.is_none() && (was_killed || (task.has_decoder && !has_succeeded));
+        self.has_crashed = is_silent && !task.was_stopped;
         let result = match self.turn.task_result.take().filter(|_| task.exit.is_some()) {
             _ if !task.has_decoder => {
                 self.turn.stated_answer = Some(task.output.trim_end_matches(['\r', '\n']).to_owned());

@@ -121,6 +121,9 @@ fn answer(request: Request, protocol: &Protocol, body: &Value, shared: &Shared) 
             true => Tokens { input: 1000 + n * n, cached: 3 * n, output: 10 + 7 * n },
             false => Tokens { input: 100, cached: 0, output: 10 },
         };
+        if script.get("loop").is_some() {
+            reply.tokens.output = 50_000;
+        }
         if let Some(tokens) = script.at_first("full") {
             reply.tokens.input = tokens.parse().expect("a number");
         }
@@ -144,10 +147,11 @@ fn step(exchange: Exchange, shared: &Shared) -> (Script, Result<Reply, Failure>)
     let mut state = shared.lock();
     let script = Script::of(&exchange, &mut state);
     let reply = script.reply(&exchange, &mut state);
+    let gate = script.get("hold").or(script.get("stall").filter(|_| !exchange.results.is_empty()));
     state.exchanges.push(exchange);
     drop(state);
     shared.changed.notify_all();
-    if let Some(gate) = script.get("hold") {
+    if let Some(gate) = gate {
         shared.wait_for_gate(gate);
     }
     (script, reply)

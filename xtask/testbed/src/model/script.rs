@@ -4,6 +4,7 @@
 //! |---|---|
 //! | `%%say TEXT%%` | answers `TEXT`; otherwise it answers `done`, or `tool said: …` after a tool. `A ¦ B` gives two blocks |
 //! | `%%run COMMAND%%` | calls the shell tool. `A ¦ B` makes two calls in one reply |
+//! | `%%loop COMMAND%%` | does so again and again, with a count as its last word. Each reply has 50,000 tokens |
 //! | `%%ask COMMAND%%` | does so in a way that needs permission, where the agent has one |
 //! | `%%background COMMAND%%` | does so without waiting for it, where the agent can |
 //! | `%%write PATH TEXT%%` | calls the tool that writes a file |
@@ -16,6 +17,7 @@
 //! | `%%chat TEXT%%` | says `TEXT` before each call |
 //! | `%%think TEXT%%` | thinks `TEXT` before each reply |
 //! | `%%hold GATE%%` | replies only once the test has opened `GATE` |
+//! | `%%stall GATE%%` | does so once a tool has returned |
 //! | `%%slow GATE%%` | streams half of each reply, and the rest once `GATE` is open |
 //! | `%%cut%%` | breaks off its first stream |
 //! | `%%max TEXT%%` | first says `TEXT`, and runs into the limit on output |
@@ -158,6 +160,9 @@ impl Script {
 
     /// The calls of the first directive whose results have not all come.
     fn next_calls(&self, all_results: &[String]) -> Vec<Call> {
+        if let Some(command) = self.get("loop") {
+            return calls_of("run", &format!("{command} {}", all_results.len()));
+        }
         let mut results = all_results.len();
         for (verb, rest) in &self.directives {
             let calls = match all_results.iter().find(|result| result.starts_with(r#"{"agent_id""#)) {

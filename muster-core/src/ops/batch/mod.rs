@@ -1,0 +1,278 @@
+//! `batch`. A job is known by its worktree, which is named after its group and itself, so a second run finds the first one's.
+
+mod file;
+
+use std::collections::HashMap;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use serde::Serialize;
+
+use self::file::FileJob;
+use super::Muster;
+use super::group::{Chain, chains};
+use crate::config::Config;
+use crate::error::{Error, Result};
+use crate::launch::{Prepared, Submission, group_name};
+use crate::model::choice::{EndReason, JobVerdict, State};
+use crate::model::entry::{Ending, Entry, Exit};
+use crate::model::id::LaunchId;
+use crate::model::is_default;
+use crate::model::request::Request;
+use crate::model::retry::passing_fault;
+use crate::model::text::digest;
+use crate::store::Key;
+use crate::sys::files::{expand_tilde, lock_file};
+use crate::sys::paths::user_home;
+use crate::worktree::Manifest;
+
+/// How to run a batch.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct BatchOptions {
+    /// What is set here takes the place of the file's `[defaults]`. Its `group` names the batch.
+    pub defaults: Request,
+    /// Only checks it, and says what would start.
+    pub dry_run: bool,
+}
+
+/// What a run of a batch did, or would do.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct Batch {
+    /// The group of its launches.
+    pub group: String,
+    /// Nothing was really queued.
+    pub dry_run: bool,
+    /// Its jobs, in the order of the queue.
+    pub jobs: Vec<BatchJob>,
+    /// The last event before it, from which to follow it.
+    pub cursor: u64,
+    /// What a person should know, though it stops nothing.
+    #[serde(skip_serializing_if = "is_default")]
+    pub warnings: Vec<String>,
+}
+
+/// One job of a batch.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct BatchJob {
+    /// Its name in the batch.
+    pub name: String,
+    /// `start` for a new one, `resume` for one that was cut off, `running` for one that is under way, or `done`.
+    pub action: String,
+    /// Its latest launch, unless that is yet to be made or has been pruned.
+    pub launch_id: Option<String>,
+    /// How it came out, if it is done.
+    #[serde(skip_serializing_if = "is_default")]
+    pub verdict: Option<JobVerdict>,
+    /// Its runtime.
+    pub runtime: String,
+    /// Its check.
+    #[serde(skip_serializing_if = "is_default")]
+    pub check: Option<String>,
+    /// The job that it comes after.
+    #[serde(skip_serializing_if = "is_default")]
+    pub after: Option<String>,
+}
+
+/// Jobs that differ only in their names and prompts are checked once.
+#[derive(Default)]
+struct Checked {
+    is_dry_run: bool,
+    prepared: HashMap<String, Prepared>,
+    /// The commit that each new worktree starts from, by directory and `base`.
+    starts: HashMap<(Option<PathBuf>, Option<String>), Option<String>>,
+    warnings: Vec<String>,
+}
+
+/// Whether a job ended for a reason that was not its own, and may be over by now.
+fn was_cut_off(entry: &Entry, again: &Submission) -> bool {
+    match (entry.verdict(), entry.end_reason()) {
+        (Some(JobVerdict::OverBudget), _) => again.job.caps.reached_by(entry.spent()).is_none(),
+        (Some(JobVerdict::Stopped), reason) => !matches!(reason, Some(EndReason::Ttl | EndReason::IdleTimeout)),
+        (Some(JobVerdict::Failed), Some(EndReason::Exit)) => {
+            entry.ending().is_some_and(|ending| matches!(ending.exit, Some(Exit::Signal(_))))
+                || entry.last_turn.as_ref().and_then(passing_fault).is_some()
+        }
+        (verdict, _) => verdict == Some(JobVerdict::Failed),
+    }
+}
+
+impl Muster {
+    /// Queues the jobs of a batch file, or of a directory of prompt files, that are neither done nor under way.
+    ///
+    /// All are checked first, and if one is wrong none is queued.
+    pub async fn batch(&self, path: &Path, options: &BatchOptions) -> Result<Batch> {
+        self.require_local("run a batch")?;
+        let config = Arc::new(self.config()?);
+        let home = user_home(&self.caller_context.env);
+        let file = file::read(&expand_tilde(path, home.as_deref()), home.as_deref(), &options.defaults)?;
+        let group = group_name(&file.group)?;
+        let store = if options.dry_run { self.store()? } else { self.open_or_create_store()? };
+        let lock = self.caller_context.home.path().join("batch.lock");
+        let _lock_guard = if options.dry_run { None } else { Some(self.blocking(move |_| lock_file(&lock)).await?) };
+        let mut earlier = self.jobs_by_worktree(&group, options.dry_run)?;
+
+        let mut batch = Batch {
+            group,
+            dry_run: options.dry_run,
+            jobs: Vec::new(),
+            cursor: store.last_cursor()?,
+            warnings: Vec::new(),
+        };
+        let (mut checked, mut to_queue, mut ids) =
+            (Checked { is_dry_run: options.dry_run, ..Checked::default() }, Vec::new(), Vec::<Option<LaunchId>>::new());
+        for job in &file.jobs {
+            let mut submission = self.resolve_job(&config, &batch.group, job).map_err(|error| job.blame(error))?;
+            let tree = submission.request.worktree.clone().expect("every job has one");
+            let identity =
+                [tree.path.as_os_str().as_encoded_bytes(), job.request.first_message().unwrap_or_default().as_bytes()];
+            let key = Key { requester: "batch".into(), key: digest(&identity.join(&0)), fingerprint: String::new() };
+            let chain = earlier.remove(&tree.path);
+            let latest = chain.as_ref().map(|chain| &chain.latest);
+            let first = job.after.map(|index| &batch.jobs[index]);
+            let action = match latest {
+                None if Manifest::of(&tree.path).is_some() => {
+                    let message = format!("the worktree `{}` exists, and is not this batch's", tree.name);
+                    return Err(job.blame(Error::refused(message, "Give the batch another `--group`.")));
+                }
+                None if store.has_key(&key)? => "done",
+                None => "start",
+                Some(entry) if entry.ending().is_none() => "running",
+                Some(entry) if entry.verdict() == Some(JobVerdict::Skipped) => {
+                    if first.and_then(|first| first.verdict).is_none_or(JobVerdict::is_good) { "start" } else { "done" }
+                }
+                Some(entry) if was_cut_off(entry, &submission) && !entry.job.is_merged => {
+                    if chain.iter().flat_map(Chain::launches).any(|entry| entry.job.started_at.is_some()) {
+                        "resume"
+                    } else {
+                        "start"
+                    }
+                }
+                Some(_) => "done",
+            };
+            let is_queued = matches!(action, "start" | "resume");
+            let id = if is_queued { Some(submission.request.id) } else { latest.map(|entry| entry.id) };
+            let told = BatchJob {
+                name: job.name.clone(),
+                action: action.to_owned(),
+                launch_id: id.filter(|_| !(is_queued && options.dry_run)).map(|id| id.to_string()),
+                verdict: latest.filter(|_| action == "done").and_then(Entry::verdict),
+                runtime: submission.request.runtime.clone(),
+                check: submission.job.check.as_ref().map(|check| check.command.clone()),
+                after: first.map(|first| first.name.clone()),
+            };
+            batch.jobs.push(told);
+            ids.push(id);
+            if is_queued {
+                submission.job.after = job.after.filter(|_| action == "start").and_then(|index| ids[index]);
+                let kind = checked.add(self, &config, &mut submission).await.map_err(|error| job.blame(error))?;
+                if let Some(chain) = &chain {
+                    self.continue_job(&config, &mut submission, chain)?;
+                }
+                to_queue.push((submission, kind, key));
+            }
+        }
+        batch.warnings = checked.warnings;
+        if !options.dry_run && !to_queue.is_empty() {
+            let successors: HashMap<LaunchId, LaunchId> =
+                to_queue.iter().filter_map(|(new, ..)| Some((new.follows?, new.request.id))).collect();
+            let launches =
+                to_queue.into_iter().map(|(submission, kind, key)| (submission, &checked.prepared[&kind], key));
+            self.launcher().reserve_all(&config, launches.collect()).await?;
+            store.update_each(&Vec::from_iter(successors.keys().copied()), |entry| {
+                entry.resumed_by = successors.get(&entry.id).copied()
+            })?;
+        }
+        Ok(batch)
+    }
+
+    fn resolve_job(&self, config: &Config, group: &str, job: &FileJob) -> Result<Submission> {
+        let worktree = Some(format!("{group}-{}", job.name.to_ascii_lowercase()));
+        let submission = self
+            .launcher()
+            .resolve(config, Request { worktree, group: Some(group.to_owned()), ..job.request.clone() })?;
+        if !submission.request.sandbox.confines() {
+            return Err(Error::refused("a job of a batch must be confined", "Use the level `work` or `read`."));
+        }
+        Ok(submission)
+    }
+
+    /// The group's jobs so far. One whose supervisor died during its start is over, if nothing of it is left.
+    fn jobs_by_worktree(&self, group: &str, is_dry_run: bool) -> Result<HashMap<PathBuf, Chain>> {
+        let store = self.store()?;
+        let is_gone = |entry: &Entry| {
+            entry.state() == State::Unknown && entry.members().is_some_and(|members| members.anywhere().is_empty())
+        };
+        let end =
+            |entry: &mut Entry| entry.end(Ending::because(EndReason::Lost, "the supervisor died during the start"));
+        for entry in store
+            .live()?
+            .iter()
+            .filter(|entry| !is_dry_run && entry.job.group.as_deref() == Some(group) && is_gone(entry))
+        {
+            store.update(entry.id, end)?;
+        }
+        let mut entries = store.in_group(group)?;
+        entries.iter_mut().filter(|entry| is_dry_run && is_gone(entry)).for_each(end);
+        Ok(chains(entries)
+            .into_iter()
+            .filter_map(|chain| Some((chain.latest.worktree.as_ref()?.path.clone(), chain)))
+            .collect())
+    }
+
+    /// Makes `submission` a follow-up, with the conversation, the attempts and the spending so far.
+    fn continue_job(&self, config: &Config, submission: &mut Submission, chain: &Chain) -> Result<()> {
+        let latest = &chain.latest;
+        submission.follows = Some(latest.id);
+        submission.job.used_before = Some(latest.spent()).filter(|spent| !spent.is_nothing());
+        submission.job.checked = latest.job.checked.filter(|checked| submission.job.has_attempt_after(*checked));
+        let has_worked = |entry: &&Entry| entry.saved_conversation().is_some() || entry.turns > 0;
+        if let Some(worked) =
+            chain.launches().rfind(has_worked).filter(|entry| entry.request.runtime == submission.request.runtime)
+        {
+            let resumes = self.runtimes.find(&submission.request.runtime, config)?.features().resumes;
+            self.go_on(submission, worked, resumes, "a restart");
+        }
+        Ok(())
+    }
+}
+
+impl Checked {
+    /// Checks a job as `run` would, and gives its key in `prepared`.
+    async fn add(&mut self, muster: &Muster, config: &Arc<Config>, submission: &mut Submission) -> Result<String> {
+        let asked = &submission.asked;
+        let shared = Request {
+            name: None,
+            prompt: None,
+            worktree: None,
+            branch: None,
+            title: None,
+            check: None,
+            ..asked.clone()
+        };
+        let (kind, origin) = (serde_json::json!(shared).to_string(), (asked.cwd.clone(), asked.base.clone()));
+        let is_made = submission
+            .request
+            .worktree
+            .as_ref()
+            .is_some_and(|tree| Manifest::of(&tree.path).is_some_and(|found| found.is_usable()));
+        if is_made {
+            // Its base may be a branch that has moved on since.
+            submission.asked.base = None;
+        } else if let Some(start) = self.starts.get(&origin).filter(|_| asked.branch.is_none()) {
+            submission.start.clone_from(start);
+        } else {
+            *submission = muster.choose_start(config, submission.clone(), self.is_dry_run).await?;
+            self.starts.insert(origin, submission.start.clone());
+            let new: Vec<String> =
+                submission.warnings.drain(..).filter(|warning| !self.warnings.contains(warning)).collect();
+            self.warnings.extend(new);
+        }
+        if !self.prepared.contains_key(&kind) {
+            self.prepared.insert(kind.clone(), muster.launcher().prepare(config, submission).await?);
+        }
+        Ok(kind)
+    }
+}

@@ -1,0 +1,75 @@
+//! Groups, and the jobs that launches make up. A job is a launch with those that follow up on it or resume it.
+
+use std::collections::HashMap;
+
+use super::{Muster, Stopped};
+use crate::error::{Error, ErrorKind, Result};
+use crate::launch::group_name;
+use crate::model::choice::{EndReason, State};
+use crate::model::entry::Entry;
+use crate::model::id::LaunchId;
+use crate::model::record::Record;
+
+/// The launches of one job.
+pub(super) struct Chain {
+    /// Oldest first.
+    pub earlier: Vec<Entry>,
+    /// The one that the job is judged by.
+    pub latest: Entry,
+}
+
+impl Chain {
+    pub fn launches(&self) -> impl DoubleEndedIterator<Item = &Entry> {
+        self.earlier.iter().chain([&self.latest])
+    }
+}
+
+/// The jobs of `entries`, which come oldest first, in the order in which they began.
+pub(super) fn chains(entries: Vec<Entry>) -> Vec<Chain> {
+    let (mut chains, mut places) = (Vec::<Chain>::new(), HashMap::<LaunchId, usize>::new());
+    for mut entry in entries {
+        let found = entry.follows.and_then(|id| places.get(&id)).or(places.get(&entry.id)).copied();
+        places.extend([entry.id].into_iter().chain(entry.resumed_by).map(|id| (id, found.unwrap_or(chains.len()))));
+        let Some(Chain { earlier, latest }) = found.map(|place| &mut chains[place]) else {
+            chains.push(Chain { earlier: Vec::new(), latest: entry });
+            continue;
+        };
+        // A follow-up that could not start has left good work as it was.
+        if entry.state() != State::Failed || !latest.verdict().is_some_and(|verdict| verdict.is_good()) {
+            std::mem::swap(latest, &mut entry);
+        }
+        earlier.push(entry);
+    }
+    chains
+}
+
+impl Muster {
+    /// The jobs of a group, in the order in which they began. Each is given by its latest launch.
+    pub fn group(&self, name: &str) -> Result<Vec<Record>> {
+        Ok(chains(self.group_entries(name)?).iter().map(|chain| chain.latest.record()).collect())
+    }
+
+    /// Stops every launch of a group that has not ended.
+    pub async fn stop_group(&self, name: &str) -> Result<Vec<Stopped>> {
+        let mut entries = self.group_entries(name)?;
+        entries.retain(|entry| entry.ending().is_none());
+        self.end_each(entries, EndReason::Stop).await
+    }
+
+    /// It fails if there is none.
+    pub(super) fn group_entries(&self, typed: &str) -> Result<Vec<Entry>> {
+        let (store, caller) = (self.store()?, &self.caller_context.caller);
+        store.live()?;
+        let mut entries = store.in_group(&group_name(typed)?)?;
+        entries.retain(|entry| caller.sees(entry));
+        if !entries.is_empty() {
+            return Ok(entries);
+        }
+        let known = if self.require_local("list groups").is_ok() { store.group_names()? } else { Vec::new() };
+        let cure = match known.is_empty() {
+            true => "`muster batch` and `muster run --group` make one.".to_owned(),
+            false => format!("The groups are: {}.", known.join(", ")),
+        };
+        Err(Error::new(ErrorKind::NotFound, format!("no launch is in the group `{typed}`")).with_cure(cure))
+    }
+}

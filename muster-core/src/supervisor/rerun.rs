@@ -1,0 +1,41 @@
+//! Whether a launch whose agent has gone is to run again.
+
+use jiff::Timestamp;
+
+use super::Supervisor;
+use crate::model::budget::zone;
+use crate::model::choice::{EndReason, Outcome};
+use crate::model::entry::Ending;
+use crate::model::job::Rerun;
+use crate::model::record::TurnEnd;
+use crate::model::retry::{passing_fault, time_named_in};
+
+/// The exit statuses for SIGHUP, SIGINT and SIGTERM, with which a person ends a program.
+const ENDED_BY_A_PERSON: [i32; 3] = [129, 130, 143];
+
+impl Supervisor {
+    /// When the retry after `turn` is due, if one is left.
+    pub(super) fn retry_time(&self, turn: &TurnEnd) -> Option<Timestamp> {
+        let retries = self.rounds.retries.get()?;
+        let now = Timestamp::now().to_zoned_datetime(zone(&self.own_env));
+        let named = turn.error.as_deref().and_then(|error| time_named_in(error, &now));
+        retries.next(named.max(self.recorder.limited_until()))
+    }
+
+    pub(super) fn rerun_after(&self, ending: &Ending) -> Option<Rerun> {
+        let tracker = &self.context.tracker;
+        let was_ended = ending.exit.as_ref().is_some_and(|exit| ENDED_BY_A_PERSON.contains(&exit.status()));
+        if ending.reason != EndReason::Exit || self.was_told_to_stop.get() || was_ended {
+            return None;
+        }
+        let turn = tracker.status().last_turn?;
+        let is_process = self.context.is_task() && !self.is_session_task();
+        if is_process && turn.outcome == Outcome::Completed {
+            let checked = self.rounds.checked.get()?;
+            return self.claimed.job.has_attempt_after(checked).then_some(Rerun::FailedCheck);
+        }
+        let has_crashed = tracker.has_crashed() || self.has_lost_session.get();
+        let cause = passing_fault(&turn).filter(|_| is_process).or(has_crashed.then_some("a crash"))?;
+        Some(Rerun::Retry { cause: cause.to_owned(), at: self.retry_time(&turn)? })
+    }
+}
