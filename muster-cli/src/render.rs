@@ -182,7 +182,10 @@ fn fence(record: &Record) -> String {
 }
 
 pub(crate) fn record(record: &Record) -> String {
-    let mut text = format!("{}  {}\n", styled(BOLD, label(record)), styled(state_style(record), state(record)));
+    let verdict =
+        record.verdict.map(|verdict| format!("  {}", styled(verdict_style(verdict), verdict))).unwrap_or_default();
+    let mut text =
+        format!("{}  {}{verdict}\n", styled(BOLD, label(record)), styled(state_style(record), state(record)));
     let runtime = [Some(record.runtime.clone()), record.executable.version.clone(), Some(record.kind.to_string())];
     let runtime =
         runtime.into_iter().flatten().chain(record.host.as_ref().map(|host| format!("in {host}"))).collect::<Vec<_>>();
@@ -195,7 +198,6 @@ pub(crate) fn record(record: &Record) -> String {
     });
     let fields = [
         ("waits for", waiting),
-        ("verdict", record.verdict.map(|verdict| verdict.to_string())),
         ("check", record.check.map(|check| check.to_string())),
         ("retries", (record.retries > 0).then(|| record.retries.to_string())),
         ("group", record.group.clone()),

@@ -25,7 +25,7 @@ fn actions(batch: &Value) -> Vec<String> {
 fn a_fault_anywhere_in_the_file_is_refused_with_its_line_and_starts_nothing() {
     let env = with_batch(&[]);
     env.write("secret", "words");
-    env.sh("ln -s ../secret link.md").exits(0);
+    env.sh("ln -s ../secret link.md; git branch muster/night-taken").exits(0);
     for (rest, words) in [
         ("name = 'b'\npromt = 'x'", ["line 8", "`prompt`"]),
         ("name = 'A'\nprompt = 'x'", ["line 6", "used already"]),
@@ -38,6 +38,8 @@ fn a_fault_anywhere_in_the_file_is_refused_with_its_line_and_starts_nothing() {
         ("prompt = 'x'", ["line 6", "needs a `name`"]),
         ("name = 'b'\nprompt = 'x'\nbase = 'nowhere'", ["line 6", "nowhere"]),
         ("name = 'b'\nprompt = 'x'\nruntime = 'claude'", ["line 6", "claude"]),
+        ("name = 'taken'\nprompt = 'x'", ["line 6", "muster/night-taken"]),
+        ("name = 'b'\nprompt = 'x'\nbranch = 'muster/night-a'", ["line 6", "another job"]),
         ("name = ", ["line 7", "[[jobs]]"]),
         ("level = 'open'", ["line 7", "outside the fence"]),
         ("sandbox = 'full-access'", ["line 7", "outside the fence"]),
@@ -180,4 +182,31 @@ fn suspended_and_killed_waiters_do_not_stop_the_queue() {
     eventually("the queue", || env.read("work/order").contains('9').then_some(()));
     assert_eq!(env.read("work/order").replace('\n', ""), "0234789");
     env.ok("wait --group q");
+}
+
+#[test]
+fn a_file_cannot_go_beyond_the_users_flags_or_join_another_checkouts_group() {
+    let env = with_batch(&[("a", "touch a", "ttl = '9h'\nnetwork = 'on'")]);
+    env.config("fence.network = 'off'");
+    env.run("batch night.toml").fails_with(&["line 3", "`[fence] network`"]);
+    env.config("");
+    assert_eq!(env.ok("batch night.toml --ttl 1h --wait")["jobs"][0]["record"]["ttl"], 3600);
+    let other = env.sh("git clone -q . ../other; cp night.toml ../other; cd ../other; muster batch night.toml");
+    other.fails_with(&["still has work on", "--group"]);
+}
+
+#[test]
+fn a_job_that_was_skipped_and_pruned_is_not_done_and_a_look_changes_no_verdict() {
+    let env = with_batch(&[
+        ("a", "touch a; exit 1", ""),
+        ("b", "touch b", "after = 'a'"),
+        ("c", "touch c", "kind = 'session'"),
+    ]);
+    env.run("batch night.toml --wait").exits(1);
+    env.ok("resume c");
+    env.ok("stop c");
+    env.ok("prune --group night");
+    env.ok("resume a --wait --prompt true");
+    assert_eq!(actions(&env.ok("batch night.toml")), ["done", "start", "done"]);
+    assert_eq!(env.ok("wait b")["verdict"], "unchecked");
 }

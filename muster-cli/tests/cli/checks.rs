@@ -174,3 +174,36 @@ fn a_job_starts_from_the_work_of_the_one_before_and_a_group_selects_them() {
     assert!(text(&env.ok("prune --group g")["kept"][0]["path"]).contains("/c-"));
     assert_eq!(column(&env.ok("list"), "name"), ["c", "f"]);
 }
+
+#[test]
+fn a_follow_up_keeps_the_check_and_its_failure_until_it_passes() {
+    let env = at_work();
+    env.write("work/.muster.toml", "check = 'test -e good'");
+    task(&env, "--wait --name a --worktree", "touch bad").exits(4);
+    env.write("work/.muster.toml", "check = 'true'");
+    env.run("resume a --wait --prompt true").exits(4);
+    env.run("resume a --wait --prompt 'exit 1'").exits(1);
+    assert!(text(&env.run("merge a").exits(1).json()[0]["error"]).contains("its check failed"));
+    env.ok("resume a --wait --prompt 'touch good'");
+    env.ok("merge a");
+}
+
+#[test]
+fn a_spent_day_holds_no_shell() {
+    let mut env = at_work();
+    let Some(_model) = env.with_agents() else { return };
+    env.config("budget.per_day = 0.01\n[prices.scripted]\ninput = 1000\noutput = 1000");
+    env.run("run codex --kind task --wait --prompt hello");
+    assert_eq!(env.ok("run codex --kind task --queue --prompt hello")["waiting_for"]["kind"], "budget");
+    task(&env, "--queue --wait", "true").exits(0);
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn the_report_is_not_written_through_a_link() {
+    let env = at_work();
+    env.write("precious", "kept");
+    env.sh("ln -s ../precious night.html").exits(0);
+    env.ok("report --html night.html");
+    assert!(env.read("precious") == "kept" && env.read("work/night.html").contains("<html"));
+}

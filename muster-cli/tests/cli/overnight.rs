@@ -31,7 +31,7 @@ fn twenty_jobs_outlast_a_kill_and_the_good_work_is_merged() {
     env.config("[queue]\nretry_pause = '1s'\nrate_limit_hold = '1s'\n[prices.scripted]\ninput = 2\noutput = 10\n[prices.one]\ninput = 1\noutput = 5");
     env.init_git();
     env.write("work/night.toml", blocks("toml")[0]);
-    env.sh(r"printf 'test:\n\t! grep -s broken *.txt | grep .\n' >Makefile; git add .; git commit -qm project")
+    env.sh(r"printf 'test:\n\t! grep -sH broken *.txt | grep .\n' >Makefile; git add .; git commit -qm project")
         .exits(0);
     model.when("dates.txt:broken", "%%run echo mended >dates.txt%% %%say The parser now takes two-digit years.%%");
     model.when("unicode.txt:broken", "%%say I cannot find why the test fails.%%");

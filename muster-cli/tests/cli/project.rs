@@ -98,3 +98,14 @@ fn copy_reaches_nothing_outside_the_checkout() {
     let record = work(&env, "a", "find . -type f -o -type l | sort | xargs; grep -r secret .; cat in/id");
     assert_eq!(record["answer"], "./.git ./file ./in/id ./out ./real/id\nok");
 }
+
+#[test]
+fn init_proposes_the_projects_test_command() {
+    let env = checkout();
+    let proposed = || crate::text(&env.ok("init --dry-run")["project"]["text"]).to_owned();
+    assert!(proposed().contains("\n# check = "));
+    env.write("work/package.json", r#"{"scripts": {"test": "node --test"}}"#);
+    assert!(proposed().contains("\ncheck = \"npm test\""));
+    env.write("work/Makefile", "test:\n\ttrue\n");
+    assert!(proposed().contains("\ncheck = \"make test\""));
+}

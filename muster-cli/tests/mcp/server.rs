@@ -6,8 +6,8 @@ use serde_json::{Value, json};
 use crate::client::{Client, with};
 use crate::{agents, assert_holds, command, each, sdk_script, test_env, text};
 
-const READING: [&str; 8] = ["list", "show", "output", "answer", "transcript", "wait", "diff", "hosts"];
-const LAUNCHING: [&str; 8] = ["run", "send", "interrupt", "stop", "title", "open", "resume", "merge"];
+const READING: [&str; 9] = ["list", "show", "output", "answer", "transcript", "wait", "diff", "report", "hosts"];
+const LAUNCHING: [&str; 9] = ["run", "send", "interrupt", "stop", "title", "open", "resume", "batch", "merge"];
 const APPROVING: [&str; 2] = ["approve", "deny"];
 
 /// A task that runs until the file `go` is there.
@@ -298,4 +298,17 @@ fn a_job_is_launched_followed_up_and_merged() {
     assert!(!env.work.join("one").exists());
     client.ok("merge", json!({"ids": ["a"], "squash": true}));
     assert_eq!(env.sh("git log --format=%s; ls").out, "touch one\nfirst\nfile\none\ntwo\n");
+}
+
+#[test]
+fn a_batch_is_queued_reported_on_and_merged() {
+    let env = test_env();
+    env.init_git();
+    let jobs = "jobs = [{name = 'good', prompt = 'touch one'}, {name = 'bad', prompt = 'touch two'}]";
+    env.write("work/night.toml", format!("{jobs}\n[defaults]\nruntime = 'shell'\ncheck = 'test -e one'"));
+    let mut client = Client::of(&env, "mcp --allow-launch");
+    assert_eq!(each(&client.ok("batch", json!({"file": env.work.join("night.toml")}))["jobs"], "action"), ["start"; 2]);
+    client.ok("wait", json!({"group": "night"}));
+    assert_eq!(each(&client.ok("report", json!({"group": "night"}))["jobs"], "verdict"), ["check-failed", "passed"]);
+    assert_eq!(each(&client.ok("merge", json!({"ids": [], "group": "night"})), "outcome"), ["merged", "left-out"]);
 }

@@ -7,7 +7,7 @@ use futures_util::future::join_all;
 use super::host::{Chosen, choose_host};
 use super::plan::{Plan, Setup, plan};
 use super::probe::{Known, probe, try_own_fence};
-use super::resolve::CallerPolicy;
+
 use super::{LaunchEnv, Launcher, Preview, Submission, blocking, executable};
 use crate::config::Config;
 use crate::error::{Error, Result};
@@ -137,7 +137,8 @@ fn add_setup(env: LaunchEnv, submission: &Submission, plan: &mut Plan) -> Result
     if !worktree::is_made(tree) || marker.exists() {
         return Ok(());
     }
-    let command_spec = add_script(env, submission, plan, script, |task| task.request.cwd.clone_from(&tree.repository))?;
+    let command_spec =
+        add_script(env, submission, plan, script, false, |task| task.request.cwd.clone_from(&tree.repository))?;
     plan.preparation.setup = Some(Setup { command_spec, marker });
     Ok(())
 }
@@ -146,7 +147,7 @@ fn add_setup(env: LaunchEnv, submission: &Submission, plan: &mut Plan) -> Result
 fn add_check(env: LaunchEnv, submission: &Submission, plan: &mut Plan) -> Result<()> {
     let Some(check) = &submission.job.check else { return Ok(()) };
     let request = &submission.request;
-    plan.check = Some(add_script(env, submission, plan, &check.command, |task| {
+    plan.check = Some(add_script(env, submission, plan, &check.command, request.sandbox.confines(), |task| {
         if request.sandbox.confines() || !check.is_projects {
             task.request.sandbox = request.sandbox;
             task.request.network = request.network;
@@ -155,16 +156,21 @@ fn add_check(env: LaunchEnv, submission: &Submission, plan: &mut Plan) -> Result
     Ok(())
 }
 
-/// Plans `script` as a shell task at `work` in the launch's place, apart from what `adjust` changes.
+/// Plans `script` as a shell task at `work` in the launch's place, apart from what `adjust` changes. With `refuses_gaps`
+/// its fence must be as tight as the launch's had to be, which may be another.
 fn add_script(
     env: LaunchEnv,
     submission: &Submission,
     plan: &mut Plan,
     script: &str,
+    refuses_gaps: bool,
     adjust: impl FnOnce(&mut Submission),
 ) -> Result<CommandSpec> {
     let request = &submission.request;
-    let config = env.config.for_commands(&plan.unreadable);
+    let mut config = env.config.for_commands(&plan.unreadable);
+    if refuses_gaps {
+        config.fence.refuse_gaps.clone_from(&env.config.fence.refuse_gaps);
+    }
     let env = LaunchEnv { config: &config, ..env };
     let asked = Request {
         prompt: Some(script.to_owned()),
@@ -175,7 +181,7 @@ fn add_script(
     let mut task = Submission::tool_command(env, request.id, request.cwd.clone(), Level::Work, asked)?;
     task.request.worktree.clone_from(&request.worktree);
     task.request.port = request.port;
-    task.policy = submission.policy.clone().map(CallerPolicy::environment_only);
+    task.policy = submission.policy.clone().map(|policy| if refuses_gaps { policy } else { policy.environment_only() });
     adjust(&mut task);
     let known = Known { scratch: plan.command_spec.scratch.clone(), ..Known::default() };
     Ok(plan.include(plan_command_with(env, &task, known)?))

@@ -286,12 +286,8 @@ impl Entry {
             unsealed: self.unsealed,
             git: worktree.as_ref().map(|worktree| worktree.git),
             branch: worktree.map(|worktree| worktree.branch),
-            // Without one, the project's of today must not take its place.
-            check: self
-                .job
-                .check
-                .as_ref()
-                .map_or(Some(String::new()), |check| (!check.is_projects).then(|| check.command.clone())),
+            // The project's of today must not take its place: the agent may have written that.
+            check: Some(self.job.check.as_ref().map(|check| check.command.clone()).unwrap_or_default()),
             attempts: self.job.check.as_ref().map(|check| check.attempts),
             check_timeout: self.job.check.as_ref().map(|check| check.timeout),
             retries: self.job.retries.map(|retries| retries.most),
@@ -413,7 +409,7 @@ impl Entry {
     /// Ends the entry, whatever another process has made of it.
     pub fn set_ended(&mut self, tree: Option<Tree>, mut ending: Ending) {
         // `failed` promises that no prompt was taken, and an earlier run has taken one.
-        if ending.reason == EndReason::Startup && self.job.started_at.is_some() {
+        if ending.reason == EndReason::Startup && self.job.started_at.is_some() && self.has_history {
             ending.reason = EndReason::Error;
         }
         self.job.end_reason =

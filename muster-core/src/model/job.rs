@@ -130,6 +130,11 @@ impl Job {
         !result.passed && self.check.as_ref().is_some_and(|check| result.attempts < check.attempts)
     }
 
+    /// Whether a run that used `usage` was cut off before it told its cost, so that no later run can be held to the cap.
+    pub fn has_lost_count_of_cost(&self, usage: Option<Usage>) -> bool {
+        self.caps.cost.is_some() && usage.is_some_and(|usage| usage.tokens() > 0 && usage.cost_usd.is_none())
+    }
+
     pub fn give_up_retries(&mut self) {
         self.retries.iter_mut().for_each(|retries| retries.most = retries.used);
     }

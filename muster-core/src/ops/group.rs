@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use super::{Muster, Stopped};
 use crate::error::{Error, ErrorKind, Result};
 use crate::launch::group_name;
-use crate::model::choice::{EndReason, State};
+use crate::model::choice::{EndReason, Kind, State};
 use crate::model::entry::Entry;
 use crate::model::id::LaunchId;
 use crate::model::record::Record;
@@ -34,8 +34,13 @@ pub(super) fn chains(entries: Vec<Entry>) -> Vec<Chain> {
             chains.push(Chain { earlier: Vec::new(), latest: entry });
             continue;
         };
-        // A follow-up that could not start has left good work as it was.
-        if entry.state() != State::Failed || !latest.verdict().is_some_and(|verdict| verdict.is_good()) {
+        // A follow-up that could not start has left good work as it was. A session that was only looked at has left any.
+        let was_looked_at = entry.request.kind == Kind::Session
+            && entry.ending().is_some()
+            && entry.turns == 0
+            && entry.usage.is_none();
+        let is_good = latest.verdict().is_some_and(|verdict| verdict.is_good());
+        if !(was_looked_at && latest.turns > 0 || entry.state() == State::Failed && is_good) {
             std::mem::swap(latest, &mut entry);
         }
         earlier.push(entry);

@@ -158,7 +158,10 @@ impl Muster {
         merged.into = Some(target.branch().to_owned());
         self.require_at_rest(&manifest)?;
         let latest = self.latest_of_job(entry);
-        if let Some(check) = latest.job.checked.filter(|check| !check.passed && !options.force) {
+        let launches = [self.launches_of_job(entry)?, self.later_launches(entry)].concat();
+        if let Some(check) =
+            launches.iter().rev().find_map(|launch| launch.job.checked).filter(|check| !check.passed && !options.force)
+        {
             merged.resolve = self.follow_up(entry, MEND_REQUEST);
             return Err(Error::refused(format!("its check {check}"), "Have that mended, or pass `--force`."));
         }
@@ -222,9 +225,13 @@ impl Muster {
         name.filter(|name| self.find(name).is_ok_and(|found| found.id == entry.id)).unwrap_or_else(|| entry.id.short())
     }
 
-    fn latest_of_job(&self, entry: &Entry) -> Entry {
+    fn later_launches(&self, entry: &Entry) -> Vec<Entry> {
         let later = |entry: &Entry| self.store().ok()?.current(entry.resumed_by?).ok();
-        std::iter::successors(later(entry), later).last().unwrap_or_else(|| entry.clone())
+        std::iter::successors(later(entry), later).collect()
+    }
+
+    fn latest_of_job(&self, entry: &Entry) -> Entry {
+        self.later_launches(entry).pop().unwrap_or_else(|| entry.clone())
     }
 
     /// The command that gives `request` to the latest launch of the job.

@@ -99,8 +99,14 @@ impl Muster {
                 _ => {}
             }
         }
-        let follows = (is_follow_up || entry.follows.is_some()).then_some(entry.id);
-        let record = self.launch(request, follows, &|_| {}).await?;
+        let adjust = |submission: &mut crate::launch::Submission| {
+            submission.follows = (is_follow_up || entry.follows.is_some()).then_some(entry.id);
+            submission.job.check.clone_from(&entry.job.check);
+            // A failure stands until a check has passed. Its attempts begin anew.
+            submission.job.checked =
+                entry.job.checked.filter(|checked| !checked.passed && !entry.job.has_attempt_after(*checked));
+        };
+        let record = self.launch(request, adjust, &|_| {}).await?;
         let successor = crate::model::id::LaunchId::parse(&record.launch_id);
         self.store()?.update(entry.id, |entry| entry.resumed_by = successor)?;
         Ok(record)

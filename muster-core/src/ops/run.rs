@@ -10,7 +10,7 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::launch::{OnStep, Prepared, Preview, Reserved, Step, Submission};
 use crate::model::choice::{EndReason, State};
 use crate::model::entry::{Ending, Entry};
-use crate::model::id::LaunchId;
+
 use crate::model::record::Record;
 use crate::model::request::Request;
 
@@ -22,20 +22,20 @@ impl Muster {
 
     /// As [`run`](Self::run), telling `on_step` how far it has come.
     pub async fn run_with_steps(&self, request: Request, on_step: &(dyn Fn(Step) + Sync)) -> Result<Record> {
-        self.launch(request, None, on_step).await
+        self.launch(request, |_| {}, on_step).await
     }
 
-    /// `follows` is the launch whose job this one goes on with.
+    /// `adjust` adds what the request cannot say.
     pub(super) async fn launch(
         &self,
         request: Request,
-        follows: Option<LaunchId>,
+        adjust: impl FnOnce(&mut Submission),
         on_step: OnStep<'_>,
     ) -> Result<Record> {
         let launcher = self.launcher();
         let config = Arc::new(self.config()?);
         let mut submission = launcher.resolve(&config, request)?;
-        submission.follows = follows;
+        adjust(&mut submission);
         if let Some(earlier) = launcher.bound_launch(&submission)? {
             return self.repeat(earlier).await;
         }

@@ -58,8 +58,7 @@ impl Muster {
     }
 
     pub(crate) async fn end_helpers(&self, parent: LaunchId) -> Result<()> {
-        let mut helpers = self.store()?.live()?;
-        helpers.retain(|entry| entry.caller.parent() == Some(parent));
+        let helpers = self.store()?.helpers_of(parent)?;
         self.end_each(helpers, EndReason::ParentEnded).await.map(drop)
     }
 

@@ -15,6 +15,9 @@ use crate::model::record::WaitingFor;
 
 const LONGEST_HOLD_MS: i64 = 3_600_000;
 
+/// The queue whose launches cost nothing.
+const WITHOUT_A_MODEL: &str = "shell";
+
 fn now() -> i64 {
     Timestamp::now().as_millisecond()
 }
@@ -25,7 +28,7 @@ pub(super) fn hold_on(
     queue: &str,
     day: Option<&DayCap>,
 ) -> Result<Option<(Timestamp, WaitingFor)>, Fault> {
-    if let Some(day) = day
+    if let Some(day) = day.filter(|_| queue != WITHOUT_A_MODEL)
         && spending::is_day_spent(db, day)?
     {
         let (until, detail) = (day.today().1, format!("{}; `[budget] per_day` in config.toml raises it", day.notice()));

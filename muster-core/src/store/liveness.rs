@@ -50,7 +50,11 @@ impl Entry {
     /// Queues a retry for a supervisor that died in a turn, if one is left and somebody can start it.
     fn retry_after_crash(&mut self) -> bool {
         let was_in_a_turn = !matches!(self.phase, Phase::Running { activity: Activity::Idle, .. });
-        let due = self.job.retries.filter(|_| was_in_a_turn).and_then(|retries| retries.next(None));
+        let due = self
+            .job
+            .retries
+            .filter(|_| was_in_a_turn && !self.job.has_lost_count_of_cost(self.usage))
+            .and_then(|retries| retries.next(None));
         due.zip(self.live_attendant()).map(|(at, waiter)| self.queue_retry(waiter, "a crash", at)).is_some()
     }
 

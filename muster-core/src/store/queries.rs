@@ -146,6 +146,15 @@ impl Store {
         Ok(entries.collect::<Result<Vec<_>>>()?.into_iter().filter(|entry| entry.ending().is_none()).collect())
     }
 
+    /// The helpers of `parent` that are not known to have ended.
+    pub fn helpers_of(&self, parent: LaunchId) -> Result<Vec<Entry>> {
+        // Looking for the text first spares the reading of a long queue.
+        let mut entries =
+            self.select("WHERE ended_at IS NULL AND instr(entry, ?) ORDER BY seq", [parent.to_string()])?;
+        entries.retain(|entry| entry.caller.parent() == Some(parent));
+        Ok(entries)
+    }
+
     pub fn last_ended(&self, count: u32) -> Result<Vec<Entry>> {
         self.select("WHERE ended_at IS NOT NULL ORDER BY ended_at DESC LIMIT ?", [count])
     }
@@ -203,10 +212,13 @@ impl Store {
         })
     }
 
-    /// Removes ended launches and their events. Their request keys stay.
+    /// Removes ended launches and their events. Their request keys stay, but for those of a batch's jobs that never ran.
     pub fn forget(&self, ids: &[LaunchId]) -> Result<()> {
         let ids = serde_json::json!(ids).to_string();
         self.write(|db| {
+            let never_ran = "DELETE FROM request_keys WHERE ?1 != '[]' AND requester = 'batch' AND launch_id IN (
+                SELECT id FROM launches WHERE id IN (SELECT value FROM json_each(?1)) AND entry ->> '$.job.started_at' IS NULL)";
+            db.execute(never_ran, [&ids])?;
             db.execute("DELETE FROM events WHERE launch_id IN (SELECT value FROM json_each(?))", [&ids])?;
             db.execute("DELETE FROM launches WHERE id IN (SELECT value FROM json_each(?))", [&ids])?;
             Ok(())

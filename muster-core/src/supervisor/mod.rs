@@ -261,7 +261,7 @@ impl Supervisor {
                 () = Box::pin(self.agent_done()) => Ending::now(EndReason::Exit),
                 reason = limit_reached => Ending::now(reason),
                 ending = self.budget_spent() => ending,
-                error = self.session_lost() => Ending::because(EndReason::Exit, error),
+                ending = Box::pin(self.session_lost()) => ending,
                 never = self.maintenance() => match never {},
                 never = self.members().keep_census(), if !os::CAN_ADOPT_ORPHANS => match never {},
                 never = self.limit_background_waits() => match never {},
@@ -300,13 +300,6 @@ impl Supervisor {
         let root = self.root.clone().wait_for(Option::is_some).await.ok().and_then(|root| root.clone());
         match root {
             Some(root) => root.exit.wait().await,
-            None => std::future::pending().await,
-        }
-    }
-
-    async fn session_lost(&self) -> Error {
-        match self.session.get() {
-            Some(session) => session.lost().await,
             None => std::future::pending().await,
         }
     }

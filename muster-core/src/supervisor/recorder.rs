@@ -33,6 +33,8 @@ pub(super) struct Recorder {
     has_skipped: Cell<bool>,
     /// A turn's end is recorded only once it is [released](Self::release). Until then the launch shows as busy.
     holds_turns: Cell<bool>,
+    /// An agent that is unreachable shows as busy, until it is known that no retry follows.
+    may_retry: Cell<bool>,
     released: watch::Sender<Released>,
     /// The pause before a retry, which is shown in place of busy.
     pause: RefCell<Option<WaitingFor>>,
@@ -74,6 +76,7 @@ impl Recorder {
             phase: Cell::new(Phase::Starting),
             has_skipped: Cell::new(false),
             holds_turns: Cell::new(plan.sync.is_some()),
+            may_retry: Cell::new(false),
             released: watch::Sender::default(),
             pause: RefCell::default(),
             limited_until: Cell::default(),
@@ -127,6 +130,7 @@ impl Recorder {
         };
         let entry = self.writer.run(move |row| row.claim(tree, describe)).await?;
         self.holds_turns.update(|holds| holds || entry.job.has_rounds());
+        self.may_retry.set(entry.job.retries.is_some());
         Ok(entry)
     }
 
@@ -179,6 +183,11 @@ impl Recorder {
         self.save_status(now);
     }
 
+    pub fn show_unreachable(&self, now: &Status) {
+        self.may_retry.set(false);
+        self.save_status(now);
+    }
+
     pub fn limited_until(&self) -> Option<Timestamp> {
         self.limited_until.get()
     }
@@ -195,7 +204,10 @@ impl Recorder {
     }
 
     /// `status` without the turns that are held.
-    fn shown(&self, status: Status) -> Status {
+    fn shown(&self, mut status: Status) -> Status {
+        if self.may_retry.get() && matches!(status.activity, Activity::Unreachable(_)) {
+            status.activity = Activity::Busy;
+        }
         let released = self.released.borrow();
         if !self.holds_turns.get() || status.turns <= released.turns {
             return status;

@@ -99,7 +99,11 @@ impl Supervisor {
             }
         };
         let checked = self.rounds.checked.get();
-        self.change_job(move |job| (job.checked, job.was_cut_short) = (checked, is_cut_short));
+        self.change_job(move |job| {
+            // A failure stands until a check has passed.
+            job.checked = checked.or(job.checked.filter(|earlier| !earlier.passed));
+            job.was_cut_short = is_cut_short;
+        });
         self.rounds.result.replace((checked, self.context.tracker.status().last_turn.filter(|_| has_added_turns)));
     }
 

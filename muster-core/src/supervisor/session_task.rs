@@ -44,13 +44,14 @@ impl Supervisor {
             match started {
                 Ok(session) => {
                     let session = &**supervisor.session.get_or_init(|| session);
-                    tokio::select! {
-                        () = supervisor.refuse_requests(session) => {}
-                        error = session.lost() => {
-                            supervisor.has_lost_session.set(supervisor.is_turn_open());
-                            supervisor.fail_task(error.to_string());
-                        }
+                    let why = tokio::select! {
+                        why = supervisor.refuse_requests(session) => why,
+                        error = session.lost() => error.to_string(),
+                    };
+                    if supervisor.is_turn_open() && supervisor.claimed.job.retries.is_some() {
+                        supervisor.note_lost_session().await;
                     }
+                    supervisor.fail_task(why);
                 }
                 Err(error) => supervisor.fail_task(error.to_string()),
             }
@@ -70,7 +71,8 @@ impl Supervisor {
         }
     }
 
-    async fn refuse_requests(&self, session: &dyn Session) {
+    /// Returns once the agent is unreachable, with the reason.
+    async fn refuse_requests(&self, session: &dyn Session) -> String {
         let mut changes = self.context.tracker.changes();
         loop {
             let activity = changes.borrow_and_update().activity.clone();
@@ -78,7 +80,7 @@ impl Supervisor {
                 Activity::Waiting(what) if what.is_rate_limit() => Ok(()),
                 Activity::Waiting(what) if what.request.is_some() => session.decide(what, false).await,
                 Activity::Waiting(_) => session.dismiss().await,
-                Activity::Unreachable(why) => return self.fail_task(why.clone()),
+                Activity::Unreachable(why) => return why.clone(),
                 _ => Ok(()),
             };
             refused.or_trace("refuse a request of the task's");

@@ -107,6 +107,17 @@ impl Source {
         self.0.git.list(self.0.top(), &["ls-files", "-z", "--others", "--ignored", "--exclude-standard", "--directory"])
     }
 
+    /// The names of its branches.
+    pub fn branches(&self) -> Result<std::collections::HashSet<String>> {
+        Ok(self
+            .0
+            .refs(&["refs/heads/"])?
+            .keys()
+            .filter_map(|name| name.strip_prefix("refs/heads/"))
+            .map(str::to_owned)
+            .collect())
+    }
+
     /// The paths with changes that are not committed. `spare` is a directory to work in.
     pub fn uncommitted(&self, spare: &Path) -> Result<Vec<String>> {
         if self.0.place.is_beside_its_worktrees() {

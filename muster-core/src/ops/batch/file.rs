@@ -123,6 +123,8 @@ struct Reader<'a> {
     root: PathBuf,
     /// Where each line of the file begins.
     lines: Vec<usize>,
+    /// The size of the prompt files that have been read.
+    prompt_bytes: std::cell::Cell<usize>,
 }
 
 /// `flags` are the user's own defaults, which go before the file's.
@@ -130,7 +132,7 @@ pub(super) fn read(path: &Path, user_home: Option<&Path>, flags: &Request) -> Re
     let whole = resolve(path);
     let dir = if whole.is_dir() { whole.clone() } else { whole.parent().unwrap_or(&whole).to_owned() };
     let root = Repository::containing(&dir).map_or_else(|| dir.clone(), |found| found.top);
-    let mut reader = Reader { path, user_home, dir, root, lines: Vec::new() };
+    let mut reader = Reader { path, user_home, dir, root, lines: Vec::new(), prompt_bytes: Default::default() };
     let (group, mut defaults, jobs) =
         if whole.is_dir() { (None, Fields::new(), reader.directory()?) } else { reader.file()? };
     let mut own = serde_json::from_value::<Fields>(json!(flags)).unwrap_or_default();
@@ -140,13 +142,16 @@ pub(super) fn read(path: &Path, user_home: Option<&Path>, flags: &Request) -> Re
     let mut complete = |(place, fields): (String, Fields)| {
         let request = complete(overlaid(&defaults, fields)).map_err(|error| blame(&place, error))?;
         bytes += request.first_message().map_or(0, str::len);
-        if bytes > MOST_BYTES {
-            return Err(blame(
-                &place,
-                Error::usage("the prompts of a batch may have 64 MiB together", "Split the batch."),
-            ));
-        }
-        let request = Request { on_exit: flags.on_exit.clone(), ..request };
+        check_size(bytes).map_err(|error| blame(&place, error))?;
+        // A job cannot have more than the user's own flags give.
+        let ttls = request.ttl.into_iter().chain(flags.ttl);
+        let request = Request {
+            on_exit: flags.on_exit.clone(),
+            max_cost: request.max_cost.into_iter().chain(flags.max_cost).reduce(f64::min),
+            max_tokens: request.max_tokens.into_iter().chain(flags.max_tokens).min(),
+            ttl: ttls.min_by_key(|ttl| ttl.duration().unwrap_or(std::time::Duration::MAX)),
+            ..request
+        };
         Ok(FileJob { name: request.name.clone().unwrap_or_default(), place, request, after: None })
     };
     let jobs = jobs.into_iter().map(&mut complete).collect::<Result<Vec<_>>>()?;
@@ -191,6 +196,13 @@ fn complete(mut fields: Fields) -> Result<Request> {
         (request.attempts, request.check_timeout) = (None, None);
     }
     Ok(Request { queue: true, once: request.kind == Kind::Session, git: Some(GitMode::Private), ..request })
+}
+
+fn check_size(prompt_bytes: usize) -> Result<()> {
+    match prompt_bytes {
+        ..=MOST_BYTES => Ok(()),
+        _ => Err(Error::usage("the prompts of a batch may have 64 MiB together", "Split the batch.")),
+    }
 }
 
 fn check_count(count: usize, path: &Path) -> Result<()> {
@@ -310,8 +322,11 @@ impl Reader<'_> {
             let message = format!("{} is not a file inside {}", file.display(), self.root.display());
             return Err(Error::refused(message, "Keep prompt files with the batch."));
         }
-        read_message(file)
-            .map_err(|error| error.with_cure("Give a text file of at most 512 KiB, by its path from the batch file."))
+        let prompt = read_message(file).map_err(|error| {
+            error.with_cure("Give a text file of at most 512 KiB, by its path from the batch file.")
+        })?;
+        self.prompt_bytes.update(|bytes| bytes + prompt.len());
+        check_size(self.prompt_bytes.get()).map(|()| prompt)
     }
 }
 

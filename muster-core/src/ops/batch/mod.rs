@@ -2,7 +2,7 @@
 
 mod file;
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -14,7 +14,7 @@ use super::group::{Chain, chains};
 use crate::config::Config;
 use crate::error::{Error, Result};
 use crate::launch::{Prepared, Submission, group_name};
-use crate::model::choice::{EndReason, JobVerdict, State};
+use crate::model::choice::{EndReason, JobVerdict, Network, State};
 use crate::model::entry::{Ending, Entry, Exit};
 use crate::model::id::LaunchId;
 use crate::model::is_default;
@@ -25,6 +25,7 @@ use crate::store::Key;
 use crate::sys::files::{expand_tilde, lock_file};
 use crate::sys::paths::user_home;
 use crate::worktree::Manifest;
+use crate::worktree::start::Source;
 
 /// How to run a batch.
 #[derive(Clone, Debug, Default)]
@@ -83,6 +84,8 @@ struct Checked {
     prepared: HashMap<String, Prepared>,
     /// The commit that each new worktree starts from, by directory and `base`.
     starts: HashMap<(Option<PathBuf>, Option<String>), Option<String>>,
+    /// The branches that each checkout had.
+    branches: HashMap<PathBuf, HashSet<String>>,
     warnings: Vec<String>,
 }
 
@@ -123,9 +126,15 @@ impl Muster {
         };
         let (mut checked, mut to_queue, mut ids) =
             (Checked { is_dry_run: options.dry_run, ..Checked::default() }, Vec::new(), Vec::<Option<LaunchId>>::new());
+        let (mut checkouts, mut branches) = (HashSet::new(), HashSet::new());
         for job in &file.jobs {
             let mut submission = self.resolve_job(&config, &batch.group, job).map_err(|error| job.blame(error))?;
             let tree = submission.request.worktree.clone().expect("every job has one");
+            checkouts.insert(tree.repository.clone());
+            if !branches.insert((tree.repository.clone(), tree.branch.clone())) {
+                let message = format!("another job has the branch `{}` too", tree.branch);
+                return Err(job.blame(Error::usage(message, "Give each its own, or leave `branch` out.")));
+            }
             let identity =
                 [tree.path.as_os_str().as_encoded_bytes(), job.request.first_message().unwrap_or_default().as_bytes()];
             let key = Key { requester: "batch".into(), key: digest(&identity.join(&0)), fingerprint: String::new() };
@@ -170,9 +179,24 @@ impl Muster {
                 let kind = checked.add(self, &config, &mut submission).await.map_err(|error| job.blame(error))?;
                 if let Some(chain) = &chain {
                     self.continue_job(&config, &mut submission, chain)?;
+                    if submission.job.has_lost_count_of_cost(chain.latest.usage) {
+                        let name = &job.name;
+                        checked
+                            .warnings
+                            .push(format!("{name} was cut off before it told its cost, so its cap counts from now"));
+                    }
                 }
                 to_queue.push((submission, kind, key));
             }
+        }
+        // `merge --group` and `prune --group` would reach into both.
+        if let Some(other) = earlier
+            .values()
+            .filter_map(|chain| chain.latest.worktree.as_ref())
+            .find(|tree| !checkouts.contains(&tree.repository) && tree.path.exists())
+        {
+            let message = format!("the group `{}` still has work on {}", batch.group, other.repository.display());
+            return Err(Error::refused(message, "Give this batch another `--group`, or prune that one."));
         }
         batch.warnings = checked.warnings;
         if !options.dry_run && !to_queue.is_empty() {
@@ -193,6 +217,12 @@ impl Muster {
         let submission = self
             .launcher()
             .resolve(config, Request { worktree, group: Some(group.to_owned()), ..job.request.clone() })?;
+        if job.request.network == Some(Network::On) && config.fence.network == Some(Network::Off) {
+            return Err(Error::refused(
+                "a batch file may not turn on the network, which `[fence] network` turns off",
+                "Take `network` out.",
+            ));
+        }
         if !submission.request.sandbox.confines() {
             return Err(Error::refused("a job of a batch must be confined", "Use the level `work` or `read`."));
         }
@@ -258,10 +288,17 @@ impl Checked {
             .worktree
             .as_ref()
             .is_some_and(|tree| Manifest::of(&tree.path).is_some_and(|found| found.is_usable()));
+        let tree = submission.request.worktree.clone().expect("every job has one");
+        if !self.branches.contains_key(&tree.repository) {
+            let (git, top) = (muster.launcher().git(config, true)?, tree.repository.clone());
+            self.branches
+                .insert(tree.repository.clone(), muster.blocking(move |_| Source::at(&git, &top)?.branches()).await?);
+        }
+        let is_usual = asked.branch.is_none() && !self.branches[&tree.repository].contains(&tree.branch);
         if is_made {
             // Its base may be a branch that has moved on since.
             submission.asked.base = None;
-        } else if let Some(start) = self.starts.get(&origin).filter(|_| asked.branch.is_none()) {
+        } else if let Some(start) = self.starts.get(&origin).filter(|_| is_usual) {
             submission.start.clone_from(start);
         } else {
             *submission = muster.choose_start(config, submission.clone(), self.is_dry_run).await?;

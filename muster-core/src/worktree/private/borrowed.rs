@@ -18,6 +18,8 @@ use crate::worktree::{Git, Manifest};
 const VERSION: u32 = 1;
 /// A pin for each of more tags would slow the user's own git, and tags are seldom deleted.
 const MOST_PINNED_TAGS: usize = 200;
+/// With more, no launch sees the branches of the others. Each job of a large batch would copy all those before it.
+const MOST_LENT_OF_LAUNCHES: usize = 100;
 /// The refs that are copied.
 pub(super) const LENT: [&str; 5] = ["refs/heads", "refs/remotes", "refs/tags", "refs/notes", "refs/replace"];
 
@@ -102,6 +104,10 @@ impl Manifest {
     ) -> Result<BTreeMap<String, Ref>> {
         let mut lent = checkout.refs(&LENT)?;
         lent.remove(&self.branch_ref());
+        let is_a_launchs = |name: &String| name.starts_with("refs/heads/muster/");
+        if lent.keys().filter(|name| is_a_launchs(name)).count() > MOST_LENT_OF_LAUNCHES {
+            lent.retain(|name, _| !is_a_launchs(name));
+        }
         let plain = lent.iter().filter(|(_, found)| found.target.is_none());
         let refs: BTreeMap<String, String> = plain.map(|(name, found)| (name.clone(), found.value.clone())).collect();
         if refs != borrowed.refs || refs.is_empty() {
