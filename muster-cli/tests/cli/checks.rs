@@ -183,7 +183,7 @@ fn a_follow_up_keeps_the_check_and_its_failure_until_it_passes() {
     env.write("work/.muster.toml", "check = 'true'");
     env.run("resume a --wait --prompt true").exits(4);
     env.run("resume a --wait --prompt 'exit 1'").exits(1);
-    assert!(text(&env.run("merge a").exits(1).json()[0]["error"]).contains("its check failed"));
+    assert!(text(&env.run("merge a").exits(1).json()["error"]).contains("its check failed"));
     env.ok("resume a --wait --prompt 'touch good'");
     env.ok("merge a");
 }

@@ -16,7 +16,7 @@ fn steady(value: &mut Value) {
         "canonical_id",
         "pid",
         "supervisor_pid",
-        "created_at",
+        "created_at", "started_at",
         "ended_at",
         "at",
         "cwd",
