@@ -8,7 +8,8 @@ use anstyle::{AnsiColor, Style};
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
 use muster_core::{
-    Dropped, Enforcement, JobVerdict, MergeOutcome, Merged, Outcome, Record, State, TranscriptEntry, Usage, Worktree,
+    Dropped, Enforcement, JobVerdict, LimitReport, MergeOutcome, Merged, Outcome, Record, State, TranscriptEntry,
+    Usage, Worktree,
 };
 
 use crate::print::{plain, plain_lines};
@@ -36,6 +37,7 @@ pub(crate) fn has_gone_wrong(record: &Record) -> bool {
     matches!(record.state, State::Failed | State::Unknown | State::Unreachable)
         || (record.state == State::Exited && has_failed)
         || matches!(record.verdict, Some(JobVerdict::CheckFailed | JobVerdict::OverBudget))
+        || record.end_reason == Some(muster_core::EndReason::Memory)
 }
 
 /// The state, with how the launch ended if that says more.
@@ -80,6 +82,40 @@ pub(crate) fn verdict(record: &Record) -> String {
 pub(crate) fn caps(cost: Option<f64>, tokens: Option<u64>) -> Option<String> {
     let caps = [cost.map(|cost| format!("${cost}")), tokens.map(|tokens| format!("{tokens} tokens"))];
     caps.into_iter().flatten().reduce(|cost, tokens| format!("{cost}, {tokens}"))
+}
+
+pub(crate) fn joined(items: &[impl Display]) -> String {
+    items.iter().map(ToString::to_string).collect::<Vec<_>>().join(", ")
+}
+
+/// The limits on its processes, and whether secrets are hidden.
+pub(crate) fn limits(limits: &LimitReport) -> Option<String> {
+    let parts = [
+        limits.memory.map(|size| format!("{size} of memory")),
+        limits.cpus.map(|cpus| format!("{cpus} cpus")),
+        limits.max_processes.map(|most| format!("{most} processes")),
+        limits.by.map(|by| format!("by {by}")),
+        limits.peak_memory.map(|peak| format!("peak {peak}")),
+        limits.hide_secrets.then(|| "secrets hidden".to_owned()),
+    ];
+    parts.into_iter().flatten().reduce(|before, part| format!("{before}, {part}"))
+}
+
+pub(crate) fn hosts(limits: &LimitReport) -> Option<String> {
+    limits.allow_hosts.as_ref().map(|hosts| if hosts.is_empty() { "none".to_owned() } else { joined(hosts) })
+}
+
+/// What its limits have stopped.
+pub(crate) fn held_back(record: &Record) -> Option<String> {
+    let limits = record.limits.as_ref()?;
+    let processes = |count: u64| format!("{count} {}", if count == 1 { "process" } else { "processes" });
+    let parts = [
+        limits.network_error.clone(),
+        (!limits.refused_hosts.is_empty()).then(|| format!("refused {}", joined(&limits.refused_hosts))),
+        (limits.memory_kills > 0).then(|| format!("{} killed for memory", processes(limits.memory_kills))),
+        (limits.processes_refused > 0).then(|| format!("{} too many", processes(limits.processes_refused))),
+    ];
+    parts.into_iter().flatten().reduce(|before, part| format!("{before}; {part}"))
 }
 
 /// The time since `then`, in its largest unit.
@@ -212,6 +248,9 @@ pub(crate) fn record(record: &Record) -> String {
         ("warnings", (!record.warnings.is_empty()).then(|| record.warnings.join("\n"))),
         ("level", Some(level(record))),
         ("fence", (record.state != State::Queued).then(|| fence(record))),
+        ("limits", record.limits.as_ref().and_then(limits)),
+        ("hosts", record.limits.as_ref().and_then(hosts)),
+        ("held back", held_back(record)),
         ("model", record.model.clone()),
         ("identity", record.identity.clone()),
         ("mcp", list(&record.mcp)),

@@ -38,9 +38,13 @@ mod identity;
 #[cfg(feature = "launcher")]
 mod launch;
 #[cfg(feature = "launcher")]
+mod limits;
+#[cfg(feature = "launcher")]
 mod mcp;
 #[cfg(feature = "launcher")]
 mod model;
+#[cfg(feature = "launcher")]
+mod network;
 #[cfg(feature = "launcher")]
 mod ops;
 #[cfg(feature = "launcher")]
@@ -50,6 +54,8 @@ mod placement;
 mod process_tree;
 #[cfg(feature = "launcher")]
 mod provision;
+#[cfg(feature = "launcher")]
+mod resources;
 #[cfg(feature = "launcher")]
 mod roles;
 #[cfg(feature = "launcher")]
@@ -71,20 +77,22 @@ mod worktree;
 
 launcher! {
     pub use self::error::{Error, ErrorKind, Result};
-    pub use self::launch::{Explanation, Preview, Step};
+    pub use self::launch::{Explanation, Hidden, Preview, Step};
     pub use self::model::choice::{
-        EndReason, Enforcement, Fence, Gap, GitMode, JobVerdict, Kind, Level, MergeOutcome, Network, Outcome, Permissions, Sandbox, State, Until,
+        EndReason, Enforcement, Fence, Gap, GitMode, JobVerdict, Kind, Level, LimitedBy, MergeOutcome, Network, Outcome, Permissions, Sandbox, State, Until,
     };
     pub use self::model::diagnosis::{Check, Diagnosis, PluginCheck, Verdict};
     pub use self::model::duration::{TimeLimit, parse_duration};
     pub use self::model::event::Event;
+    pub use self::model::hosts::AllowedHost;
+    pub use self::model::limits::{HostTraffic, LimitOptions, LimitReport, ResourceUse, Size};
     pub use self::model::record::{
         Changes, CheckResult, Dropped, Executable, FenceReport, HookRun, Record, Requester, TurnEnd, Usage, WaitingFor, Worktree,
     };
     pub use self::model::request::Request;
     pub use self::model::transcript::TranscriptEntry;
     pub use self::ops::{
-        Auth, Batch, BatchJob, BatchOptions, JobDetails, JobReport, Report, ReportOptions, Totals, HostStatus, Identities, IdentityInfo, IdentitySetup, Kept, LoginRoute, McpClient, MergeOptions, Merged, Muster, NewConfig, Prune, Pruned,
+        Auth, Batch, BatchJob, BatchOptions, JobDetails, JobReport, Report, ReportOptions, Totals, HostStatus, Identities, IdentityInfo, IdentitySetup, Kept, LoginRoute, McpClient, MergeOptions, Merged, Muster, NetworkReport, NewConfig, Prune, Pruned,
         ResumeOptions, RuntimeInfo, SandboxRequest, SendOptions, Sent, StaleGrant, Stopped, Waited, runtimes,
     };
     pub use self::roles::serve_roles;

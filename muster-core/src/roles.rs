@@ -10,6 +10,7 @@ use crate::error::{Error, ErrorContext, ErrorKind, Result, Trace};
 use crate::fence::tool;
 use crate::host::{self, Hosts};
 use crate::mcp::relay;
+use crate::network::ssh;
 use crate::process_tree::{ATTEND, SUPERVISE};
 use crate::sys::fd::close_inherited;
 use crate::{agents, attendant, ops, supervisor, worktree};
@@ -17,13 +18,19 @@ use crate::{agents, attendant, ops, supervisor, worktree};
 /// Serves as one of Muster's helper processes, if this process was started as one.
 ///
 /// Call it first in `main`, before any thread or async runtime, and exit with what it returns.
-/// It claims the first arguments `supervise`, `attend`, `sweep`, `view`, `mcp-relay`, `host-role` and
-/// `muster-sync-worktree`, and the program names `bash`, `zsh`, `sh`, `dash` and `ksh`.
+/// It claims the first arguments `supervise`, `attend`, `sweep`, `view`, `mcp-relay`, `host-role`,
+/// `muster-sync-worktree`, `muster-ssh` and `muster-connect`, and the program names `bash`, `zsh`, `sh`, `dash` and `ksh`.
 pub fn serve_roles(hosts: &Hosts) -> Option<ExitCode> {
     let args: Vec<OsString> = std::env::args_os().collect();
     let (program, args) = args.split_first()?;
     if tool::is_wrapper(Path::new(program)) {
         let Err(error) = tool::serve(args);
+        return Some(finish(Err(error)));
+    }
+    if let [role, args @ ..] = args
+        && role == ssh::SSH_ROLE
+    {
+        let Err(error) = ssh::become_ssh(args);
         return Some(finish(Err(error)));
     }
     let args: Vec<String> = args.iter().map(|arg| arg.to_string_lossy().into_owned()).collect();
@@ -37,6 +44,7 @@ pub fn serve_roles(hosts: &Hosts) -> Option<ExitCode> {
         (relay::ROLE, [socket, server]) => {
             finish(relay::serve(socket, server).context(format_args!("reach the MCP server {server}")))
         }
+        (ssh::CONNECT_ROLE, [proxy, host, port]) => finish(ssh::connect(proxy, host, port)),
         (sweep::ROLE, [_, ..]) if std::env::var_os(crate::process_tree::MARKER).is_some() => {
             sweep::run(args);
             ExitCode::SUCCESS

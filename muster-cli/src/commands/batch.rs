@@ -45,6 +45,8 @@ pub(crate) struct Args {
     on_exit: Option<String>,
     #[command(flatten)]
     job: JobArgs,
+    #[command(flatten)]
+    limits: super::limits::LimitArgs,
 }
 
 pub(super) async fn run(args: Args, muster: &Muster, printer: &Printer) -> Result<Exit, Failure> {
@@ -56,6 +58,7 @@ pub(super) async fn run(args: Args, muster: &Muster, printer: &Printer) -> Resul
     defaults.identity = args.identity;
     defaults.ttl = args.ttl;
     defaults.on_exit = args.on_exit;
+    defaults.limits = args.limits.options(None)?;
     args.job.fill(defaults);
     let batch = muster.batch(&args.file, &options).await?;
     batch.warnings.iter().map(plain).for_each(tell);

@@ -2,7 +2,7 @@
 
 use std::io::IsTerminal;
 
-use muster_core::{Muster, NewConfig};
+use muster_core::{AllowedHost, Muster, NewConfig};
 use serde::Serialize;
 
 use crate::failure::{Exit, Failure};
@@ -29,6 +29,7 @@ struct Shown {
 
 pub(super) fn run(args: Args, muster: &Muster, printer: &Printer) -> Result<Exit, Failure> {
     let (project, user) = (muster.propose_project_config()?, muster.propose_user_config()?);
+    let hosts = muster.propose_hosts()?;
     let write = |file: NewConfig, is_wanted: bool| {
         let written = is_wanted && !file.exists && !args.dry_run;
         written.then(|| file.write()).transpose().map(|_| Shown { file, written })
@@ -37,7 +38,7 @@ pub(super) fn run(args: Args, muster: &Muster, printer: &Printer) -> Result<Exit
     let is_asked = printer.is_human() && std::io::stdin().is_terminal() && !(user.exists || args.yes || args.dry_run);
     if !is_asked {
         let files = [project, write(user, args.yes)?];
-        let result = serde_json::json!({"project": files[0], "user": files[1]});
+        let result = serde_json::json!({"project": files[0], "user": files[1], "hosts": hosts});
         return printer.print(&result, |_| {
             let offer = "`muster init --yes` writes it.";
             let user = match &files[1] {
@@ -45,10 +46,10 @@ pub(super) fn run(args: Args, muster: &Muster, printer: &Printer) -> Result<Exit
                 user if user.written || args.yes => describe(user),
                 user => format!("{}\n{offer}", offered(&user.file)),
             };
-            format!("{}\n{user}", describe(&files[0]))
+            format!("{}\n{}{user}", describe(&files[0]), offered_hosts(&hosts))
         });
     }
-    printer.print(&project, |project| format!("{}\n{}", describe(project), offered(&user)))?;
+    printer.print(&project, |project| format!("{}\n{}{}", describe(project), offered_hosts(&hosts), offered(&user)))?;
     write_stderr("\nWrite it? [y/N] ");
     let mut answer = String::new();
     std::io::stdin().read_line(&mut answer)?;
@@ -71,6 +72,17 @@ fn describe(Shown { file, written }: &Shown) -> String {
 
 fn offered(file: &NewConfig) -> String {
     format!("You have no {}. This one suits most people:\n\n{}", render::path(&file.path), indented(&file.text))
+}
+
+fn offered_hosts(hosts: &[AllowedHost]) -> String {
+    if hosts.is_empty() {
+        return String::new();
+    }
+    let quoted: Vec<String> = hosts.iter().map(|host| format!("\"{host}\"")).collect();
+    let table = indented(&format!("[fence]\nallow_hosts = [{}]", quoted.join(", ")));
+    format!(
+        "Your package managers and git remotes use these hosts. To keep agents from all others, put this in your config.toml:\n\n{table}\n"
+    )
 }
 
 fn indented(text: &str) -> String {

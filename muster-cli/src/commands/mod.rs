@@ -8,6 +8,7 @@ mod events;
 mod identities;
 mod init;
 mod job;
+mod limits;
 mod merge;
 mod prune;
 mod report;
@@ -159,10 +160,17 @@ pub(crate) enum Command {
     Exec {
         #[command(flatten)]
         launch: One,
+        #[command(flatten)]
+        limits: limits::LimitArgs,
         /// The command and its arguments
         #[arg(trailing_var_arg = true, required = true, value_name = "CMD")]
         command: Vec<std::ffi::OsString>,
     },
+    /// List the hosts that a launch with an allow-list has reached, and was refused
+    #[command(after_help = "Example:\n  muster network docs")]
+    Network(One),
+    /// Admit a host to the allow-list of a launch that runs
+    Allow(limits::Allow),
     /// Bring launches' work, committed or not, into the checkout's current branch
     ///
     /// A conflict changes nothing and exits 1; the other launches are still merged.
@@ -264,9 +272,14 @@ pub(crate) async fn run(command: Option<Command>, muster: Muster, printer: &Prin
             }
             printer.print(&serde_json::json!({"path": path}), |_| String::new())
         }
-        Command::Exec { launch: One { id }, command } => {
-            boxed(|| async { Ok(Exit::Status(muster.exec(&id, &command).await?)) }).await
+        Command::Exec { launch: One { id }, limits, command } => {
+            let limits = limits.options(None)?;
+            let status = boxed(|| muster.exec(&id, &limits, &command)).await;
+            muster.take_notices().into_iter().for_each(tell);
+            Ok(Exit::Status(status?))
         }
+        Command::Network(One { id }) => boxed(|| limits::network(&id, &muster, printer)).await,
+        Command::Allow(args) => boxed(|| limits::allow(args, &muster, printer)).await,
         Command::Merge(args) => merge::run(args, &muster, printer).await,
         Command::Init(args) => init::run(args, &muster, printer),
         Command::Stop(args) => stop::run(args, &muster, printer).await,

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use muster_core::Muster;
+use muster_core::{EndReason, Muster};
 
 use super::completions::launches;
 use super::for_each_launch;
@@ -38,6 +38,8 @@ pub(crate) struct Args {
     timeout: Option<Duration>,
     #[command(flatten)]
     caps: super::job::Caps,
+    #[command(flatten)]
+    limits: super::limits::LimitArgs,
 }
 
 pub(super) async fn run(args: Args, muster: &Muster, printer: &Printer) -> Result<Exit, Failure> {
@@ -47,6 +49,7 @@ pub(super) async fn run(args: Args, muster: &Muster, printer: &Printer) -> Resul
     options.prompt = values::message(args.prompt, args.prompt_file.as_deref())?;
     options.max_cost = args.caps.max_cost;
     options.max_tokens = args.caps.max_tokens;
+    options.limits = args.limits.options(None)?;
     if args.wait {
         let [id] = &ids[..] else {
             return Err(Failure::usage(
@@ -54,10 +57,12 @@ pub(super) async fn run(args: Args, muster: &Muster, printer: &Printer) -> Resul
                 "Leave it out, and use `muster wait` afterwards.",
             ));
         };
-        let has_new_cap = options.max_cost.is_some() || options.max_tokens.is_some();
-        if options.prompt.is_none()
-            && !(has_new_cap && muster.show(id)?.end_reason == Some(muster_core::EndReason::Budget))
-        {
+        let goes_on = match muster.show(id)?.end_reason {
+            Some(EndReason::Budget) => options.max_cost.is_some() || options.max_tokens.is_some(),
+            Some(EndReason::Memory) => options.limits.memory.is_some(),
+            _ => false,
+        };
+        if options.prompt.is_none() && !goes_on {
             return Err(Failure::usage(
                 "`--wait` has no turn to wait for",
                 "Add `--prompt`, or a new cap for a launch that reached its own.",

@@ -105,6 +105,8 @@ pub(crate) struct Args {
     /// Keep the agent's hooks and MCP servers, inside Muster's fence
     #[arg(long, help_heading = "Containment")]
     unsealed: bool,
+    #[command(flatten)]
+    limits: super::limits::LimitArgs,
 
     /// The model; OpenCode takes provider/model
     #[arg(long, help_heading = "Agent")]
@@ -212,6 +214,7 @@ impl Args {
         request.sandbox = self.sandbox;
         request.fence = self.fence;
         request.network = self.network;
+        request.limits = self.limits.options(self.network)?;
         request.model = self.model;
         request.identity = self.identity;
         request.executable = self.executable;
@@ -398,6 +401,15 @@ fn preview(plan: &Preview) -> String {
         ("fence", Some(fence.map_or("none".to_owned(), |fence| format!("by {}, network {}", fence.by, fence.network)))),
         ("gaps", gaps),
         ("writable", fence.and_then(|fence| list(fence.writable.iter().map(|dir| render::path(dir)).collect()))),
+        ("limits", plan.limits.as_ref().and_then(render::limits)),
+        ("hosts", plan.limits.as_ref().and_then(render::hosts)),
+        ("its model", (!plan.agent_hosts.is_empty()).then(|| render::joined(&plan.agent_hosts))),
+        (
+            "hidden",
+            list(
+                plan.hidden.paths.iter().map(|path| render::path(path)).chain(plan.hidden.variables.clone()).collect(),
+            ),
+        ),
         ("mcp", list(plan.mcp.clone())),
         ("dropped", render::dropped(&plan.dropped)),
         ("command", Some(plan.argv.iter().map(plain).collect::<Vec<_>>().join(" "))),

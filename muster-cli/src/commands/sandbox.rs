@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use muster_core::{Explanation, Level, Muster, Network, SandboxRequest};
 
 use crate::failure::{Exit, Failure};
-use crate::print::{Printer, plain};
+use crate::print::{Printer, plain, tell};
 use crate::render;
 use crate::values::choice;
 
@@ -30,6 +30,8 @@ pub(crate) struct Args {
     /// Say whether and why a path is writable or a socket is reachable, and what would grant it
     #[arg(long, value_name = "PATH")]
     explain: Option<PathBuf>,
+    #[command(flatten)]
+    limits: super::limits::LimitArgs,
     /// The command and its arguments
     #[arg(trailing_var_arg = true, required_unless_present = "explain", value_name = "CMD")]
     command: Vec<OsString>,
@@ -40,6 +42,7 @@ pub(super) async fn run(args: Args, muster: &Muster, printer: &Printer) -> Resul
     request.level = args.level;
     request.network = args.network;
     request.cwd = args.cwd;
+    request.limits = args.limits.options(args.network)?;
     request.writable = args.writable;
     if let Some(path) = &args.explain {
         printer.print(&muster.explain(&request, path)?, explanation)?;
@@ -47,7 +50,9 @@ pub(super) async fn run(args: Args, muster: &Muster, printer: &Printer) -> Resul
     if args.command.is_empty() {
         return Ok(Exit::Success);
     }
-    Ok(Exit::Status(muster.sandbox(&request, &args.command).await?))
+    let status = muster.sandbox(&request, &args.command).await;
+    muster.take_notices().into_iter().for_each(tell);
+    Ok(Exit::Status(status?))
 }
 
 fn explanation(found: &Explanation) -> String {

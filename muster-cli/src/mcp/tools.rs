@@ -111,6 +111,12 @@ pub(super) fn all() -> Vec<Tool> {
             "Says how each job came out, and what to do about it. Those that need a person come first.",
             report,
         ),
+        tool(
+            "network",
+            Read,
+            "Lists the hosts that a launch with an allow-list has reached, and was refused.",
+            |call, One { id }| async move { Ok(json!(call.muster.network(&id).await?)) },
+        ),
         tool("hosts", Read, "Lists where sessions can run.", |call, Nothing {}| async move {
             Ok(json!(call.muster.hosts().await?))
         }),
@@ -132,11 +138,12 @@ pub(super) fn all() -> Vec<Tool> {
             "resume",
             LaunchLocally,
             "Opens an ended launch again, with its conversation.",
-            |call, Resume { id, prompt, max_cost, max_tokens }| async move {
+            |call, Resume { id, prompt, max_cost, max_tokens, memory }| async move {
                 let (muster, mut options) = (call.muster.clone(), ResumeOptions::default());
                 options.prompt = prompt;
                 options.max_cost = max_cost;
                 options.max_tokens = max_tokens;
+                options.limits.memory = memory;
                 Ok(json!(call.to_completion(async move { muster.resume(&id, &options).await }).await?))
             },
         ),
@@ -182,6 +189,8 @@ struct Resume {
     max_cost: Option<f64>,
     /// A new cap in tokens, counted from now.
     max_tokens: Option<u64>,
+    /// A new limit on its memory, such as `4G`.
+    memory: Option<muster_core::Size>,
 }
 
 #[derive(Deserialize, JsonSchema)]

@@ -105,7 +105,12 @@ pub(crate) fn text(report: &Report) -> String {
             );
             let answer = job.answer.as_deref().map(|answer| format!("\"{}\"", one_line(answer)));
             lines.extend(
-                job.reason.as_deref().map(one_line).into_iter().chain(answer).map(|line| format!("    {line}")),
+                [job.reason.clone(), render::held_back(&job.record)]
+                    .iter()
+                    .flatten()
+                    .map(|text| one_line(text))
+                    .chain(answer)
+                    .map(|line| format!("    {line}")),
             );
             lines.extend(job.next.iter().map(|next| format!("    {} {}", styled(DIM, "$"), plain(next))));
         }

@@ -87,6 +87,7 @@ fn card(job: &JobReport, details: &JobDetails, zone: &TimeZone) -> Markup {
             h3 { span.name { (job.name) } " " span.verdict { (outcome(job)) } }
             p.dim { (job.record.runtime) @if !facts(job).is_empty() { " · " (facts(job)) } }
             @if let Some(reason) = &job.reason { p.reason { (text(reason)) } }
+            @if let Some(held) = crate::render::held_back(&job.record) { p.reason { (text(&held)) } }
             @if let Some(answer) = &job.answer { blockquote { (text(answer)) } }
             @if let Some(next) = &job.next { code.next { (next) } }
             @if !diff.is_empty() {

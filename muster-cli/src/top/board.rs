@@ -20,6 +20,7 @@ pub(super) struct Board {
     screens: HashMap<String, Screen>,
     /// The launches whose screens are being read, or will never change again.
     not_to_read: HashSet<String>,
+    pub loads: super::load::Loads,
     pub filter: String,
     pub mode: Mode,
     /// It covers the list.

@@ -3,6 +3,7 @@
 mod actions;
 mod board;
 mod keys;
+mod load;
 mod pager;
 mod view;
 
@@ -56,6 +57,7 @@ pub(crate) async fn run(muster: Muster) -> Result<Exit, Failure> {
 /// Runs until the person quits, or picks a launch to attach to.
 async fn show(muster: &Muster, board: &mut Board, terminal: &mut DefaultTerminal) -> Result<Option<String>, Failure> {
     let (mut actions, mut reads) = (JoinSet::new(), JoinSet::new());
+    let mut measuring = JoinSet::new();
     let mut refreshes = 0;
     let mut cursor = None;
     let mut refresh = tokio::time::interval(REFRESH);
@@ -78,9 +80,14 @@ async fn show(muster: &Muster, board: &mut Board, terminal: &mut DefaultTerminal
                 for launch in board.take_unread(is_sweep) {
                     reads.spawn(read_screen(muster.clone(), launch));
                 }
+                if is_sweep && measuring.is_empty() {
+                    let muster = muster.clone();
+                    measuring.spawn_blocking(move || muster.resource_use());
+                }
                 refreshes += 1;
                 is_stale = true;
             }
+            Some(Ok(measured)) = measuring.join_next() => board.loads.replace(measured?),
             Some(Ok(news)) = reads.join_next() => is_stale = take(board, news),
             Some(Ok(news)) = actions.join_next() => is_stale = take(board, news),
             () = tokio::time::sleep(KEY_TIME) => {}

@@ -125,33 +125,48 @@ fn draw_list(frame: &mut Frame, board: &mut Board, area: Rect) {
         records.iter().map(|record| text(record).chars().count()).max().unwrap_or(0).clamp(least, most.max(least))
     };
     let share = usize::from(area.width) / 5;
-    let widths = [
-        widest(|record| render::label(record).to_owned(), 4, share),
-        widest(render::state, 5, share),
-        if records.iter().any(|record| record.verdict.is_some()) { widest(render::verdict, 7, share) } else { 0 },
-        3,
-        widest(render::workplace, 5, share),
-        if records.iter().any(|record| record.changes.is_some()) { widest(render::changes, 7, share) } else { 0 },
-        6,
+    // A narrow screen has room for either the place or the load. The preview has the load of the selected launch.
+    let is_wide = area.width >= 100;
+    let has_load = is_wide || records.iter().any(|record| record.limits.is_some() && !record.state.has_ended());
+    let place_width = widest(render::workplace, 5, share);
+    let name = |record: &Record| {
+        format!("{}{}", render::label(record), if render::held_back(record).is_some() { " !" } else { "" })
+    };
+    let columns = [
+        ("NAME", Some(widest(name, 4, share))),
+        ("STATE", Some(widest(render::state, 5, share))),
+        ("VERDICT", records.iter().any(|record| record.verdict.is_some()).then(|| widest(render::verdict, 7, share))),
+        ("AGE", Some(3)),
+        ("PLACE", (is_wide || !has_load).then_some(place_width)),
+        ("CHANGES", records.iter().any(|record| record.changes.is_some()).then(|| widest(render::changes, 7, share))),
+        ("USAGE", Some(6)),
+        ("MEM", has_load.then_some(5)),
+        ("CPU", has_load.then_some(4)),
     ];
     let row = |record: &&Record| {
-        Row::new([
-            Cell::from(render::label(record).to_owned()),
+        let cells = [
+            Cell::from(name(record)),
             Cell::from(render::state(record)).style(state_style(record)),
             Cell::from(render::verdict(record)),
             Cell::from(render::age(record.created_at)),
-            Cell::from(end_of(&render::workplace(record), widths[4])),
+            Cell::from(end_of(&render::workplace(record), place_width)),
             Cell::from(render::changes(record)),
             Cell::from(record.usage.as_ref().map(render::usage).unwrap_or_default()),
-            Cell::from(board.last_line(record)),
-        ])
+            Cell::from(board.loads.memory(record).unwrap_or_default()),
+            Cell::from(board.loads.processor(record).unwrap_or_default()),
+        ];
+        let shown = cells.into_iter().zip(columns).filter_map(|(cell, (_, width))| width.map(|_| cell));
+        Row::new(shown.chain([Cell::from(board.last_line(record))]))
     };
-    let table =
-        Table::new(records.iter().map(row), widths.map(|width| Length(width as u16)).into_iter().chain([Fill(1)]))
-            .header(Row::new(["NAME", "STATE", "VERDICT", "AGE", "PLACE", "CHANGES", "USAGE", "LAST LINE"]).dim())
-            .row_highlight_style(Style::new().reversed())
-            .highlight_symbol("> ")
-            .highlight_spacing(HighlightSpacing::Always);
+    let (mut header, mut widths): (Vec<_>, Vec<_>) =
+        columns.into_iter().filter_map(|(title, width)| Some((title, Length(width? as u16)))).unzip();
+    header.push("LAST LINE");
+    widths.push(Fill(1));
+    let table = Table::new(records.iter().map(row), widths)
+        .header(Row::new(header).dim())
+        .row_highlight_style(Style::new().reversed())
+        .highlight_symbol("> ")
+        .highlight_spacing(HighlightSpacing::Always);
     board.table.select(Some(board.position()));
     board.page = usize::from(area.height).saturating_sub(1);
     frame.render_stateful_widget(table, area, &mut board.table);
@@ -167,12 +182,13 @@ fn draw_preview(frame: &mut Frame, board: &Board, area: Rect) {
         return frame.render_widget(Paragraph::new(hint), area);
     };
     let level = record.level.map_or(record.sandbox.as_str(), |level| level.as_str());
-    let block = Block::new().borders(Borders::TOP).title(format!(
-        "─ {} · {} {} · {level} ",
-        render::label(record),
-        record.runtime,
-        record.kind
-    ));
+    let load = [board.loads.memory(record), board.loads.processor(record).map(|share| format!("{share} cpu"))];
+    let load: String = load.into_iter().flatten().map(|figure| format!("· {figure} ")).collect();
+    let title = format!("─ {} · {} {} · {level} {load}", render::label(record), record.runtime, record.kind);
+    let mut block = Block::new().borders(Borders::TOP).title(title);
+    if let Some(held_back) = render::held_back(record) {
+        block = block.title_bottom(Line::styled(format!("! {}", plain(held_back)), paint(Color::Yellow)));
+    }
     let told = super::board::lines(
         record.error.as_deref().or(record.waiting_for.as_ref().map(|what| &*what.detail)).unwrap_or_default(),
     );

@@ -25,7 +25,7 @@ fn check(env: &TestEnv, script: &str, between: &str) {
 }
 
 /// The URL of a wheel whose module, and whose program, is `greeter`.
-fn wheel(env: &TestEnv) -> String {
+pub fn wheel(env: &TestEnv) -> String {
     env.write("wheel/greeter.py", "def main():\n    print('hello')\n");
     for (name, content) in [
         ("METADATA", "Metadata-Version: 2.1\nName: greeter\nVersion: 1.0\n"),

@@ -6,7 +6,8 @@ use serde_json::{Value, json};
 use crate::client::{Client, with};
 use crate::{agents, assert_holds, command, each, sdk_script, test_env, text};
 
-const READING: [&str; 9] = ["list", "show", "output", "answer", "transcript", "wait", "diff", "report", "hosts"];
+const READING: [&str; 10] =
+    ["list", "show", "output", "answer", "transcript", "wait", "diff", "report", "network", "hosts"];
 const LAUNCHING: [&str; 9] = ["run", "send", "interrupt", "stop", "title", "open", "resume", "batch", "merge"];
 const APPROVING: [&str; 2] = ["approve", "deny"];
 

@@ -9,7 +9,11 @@ use super::{Dialect, FEATURES, Setup};
 use crate::error::Result;
 use crate::identity::Identity;
 use crate::model::Env;
-use crate::runtime::{Account, AgentContext, AgentProbes, Features, Login, LoginCheck, ProbeContext, Runtime, Session};
+use crate::runtime::{
+    Account, AgentContext, AgentProbes, Features, Login, LoginCheck, ModelAccess, ProbeContext, Runtime, SecretStore,
+    Session,
+};
+use crate::sys::paths::user_dir;
 
 pub(crate) struct BuiltIn {
     /// What a request calls it, and its program.
@@ -22,6 +26,8 @@ pub(crate) struct BuiltIn {
     pub is_logged_in: fn(&Setup) -> bool,
     /// Gives it its arguments, and seals it if the launch asks for that.
     pub prepare: fn(&mut Setup) -> Result<()>,
+    /// Says where its model and its keys are.
+    pub access: fn(&Setup) -> ModelAccess,
     pub dialect: fn() -> Box<dyn Dialect>,
 }
 
@@ -79,6 +85,20 @@ impl Runtime for BuiltIn {
         own.chain(self.layout.project_settings.iter().map(|name| context.cwd.join(name))).collect()
     }
 
+    fn secret_stores(&self, env: &Env) -> Vec<SecretStore> {
+        let layout = &self.layout;
+        let dir = match layout.beside {
+            Some(_) => user_dir(env, layout.variable, "").join(layout.dir),
+            None => user_dir(env, layout.variable, layout.dir),
+        };
+        let logins =
+            [layout.login_file, ".env", "mcp-oauth-tokens.json"].map(|name| SecretStore::Always(dir.join(name)));
+        logins
+            .into_iter()
+            .chain(["settings.json", "mcp-config.json"].map(|name| SecretStore::Settings(dir.join(name))))
+            .collect()
+    }
+
     fn account(&self) -> Option<&dyn Account> {
         Some(self)
     }
@@ -87,8 +107,13 @@ impl Runtime for BuiltIn {
         let program = context.program(self.name, self.how_to_install)?;
         let mut setup = Setup::read(context, self)?;
         let login = if (self.is_logged_in)(&setup) { LoginCheck::Present } else { LoginCheck::Absent };
+        let access = if context.limits_access() { (self.access)(&setup) } else { ModelAccess::default() };
+        if context.request.restrictions.allow_hosts.is_some() {
+            setup.forget_own_proxy();
+        }
         (self.prepare)(&mut setup)?;
-        let (requirements, invocation) = setup.finish(program);
+        let (mut requirements, invocation) = setup.finish(program);
+        requirements.access = access;
         Ok(AgentProbes { requirements, login, own_fence: None, planner: Box::new(invocation) })
     }
 

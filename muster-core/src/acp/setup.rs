@@ -15,7 +15,7 @@ use crate::model::record::Dropped;
 use crate::model::var;
 use crate::provision::NewFile;
 use crate::runtime::setup::{self, UNSEAL};
-use crate::runtime::{Invocation, ProbeContext, Requirements, Tools};
+use crate::runtime::{Invocation, ModelAccess, ProbeContext, Requirements, Tools};
 use crate::sys::files::{list_dir, read_untrusted, resolve};
 
 const SETTINGS: &str = "settings.json";
@@ -89,6 +89,36 @@ impl<'a> Setup<'a> {
         let mut files = self.project_env_files().into_iter().chain(own_files);
         names.iter().any(|name| var(self.context.env, name).is_some())
             || files.any(|file| set_in(&file, names).is_some())
+    }
+
+    /// The variable's value in the environment, or in one of the user's own `.env` files.
+    pub fn own_variable(&self, name: &str) -> Option<String> {
+        let in_file = |file: PathBuf| {
+            let text = read_untrusted(&file).ok()?;
+            let value = text.lines().find_map(|line| {
+                line.trim().trim_start_matches("export ").strip_prefix(name)?.trim().strip_prefix('=')
+            })?;
+            shlex::split(value)?.into_iter().next()
+        };
+        let files = [self.dir.join(".env"), self.context.user_home.join(".env")];
+        var(self.context.env, name).map(str::to_owned).or_else(|| files.into_iter().find_map(in_file))
+    }
+
+    /// What every such agent needs: its keys in `variables`, the gateways that `routes` name, and the user's proxy.
+    pub fn access(&self, variables: &[&str], routes: &[&str]) -> ModelAccess {
+        let mut access = ModelAccess::default();
+        access.add_variables(variables);
+        access.endpoints.extend(routes.iter().filter_map(|name| self.own_variable(name)));
+        access.files.push(self.context.user_home.join(".env"));
+        access.proxy.extend(self.settings["proxy"].as_str().map(|url| ("HTTPS_PROXY".to_owned(), url.to_owned())));
+        access
+    }
+
+    /// The launch's proxy takes its place, and goes through it.
+    pub(super) fn forget_own_proxy(&mut self) {
+        if let Some(settings) = self.settings.as_object_mut() {
+            settings.shift_remove("proxy");
+        }
     }
 
     /// Takes the key at `pointer` out of the user's settings, and says so.

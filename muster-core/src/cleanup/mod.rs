@@ -9,6 +9,7 @@ use jiff::Timestamp;
 use crate::error::{Error, ErrorContext, Result, Trace};
 use crate::model::entry::Entry;
 use crate::model::id::LaunchId;
+use crate::resources::cgroup;
 use crate::scratch;
 use crate::store::Store;
 use crate::sys::files::remove_tree;
@@ -17,6 +18,10 @@ use crate::sys::paths::{Home, RunDir};
 /// Removes the sockets and the scratch directory of a launch in which nothing runs.
 pub(crate) fn release(store: &Store, entry: &Entry) -> Result<()> {
     RunDir(entry.run_dir.clone()).clear(entry.id);
+    if let Some(dir) = &entry.limit_use.cgroup {
+        // Another launch, which an unconfined agent has started, may still be in it.
+        cgroup::remove(dir, entry.id).or_trace("remove the launch's cgroup");
+    }
     let Some(dir) = &entry.scratch else { return Ok(()) };
     scratch::remove(dir)?;
     store.update(entry.id, |entry| {

@@ -57,6 +57,7 @@ impl Config {
         if let Some((name, _)) = self.open.apps.iter().find(|(_, app)| !app.names_the_session()) {
             return Err(format!("`open.apps.{name}.command` needs a program, and {{attach}} or {{target}}"));
         }
+        self.limit_options().check().map_err(|error| error.to_string())?;
         self.check_mcp()?;
         self.check_requesters()
     }

@@ -22,6 +22,7 @@ pub(crate) use self::values::{ConfigPath, Name, Pattern, SocketName};
 use crate::host::Description;
 use crate::model::budget::Price;
 use crate::model::choice::{Level, Permissions, Sandbox};
+use crate::model::limits::LimitOptions;
 
 /// Muster's settings. Every key is optional.
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
@@ -67,6 +68,7 @@ pub(crate) struct Config {
     pub history: HistoryConfig,
     pub session: SessionConfig,
     pub fence: FenceConfig,
+    pub limits: LimitsConfig,
     pub scratch: ScratchConfig,
     /// More agents: those that speak ACP, and terminal agents, described as data.
     pub runtimes: BTreeMap<Name, CustomRuntime>,
@@ -95,6 +97,19 @@ impl Config {
         config.fence.refuse_gaps.clear();
         config.fence.hide.extend(unreadable.iter().filter_map(|path| ConfigPath::try_from(path.clone()).ok()));
         config
+    }
+
+    /// What `[fence]` and `[limits]` say of limits.
+    pub fn limit_options(&self) -> LimitOptions {
+        let (FenceConfig { allow_hosts, hide_secrets, reveal, .. }, limits) = (self.fence.clone(), &self.limits);
+        LimitOptions {
+            allow_hosts,
+            hide_secrets,
+            reveal,
+            memory: limits.memory,
+            cpus: limits.cpus,
+            max_processes: limits.max_processes,
+        }
     }
 
     /// The price of `model`, which may be listed without its provider.

@@ -10,6 +10,7 @@ use super::load::{deserialize, parse_table, read};
 use super::{Config, WorktreeConfig};
 use crate::error::{Error, ErrorKind, Result};
 use crate::model::choice::GitMode;
+use crate::model::limits::Resources;
 use crate::sys::files::{open_untrusted, resolve};
 
 pub(crate) const FILE: &str = ".muster.toml";
@@ -20,6 +21,8 @@ pub(crate) struct Project {
     worktree: WorktreeConfig,
     /// The default for `--check`.
     pub check: Option<String>,
+    /// They count where they are below the user's.
+    pub limits: Resources,
 }
 
 impl Project {
@@ -34,8 +37,8 @@ impl Project {
         };
         loaded.map_err(|why| {
             Error::new(ErrorKind::Config, format!("{}: {}", path.display(), why.trim_end_matches('.'))).with_cure(
-                "Correct the file. It may hold `check`, and `setup`, `copy` and `git` under [worktree]; other settings go in your own \
-                 config.toml.",
+                "Correct the file. It may hold `check`, and `setup`, `copy` and `git` under [worktree], and `memory`, `cpus` \
+                 and `max_processes` under [limits]; other settings go in your own config.toml.",
             )
         })
     }
@@ -44,13 +47,15 @@ impl Project {
         let table = parse_table(text)?;
         let others: Vec<String> = table
             .keys()
-            .filter(|key| !["worktree", "check"].contains(&key.as_str()))
+            .filter(|key| !["worktree", "check", "limits"].contains(&key.as_str()))
             .map(|key| format!("`{key}`"))
             .collect();
         if !others.is_empty() {
             return Err(format!("a project's file may not set {}", others.join(", ")));
         }
-        deserialize(table)
+        let project: Self = deserialize(table)?;
+        project.limits.check().map_err(|error| error.to_string())?;
+        Ok(project)
     }
 
     /// The settings for this project's worktrees. It cannot take private git from a user who has asked for that.

@@ -8,6 +8,8 @@ use serde::Deserialize;
 use super::{Config, ConfigPath, Name};
 use crate::error::{Error, Result};
 use crate::model::choice::{Enforcement, Level};
+use crate::model::hosts::AllowedHost;
+use crate::model::limits::{LimitOptions, Resources};
 use crate::model::record::Requester;
 
 /// The bounds of a remote caller's launches.
@@ -29,6 +31,14 @@ pub(crate) struct Profile {
     /// The identities that they may use. A single one is their default.
     #[serde(default)]
     pub identities: Vec<Name>,
+    /// The only hosts that they can reach, in place of those under `[fence]`.
+    pub allow_hosts: Option<Vec<AllowedHost>>,
+    /// Hides secrets from them.
+    #[serde(default)]
+    pub hide_secrets: bool,
+    /// The most that each may use, in place of `[limits]`.
+    #[serde(default)]
+    pub limits: Resources,
 }
 
 /// A remote caller.
@@ -55,6 +65,11 @@ impl Profile {
         self.min_enforcement.unwrap_or(default)
     }
 
+    pub fn limit_options(&self) -> LimitOptions {
+        let (allow_hosts, hide_secrets) = (self.allow_hosts.clone(), self.hide_secrets);
+        LimitOptions { allow_hosts, hide_secrets, ..LimitOptions::default() }.with_resources(self.limits)
+    }
+
     fn fault(&self) -> Option<&'static str> {
         if self.allowed_roots.is_empty() {
             Some("`allowed_roots` must name a directory")
@@ -62,6 +77,8 @@ impl Profile {
             Some("a remote caller never gets the level `open`")
         } else if (self.level() == Level::Normal) != (self.min_enforcement() == Enforcement::None) {
             Some("the level `normal` and `min_enforcement = \"none\"` go only with each other")
+        } else if self.level() == Level::Normal && (self.allow_hosts.is_some() || self.hide_secrets) {
+            Some("`allow_hosts` and `hide_secrets` take a fence, and the level `normal` has none")
         } else {
             None
         }
@@ -82,6 +99,9 @@ impl Config {
         let mut profiles = self.requester_profiles.iter();
         if let Some((name, fault)) = profiles.find_map(|(name, profile)| Some((name, profile.fault()?))) {
             return Err(format!("`requester_profiles.{name}`: {fault}"));
+        }
+        for (name, profile) in &self.requester_profiles {
+            profile.limit_options().check().map_err(|error| format!("`requester_profiles.{name}`: {error}"))?;
         }
         let is_plain =
             |text: &str, most| (1..=most).contains(&text.len()) && text.bytes().all(|b| matches!(b, b' '..=b'~'));

@@ -6,8 +6,10 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::values::{ConfigPath, Name, Pattern, SocketName};
-use crate::model::choice::{Fence, Gap, GitMode, Network, Occasion};
+use crate::model::choice::{Fence, Gap, GitMode, LimitedBy, Network, Occasion};
 use crate::model::duration::TimeLimit;
+use crate::model::hosts::AllowedHost;
+use crate::model::limits::Size;
 
 /// Defaults for sessions.
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
@@ -35,6 +37,12 @@ pub(crate) struct FenceConfig {
     pub writable: Vec<ConfigPath>,
     /// Paths to hide. A fence that cannot hide them is refused.
     pub hide: Vec<ConfigPath>,
+    /// The only hosts that a confined launch can reach, beside its agent's model and `--allow-host`. It may be empty.
+    pub allow_hosts: Option<Vec<AllowedHost>>,
+    /// Makes `--hide-secrets` hold for every confined launch.
+    pub hide_secrets: bool,
+    /// Paths and variables that are not hidden as secrets.
+    pub reveal: Vec<String>,
     /// Unix sockets of outside programs that stay reachable: a path, `$VAR`, `ssh-agent` or `gpg-agent`.
     pub sockets: Vec<SocketName>,
     /// Refuses a launch whose fence would leave any of these open.
@@ -45,6 +53,22 @@ pub(crate) struct FenceConfig {
     pub landlock_abi: Option<u8>,
     /// Set it to false to do without the socket guard, which closes the gap `unix-sockets` below Landlock ABI 9.
     pub guard_sockets: Option<bool>,
+}
+
+/// What the processes of each launch may use.
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct LimitsConfig {
+    /// The default for `--memory`, such as `4G`.
+    pub memory: Option<Size>,
+    /// The default for `--cpus`.
+    pub cpus: Option<f64>,
+    /// The default for `--max-processes`.
+    pub max_processes: Option<u32>,
+    /// Uses only this. By default it is a cgroup where one is to be had, and else the watchdog.
+    pub by: Option<LimitedBy>,
+    /// A cgroup that is delegated to you, in which to make those of the launches.
+    pub cgroup: Option<ConfigPath>,
 }
 
 /// Each launch's private temporary directory.

@@ -13,6 +13,9 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use crate::model::choice::EndReason;
+use crate::model::hosts::AllowedHost;
+use crate::model::limits::HostTraffic;
+use crate::network::Ports;
 use crate::screen::Position;
 use crate::sys::terminal::Size;
 
@@ -55,6 +58,19 @@ pub(crate) enum Call {
     Interrupt,
     /// Replies with the `WaitingFor` that was answered.
     Decide { request: Option<String>, approve: bool },
+    /// Replies with a [`NetworkState`].
+    Network,
+    /// Replies `()` once the host is admitted and recorded.
+    Allow { host: AllowedHost },
+}
+
+/// What a launch's proxy has done, and how another command can use it.
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct NetworkState {
+    pub traffic: Vec<HostTraffic>,
+    pub ports: Ports,
+    /// The supervisor's, for the launch's loopback.
+    pub descriptors: Vec<i32>,
 }
 
 /// A session's screen, and how far its scrollback reached at that moment.

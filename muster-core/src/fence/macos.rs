@@ -32,7 +32,12 @@ pub(crate) fn namespace_cure(_executable: &Path) -> String {
 
 /// Starts `command` inside the fence, after seeing the same profile refuse an outside write.
 /// `adjust` sets its streams and whatever must come first.
-pub(crate) fn confine(command: Command, spec: &Spec, adjust: impl FnOnce(&mut Command)) -> Result<io::Result<Child>> {
+pub(crate) fn confine(
+    command: Command,
+    spec: &Spec,
+    _loopback: Option<&Loopback>,
+    adjust: impl FnOnce(&mut Command),
+) -> Result<io::Result<Child>> {
     let profile = seatbelt::profile(spec);
     let fenced = || {
         let mut fenced = Command::new(SANDBOX_EXEC);
@@ -66,4 +71,30 @@ pub(crate) fn confine(command: Command, spec: &Spec, adjust: impl FnOnce(&mut Co
 
 pub(super) fn enter_tool_layer(_kernel: &Kernel, _layer: &Layer) -> Result<()> {
     Err(Error::unavailable("a seatbelt cannot be put inside another", "Tool commands share the agent's fence here."))
+}
+
+/// The machine's own loopback, of which the profile admits a few ports.
+#[derive(Clone)]
+pub(crate) struct Loopback;
+
+impl Loopback {
+    /// Whether it is another than the machine's own.
+    pub const IS_PRIVATE: bool = false;
+
+    pub fn new(_kernel: &Kernel) -> Result<Self> {
+        Ok(Self)
+    }
+
+    pub fn descriptors(&self) -> Vec<i32> {
+        Vec::new()
+    }
+
+    pub fn of_process(_pid: i32, _descriptors: &[i32]) -> Result<Self> {
+        Ok(Self)
+    }
+
+    pub fn socket(&self, is_ipv6: bool) -> io::Result<std::os::fd::OwnedFd> {
+        let socket = if is_ipv6 { tokio::net::TcpSocket::new_v6() } else { tokio::net::TcpSocket::new_v4() };
+        std::os::fd::AsFd::as_fd(&socket?).try_clone_to_owned()
+    }
 }

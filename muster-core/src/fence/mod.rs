@@ -5,6 +5,7 @@
 mod os;
 #[cfg(any(target_os = "macos", test))]
 mod seatbelt;
+pub(crate) mod secrets;
 pub(crate) mod ssh;
 pub(crate) mod tool;
 
@@ -13,7 +14,7 @@ use std::process::{Child, Command};
 
 use serde::{Deserialize, Serialize};
 
-pub(crate) use self::os::{fit_kernel, kernel, namespace_cure};
+pub(crate) use self::os::{Loopback, fit_kernel, kernel, namespace_cure};
 use crate::error::{Error, Result};
 use crate::model::choice::{Gap, Network};
 
@@ -122,6 +123,18 @@ impl Kernel {
 pub(crate) struct Layer {
     pub writable: Vec<PathBuf>,
     pub network: Network,
+    /// Secrets, which it cannot read even if they are made or replaced later.
+    #[serde(default)]
+    pub unreadable: Vec<PathBuf>,
+    /// Paths inside those that it can read, beside its grants.
+    #[serde(default)]
+    pub readable: Vec<PathBuf>,
+}
+
+impl Layer {
+    pub fn new(writable: Vec<PathBuf>, network: Network) -> Self {
+        Self { writable, network, unreadable: Vec::new(), readable: Vec::new() }
+    }
 }
 
 /// Muster's fence around one process tree.
@@ -146,15 +159,33 @@ pub(crate) struct Spec {
     pub copied: Vec<PathBuf>,
     /// A directory outside every grant. Creating a file in it must be seen to fail.
     pub canary: PathBuf,
+    /// Set if its only way out is a proxy. Where it has no [`Loopback`] of its own, it can reach just these ports.
+    #[serde(default)]
+    pub proxied: Option<Vec<u16>>,
+    /// It must not leave the cgroup that it starts in.
+    #[serde(default)]
+    pub has_cgroup: bool,
 }
 
 /// Starts `command` inside the fence, if there is one. `adjust` sets its streams and whatever
 /// must come first.
-pub(crate) fn spawn(mut command: Command, spec: Option<&Spec>, adjust: impl FnOnce(&mut Command)) -> Result<Child> {
+pub(crate) fn spawn(command: Command, spec: Option<&Spec>, adjust: impl FnOnce(&mut Command)) -> Result<Child> {
+    spawn_on(None, command, spec, adjust)
+}
+
+/// As [`spawn`], for a fence that may have a proxy on `loopback`.
+pub(crate) fn spawn_on(
+    loopback: Option<&Loopback>,
+    mut command: Command,
+    spec: Option<&Spec>,
+    adjust: impl FnOnce(&mut Command),
+) -> Result<Child> {
+    let no_proxy = || Error::unavailable("the launch's proxy does not run", "Nothing was run. Launch again.");
+    let loopback = spec.and_then(|spec| spec.proxied.as_ref()).map(|_| loopback.ok_or_else(no_proxy)).transpose()?;
     let program = PathBuf::from(command.get_program());
     let place = command.get_current_dir().map(|cwd| format!(" in {}", cwd.display())).unwrap_or_default();
     let spawned = match spec {
-        Some(spec) => os::confine(command, spec, adjust)?,
+        Some(spec) => os::confine(command, spec, loopback, adjust)?,
         None => {
             adjust(&mut command);
             command.spawn()

@@ -10,6 +10,9 @@ const PREAMBLE: &str = include_str!("seatbelt.sb");
 /// What the network takes, beside sockets: name lookups, proxy settings and certificates.
 const NETWORK: &str = include_str!("seatbelt_network.sb");
 
+const PROXIED: &str = include_str!("seatbelt_proxied.sb");
+const SECRETS: &str = include_str!("seatbelt_secrets.sb");
+
 pub(super) fn profile(spec: &Spec) -> String {
     let mut text = PREAMBLE.to_owned();
     let writable = &spec.outer.writable;
@@ -17,6 +20,7 @@ pub(super) fn profile(spec: &Spec) -> String {
         (writable, "allow file-read-data file-write* network-bind network-inbound"),
         (&spec.visible, "allow file-read-data"),
         (&spec.hidden, "deny file-read-data file-write*"),
+        (&spec.outer.unreadable, "deny file-read-data file-write*"),
     ];
     let mut rules: Vec<(&PathBuf, &str)> =
         kinds.into_iter().flat_map(|(paths, verdict)| paths.iter().map(move |path| (path, verdict))).collect();
@@ -41,8 +45,18 @@ pub(super) fn profile(spec: &Spec) -> String {
     for dir in kept.flat_map(|path| path.ancestors().skip(1)).filter(is_hidden).collect::<BTreeSet<_>>() {
         text += &format!("(allow file-read-data (literal {}))\n", quote(dir));
     }
-    if spec.outer.network == Network::On {
-        text.push_str(NETWORK);
+    if !spec.outer.unreadable.is_empty() {
+        text.push_str(SECRETS);
+    }
+    match (spec.outer.network, &spec.proxied) {
+        (Network::Off, _) => {}
+        (Network::On, None) => text.push_str(NETWORK),
+        (Network::On, Some(ports)) => {
+            text.push_str(PROXIED);
+            text.extend(
+                ports.iter().map(|port| format!("(allow network-outbound (remote tcp \"localhost:{port}\"))\n")),
+            );
+        }
     }
     text
 }
@@ -63,10 +77,7 @@ mod tests {
         let paths = |paths: &[&str]| paths.iter().map(PathBuf::from).collect();
         let spec = Spec {
             kernel: Kernel::Seatbelt,
-            outer: Layer {
-                writable: paths(&["/Users/a \"b\"", "/Users/a \"b\"/x/.muster/scratch/w"]),
-                network: Network::Off,
-            },
+            outer: Layer::new(paths(&["/Users/a \"b\"", "/Users/a \"b\"/x/.muster/scratch/w"]), Network::Off),
             tools: None,
             sockets: paths(&["/private/tmp/agent.sock"]),
             hidden: paths(&["/Users/a \"b\"/x/.muster", "/Users/a \"b\"/x/.muster/scratch/w/.env"]),
@@ -74,8 +85,17 @@ mod tests {
             read_only: paths(&["/Users/a \"b\"/.git/hooks"]),
             copied: Vec::new(),
             canary: "/private/tmp/muster-501".into(),
+            proxied: None,
+            has_cgroup: false,
         };
         insta::assert_snapshot!(profile(&spec));
+
+        let outer = Layer { network: Network::On, unreadable: paths(&["/Users/a/.netrc"]), ..spec.outer.clone() };
+        let limited = profile(&Spec { outer, proxied: Some(vec![50_001]), ..spec });
+        let is_outbound = |line: &&str| line.starts_with("(allow network-outbound") && !line.contains("subpath");
+        let outbound: Vec<&str> = limited.lines().filter(is_outbound).collect();
+        assert_eq!(outbound, [r#"(allow network-outbound (remote tcp "localhost:50001"))"#]);
+        assert!(limited.contains(r#"(deny file-read-data file-write* (subpath "/Users/a/.netrc"))"#));
     }
 
     proptest! {

@@ -12,6 +12,7 @@ use std::process::Command;
 
 use serde::{Deserialize, Serialize};
 
+use super::secrets::is_secret_variable;
 use super::{Kernel, Layer};
 use crate::error::{ErrorContext, Result};
 use crate::model::{Env, var};
@@ -31,6 +32,9 @@ pub(crate) struct WrapperConfig {
     /// Variables to change for tool commands; `None` removes one.
     pub env: Vec<(String, Option<String>)>,
     pub stand_in: Option<StandIn>,
+    /// Set if variables that look like keys are removed, with those that are not.
+    #[serde(default)]
+    pub secrets_but: Option<Vec<String>>,
 }
 
 /// A directory that the agent takes for its project. A command that it starts there runs in the real one.
@@ -102,6 +106,14 @@ pub(crate) fn serve(args: &[OsString]) -> Result<Infallible> {
     let mut shell = Command::new(&program);
     if matches!(args, [script] if !script.as_encoded_bytes().starts_with(b"-")) {
         shell.arg("-c");
+    }
+    if let Some(revealed) = &config.secrets_but {
+        for (name, value) in std::env::vars_os() {
+            let text = name.to_string_lossy();
+            if is_secret_variable(&text, &value.to_string_lossy()) && !revealed.iter().any(|kept| *kept == text) {
+                shell.env_remove(&name);
+            }
+        }
     }
     for (name, value) in &config.env {
         match value {

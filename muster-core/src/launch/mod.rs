@@ -25,6 +25,7 @@ use serde::{Deserialize, Serialize};
 pub use self::explain::Explanation;
 pub(crate) use self::explain::explain;
 pub(crate) use self::host::{check_host, choose_host};
+pub use self::plan::Hidden;
 pub(crate) use self::plan::{Plan, Preparation, SETUP_TIME, Setup};
 pub(crate) use self::prepare::{Prepared, plan_command};
 pub use self::preview::Preview;

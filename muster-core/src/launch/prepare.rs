@@ -14,6 +14,7 @@ use crate::error::{Error, Result};
 use crate::mcp::Upstream;
 use crate::model::choice::Level;
 use crate::model::request::Request;
+use crate::network::Ports;
 use crate::runtime::{CommandSpec, Confinement, McpChoice, Runtime, SHELL};
 use crate::worktree;
 
@@ -106,8 +107,10 @@ impl Launcher {
 }
 
 /// The plan for a [`Submission::tool_command`]. It blocks, though it runs no agent.
-pub(crate) fn plan_command(env: LaunchEnv, submission: &Submission) -> Result<Plan> {
-    plan_command_with(env, submission, Known::default())
+///
+/// `ports` are those of a launch whose proxy it is to use.
+pub(crate) fn plan_command(env: LaunchEnv, submission: &Submission, ports: Option<Ports>) -> Result<Plan> {
+    plan_command_with(env, submission, Known { ports, ..Known::default() })
 }
 
 fn plan_command_with(env: LaunchEnv, submission: &Submission, mut known: Known) -> Result<Plan> {
@@ -181,8 +184,10 @@ fn add_script(
     let mut task = Submission::tool_command(env, request.id, request.cwd.clone(), Level::Work, asked)?;
     task.request.worktree.clone_from(&request.worktree);
     task.request.port = request.port;
+    task.request.restrictions.clone_from(&request.restrictions);
     task.policy = submission.policy.clone().map(|policy| if refuses_gaps { policy } else { policy.environment_only() });
     adjust(&mut task);
-    let known = Known { scratch: plan.command_spec.scratch.clone(), ..Known::default() };
+    let ports = plan.preparation.limits.proxy.as_ref().map(|proxy| proxy.ports);
+    let known = Known { scratch: plan.command_spec.scratch.clone(), ports, ..Known::default() };
     Ok(plan.include(plan_command_with(env, &task, known)?))
 }

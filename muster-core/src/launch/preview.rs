@@ -4,8 +4,10 @@ use std::path::PathBuf;
 
 use serde::Serialize;
 
-use super::{Plan, Submission};
+use super::{Hidden, Plan, Submission};
 use crate::model::choice::{Enforcement, Kind, Level, Permissions, Sandbox};
+use crate::model::hosts::AllowedHost;
+use crate::model::limits::{LimitReport, LimitUse};
 use crate::model::record::{Dropped, FenceReport, Worktree};
 use crate::model::{Env, is_default};
 
@@ -33,6 +35,15 @@ pub struct Preview {
     pub planned_enforcement: Enforcement,
     /// Its fence. That of a worktree is shown as for the checkout itself.
     pub fence: Option<FenceReport>,
+    /// What it could reach and use.
+    #[serde(skip_serializing_if = "is_default")]
+    pub limits: Option<LimitReport>,
+    /// The hosts of its agent's model and login, which it could reach beside its allow-list.
+    #[serde(skip_serializing_if = "is_default")]
+    pub agent_hosts: Vec<AllowedHost>,
+    /// The secrets that would be hidden.
+    #[serde(skip_serializing_if = "is_default")]
+    pub hidden: Hidden,
     /// The program and its arguments, apart from the prompt and what is decided at the start.
     pub argv: Vec<String>,
     /// The variables that would be set or changed.
@@ -76,7 +87,7 @@ pub struct Preview {
 impl Plan {
     pub fn preview(&self, submission: &Submission, callers: &Env, host: Option<String>, mcp: Vec<String>) -> Preview {
         let Submission { request, job, .. } = submission;
-        let command_spec = &self.command_spec;
+        let (command_spec, limits) = (&self.command_spec, &self.preparation.limits);
         let fence_status = command_spec.confinement.fence_status();
         let changed = command_spec.env.iter().filter(|(name, value)| callers.get(*name) != Some(value));
         Preview {
@@ -90,6 +101,11 @@ impl Plan {
             sandbox: request.sandbox,
             planned_enforcement: fence_status.map_or(Enforcement::None, |fence_status| fence_status.enforcement),
             fence: fence_status.map(|fence_status| fence_status.fence.clone()),
+            limits: request
+                .restrictions
+                .report(&LimitUse { by: limits.resources.as_ref().map(|it| it.by()), ..LimitUse::default() }),
+            agent_hosts: limits.proxy.as_ref().map(|proxy| proxy.endpoints.clone()).unwrap_or_default(),
+            hidden: self.hidden.clone(),
             argv: [command_spec.program.to_string_lossy().into_owned()]
                 .into_iter()
                 .chain(command_spec.args.iter().cloned())

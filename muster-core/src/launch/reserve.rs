@@ -203,6 +203,8 @@ impl Launcher {
             unreadable: Vec::new(),
             follows: submission.follows,
             job: submission.job.clone(),
+            limits: request.restrictions.clone(),
+            limit_use: Default::default(),
             unread: Vec::new(),
         })
     }

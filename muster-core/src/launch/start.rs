@@ -111,7 +111,10 @@ impl Launcher {
         let mut made = None;
         if let Some(wanted) = request.worktree.clone() {
             on_step(Step { launch_id: request.id.to_string(), text: "making its worktree".into() });
-            let (launcher, git) = (self.clone(), self.git(config, request.sandbox.confines())?);
+            let (launcher, mut git) = (self.clone(), self.git(config, request.sandbox.confines())?);
+            if let Some(earlier) = worktree::Manifest::of(&wanted.path) {
+                git = git.for_worktree(&earlier);
+            }
             let (copy, start) = (submission.worktree_settings.copy.clone(), submission.start.clone());
             let provide = move || {
                 let caller = &launcher.caller_context.caller;
@@ -127,14 +130,15 @@ impl Launcher {
             entry.mcp.clone_from(&prepared.known.mcp);
             entry.mcp_warnings.clone_from(&prepared.mcp_warnings);
         })?;
-        let Some((manifest, git)) = made else { return Ok(prepared) };
+        let Some((mut manifest, git)) = made else { return Ok(prepared) };
         let path = manifest.worktree.path.clone();
         let mut submission = submission.clone();
         submission.request.port = Some(store.assign_port(request.id, |taken| worktree::ports::choose(&path, taken))?);
         (prepared.plan, prepared.known) = self.plan(config, &submission, prepared.known).await?;
+        manifest.add_secrets(&prepared.plan.hidden.paths)?;
         if manifest.can_be_read_by(&git) {
             let state = self.caller_context.home.state(request.id);
-            let git = git.hiding(&prepared.plan.unreadable);
+            let git = git.hiding(&prepared.plan.unreadable).for_worktree(&manifest);
             prepared.plan.sync = Some(worktree::sync::Job {
                 git,
                 worktree: path,

@@ -1,9 +1,10 @@
 //! The process that an agent starts as an MCP server. It only passes bytes to the gateway, outside the fence.
 
-use std::io::{self, BufRead, BufReader, Read, Write};
+use std::io::{self, Write};
 use std::os::unix::net::UnixStream;
 
 use crate::error::Trace;
+use crate::sys::fd::pass_on;
 
 /// Its first argument.
 pub(crate) const ROLE: &str = "mcp-relay";
@@ -18,15 +19,4 @@ pub(crate) fn serve(socket: &str, server: &str) -> io::Result<()> {
         requests.shutdown(std::net::Shutdown::Write)
     });
     pass_on(gateway, &mut io::stdout())
-}
-
-/// Not `io::copy`: on Linux that splices, and a splice that waits for a socket locks the pipe against its reader.
-fn pass_on(from: impl Read, to: &mut impl Write) -> io::Result<()> {
-    let mut from = BufReader::new(from);
-    while let bytes @ [_, ..] = from.fill_buf()? {
-        let length = bytes.len();
-        to.write_all(bytes).and_then(|()| to.flush())?;
-        from.consume(length);
-    }
-    Ok(())
 }

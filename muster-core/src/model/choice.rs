@@ -198,6 +198,10 @@ string_enum! {
         AgentProcess = "agent-process",
         /// From a linked worktree, the checkout's branches, stash and objects can be changed or destroyed.
         SharedGit = "shared-git",
+        /// Secrets are hidden, but commands can read the agent's own key.
+        OwnKey = "own-key",
+        /// Secrets are hidden, but only the agent's own rules keep its file tools from its own key.
+        OwnKeyFileTools = "own-key-file-tools",
     }
 }
 
@@ -260,6 +264,18 @@ string_enum! {
         Budget = "budget",
         /// It never started, since the job that it came after did not go well.
         Skipped = "skipped",
+        /// Its agent was killed at the limit on its memory.
+        Memory = "memory",
+    }
+}
+
+string_enum! {
+    /// What holds a launch's processes to their limits.
+    pub enum LimitedBy("a way to hold limits") {
+        /// The kernel, through a cgroup.
+        Cgroup = "cgroup",
+        /// Muster looks many times a second, and kills what is over.
+        Watchdog = "watchdog",
     }
 }
 

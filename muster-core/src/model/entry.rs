@@ -14,10 +14,11 @@ use serde::{Deserialize, Serialize};
 
 use super::address::Address;
 use super::caller::Caller;
-use super::choice::{EndReason, Enforcement, Gap, GitMode, Kind, Level, Permissions, Sandbox, State};
+use super::choice::{EndReason, Enforcement, Gap, GitMode, Kind, Level, Network, Permissions, Sandbox, State};
 use super::id::{LaunchId, Process};
 use super::is_default;
 use super::job::Job;
+use super::limits::{LimitOptions, LimitUse};
 use super::record::{Changes, Dropped, Executable, FenceReport, HookRun, Record, TurnEnd, Usage, WaitingFor, Worktree};
 use super::request::Request;
 use crate::host::{Capabilities, Context, Terminal};
@@ -116,6 +117,11 @@ pub(crate) struct Entry {
     pub follows: Option<LaunchId>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub job: Job,
+    /// The limits that apply, with the config's and those of its caller.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub limits: LimitOptions,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub limit_use: LimitUse,
     /// The places, as JSON pointers, that a newer Muster wrote and this one cannot read. They are left out, or hold a
     /// stand-in.
     #[serde(skip)]
@@ -294,6 +300,14 @@ impl Entry {
             max_cost: self.job.caps.cost,
             max_tokens: self.job.caps.tokens,
             group: self.job.group.clone(),
+            limits: self.limits.clone(),
+            // The hosts on its list would otherwise turn the network on.
+            network: self.measured.as_ref().map(|measured| measured.fence.network).or(self.request.network).or((self
+                .limits
+                .allow_hosts
+                .is_some()
+                && self.sandbox == Sandbox::ReadOnly)
+                .then_some(Network::Off)),
             ..self.request.clone()
         }
     }
@@ -412,8 +426,8 @@ impl Entry {
         if ending.reason == EndReason::Startup && self.job.started_at.is_some() && self.has_history {
             ending.reason = EndReason::Error;
         }
-        self.job.end_reason =
-            Some(ending.reason).filter(|reason| matches!(reason, EndReason::Budget | EndReason::Skipped));
+        self.job.end_reason = Some(ending.reason)
+            .filter(|reason| matches!(reason, EndReason::Budget | EndReason::Skipped | EndReason::Memory));
         if self.job.end_reason.is_some() {
             ending.reason = EndReason::Stop;
         }
@@ -499,6 +513,7 @@ impl Entry {
             sandbox: self.sandbox,
             enforcement: self.measured.as_ref().map_or(Enforcement::None, |measured| measured.enforcement),
             fence: self.fence(),
+            limits: self.limits.report(&self.limit_use),
             scratch: self.scratch.clone(),
             mcp: self.mcp.clone(),
             mcp_warnings: self.mcp_warnings.clone(),

@@ -10,6 +10,7 @@ use super::choice::{
     EndReason, Enforcement, Fence, Gap, GitMode, JobVerdict, Kind, Level, Network, Outcome, Permissions, Sandbox, State,
 };
 use super::is_default;
+use super::limits::LimitReport;
 use crate::host::Capabilities;
 
 /// Everything that is known about one launch.
@@ -84,6 +85,9 @@ pub struct Record {
     /// The fence that was reached.
     #[serde(skip_serializing_if = "is_default")]
     pub fence: Option<FenceReport>,
+    /// What it may reach and use, and how it met that.
+    #[serde(skip_serializing_if = "is_default")]
+    pub limits: Option<LimitReport>,
     /// The launch's scratch directory, while it exists.
     #[serde(skip_serializing_if = "is_default")]
     pub scratch: Option<PathBuf>,

@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::choice::{Fence, GitMode, Kind, Level, Network, Permissions, Sandbox};
 use super::duration::TimeLimit;
 use super::is_default;
+use super::limits::LimitOptions;
 
 /// A launch to make. What is left unset comes from the config.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -121,6 +122,9 @@ pub struct Request {
     /// A label by which several launches can be selected: letters, digits, `-` and `_`.
     #[serde(default, skip_serializing_if = "is_default")]
     pub group: Option<String>,
+    /// What it may reach and use.
+    #[serde(flatten)]
+    pub limits: LimitOptions,
     /// Makes a retry safe: the same key gives the same launch. 1 to 200 characters.
     #[serde(default, skip_serializing_if = "is_default")]
     pub request_key: Option<String>,
@@ -177,8 +181,13 @@ impl Request {
             max_tokens: None,
             after: None,
             group: None,
+            limits: LimitOptions::default(),
             ..self.clone()
         }
+    }
+
+    pub(crate) fn names_a_host(&self) -> bool {
+        self.limits.allow_hosts.as_ref().is_some_and(|hosts| !hosts.is_empty())
     }
 
     /// The prompt or the command.

@@ -5,7 +5,8 @@ use std::process::Command;
 use super::{Muster, Prune, SandboxRequest};
 use crate::config::Config;
 use crate::error::{ErrorContext, Result};
-use crate::launch;
+use crate::fence::Loopback;
+use crate::launch::{self, Plan};
 use crate::model::choice::State;
 use crate::model::diagnosis::{Check, Diagnosis, Findings, Verdict};
 use crate::model::request::Request;
@@ -99,10 +100,14 @@ impl Muster {
             self.caller_context.run_dir.create()?;
             let request =
                 SandboxRequest { level: Some(crate::Level::Read), cwd: Some("/".into()), ..Default::default() };
-            let confinement = self.plan_command(&request)?.0.command_spec.confinement;
+            let Plan { command_spec, preparation, .. } = self.plan_command(&request)?.0;
+            let confinement = command_spec.confinement;
+            let loopback = preparation.limits.proxy.map(|proxy| Loopback::new(&proxy.kernel)).transpose()?;
             let mut command = Command::new("/bin/sh");
             command.args(["-c", ":"]);
-            crate::fence::spawn(command, confinement.spec(), |_| {})?.wait().context("wait for a command")?;
+            crate::fence::spawn_on(loopback.as_ref(), command, confinement.spec(), |_| {})?
+                .wait()
+                .context("wait for a command")?;
             Ok(confinement)
         };
         match attempt().as_ref().map(|confinement| confinement.spec().zip(confinement.fence_status())) {

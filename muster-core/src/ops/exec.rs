@@ -6,9 +6,12 @@ use std::path::PathBuf;
 
 use super::{Muster, executable};
 
+use crate::control::NetworkState;
 use crate::error::{Error, ErrorKind, Result, Trace};
+use crate::fence::Loopback;
 use crate::launch::{self, Submission};
-use crate::model::entry::Entry;
+use crate::model::entry::{Entry, Tree};
+use crate::model::limits::LimitOptions;
 use crate::worktree::Manifest;
 
 impl Muster {
@@ -18,9 +21,10 @@ impl Muster {
         self.place_of(&entry).map(|_| entry.cwd)
     }
 
-    /// As [`sandbox`](Self::sandbox), in a launch's directory and with its grants, network, caches and ports. It works
-    /// during the launch and after its end. A launch that has no fence gives the command none.
-    pub async fn exec(&self, id: &str, argv: &[OsString]) -> Result<u8> {
+    /// As [`sandbox`](Self::sandbox), in a launch's directory and with its grants, network, caches, ports and limits. It works
+    /// during the launch and after its end. A launch that has no fence gives the command none. `limits` go over
+    /// the launch's.
+    pub async fn exec(&self, id: &str, limits: &LimitOptions, argv: &[OsString]) -> Result<u8> {
         self.require_local("run a command")?;
         let entry = self.find(id)?;
         let manifest = self.place_of(&entry)?;
@@ -35,7 +39,14 @@ impl Muster {
         let config = self.config()?.for_commands(&entry.unreadable);
         let (launcher, executable) = (self.launcher(), executable()?);
         let env = launcher.env(&config, &executable);
-        let status = self.run_plan(launch::plan_command(env, &Submission::command_of(env, &entry)?)?, argv).await?;
+        let command = Submission::command_of(env, self.caller_context.cwd.as_deref(), &entry, limits)?;
+        // On the launch's own loopback it finds the launch's servers. With more hosts it needs a proxy of its own.
+        let shared = if limits.allow_hosts.is_none() { self.live_network(&entry).await } else { None };
+        let mut plan = launch::plan_command(env, &command, shared.as_ref().map(|state| state.ports))?;
+        let join = |(state, tree): (NetworkState, Tree)| Loopback::of_process(tree.supervisor.pid, &state.descriptors);
+        let joined = shared.zip(entry.tree()).map(join).transpose()?;
+        plan.preparation.limits.proxy.take_if(|_| joined.is_some());
+        let status = self.run_plan(plan, joined, argv).await?;
         // The command may have changed files, or made commits.
         if let Some(manifest) = manifest.as_ref().filter(is_at_rest) {
             self.record_work(&entry, manifest).or_trace("record the launch's work");

@@ -15,6 +15,7 @@ mod hosts;
 mod identities;
 mod init;
 mod job;
+mod limits;
 mod list;
 mod login;
 mod mcp_client;
@@ -45,6 +46,7 @@ pub use self::batch::{Batch, BatchJob, BatchOptions};
 pub use self::hosts::HostStatus;
 pub use self::identities::{Auth, Identities, IdentityInfo, IdentitySetup, LoginRoute, StaleGrant};
 pub use self::init::NewConfig;
+pub use self::limits::NetworkReport;
 pub use self::mcp_client::McpClient;
 pub use self::merge::{MergeOptions, Merged};
 pub use self::prune::{Kept, Prune, Pruned};
@@ -77,6 +79,7 @@ pub struct Muster {
     pub(crate) hosts: Hosts,
     runtimes: Runtimes,
     store: LazyStore,
+    notices: Arc<std::sync::Mutex<Vec<String>>>,
 }
 
 impl Muster {
@@ -100,7 +103,13 @@ impl Muster {
 
     pub(crate) fn of(caller_context: CallerContext, hosts: Hosts) -> Self {
         let store = LazyStore::new(&caller_context.home);
-        Self { caller_context: Arc::new(caller_context), hosts, runtimes: crate::agents::runtimes(), store }
+        Self {
+            caller_context: Arc::new(caller_context),
+            hosts,
+            runtimes: crate::agents::runtimes(),
+            store,
+            notices: Arc::default(),
+        }
     }
 
     /// For a remote caller that you have authenticated. It is held to its profile in the config,
@@ -168,7 +177,7 @@ impl Muster {
     }
 
     fn launcher(&self) -> Launcher {
-        let Self { caller_context, hosts, runtimes, store } = self.clone();
+        let Self { caller_context, hosts, runtimes, store, .. } = self.clone();
         Launcher { caller_context, hosts, runtimes, store }
     }
 

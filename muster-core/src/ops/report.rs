@@ -229,6 +229,12 @@ impl Muster {
                 (_, Some(tokens)) => format!("muster resume {name} --max-tokens {tokens}"),
                 _ => format!("muster resume {name}"),
             }),
+            Some(JobVerdict::Failed)
+                if entry.end_reason() == Some(crate::EndReason::Memory) && entry.saved_conversation().is_some() =>
+            {
+                let twice = crate::Size(entry.limits.memory?.bytes().saturating_mul(2));
+                Some(format!("muster resume {name} --memory {twice}"))
+            }
             Some(JobVerdict::Stopped) if entry.saved_conversation().is_some() && entry.usage.is_some() => {
                 self.follow_up(entry, "Go on.")
             }

@@ -4,6 +4,7 @@ use super::Muster;
 use crate::error::{Error, ErrorKind, Result};
 use crate::model::choice::{EndReason, Kind};
 use crate::model::job::go_on_message;
+use crate::model::limits::LimitOptions;
 use crate::model::record::Record;
 use crate::model::request::Request;
 use crate::worktree::Manifest;
@@ -21,6 +22,8 @@ pub struct ResumeOptions {
     pub max_cost: Option<f64>,
     /// A new cap in tokens, counted from now.
     pub max_tokens: Option<u64>,
+    /// More hosts, and new limits. With more memory, a launch that had run out goes on by itself.
+    pub limits: LimitOptions,
 }
 
 impl Muster {
@@ -52,9 +55,14 @@ impl Muster {
         }
         let features = self.runtimes.find(&entry.request.runtime, &self.config()?)?.features();
         let has_new_cap = options.max_cost.is_some() || options.max_tokens.is_some();
-        let goes_on =
-            entry.end_reason() == Some(EndReason::Budget) && (has_new_cap || entry.request.kind == Kind::Task);
-        let prompt = options.prompt.clone().or_else(|| goes_on.then(|| go_on_message("its budget")));
+        let cut_off_by = match entry.end_reason() {
+            Some(EndReason::Budget) if has_new_cap || entry.request.kind == Kind::Task => Some("its budget"),
+            Some(EndReason::Memory) if options.limits.memory.is_some() && entry.saved_conversation().is_some() => {
+                Some("the limit on its memory")
+            }
+            _ => None,
+        };
+        let prompt = options.prompt.clone().or_else(|| cut_off_by.map(go_on_message));
         let is_follow_up = prompt.is_some();
         if !is_follow_up && entry.request.kind == Kind::Task && (!features.resumes || entry.conversation.is_none()) {
             return refuse(
@@ -78,7 +86,7 @@ impl Muster {
             level: None,
             permissions: Some(entry.permissions),
             sandbox: Some(entry.sandbox),
-            network: entry.measured.as_ref().map(|measured| measured.fence.network).or(entry.request.network),
+            limits: options.limits.over(&entry.limits),
             options: entry.request.options.iter().cloned().chain(metadata).chain(trust).collect(),
             request_key: None,
             once: is_follow_up && entry.request.once,
@@ -86,6 +94,9 @@ impl Muster {
             terminal: None,
             ..entry.whole_request()
         };
+        if options.limits.allow_hosts.as_ref().is_some_and(|hosts| !hosts.is_empty()) {
+            request.network = None;
+        }
         if let Some(crate::model::entry::Model::Config(model)) = entry.model {
             request.model = Some(model);
         }

@@ -128,6 +128,9 @@ impl Muster {
             self.store()?.check_free(ANSWER_TIME)?;
         }
         if let Some(members) = entry.members() {
+            if let Some(dir) = entry.limit_use.cgroup.as_ref().filter(|_| entry.sandbox.confines()) {
+                crate::resources::cgroup::kill(dir, entry.id).or_trace("kill what is in the launch's cgroup");
+            }
             // A stuck supervisor goes last: until then, orphans stay below it.
             if let Some(survivor) = end_all(|| members.anywhere()).await.first() {
                 let message = format!("the process {} of {} cannot be ended", survivor.pid, entry.label());

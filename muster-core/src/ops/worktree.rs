@@ -45,7 +45,7 @@ impl Muster {
     }
 
     pub(super) fn git_for(&self, worktree: &Manifest) -> Result<Git> {
-        self.launcher().git(&self.config()?, !worktree.has_had_no_fence)
+        Ok(self.launcher().git(&self.config()?, !worktree.has_had_no_fence)?.for_worktree(worktree))
     }
 
     /// Does for a launch what its supervisor does after a turn. It blocks while git runs.

@@ -33,6 +33,8 @@ pub(crate) struct Provisions {
     pub worktree_locks: Vec<PathBuf>,
     pub tool_wrapper: Option<tool::WrapperConfig>,
     pub has_relay: bool,
+    /// Something else inside the fence runs the executable that the relay is.
+    pub runs_muster: bool,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -65,8 +67,18 @@ impl Provisions {
             let taken: std::collections::HashSet<PathBuf> = own.iter().map(|item| path(item).clone()).collect();
             own.extend(others.into_iter().filter(|item| !taken.contains(path(item))));
         }
-        let Self { files, copies, links, dirs, cache, repository, worktree_locks: _, tool_wrapper: _, has_relay: _ } =
-            other;
+        let Self {
+            files,
+            copies,
+            links,
+            dirs,
+            cache,
+            repository,
+            worktree_locks: _,
+            tool_wrapper: _,
+            has_relay: _,
+            runs_muster: _,
+        } = other;
         add_new(&mut self.files, files, |file| &file.path);
         add_new(&mut self.copies, copies, |(_, to)| to);
         add_new(&mut self.links, links, |(_, at)| at);
@@ -81,7 +93,7 @@ impl Provisions {
             if let Some(config) = &self.tool_wrapper {
                 tool::install(&scratch.tool(), config)?;
             }
-            if self.has_relay {
+            if self.has_relay || self.runs_muster {
                 tool::pin_executable(&scratch.relay())?;
             }
         }

@@ -1,6 +1,6 @@
 //! What a supervisor lends to a runtime: the means to start processes, a console, and a record.
 
-use std::cell::Cell;
+use std::cell::{Cell, OnceCell};
 use std::io;
 use std::os::fd::OwnedFd;
 use std::os::unix::process::CommandExt;
@@ -20,7 +20,8 @@ use tokio::time::{Instant, timeout_at};
 use super::{AgentEvent, Confinement, Message, Receipt, Session, SessionTracker, Status, Ticket, Unexpected};
 use crate::console::Console;
 use crate::error::{Error, ErrorContext, ErrorKind, Result, Tolerate, Trace};
-use crate::fence::{self, Spec};
+use crate::fence::Spec;
+use crate::limits::Enforcer;
 use crate::model::choice::Kind;
 use crate::model::command::SlashCommand;
 use crate::model::entry::Exit;
@@ -75,6 +76,8 @@ pub(crate) struct AgentContext {
     pub notes_dir: PathBuf,
     pub tracker: SessionTracker,
     pub reaper: Rc<Reaper>,
+    /// Set before the first process starts.
+    pub enforcer: OnceCell<Enforcer>,
     pub console: Option<Rc<Console>>,
     /// When the start must be over.
     pub deadline: Cell<Instant>,
@@ -123,6 +126,11 @@ impl AgentContext {
 
     pub fn details<T: DeserializeOwned>(&self) -> Result<T> {
         serde_json::from_value(self.command_spec.details.clone()).context("read the launch's plan")
+    }
+
+    /// The port on which the agent's own server must listen, if the launch has an allow-list.
+    pub fn channel_port(&self) -> Option<u16> {
+        Some(self.enforcer.get()?.proxy.as_ref()?.channel())
     }
 
     pub fn is_task(&self) -> bool {
@@ -204,7 +212,7 @@ impl AgentContext {
             // SAFETY: `detach` makes only system calls.
             unsafe { command.pre_exec(move || detach(has_terminal, is_in_own_sandbox)) };
         };
-        let pid = fence::spawn(command, fence, adjust)?.id() as i32;
+        let pid = self.enforcer.get().expect("the start begins with that").spawn(command, fence, adjust)?.id() as i32;
         let exit = self.reaper.expect(pid);
         // macOS does not describe a child that has already exited; no process has the start time 0.
         Ok(Child { process: Process::with_pid(pid).unwrap_or(Process { pid, start: 0 }), exit })

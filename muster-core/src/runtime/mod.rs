@@ -1,5 +1,6 @@
 //! The seam between Muster and its agents: what a runtime must do, and what it is given. No agent is known here.
 
+mod access;
 mod account;
 mod context;
 mod decoder;
@@ -25,6 +26,7 @@ use std::rc::Rc;
 use async_trait::async_trait;
 use schemars::{Schema, SchemaGenerator};
 
+pub(crate) use self::access::{ModelAccess, SecretStore};
 pub(crate) use self::account::{Account, Login, LoginCheck, ServerList};
 pub(crate) use self::context::{AgentContext, Child, CommandSpec, Piped, Prompt, join_briefly, write_input};
 pub(crate) use self::decoder::{Decoder, Moment, Situation, TaskDecoder, TaskLine, TaskLog, parse, rate_limit};
@@ -76,6 +78,11 @@ pub(crate) trait Runtime: Send + Sync {
 
     /// Files that would run code in a later, unconfined launch of it.
     fn trusted_files(&self, _: &ProbeContext) -> Vec<PathBuf> {
+        Vec::new()
+    }
+
+    /// Where it keeps its logins and keys, for a user with these variables.
+    fn secret_stores(&self, _: &Env) -> Vec<SecretStore> {
         Vec::new()
     }
 

@@ -102,6 +102,8 @@ pub(crate) struct Requirements {
     /// The model that its own settings name.
     pub default_model: Option<String>,
     pub cost_report: CostReport,
+    /// It is filled in only if the launch [needs it](PlanContext::limits_access).
+    pub access: super::ModelAccess,
 }
 
 /// How an agent can be held to a cap on its cost, if the config has no price for its model.
@@ -215,6 +217,11 @@ pub(crate) struct Invocation {
 impl PlanContext<'_> {
     pub fn is_task(&self) -> bool {
         self.request.kind == Kind::Task
+    }
+
+    /// Whether it has an allow-list or hidden secrets, which must spare the agent's model.
+    pub fn limits_access(&self) -> bool {
+        self.request.restrictions.allow_hosts.is_some() || self.request.restrictions.hide_secrets
     }
 
     /// Whether the level says when the agent asks, in place of the user's mode and allow rules.

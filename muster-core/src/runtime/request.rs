@@ -10,6 +10,7 @@ use crate::model::choice::{Fence, Kind, Network, Permissions, Sandbox};
 use crate::model::command::SlashCommand;
 use crate::model::entry::Model;
 use crate::model::id::LaunchId;
+use crate::model::limits::LimitOptions;
 use crate::model::record::Worktree;
 
 /// All that was decided about a launch from its request, its caller and the config. It is known to make sense for its
@@ -55,6 +56,8 @@ pub(crate) struct ResolvedRequest {
     pub plugins: Vec<String>,
     pub allow_launch: bool,
     pub limits: Limits,
+    /// Its hosts, secrets and resources. Each path to reveal is absolute.
+    pub restrictions: LimitOptions,
 }
 
 /// An MCP server of the config's.

@@ -114,7 +114,10 @@ fn correction(entry: &Entry, home: &Path) -> Option<Entry> {
     }
     let mut dead = entry.clone();
     dead.mark_dead();
-    (dead.phase != entry.phase).then_some(dead)
+    if entry.limits.allow_hosts.is_some() && entry.tree().is_some() {
+        dead.limit_use.network_error = Some("its proxy has died with its supervisor".to_owned());
+    }
+    (dead.phase != entry.phase || dead.limit_use != entry.limit_use).then_some(dead)
 }
 
 /// The owner may have moved the entry on just before it exited; then that stands.
@@ -122,6 +125,7 @@ fn correct(db: &Connection, seen: &Entry, dead: &Entry) -> Result<Entry, Fault> 
     update(db, seen.id, |entry| {
         if entry.phase == seen.phase {
             entry.phase = dead.phase.clone();
+            entry.limit_use.network_error.clone_from(&dead.limit_use.network_error);
             let Job { retries, rerun, is_blocked, .. } = dead.job.clone();
             entry.job = Job { retries, rerun, is_blocked, ..entry.job.clone() };
         }

@@ -99,6 +99,8 @@ impl Supervisor {
             Call::Screen { follow } => self.show_screen(connection, follow).await,
             Call::Attach { size } => self.attach(connection, size).await,
             Call::Watched => reply(connection, Ok(self.is_watched().await)).await,
+            Call::Network => reply(connection, self.network_state()).await,
+            Call::Allow { host } => reply(connection, self.allow_host(host).await).await,
             Call::Ping => reply(connection, Ok(())).await,
             Call::Title { text } => reply(connection, self.set_title(text).await).await,
             Call::Send { text, typed, wait, within } => {

@@ -44,6 +44,7 @@ impl Supervisor {
         let may_have_acted = self.context.prompt.get() != Prompt::Held;
         let reason = if may_have_acted { EndReason::Error } else { EndReason::Startup };
         let mut ending = outcome.clone().unwrap_or_else(|error| Ending::because(reason, error));
+        self.blame_memory(&mut ending);
         request_stop(&self.stop, ending.clone());
         if let Some(console) = &self.context.console
             && self.runtime.features().clears_screen_at_exit
@@ -78,6 +79,7 @@ impl Supervisor {
             self.sync_work().await;
             survivors = members.end_below_supervisor(&self.context.reaper).await;
         }
+        let limit_use = self.finish_limits();
         let was_cut_short = self.is_in_a_round();
         let lost = self.finish_turn(&ending).await;
         let mut rerun = self.rerun_after(&ending).filter(|_| was_ready && survivors.is_empty());
@@ -108,6 +110,7 @@ impl Supervisor {
         let (tree, recorded) = (members.tree, ending.clone());
         self.record_end(&ending, was_ready, move |entry| {
             entry.job.was_cut_short |= was_cut_short;
+            entry.limit_use.clone_from(&limit_use);
             match rerun.as_ref().zip(entry.live_attendant()) {
                 _ if !is_over => entry.phase = Phase::Unknown { tree },
                 Some((rerun, attendant)) => entry.run_again(attendant, rerun),
@@ -119,6 +122,11 @@ impl Supervisor {
         .await;
         self.recorder.release_all();
 
+        let outcome =
+            outcome.map_err(|error| match ending.error.as_ref().filter(|_| ending.reason == EndReason::Memory) {
+                Some(why) => Error::unavailable(why, "Give it more with `--memory`."),
+                None => error,
+            });
         let failure = match (outcome, survivors.first()) {
             (_, Some(survivor)) => {
                 Error::new(ErrorKind::LaunchUnknown, format!("the process {} cannot be ended", survivor.pid))
@@ -136,7 +144,7 @@ impl Supervisor {
     /// Takes in the agent's last words, and ends a turn that is still open. Says what was lost of a task's output.
     async fn finish_turn(&self, ending: &Ending) -> Option<String> {
         let tracker = &self.context.tracker;
-        let was_stopped = ending.reason != EndReason::Exit;
+        let was_stopped = !matches!(ending.reason, EndReason::Exit | EndReason::Memory);
         let lost = self.finish_task(ending.exit.clone(), was_stopped).await.or(self.lost_output.take());
         if let Some(session) = self.session.get() {
             session.finish().await;

@@ -9,6 +9,7 @@ mod limits;
 mod output;
 mod recorder;
 mod rerun;
+mod restrictions;
 mod rounds;
 mod row;
 mod session_task;
@@ -86,6 +87,7 @@ struct Supervisor {
     /// The shell that runs its check.
     check: Option<CommandSpec>,
     rounds: Rounds,
+    recorded_limits: restrictions::Recorded,
     /// What was lost of a task's output.
     lost_output: Cell<Option<String>>,
     /// The agent of a task has stopped answering.
@@ -195,6 +197,7 @@ impl Supervisor {
             tracker: SessionTracker::new(runtime.title(), recorder.clone(), Recording::open(&own_env))
                 .with_price(limits.budget.price),
             reaper,
+            enforcer: OnceCell::new(),
             console: terminal.as_ref().map(Terminal::console),
             deadline: Cell::new(Instant::now() + limits.start_time),
             prompt: Cell::default(),
@@ -228,6 +231,7 @@ impl Supervisor {
             syncing: Mutex::default(),
             check,
             rounds,
+            recorded_limits: Default::default(),
             lost_output: Cell::default(),
             has_lost_session: Cell::default(),
             was_told_to_stop: Cell::default(),
@@ -240,10 +244,12 @@ impl Supervisor {
     }
 
     /// Runs the launch until there is a reason to end it, or it fails to start.
-    async fn live(self: &Rc<Self>, preparation: Preparation) -> Result<Ending> {
+    async fn live(self: &Rc<Self>, mut preparation: Preparation) -> Result<Ending> {
+        Box::pin(self.enforce_limits(std::mem::take(&mut preparation.limits))).await?;
         let mut stop = self.stop.subscribe();
         let life = async {
             self.start(preparation).await?;
+            self.protect_agent();
             let _run_dir_guard = self.run_dir.hold().or_trace("lock the directory of sockets");
 
             // The limits hold while the registry is waited for.
@@ -271,6 +277,7 @@ impl Supervisor {
             biased;
             Some(ending) = async { stop.wait_for(Option::is_some).await.ok()?.clone() } => Ok(ending),
             outcome = life => outcome,
+            never = Box::pin(self.watch_limits()) => match never {},
         }
     }
 

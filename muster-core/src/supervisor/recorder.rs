@@ -125,6 +125,7 @@ impl Recorder {
             entry.cwd = cwd;
             entry.dropped = dropped;
             entry.unreadable = unreadable;
+            entry.limit_use.network_error = None;
             entry.scratch = scratch;
             entry.has_history |= has_message || entry.request.resume.is_some();
         };

@@ -59,7 +59,7 @@ impl Reporter {
 
 impl Supervisor {
     pub(super) async fn start(self: &Rc<Self>, preparation: Preparation) -> Result<()> {
-        let Preparation { anchors, provisions, setup, stale_files, login } = preparation;
+        let Preparation { anchors, provisions, setup, stale_files, login, .. } = preparation;
         let context = &self.context;
         let id = self.claimed.id;
         let verify_grants = || anchors.iter().try_for_each(Anchor::verify);

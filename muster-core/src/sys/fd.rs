@@ -1,6 +1,6 @@
 //! Descriptors that tokio has no type for: terminals, pipes and pidfds.
 
-use std::io;
+use std::io::{self, BufRead};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
 use nix::fcntl::{FcntlArg, FdFlag, OFlag, fcntl};
@@ -80,4 +80,15 @@ pub(crate) fn close_on_exec(fd: impl AsFd) -> io::Result<()> {
 pub(crate) fn close_inherited() {
     // SAFETY: nothing in this process owns a descriptor yet.
     unsafe { close_fds::close_open_fds(3, &[]) };
+}
+
+/// Not `io::copy`: on Linux that splices, and a splice that waits for a socket locks the pipe against its reader.
+pub(crate) fn pass_on(from: impl io::Read, to: &mut impl io::Write) -> io::Result<()> {
+    let mut from = io::BufReader::new(from);
+    while let bytes @ [_, ..] = from.fill_buf()? {
+        let length = bytes.len();
+        to.write_all(bytes).and_then(|()| to.flush())?;
+        from.consume(length);
+    }
+    Ok(())
 }

@@ -16,7 +16,7 @@ use rustix::process::{
 };
 
 use super::fd::Fd;
-use super::process::Stat;
+use super::process::{Load, Stat};
 use crate::error::Trace;
 
 /// Whether a FIFO's reader is told when its last writer leaves.
@@ -49,6 +49,35 @@ pub(crate) fn stat(pid: i32) -> Option<Stat> {
         has_terminal: *fields.get(4)? != "0",
         start: fields.get(19)?.parse().ok()?,
     })
+}
+
+/// The sum of the numbers that follow `labels` in a file of `/proc`.
+fn sum_of(text: &str, labels: &[&str]) -> u64 {
+    let fields = text.lines().filter_map(|line| line.split_once(':')).filter(|(label, _)| labels.contains(label));
+    fields.filter_map(|(_, value)| value.split_whitespace().next()?.parse::<u64>().ok()).sum()
+}
+
+pub(crate) fn load(pid: i32) -> Option<Load> {
+    let status = fs::read(format!("/proc/{pid}/status")).ok()?;
+    let status = String::from_utf8_lossy(&status);
+    Some(Load {
+        memory: sum_of(&status, &["RssAnon", "RssShmem", "VmSwap"]) << 10,
+        threads: sum_of(&status, &["Threads"]) as u32,
+    })
+}
+
+/// As the memory of [`load`], with each shared page divided among its users. It takes far longer.
+pub(crate) fn share_of_memory(pid: i32) -> Option<u64> {
+    let totals = fs::read_to_string(format!("/proc/{pid}/smaps_rollup")).ok()?;
+    Some(sum_of(&totals, &["Pss_Anon", "Pss_Shmem", "SwapPss"]) << 10)
+}
+
+/// Its own, and that of the children that it has waited for.
+pub(crate) fn processor_time(pid: i32) -> Option<Duration> {
+    const TICK: Duration = Duration::from_millis(10);
+    let stat = fs::read(format!("/proc/{pid}/stat")).ok()?;
+    let fields = str::from_utf8(&stat[memchr::memrchr(b')', &stat)? + 1..]).ok()?.split_ascii_whitespace();
+    Some(TICK * fields.skip(11).take(4).filter_map(|ticks| ticks.parse::<u32>().ok()).fold(0, u32::saturating_add))
 }
 
 fn numbered_entries(dir: &str) -> Vec<i32> {

@@ -14,8 +14,10 @@ use std::time::Duration;
 use libproc::bsd_info::BSDInfo;
 use libproc::file_info::{ListFDs, ProcFDType, pidfdinfo};
 use libproc::net_info::{SocketFDInfo, SocketInfo, SocketInfoKind, TcpSIState};
+use libproc::pid_rusage::{RUsageInfoV2, pidrusage};
 use libproc::proc_pid::{kproc_info_raw, listpidinfo, pidinfo};
 use libproc::processes::{ProcFilter, pids_by_type};
+use libproc::task_info::TaskInfo;
 use nix::libc;
 use nix::sys::event::{EvFlags, EventFilter, FilterFlag, KEvent, Kqueue};
 use nix::unistd::{Pid, getsid};
@@ -24,7 +26,7 @@ use rustix::process::{Signal, kill_process};
 use tokio::sync::Notify;
 
 use super::fd::Fd;
-use super::process::Stat;
+use super::process::{Load, Stat};
 use super::time::wait_at_most;
 use crate::error::Trace;
 
@@ -74,6 +76,29 @@ pub(crate) fn open_own_terminal() -> io::Result<OwnedFd> {
     let path = super::files::list_dir("/dev".as_ref()).into_iter().find(is_own);
     let path = path.ok_or_else(|| io::Error::other("the device behind /dev/tty is not in /dev"))?;
     Ok(File::options().read(true).write(true).custom_flags(libc::O_NOCTTY).open(path)?.into())
+}
+
+pub(crate) fn load(pid: i32) -> Option<Load> {
+    let threads = pidinfo::<TaskInfo>(pid, 0).ok()?.pti_threadnum.try_into().ok()?;
+    Some(Load { memory: pidrusage::<RUsageInfoV2>(pid).ok()?.ri_phys_footprint, threads })
+}
+
+/// The footprint that [`load`] gives counts no page twice.
+pub(crate) fn share_of_memory(_pid: i32) -> Option<u64> {
+    None
+}
+
+/// Its own, and that of the children that it has waited for.
+pub(crate) fn processor_time(pid: i32) -> Option<Duration> {
+    unsafe extern "C" {
+        fn mach_timebase_info(numerator_and_denominator: *mut [u32; 2]) -> c_int;
+    }
+    let used = pidrusage::<RUsageInfoV2>(pid).ok()?;
+    let ticks = used.ri_user_time + used.ri_system_time + used.ri_child_user_time + used.ri_child_system_time;
+    let mut scale = [1, 1];
+    // SAFETY: the call fills in two 32-bit integers.
+    unsafe { mach_timebase_info(&raw mut scale) };
+    Some(Duration::from_nanos(ticks.saturating_mul(scale[0].into()).checked_div(scale[1].into())?))
 }
 
 pub(crate) fn all_pids() -> Vec<i32> {

@@ -88,6 +88,10 @@ impl StateDir {
         self.0.join("answer.txt")
     }
 
+    pub fn traffic(&self) -> PathBuf {
+        self.0.join("network.json")
+    }
+
     pub fn transcript(&self) -> PathBuf {
         self.0.join("transcript.jsonl")
     }

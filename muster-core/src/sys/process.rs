@@ -24,6 +24,14 @@ pub(crate) struct Stat {
     pub is_suspended: bool,
 }
 
+/// What a process uses.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Load {
+    /// In bytes, without the files that it has mapped.
+    pub memory: u64,
+    pub threads: u32,
+}
+
 impl Stat {
     pub fn process(&self) -> Process {
         Process { pid: self.pid, start: self.start }

@@ -74,6 +74,7 @@ pub(crate) fn provide(
         git_dir: None,
         caller: caller.clone(),
         has_had_no_fence: !git.is_fenced(),
+        secrets: Vec::new(),
         history: Default::default(),
     };
     manifest.save()?;

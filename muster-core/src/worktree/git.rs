@@ -62,6 +62,9 @@ pub(crate) struct Git {
     /// A fence that grants nothing. On a system that has none, git runs only where no confined agent has worked.
     fence: Option<Spec>,
     env: Env,
+    /// What was hidden from an agent that has worked there.
+    #[serde(default)]
+    secrets: Vec<PathBuf>,
 }
 
 impl Git {
@@ -73,7 +76,7 @@ impl Git {
         env.insert("GIT_OPTIONAL_LOCKS".into(), "0".into());
         // Nobody could answer a prompt for a password.
         env.insert("GIT_TERMINAL_PROMPT".into(), "0".into());
-        Ok(Self { fence, env })
+        Ok(Self { fence, env, secrets: Vec::new() })
     }
 
     pub(super) fn is_fenced(&self) -> bool {
@@ -93,6 +96,8 @@ impl Git {
         if let Some(fence) = &mut git.fence {
             fence.outer.network = Network::Off;
             fence.sockets.clear();
+            fence.hidden.extend_from_slice(&self.secrets);
+            fence.outer.unreadable.clone_from(&self.secrets);
         }
         git
     }
@@ -104,7 +109,12 @@ impl Git {
             |dir: &&str| dir.starts_with('/') && !crate::sys::files::resolve(dir.as_ref()).starts_with(checkout);
         let path: Vec<&str> = var(&self.env, "PATH").unwrap_or_default().split(':').filter(is_safe).collect();
         let path = if path.is_empty() { "/usr/bin:/bin".to_owned() } else { path.join(":") };
-        Self { fence: None, env: self.env.clone() }.with([("PATH", path)])
+        Self { fence: None, ..self.clone() }.with([("PATH", path)])
+    }
+
+    /// For the worktree of `manifest`, whose config may run a program of its agent's.
+    pub fn for_worktree(self, manifest: &super::Manifest) -> Self {
+        Self { secrets: manifest.secrets.clone(), ..self }
     }
 
     /// Hides `paths` too, where the fence can.

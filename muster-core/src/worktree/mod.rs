@@ -71,6 +71,9 @@ pub(crate) struct Manifest {
     pub has_had_no_fence: bool,
     #[serde(default, skip_serializing_if = "is_default")]
     history: History,
+    /// The secrets that were hidden from its launches.
+    #[serde(default, skip_serializing_if = "is_default")]
+    secrets: Vec<PathBuf>,
 }
 
 /// The worktree `name` of `source`: as it is if it exists, and else as it would be by default.
@@ -184,6 +187,12 @@ impl Manifest {
         *self = Self::of(&self.worktree.path).ok_or_else(pruned)?;
         change(self);
         self.save()
+    }
+
+    /// Keeps `paths` from whatever its agent has made git run, from now on.
+    pub fn add_secrets(&mut self, paths: &[PathBuf]) -> Result<()> {
+        let new: Vec<PathBuf> = paths.iter().filter(|path| !self.secrets.contains(path)).cloned().collect();
+        if new.is_empty() { Ok(()) } else { self.amend(|manifest| manifest.secrets.extend(new)) }
     }
 
     /// Whether it was made whole, and is still there.

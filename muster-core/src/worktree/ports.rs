@@ -8,7 +8,7 @@ use crate::model::text::digest;
 
 /// The variable that holds the first.
 pub(crate) const VARIABLE: &str = "MUSTER_PORT";
-const COUNT: u16 = 10;
+pub(crate) const COUNT: u16 = 10;
 const LOWEST: u16 = 20_000;
 /// They end below 32768, where Linux's ports for outgoing connections begin.
 const BLOCKS: u16 = 1276;

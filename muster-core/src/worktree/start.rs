@@ -118,6 +118,11 @@ impl Source {
             .collect())
     }
 
+    /// What `git remote -v` prints.
+    pub fn remotes(&self) -> Result<String> {
+        self.0.git.read(self.0.top(), &["remote", "-v"])
+    }
+
     /// The paths with changes that are not committed. `spare` is a directory to work in.
     pub fn uncommitted(&self, spare: &Path) -> Result<Vec<String>> {
         if self.0.place.is_beside_its_worktrees() {

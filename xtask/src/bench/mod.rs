@@ -7,6 +7,7 @@ mod crowd;
 mod git;
 mod lifecycle;
 mod measure;
+mod proxy;
 mod setup;
 
 use std::path::Path;
@@ -17,10 +18,11 @@ use muster_testbed::TestEnv;
 /// Each prints its rows of the table.
 type Group = fn(&Path);
 
-const GROUPS: [(&str, Group); 14] = [
+const GROUPS: [(&str, Group); 15] = [
     ("start", lifecycle::start_and_stop),
     ("setup", setup::lived_in),
     ("sandbox", lifecycle::sandbox),
+    ("proxy", proxy::allow_list),
     ("queue", lifecycle::queue),
     ("backlog", backlog::waiting),
     ("report", backlog::page),

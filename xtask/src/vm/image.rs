@@ -22,7 +22,7 @@ for module in $MODULES; do
         n=$((n + 1)); case $file in *.xz) "$1" xzcat "$file" ;; *) cat "$file" ;; esac >modules/$n.ko
     done
 done
-mkdir etc; cp -a /etc/alternatives /etc/ld.so.cache etc; cp -L /etc/os-release etc
+mkdir etc; cp -a /etc/alternatives /etc/ld.so.cache /etc/pam.d /etc/security /etc/login.defs etc; cp -L /etc/os-release etc
 find . | "$1" cpio -o -H newc -R 0:0 >../initrd 2>/dev/null
 cp "$2"/boot/vmlinuz-* ../kernel"#;
 
@@ -58,6 +58,7 @@ impl Image {
             ("cache", image.cache.to_string_lossy().into_owned()),
             ("agents", tools.agents_path()?.to_string_lossy().into_owned()),
             ("user_namespaces", if system.has_user_namespaces { "1000" } else { "0" }.to_owned()),
+            ("systemd", system.has_systemd.to_string()),
             ("tests", tests.iter().map(|(name, filters)| format!("{name} {filters}\n")).collect()),
             ("status", STATUS.to_owned()),
         ];

@@ -1,6 +1,6 @@
 # shellcheck shell=sh
 # The guest's first process. The lines above this set these variables.
-: "${muster:?}" "${cache:?}" "${agents:?}" "${user_namespaces:?}" "${tests:?}" "${status:?}"
+: "${muster:?}" "${cache:?}" "${agents:?}" "${user_namespaces:?}" "${systemd:?}" "${tests:?}" "${status:?}"
 set -e
 
 if [ ! -e /is-root ]; then
@@ -39,17 +39,53 @@ printf 'root:x:0:\nuser:x:1000:\ntty:x:5:\n' >/etc/group
 echo '127.0.0.1 localhost' >/etc/hosts
 echo "$user_namespaces" >/proc/sys/user/max_user_namespaces
 
-as_user() {
-    /usr/bin/setpriv --reuid 1000 --regid 1000 --clear-groups /usr/bin/env -i -C /home/user HOME=/home/user \
-        PATH=/usr/bin:/usr/sbin LANG=C.UTF-8 CI=true MUSTER_TEST_AGENTS="$agents" MUSTER_TEST_9P=/mnt/c "$@" </dev/null
-}
-
-/busybox uname -r
-code=0
 printf %s "$tests" >/tests
+cat >/run-tests <<END
+#!/bin/sh
+uname -r
+code=0
 while read -r program filters; do
-    # shellcheck disable=SC2086 # Each filter is a word.
-    as_user "/programs/$program" $filters --color=never || code=1
+    env -i -C /home/user HOME=/home/user PATH=/usr/bin:/usr/sbin LANG=C.UTF-8 CI=true MUSTER_TEST_AGENTS='$agents' \\
+        MUSTER_TEST_9P=/mnt/c MUSTER_TEST_CGROUPS=1 "/programs/\$program" \$filters --color=never </dev/null || code=1
 done </tests
-echo "$status$code"
-exec /busybox poweroff -f
+echo "$status\$code"
+END
+/busybox chmod 755 /run-tests
+/busybox mount -t cgroup2 cgroup /sys/fs/cgroup
+
+if ! "$systemd"; then
+    echo '+memory +pids +cpu' >/sys/fs/cgroup/cgroup.subtree_control
+    /busybox mkdir -p /sys/fs/cgroup/user/login
+    echo $$ >/sys/fs/cgroup/user/login/cgroup.procs
+    /busybox chown -R 1000 /sys/fs/cgroup/user
+    PATH=/usr/bin /usr/bin/setpriv --reuid 1000 --regid 1000 --clear-groups /run-tests
+    exec /busybox poweroff -f
+fi
+
+# The tests run in a login session, which lies outside the user's own systemd.
+/busybox mkdir -p /etc/systemd/system /var/lib/systemd/linger
+/busybox ln -s ../run /var/run
+: >/var/lib/systemd/linger/user
+echo 'messagebus:x:100:102::/:/bin/false' >>/etc/passwd
+echo 'messagebus:x:102:' >>/etc/group
+printf 'root:*:19000::::::\nuser:*:19000::::::\n' >/etc/shadow
+echo 0123456789abcdef0123456789abcdef >/etc/machine-id
+cat >/etc/systemd/system/tests.service <<'END'
+[Unit]
+Wants=dbus.service systemd-logind.service user@1000.service
+After=dbus.service systemd-logind.service user@1000.service
+SuccessAction=poweroff-immediate
+FailureAction=poweroff-immediate
+[Service]
+Type=oneshot
+User=user
+PAMName=runuser-l
+ExecStart=/bin/sh -c "/run-tests 2>&1 | cat"
+StandardOutput=tty
+TTYPath=/dev/ttyS0
+END
+for unit in ldconfig systemd-binfmt systemd-firstboot systemd-journal-catalog-update systemd-modules-load systemd-sysusers \
+    systemd-tmpfiles-setup systemd-tmpfiles-setup-dev systemd-udev-trigger systemd-udevd systemd-update-utmp; do
+    /busybox ln -s /dev/null "/etc/systemd/system/$unit.service"
+done
+PATH=/usr/sbin:/usr/bin exec /lib/systemd/systemd --unit=tests.service --show-status=error

@@ -25,6 +25,8 @@ type Tests = (&'static str, &'static str);
 const TABLE: Tests = ("fence", "on_this_system_as_it_is the_readmes_first_command");
 const EVERYDAY: Tests = ("fence", "a_confined_conversation_on_this_system the_self_test_passes on_a_windows_drive");
 const ENDING: Tests = ("cli", "ending::");
+const LIMITS: Tests = ("fence", "resources:: secrets::no_store secrets::a_store --test-threads=2");
+const CGROUP: Tests = ("fence", "resources::in_a_cgroup");
 
 #[derive(Clone, Copy)]
 struct System {
@@ -32,19 +34,22 @@ struct System {
     kernel: &'static str,
     has_user_namespaces: bool,
     has_landlock: bool,
+    /// Without it, a cgroup is delegated to the user by hand.
+    has_systemd: bool,
 }
 
 const fn system(name: &'static str, kernel: &'static str, has_user_namespaces: bool, has_landlock: bool) -> System {
-    System { name, kernel, has_user_namespaces, has_landlock }
+    System { name, kernel, has_user_namespaces, has_landlock, has_systemd: false }
 }
 
 /// The first has the weakest fence that rests on Landlock, and is the one that `--quick` tries.
-const SYSTEMS: [System; 5] = [
+const SYSTEMS: [System; 6] = [
     system("6.1-no-namespace", "6.1", false, true),
     system("6.1", "6.1", true, true),
     system("6.1-no-landlock", "6.1", true, false),
     system("6.12-no-namespace", "6.12", false, true),
     system("6.12", "6.12", true, true),
+    System { has_systemd: true, ..system("6.12-systemd", "6.12", true, true) },
 ];
 
 #[derive(clap::Args)]
@@ -52,7 +57,7 @@ pub struct Args {
     /// The systems to try [default: all]
     #[arg(value_parser = SYSTEMS.map(|system| system.name))]
     systems: Vec<String>,
-    /// Run only the fence's table, and by default on one system
+    /// Run only the fence's table and the tests of cgroups, and by default on one system
     #[arg(long)]
     quick: bool,
 }
@@ -68,7 +73,7 @@ pub fn quick() -> Result<()> {
 pub fn run(args: Args) -> Result<()> {
     let (packages, tools) = (Packages::fetch()?, tools::install()?);
     let programs = build_tests()?;
-    let tests: &[Tests] = if args.quick { &[TABLE] } else { &[TABLE, EVERYDAY, ENDING] };
+
     let mut systems = SYSTEMS.to_vec();
     match (args.systems.is_empty(), args.quick) {
         (true, true) => systems.truncate(1),
@@ -78,6 +83,11 @@ pub fn run(args: Args) -> Result<()> {
     let mut failed = Vec::new();
     for system in systems {
         eprintln!("Booting {}", system.name);
+        let tests: &[Tests] = match (args.quick, system.has_systemd) {
+            (true, false) => &[TABLE, CGROUP],
+            (false, false) => &[TABLE, EVERYDAY, ENDING, LIMITS],
+            (_, true) => &[LIMITS],
+        };
         let began = Instant::now();
         let has_passed = boot(&Image::new(&packages, &tools, system, &programs, tests)?)?;
         eprintln!("{} {} in {:.0?}", system.name, if has_passed { "passed" } else { "FAILED" }, began.elapsed());

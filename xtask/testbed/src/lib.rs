@@ -5,6 +5,8 @@ mod checkpoints;
 mod env;
 mod files;
 mod harness;
+#[cfg(target_os = "linux")]
+mod internet;
 mod model;
 mod processes;
 mod sshd;
@@ -24,6 +26,8 @@ pub use self::checkpoints::{Checkpoints, Held};
 pub use self::env::{Finished, TestEnv};
 pub use self::files::Files;
 pub use self::harness::{Test, does_not_apply, run_tests, skip};
+#[cfg(target_os = "linux")]
+pub use self::internet::Internet;
 pub use self::model::{Exchange, Model, Tokens};
 pub use self::sshd::Sshd;
 pub use self::terminal::Terminal;

@@ -1,5 +1,6 @@
 //! Claude Code.
 
+mod access;
 mod account;
 mod background;
 mod commands;
@@ -131,6 +132,10 @@ impl Runtime for Claude {
 
     fn sockets(&self, env: &crate::model::Env) -> Vec<PathBuf> {
         config_dir::inboxes(env)
+    }
+
+    fn secret_stores(&self, env: &crate::model::Env) -> Vec<crate::runtime::SecretStore> {
+        access::secret_stores(&ConfigDir::of(env, "/".as_ref()))
     }
 
     fn trusted_files(&self, context: &ProbeContext) -> Vec<PathBuf> {

@@ -64,7 +64,10 @@ impl Setup {
             } else if let Some(own) = invocation.env.get(name).or(tools.replaced.get(name)).filter(|own| **own != value)
             {
                 pinned[name] = own.as_str().into();
-                invocation.dropped.push(dropped::variable(name, &user.path));
+                // The launch's proxy goes through the user's.
+                if !super::access::is_proxy_variable(name) {
+                    invocation.dropped.push(dropped::variable(name, &user.path));
+                }
             }
         }
         pinned

@@ -116,6 +116,9 @@ fn requirements(context: &ProbeContext, Setup { config, settings, .. }: &Setup) 
     config.grant(context, has_key(context, settings), &mut requirements);
     let by_settings = || Some(settings.effective("/model")?.0.as_str()?.to_owned());
     requirements.default_model = var(context.env, "ANTHROPIC_MODEL").map(str::to_owned).or_else(by_settings);
+    if context.limits_access() {
+        requirements.access = super::access::of(context, config, settings, has_key(context, settings));
+    }
     if context.is_task() {
         requirements.cost_report = CostReport::KeepsOwnCap;
     }

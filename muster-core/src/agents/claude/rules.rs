@@ -100,6 +100,17 @@ impl Rules {
             // These run in its own process, which needs the network.
             rules.deny.extend(["WebFetch", "WebSearch"].map(String::from));
         }
+        if let Some(layer) = confinement
+            .spec()
+            .and_then(|spec| spec.tools.as_ref())
+            .filter(|_| context.request.restrictions.hide_secrets)
+        {
+            // Its file tools run in its own process, which can read its own key.
+            let whole =
+                layer.unreadable.iter().filter(|path| !layer.readable.iter().any(|kept| kept.starts_with(path)));
+            rules.deny.extend(whole.map(|path| path_rule("Read", path, "")));
+            rules.deny.push("Read(//proc/**/environ)".into());
+        }
         if confinement.wraps_tools() && confinement.is_offline() {
             rules.allow.push("Bash".into());
         }

@@ -76,6 +76,12 @@ impl SettingsFile {
 }
 
 impl Settings {
+    /// The variables that an administrator sets.
+    pub fn managed_variables() -> Vec<(String, String)> {
+        let file = SettingsFile::read(Path::new(MANAGED_SETTINGS_DIR).join("managed-settings.json"), Vec::new());
+        file.iter().flat_map(SettingsFile::variables).map(|(name, value)| (name.to_owned(), value)).collect()
+    }
+
     pub fn read(context: &ProbeContext, config: &ConfigDir) -> Result<Self> {
         let read = |path: PathBuf, anchors: &[&Path]| {
             match SettingsFile::read(path.clone(), anchors.iter().map(|&dir| dir.to_owned()).collect()) {

@@ -129,9 +129,14 @@ impl CodexConfig {
         context.project_dirs().into_iter().chain([context.project()]).find_map(level) == Some("trusted")
     }
 
+    /// As [`Self::get`], without the project's files.
+    pub fn of_user(&self, keys: &[&str]) -> Option<&Value> {
+        self.system.iter().chain([&self.user]).rev().find_map(|file| file.get(keys))
+    }
+
     /// Whether its model is reached without a login of its own.
     pub fn has_own_route(&self) -> bool {
-        let get = |keys: &[&str]| self.system.iter().chain([&self.user]).rev().find_map(|file| file.get(keys));
+        let get = |keys: &[&str]| self.of_user(keys);
         match get(&["model_provider"]).and_then(Value::as_str).filter(|name| *name != "openai") {
             Some(name) => {
                 get(&["model_providers", name, "requires_openai_auth"]).and_then(Value::as_bool) != Some(true)

@@ -1,5 +1,6 @@
 //! Codex.
 
+mod access;
 mod account;
 mod commands;
 mod config;
@@ -90,6 +91,10 @@ impl Runtime for Codex {
 
     fn sockets(&self, _: &Env) -> Vec<PathBuf> {
         vec![format!("/tmp/codex-daemon-{}", nix::unistd::geteuid()).into()]
+    }
+
+    fn secret_stores(&self, env: &crate::model::Env) -> Vec<crate::runtime::SecretStore> {
+        access::secret_stores(&crate::sys::paths::user_dir(env, "CODEX_HOME", ".codex"))
     }
 
     fn trusted_files(&self, context: &ProbeContext) -> Vec<PathBuf> {

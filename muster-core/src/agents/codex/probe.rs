@@ -105,6 +105,9 @@ impl Setup {
         home.grant(context, &mut requirements);
         requirements.default_model = self.config.get(&["model"]).and_then(|model| model.as_str()).map(str::to_owned);
         requirements.objection = self.bound_to_home(context);
+        if context.limits_access() {
+            requirements.access = super::access::of(context, &self.config);
+        }
         for denial in self.config.read_denials().iter().filter(|_| context.request.sandbox.confines()) {
             // Any other scope that starts with a colon stands for the working directory, or for none that Muster knows.
             let base = denial.scope.filter(|scope| !scope.starts_with(':'));

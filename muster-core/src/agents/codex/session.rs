@@ -147,7 +147,8 @@ async fn start_server(
     token: &str,
 ) -> Result<(Child, String, Rc<RefCell<String>>)> {
     let mut command = context.command();
-    command.args(["app-server", "--listen", "ws://127.0.0.1:0", "--ws-auth", "capability-token"]);
+    let address = format!("ws://127.0.0.1:{}", context.channel_port().unwrap_or(0));
+    command.args(["app-server", "--listen", &address, "--ws-auth", "capability-token"]);
     command.args(["--ws-token-sha256", &digest(token.as_bytes())]).args(options);
     let Piped { child, stdout, .. } = context.spawn_piped(command, None)?;
     let log = Rc::new(RefCell::new(String::new()));

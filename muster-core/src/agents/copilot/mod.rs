@@ -11,8 +11,8 @@ use crate::acp::{BuiltIn, Layout, Setup};
 use crate::error::Result;
 use crate::model::record::Dropped;
 use crate::model::var;
-use crate::runtime::Login;
 use crate::runtime::setup::{BY_LEVEL, UNSEAL};
+use crate::runtime::{Login, ModelAccess};
 use crate::sys::files::{list_dir, read_untrusted};
 use crate::sys::paths::user_dir;
 
@@ -54,6 +54,7 @@ super::register!(BuiltIn {
     },
     is_logged_in,
     prepare,
+    access,
     dialect: || Box::<dialect::Copilot>::default(),
 });
 
@@ -64,6 +65,22 @@ fn is_logged_in(setup: &Setup) -> bool {
     KEY_VARIABLES.iter().any(|name| var(env, name).is_some())
         || saved.contains("loggedinuser")
         || user_dir(env, "XDG_CONFIG_HOME", ".config").join("gh/hosts.yml").exists()
+}
+
+fn access(setup: &Setup) -> ModelAccess {
+    let (mut access, env) = (setup.access(&["COPILOT_*"], &["COPILOT_PROVIDER_BASE_URL"]), setup.context.env);
+    // It reads no `.env` file.
+    access.files.clear();
+    if access.endpoints.is_empty() {
+        let plans = ["", "individual.", "business.", "enterprise."];
+        access.endpoints.extend(plans.map(|plan| format!("https://api.{plan}githubcopilot.com")));
+        access.add_hosts(&["api.github.com"]);
+        if var(env, "COPILOT_GITHUB_TOKEN").is_none() {
+            access.add_variables(&["GH_TOKEN", "GITHUB_TOKEN"]);
+            access.files.push(user_dir(env, "XDG_CONFIG_HOME", ".config").join("gh"));
+        }
+    }
+    access
 }
 
 fn prepare(setup: &mut Setup) -> Result<()> {

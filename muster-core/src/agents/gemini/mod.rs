@@ -11,8 +11,8 @@ use crate::error::{Error, Result};
 use crate::model::choice::Network;
 use crate::model::record::Dropped;
 use crate::model::var;
-use crate::runtime::Login;
 use crate::runtime::setup::{MOVE_TO_USER, UNSEAL};
+use crate::runtime::{Login, ModelAccess};
 use crate::sys::files::resolve;
 
 const KEY_VARIABLES: [&str; 4] =
@@ -58,8 +58,22 @@ super::register!(BuiltIn {
     is_logged_in: |setup| setup.has_variable(&KEY_VARIABLES)
         || setup.settings["security"]["auth"]["selectedType"].is_string(),
     prepare,
+    access,
     dialect: || Box::new(dialect::Gemini),
 });
+
+fn access(setup: &Setup) -> ModelAccess {
+    let mut access = setup.access(&["GEMINI_*", "GOOGLE_*"], &ROUTE_VARIABLES);
+    let login = setup.settings["security"]["auth"]["selectedType"].as_str();
+    if login == Some("vertex-ai") || setup.own_variable("GOOGLE_GENAI_USE_VERTEXAI").is_some() {
+        access.add_vertex(setup.own_variable("GOOGLE_CLOUD_LOCATION").as_deref(), setup.context.user_home);
+    } else if login == Some("oauth-personal") || setup.own_variable("GOOGLE_GENAI_USE_GCA").is_some() {
+        access.add_hosts(&["cloudcode-pa.googleapis.com", "oauth2.googleapis.com"]);
+    } else if access.endpoints.is_empty() {
+        access.add_hosts(&["generativelanguage.googleapis.com"]);
+    }
+    access
+}
 
 fn prepare(setup: &mut Setup) -> Result<()> {
     let context = setup.context;

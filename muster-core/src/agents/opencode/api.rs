@@ -32,12 +32,10 @@ pub(super) enum Fault {
 }
 
 impl Api {
-    /// For a server that is yet to be started, on a port that is free now.
-    pub fn reserve() -> Result<(Self, u16)> {
-        let port = std::net::TcpListener::bind("127.0.0.1:0")
-            .and_then(|free| free.local_addr())
-            .context("find a free port")?
-            .port();
+    /// For a server that is yet to be started, on `port` or else on one that is free now.
+    pub fn reserve(port: Option<u16>) -> Result<(Self, u16)> {
+        let free = || Ok(std::net::TcpListener::bind("127.0.0.1:0")?.local_addr()?.port());
+        let port = port.map_or_else(free, std::io::Result::Ok).context("find a free port")?;
         let client = crate::sys::http::loopback_client().pool_max_idle_per_host(0).build();
         let client = client.map_err(std::io::Error::other).context("make an HTTP client")?;
         let password = uuid::Uuid::new_v4().simple().to_string();

@@ -10,7 +10,7 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::model::var;
 use crate::runtime::{ProbeContext, setup};
 
-const FILE_NAMES: [&str; 3] = ["config.json", "opencode.json", "opencode.jsonc"];
+pub(super) const FILE_NAMES: [&str; 3] = ["config.json", "opencode.json", "opencode.jsonc"];
 /// Holds rules alone, and wins over the overlay.
 pub(super) const RULES_VARIABLE: &str = "OPENCODE_PERMISSION";
 /// The directories of Markdown files, each with the section that its files go into, and the key for their text.

@@ -46,6 +46,11 @@ impl Dirs {
         resolve(&self.data.join("auth.json"))
     }
 
+    /// What it has downloaded about providers and their models.
+    pub fn catalogue(&self) -> PathBuf {
+        self.cache.join("models.json")
+    }
+
     pub fn trusted_files(&self, cwd: &Path) -> Vec<PathBuf> {
         let in_project = ["opencode.json", "opencode.jsonc", ".opencode"].map(|name| cwd.join(name));
         [self.config.clone(), self.cache.clone(), self.data.join("snapshot")].into_iter().chain(in_project).collect()

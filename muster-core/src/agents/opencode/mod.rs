@@ -1,5 +1,6 @@
 //! OpenCode.
 
+mod access;
 mod account;
 mod api;
 mod check;
@@ -101,6 +102,10 @@ impl Runtime for OpenCode {
 
     fn markers(&self) -> &[&str] {
         &["OPENCODE", "OPENCODE_PID", "OPENCODE_SERVER_*"]
+    }
+
+    fn secret_stores(&self, env: &crate::model::Env) -> Vec<crate::runtime::SecretStore> {
+        access::secret_stores(env)
     }
 
     fn trusted_files(&self, context: &ProbeContext) -> Vec<PathBuf> {

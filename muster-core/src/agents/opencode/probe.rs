@@ -41,6 +41,9 @@ pub(super) fn probe(context: &ProbeContext) -> Result<AgentProbes> {
     }
     let mut requirements = Requirements { program, tools: Tools::Wrapped, ..Requirements::default() };
     dirs.grant(context, &mut requirements);
+    if context.limits_access() {
+        requirements.access = super::access::of(context, &keys, &dirs, &layers);
+    }
     requirements.default_model = layers.of_user("model").as_str().map(str::to_owned);
     let model = context.request.model_name().or(requirements.default_model.as_deref());
     let needs_own_price =

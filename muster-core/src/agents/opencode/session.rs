@@ -41,7 +41,7 @@ pub(super) struct OpenCodeSession {
 
 impl OpenCodeSession {
     pub async fn start(context: &Rc<AgentContext>, details: Details) -> Result<Rc<Self>> {
-        let (api, port) = Api::reserve()?;
+        let (api, port) = Api::reserve(context.channel_port())?;
         // Another program could take the port first. Only the real server can repeat this.
         let proof = uuid::Uuid::new_v4().simple().to_string();
         let mut overlay: Value = serde_json::from_str(&context.command_spec.env[OVERLAY_VARIABLE]).unwrap_or_default();
@@ -56,8 +56,9 @@ impl OpenCodeSession {
         }
 
         context.step("waiting for its server");
-        let health =
-            wait_for_server(&api, port).await.map_err(|fault| context.protocol_error("opening its server", fault))?;
+        let health = wait_for_server(context, &api, port)
+            .await
+            .map_err(|fault| context.protocol_error("opening its server", fault))?;
         if let Some(version) = health.version {
             context.tracker.emit(AgentEvent::Version(version));
         }
@@ -141,9 +142,11 @@ fn spawn_server(context: &Rc<AgentContext>, command: std::process::Command) -> R
 }
 
 /// Another program could have taken the port, so the password goes out only once the launch is seen to hold it.
-async fn wait_for_server(api: &Api, port: u16) -> Result<Health, Fault> {
+async fn wait_for_server(context: &AgentContext, api: &Api, port: u16) -> Result<Health, Fault> {
+    // The supervisor holds that port, and it leads only into the launch.
+    let is_channel = crate::fence::Loopback::IS_PRIVATE && context.channel_port().is_some();
     loop {
-        if os::listens_on_loopback(port, &own_descendants()) {
+        if is_channel || os::listens_on_loopback(port, &own_descendants()) {
             match api.get_within("/global/health", FIRST_ANSWER_TIME).await {
                 Err(Fault::Silent(_)) => {}
                 health => return health,

@@ -6,8 +6,8 @@ mod tests;
 
 use crate::acp::{BuiltIn, Layout, Setup};
 use crate::error::{Error, Result};
-use crate::runtime::Login;
 use crate::runtime::setup::{MOVE_TO_USER, UNSEAL};
+use crate::runtime::{Login, ModelAccess};
 
 const KEY_VARIABLES: [&str; 5] =
     ["OPENAI_API_KEY", "ANTHROPIC_API_KEY", "GEMINI_API_KEY", "GOOGLE_API_KEY", "DASHSCOPE_API_KEY"];
@@ -51,11 +51,37 @@ super::register!(BuiltIn {
     },
     is_logged_in: |setup| setup.has_variable(&KEY_VARIABLES) || has_chosen_provider(setup),
     prepare,
+    access,
     dialect: || Box::<dialect::Qwen>::default(),
 });
 
 fn has_chosen_provider(setup: &Setup) -> bool {
     setup.settings["security"]["auth"]["selectedType"].is_string()
+}
+
+fn access(setup: &Setup) -> ModelAccess {
+    let (mut access, settings) = (setup.access(&["QWEN_*"], &ROUTE_VARIABLES), &setup.settings);
+    let auth = &settings["security"]["auth"];
+    let lists = settings["modelProviders"].as_object().into_iter().flat_map(|providers| providers.values());
+    let models = lists.filter_map(|list| list.as_array().or(list["models"].as_array())).flatten();
+    for place in models.chain([auth, &settings["model"]]) {
+        access.endpoints.extend(place["baseUrl"].as_str().map(str::to_owned));
+        access.variables.extend(place["envKey"].as_str().map(str::to_owned));
+    }
+    access
+        .endpoints
+        .extend(ROUTE_VARIABLES.iter().filter_map(|name| settings["env"][name].as_str()).map(str::to_owned));
+    let (keys, hosts): (&[&str], &[&str]) = match auth["selectedType"].as_str() {
+        Some("qwen-oauth") => (&[], &["chat.qwen.ai", "portal.qwen.ai"]),
+        Some("anthropic") => (&["ANTHROPIC_API_KEY"], &["api.anthropic.com"]),
+        Some("gemini" | "vertex-ai") => (&["GEMINI_API_KEY", "GOOGLE_API_KEY"], &["generativelanguage.googleapis.com"]),
+        _ => (&["OPENAI_API_KEY", "DASHSCOPE_API_KEY"], &["api.openai.com", "dashscope.aliyuncs.com"]),
+    };
+    access.add_variables(keys);
+    if access.endpoints.is_empty() || keys.is_empty() {
+        access.add_hosts(hosts);
+    }
+    access
 }
 
 fn prepare(setup: &mut Setup) -> Result<()> {

@@ -1,5 +1,5 @@
-//! Landlock's write rules. Reads are not restricted: a rule follows the inode, so a file that is
-//! replaced by rename would become unreadable.
+//! Landlock's rules. Reads are restricted only to hide secrets: a rule follows the inode, so a file that is
+//! replaced by rename beside a secret becomes unreadable.
 //!
 //! The parent creates an empty ruleset. The steps add the rules, since those must refer to the child's own mounts and
 //! streams. They call the kernel directly, because the `landlock` crate does not promise to be async-signal-safe.
@@ -39,7 +39,9 @@ pub(super) fn abi() -> u8 {
 /// signals and all other outside sockets, where the ABI can.
 pub(super) fn add_steps(steps: &mut Steps, abi: u8, layer: &Layer, sockets: Option<&[PathBuf]>) -> Result<()> {
     let is_outer = sockets.is_some();
-    let ruleset = Arc::new(Ruleset::new(ABI::from(i32::from(abi.min(NEWEST_ABI))), is_outer).context(APPLY)?);
+    let ruleset = Ruleset::new(ABI::from(i32::from(abi.min(NEWEST_ABI))), is_outer, !layer.unreadable.is_empty());
+    let ruleset = Arc::new(ruleset.context(APPLY)?);
+    let readable = super::readable::roots(layer).iter().map(|path| c_path(path)).collect::<Result<Vec<_>>>()?;
     for path in &layer.writable {
         let grant = c_path(path)?;
         let ruleset = Arc::clone(&ruleset);
@@ -54,7 +56,14 @@ pub(super) fn add_steps(steps: &mut Steps, abi: u8, layer: &Layer, sockets: Opti
         // A device or a socket that cannot be opened gets no rule, and so stays closed.
         for device in &devices {
             if let Ok(device) = open(device, PATH_ONLY, Mode::empty()) {
+                ruleset.allow_reads(&device)?;
                 ruleset.allow_writes(device)?;
+            }
+        }
+        for path in &readable {
+            // What a link leads to has its own rule, or is a secret.
+            if let Ok(file) = open_without_links(path) {
+                ruleset.allow_reads(&file)?;
             }
         }
         for socket in &sockets {
@@ -75,10 +84,13 @@ struct Ruleset {
     on_directory: BitFlags<AccessFs>,
     /// Empty unless connecting to sockets is restricted.
     connect: BitFlags<AccessFs>,
+    /// Empty unless reading is restricted.
+    read: BitFlags<AccessFs>,
 }
 
 impl Ruleset {
-    fn new(abi: ABI, is_outer: bool) -> io::Result<Self> {
+    fn new(abi: ABI, is_outer: bool, hides: bool) -> io::Result<Self> {
+        let read = if hides { AccessFs::ReadFile.into() } else { BitFlags::empty() };
         // Device ioctls stay free, for GPUs and the like. Connecting counts as a write from ABI 9 on,
         // and granting it with a directory would open every socket below.
         let write = AccessFs::from_write(abi) & !(AccessFs::ResolveUnix | AccessFs::IoctlDev);
@@ -86,7 +98,7 @@ impl Ruleset {
         let scopes = if is_outer { Scope::from_all(abi) } else { BitFlags::empty() };
 
         let ruleset = landlock::Ruleset::default().set_compatibility(CompatLevel::HardRequirement);
-        let mut ruleset = ruleset.handle_access(write | connect).map_err(io::Error::other)?;
+        let mut ruleset = ruleset.handle_access(write | connect | read).map_err(io::Error::other)?;
         if !scopes.is_empty() {
             ruleset = ruleset.scope(scopes).map_err(io::Error::other)?;
         }
@@ -97,6 +109,7 @@ impl Ruleset {
             // A device node inside a writable directory would lead to the disk itself.
             on_directory: write & !(AccessFs::MakeBlock | AccessFs::MakeChar),
             connect,
+            read,
         })
     }
 
@@ -109,6 +122,10 @@ impl Ruleset {
             Err(Errno::NOENT | Errno::NOTDIR | Errno::ACCESS) => Ok(()),
             Err(other) => Err(other.into()),
         }
+    }
+
+    fn allow_reads(&self, file: &OwnedFd) -> io::Result<()> {
+        if self.read.is_empty() { Ok(()) } else { self.add_rule(file, self.read) }
     }
 
     fn allow_writes(&self, file: OwnedFd) -> io::Result<()> {

@@ -5,10 +5,12 @@ mod capabilities;
 mod cures;
 mod guard;
 mod landlock;
+mod loopback;
 mod mount_calls;
 mod mounts;
 mod namespace;
 mod read_only;
+mod readable;
 mod seccomp;
 mod steps;
 #[cfg(test)]
@@ -25,9 +27,10 @@ use rustix::process::{chdir, geteuid};
 use self::canary::Canary;
 pub(crate) use self::cures::namespace_cure;
 use self::guard::Guard;
+pub(crate) use self::loopback::Loopback;
 use self::seccomp::Limits;
 use self::steps::{Failure, Steps, c_path};
-use super::{Kernel, Layer, SOCKETS_ABI, Spec};
+use super::{Kernel, Layer, Namespace, SOCKETS_ABI, Spec};
 use crate::config::FenceConfig;
 use crate::error::{Error, ErrorContext, Result};
 use crate::sys::os;
@@ -74,9 +77,10 @@ pub(crate) fn fit_kernel<'a>(
 pub(crate) fn confine(
     mut command: Command,
     spec: &Spec,
+    loopback: Option<&Loopback>,
     adjust: impl FnOnce(&mut Command),
 ) -> Result<io::Result<Child>> {
-    let (steps, guard) = prepare(spec, command.get_current_dir()).map_err(not_put_up)?;
+    let (steps, guard) = prepare(spec, loopback, command.get_current_dir()).map_err(not_put_up)?;
     let steps = Arc::new(steps);
     let (mut report_reader, report_writer) = io::pipe().context("make a pipe")?;
     adjust(&mut command);
@@ -110,14 +114,17 @@ fn not_put_up(cause: Error) -> Error {
 }
 
 /// The steps that put one child into the outer layer, and the guard to start for it.
-fn prepare(spec: &Spec, cwd: Option<&Path>) -> Result<(Steps, Option<Guard>)> {
+fn prepare(spec: &Spec, loopback: Option<&Loopback>, cwd: Option<&Path>) -> Result<(Steps, Option<Guard>)> {
     let mut steps = Steps::default();
     let (abi, has_guard) = match spec.kernel {
         Kernel::Landlock { abi, has_guard, .. } => (Some(abi), has_guard),
         _ => (None, false),
     };
     let namespace = spec.kernel.namespace();
-    if let Some(namespace) = namespace {
+    if let Some(loopback) = loopback {
+        loopback.add_step(&mut steps);
+        namespace::add_step(&mut steps, Namespace::Privileged);
+    } else if let Some(namespace) = namespace {
         namespace::add_step(&mut steps, namespace);
     }
     if abi.is_none() {
@@ -146,7 +153,16 @@ fn prepare(spec: &Spec, cwd: Option<&Path>) -> Result<(Steps, Option<Guard>)> {
         guard = has_guard.then(|| Guard::add_step(&mut steps, abi, spec)).transpose()?;
     }
     let stops_truncation = abi.is_some_and(|abi| abi < TRUNCATE_ABI);
-    seccomp::add_step(&mut steps, Limits { network: spec.outer.network, stops_truncation, has_guard })?;
+    seccomp::add_step(
+        &mut steps,
+        Limits {
+            network: spec.outer.network,
+            stops_truncation,
+            has_guard,
+            is_proxied: loopback.is_some(),
+            has_cgroup: spec.has_cgroup,
+        },
+    )?;
     canary.measure(&mut steps);
     Ok((steps, guard))
 }
@@ -159,6 +175,15 @@ pub(super) fn enter_tool_layer(kernel: &Kernel, layer: &Layer) -> Result<()> {
     // must still reach a server that an earlier one started.
     landlock::add_steps(&mut steps, abi, layer, None)?;
     // The outer layer's filter has the other limits.
-    seccomp::add_step(&mut steps, Limits { network: layer.network, stops_truncation: false, has_guard: false })?;
+    seccomp::add_step(
+        &mut steps,
+        Limits {
+            network: layer.network,
+            stops_truncation: false,
+            has_guard: false,
+            is_proxied: false,
+            has_cgroup: false,
+        },
+    )?;
     steps.run().map_err(|failure| steps.describe(failure))
 }

@@ -28,6 +28,9 @@ pub(super) struct Limits {
     /// Landlock lets any file be emptied, as below ABI 3.
     pub stops_truncation: bool,
     pub has_guard: bool,
+    /// It has a network namespace of its own.
+    pub is_proxied: bool,
+    pub has_cgroup: bool,
 }
 
 pub(super) fn add_step(steps: &mut Steps, limits: Limits) -> Result<()> {
@@ -63,17 +66,27 @@ fn filters(limits: Limits) -> Result<Vec<BpfProgram>, BackendError> {
     refused.insert(libc::SYS_ioctl, vec![request(libc::TIOCSTI)?, request(libc::TIOCLINUX)?]);
     if limits.network == Network::Off {
         refused.insert(libc::SYS_socket, vec![rule(&[(0, Ne, libc::AF_UNIX), (0, Ne, libc::AF_NETLINK)])?]);
+    } else if limits.is_proxied {
+        // Some other families, such as vsock, know no namespaces.
+        let families = [libc::AF_UNIX, libc::AF_NETLINK, libc::AF_INET, libc::AF_INET6];
+        refused.insert(libc::SYS_socket, vec![rule(&families.map(|family| (0, Ne, family)))?]);
     }
-    if limits.network == Network::Off || limits.stops_truncation || limits.has_guard {
+    if limits.network == Network::Off || limits.is_proxied || limits.stops_truncation || limits.has_guard {
         // io_uring makes sockets and opens files without those system calls.
         refused.insert(libc::SYS_io_uring_setup, Vec::new());
     }
-    let mut others = Vec::new();
+    // These seem to be missing, and programs fall back on older calls.
+    let mut missing = Vec::new();
+    if limits.has_cgroup {
+        // It can start a child in another cgroup, and Landlock does not see that.
+        missing.push(libc::SYS_clone3);
+    }
     if limits.stops_truncation {
         refuse_truncation(&mut refused)?;
-        // Its flags are out of a filter's sight. Programs fall back on `openat` when a kernel lacks it.
-        others.push(libc::SYS_openat2);
+        // Its flags are out of a filter's sight.
+        missing.push(libc::SYS_openat2);
     }
+    let mut others = missing.clone();
     if limits.has_guard {
         refuse_unguarded_sockets(&mut refused)?;
         others.extend([libc::SYS_bind, libc::SYS_connect]);
@@ -86,8 +99,9 @@ fn filters(limits: Limits) -> Result<Vec<BpfProgram>, BackendError> {
         refused.extend(others.into_iter().map(|call| (X32 | call, Vec::new())));
     }
     let mut programs = vec![compile(refused, SeccompAction::Errno(libc::EACCES as u32))?];
-    if limits.stops_truncation {
-        programs.push(compile([(libc::SYS_openat2, Vec::new())].into(), SeccompAction::Errno(libc::ENOSYS as u32))?);
+    if !missing.is_empty() {
+        let calls = missing.into_iter().map(|call| (call, Vec::new())).collect();
+        programs.push(compile(calls, SeccompAction::Errno(libc::ENOSYS as u32))?);
     }
     Ok(programs)
 }

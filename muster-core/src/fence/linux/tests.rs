@@ -97,7 +97,9 @@ impl Fixture {
         let paths = |names: &[&str]| names.iter().map(|name| root.join(name)).collect();
         let spec = Spec {
             kernel,
-            outer: Layer { writable: paths(&["work", "home/a/b/scratch", "missing"]), network: Network::Off },
+            outer: Layer::new(paths(&["work", "home/a/b/scratch", "missing"]), Network::Off),
+            proxied: None,
+            has_cgroup: false,
             tools: None,
             sockets: paths(&["home/missing.sock"]),
             hidden: paths(&["home", "home/a/b/scratch/.env", "work/above/private", "work/free/missing"]),

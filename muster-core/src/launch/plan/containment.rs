@@ -2,6 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
+use super::limits;
 use crate::error::{Error, Result};
 use crate::fence::{Kernel, Layer};
 use crate::git::Repository;
@@ -49,10 +50,16 @@ impl Containment<'_> {
                 Err(why) => objections.push(format!("{whose} will not do: {why}")),
             }
         }
+        let cure = match self.context.limits_access() {
+            true => "Remove that cause (`muster doctor` says how), or launch without that limit.",
+            false => {
+                "Remove that cause (`muster doctor` says how), choose a fence with `--fence auto|muster|runtime`, or run \
+                 unconfined with `--level normal`."
+            }
+        };
         Err(Error::unavailable(
             format!("the launch cannot be confined, so it was not made; {}", objections.join("; ")),
-            "Remove that cause (`muster doctor` says how), choose a fence with `--fence auto|muster|runtime`, or run \
-             unconfined with `--level normal`.",
+            cure,
         ))
     }
 
@@ -96,6 +103,9 @@ impl Containment<'_> {
         }
         if context.request.permissions == Permissions::Bypass {
             return Err("the level `unattended` runs only inside Muster's fence".into());
+        }
+        if let Some(why) = limits::need_musters_fence(context, self.probes) {
+            return Err(why.into());
         }
         if context.keeps_hooks() {
             return Err("an unsealed launch's hooks and MCP servers would run outside it".into());
@@ -142,12 +152,13 @@ impl Containment<'_> {
             true => (grants.writable.clone(), requirements.agent_writable.clone()),
             false => (everything.clone(), Vec::new()),
         };
+        gaps.extend(limits::key_gap(context, self.probes, is_layered, &writable));
         let fence_status =
             self.vet(Enforcement::Kernel, FenceReport { by: Fence::Muster, writable, agent_writable, network, gaps })?;
 
         let outer_network = if requirements.tools == Tools::Only { network } else { Network::On };
-        let mut spec = system.spec(Layer { writable: everything, network: outer_network })?;
-        spec.tools = is_layered.then(|| Layer { writable: grants.writable.clone(), network });
+        let mut spec = system.spec(Layer::new(everything, outer_network))?;
+        spec.tools = is_layered.then(|| Layer::new(grants.writable.clone(), network));
         if let Some(private) = context.repository.filter(|repository| repository.lender.is_some()) {
             // It lies inside another grant. A grant of its own would be a mount, which cannot be removed.
             for layer in [&mut spec.outer].into_iter().chain(&mut spec.tools) {
@@ -167,6 +178,7 @@ impl Containment<'_> {
         spec.visible.extend(site.identity.as_ref().map(|identity| identity.dir.clone()));
         spec.visible.extend(requirements.readable.iter().cloned());
         spec.read_only.clone_from(&launch_fence.read_only);
+        limits::add(&mut spec, context, self.probes)?;
         if spec.hidden.iter().any(|dir| dir == context.cwd) {
             return Err(format!("{} is hidden by the fence", context.cwd.display()));
         }

@@ -2,6 +2,7 @@
 
 mod budget;
 mod containment;
+mod limits;
 #[cfg(test)]
 mod tests;
 
@@ -16,13 +17,15 @@ use super::probe::{self, Known, Probes};
 use super::{LaunchEnv, Submission};
 use crate::config::CustomRuntime;
 use crate::error::Result;
+use crate::fence::secrets::is_secret_variable;
 use crate::fence::tool;
+use crate::limits::LimitPlan;
 use crate::model::choice::Kind;
 use crate::model::record::Dropped;
 use crate::model::{Env, OpaqueEnv};
 use crate::provision::Provisions;
 use crate::provision::tools::ToolEnv;
-use crate::runtime::{CommandSpec, Confinement, Invocation, Limits, LoginCheck, SHELL, Title};
+use crate::runtime::{CommandSpec, Confinement, Invocation, Limits, LoginCheck, ResolvedRequest, SHELL, Title};
 use crate::sys::anchor::Anchor;
 use crate::worktree::sync;
 
@@ -48,6 +51,18 @@ pub(crate) struct Plan {
     pub sync: Option<sync::Job>,
     /// The shell that runs its check.
     pub check: Option<CommandSpec>,
+    /// The secrets that its commands do without.
+    pub hidden: Hidden,
+}
+
+/// The secrets that exist, and are kept from a launch's commands.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Hidden {
+    /// Files and directories.
+    pub paths: Vec<PathBuf>,
+    /// The names of variables.
+    pub variables: Vec<String>,
 }
 
 /// What comes before the agent is started.
@@ -56,6 +71,7 @@ pub(crate) struct Preparation {
     /// The grants, which must be the same directories when a process starts.
     pub anchors: Vec<Anchor>,
     pub provisions: Provisions,
+    pub limits: LimitPlan,
     pub setup: Option<Setup>,
     pub stale_files: Vec<String>,
     pub login: LoginCheck,
@@ -80,8 +96,9 @@ pub(super) fn plan(env: LaunchEnv, submission: &Submission, known: &Known, probe
 
     let mut variables = site.inherited.clone();
     variables.insert("PWD".into(), site.cwd.to_string_lossy().into_owned());
+    variables.retain(|name, _| !probes.secrets.variables.contains(name));
     tools.apply(&mut variables);
-    let provisions = provisions(probes, &confinement, &variables, &mut invocation);
+    let provisions = provisions(request, probes, &confinement, &variables, &mut invocation);
     variables.extend(invocation.env);
     let is_granted = |dir: &PathBuf| {
         let fence = confinement.fence_status().map(|status| &status.fence);
@@ -98,6 +115,7 @@ pub(super) fn plan(env: LaunchEnv, submission: &Submission, known: &Known, probe
                 .map(|(_, anchor)| anchor.clone())
                 .collect(),
             provisions,
+            limits: probes.limits.clone(),
             setup: None,
             stale_files: agent.requirements.stale_files.clone(),
             login: agent.login.clone(),
@@ -106,6 +124,7 @@ pub(super) fn plan(env: LaunchEnv, submission: &Submission, known: &Known, probe
         unreadable: agent.requirements.unreadable.iter().map(|denied| denied.path.clone()).collect(),
         sync: None,
         check: None,
+        hidden: hidden(&probes.secrets, &confinement),
         limits: Limits {
             budget: budget::priced(request, env.config, &agent.requirements, &probes.title)?,
             ..request.limits
@@ -139,11 +158,24 @@ impl Plan {
     }
 }
 
+fn hidden(secrets: &probe::Secrets, confinement: &Confinement) -> Hidden {
+    let has_own = confinement.wraps_tools();
+    let paths = secrets.present.iter().filter(|path| has_own || !secrets.own_paths.contains(path));
+    let variables = secrets.variables.iter().chain(secrets.own_variables.iter().filter(|_| has_own));
+    Hidden { paths: paths.cloned().collect(), variables: variables.cloned().collect() }
+}
+
 /// Takes what the invocation needs on disk. `for_tools` is the environment of tool commands.
-fn provisions(probes: &Probes, confinement: &Confinement, for_tools: &Env, invocation: &mut Invocation) -> Provisions {
+fn provisions(
+    request: &ResolvedRequest,
+    probes: &Probes,
+    confinement: &Confinement,
+    for_tools: &Env,
+    invocation: &mut Invocation,
+) -> Provisions {
     let requirements = &probes.agent.requirements;
     let mut provisions = probes.provisions.clone();
-    provisions.tool_wrapper = tool_wrapper(confinement, for_tools, invocation);
+    provisions.tool_wrapper = tool_wrapper(request, confinement, for_tools, invocation);
     if confinement.spec().is_some() {
         provisions.dirs.extend_from_slice(&requirements.agent_writable);
     }
@@ -162,10 +194,25 @@ fn provisions(probes: &Probes, confinement: &Confinement, for_tools: &Env, invoc
 fn opaque(env: LaunchEnv, submission: &Submission, tools: &ToolEnv) -> OpaqueEnv {
     let is_passed = submission.policy.as_ref().is_none_or(|policy| policy.passes_every_variable());
     let is_musters = |name: &OsString| tools.names().any(|own| name == own.as_str());
-    env.opaque_env.iter().filter(|(name, _)| is_passed && !is_musters(name)).cloned().collect()
+    let restrictions = &submission.request.restrictions;
+    let is_hidden = |name: &OsString, value: &OsString| {
+        restrictions.hide_secrets
+            && is_secret_variable(&name.to_string_lossy(), &value.to_string_lossy())
+            && !restrictions.reveal.iter().any(|revealed| name == revealed.as_str())
+    };
+    env.opaque_env
+        .iter()
+        .filter(|(name, value)| is_passed && !is_musters(name) && !is_hidden(name, value))
+        .cloned()
+        .collect()
 }
 
-fn tool_wrapper(confinement: &Confinement, for_tools: &Env, invocation: &Invocation) -> Option<tool::WrapperConfig> {
+fn tool_wrapper(
+    request: &ResolvedRequest,
+    confinement: &Confinement,
+    for_tools: &Env,
+    invocation: &Invocation,
+) -> Option<tool::WrapperConfig> {
     let spec = confinement.spec()?;
     // The config is a file, so it holds a value only if that is a plain path.
     let restored = |name: &String| (name.clone(), for_tools.get(name).filter(|value| value.starts_with('/')).cloned());
@@ -177,5 +224,6 @@ fn tool_wrapper(confinement: &Confinement, for_tools: &Env, invocation: &Invocat
         shell: invocation.shell.clone()?,
         env,
         stand_in: invocation.stand_in.clone(),
+        secrets_but: request.restrictions.hide_secrets.then(|| request.restrictions.reveal.clone()),
     })
 }

@@ -65,7 +65,13 @@ pub(super) fn require_unicode(env: LaunchEnv) -> Result<()> {
 }
 
 /// What Muster changes in the environment of tool commands. The agent gets these too.
-pub(super) fn for_tools(context: &ProbeContext, grants: &Grants, provisions: &mut Provisions) -> ToolEnv {
+pub(super) fn for_tools(
+    context: &ProbeContext,
+    grants: &Grants,
+    secrets: &super::Secrets,
+    proxy: Option<&crate::network::Settings>,
+    provisions: &mut Provisions,
+) -> ToolEnv {
     let mut tools = ToolEnv::default();
     tools.set(MARKER, context.request.id.to_string());
     if let Some(port) = context.request.port {
@@ -79,7 +85,9 @@ pub(super) fn for_tools(context: &ProbeContext, grants: &Grants, provisions: &mu
         let repository = context.repository;
         let cache = grants.cache.as_ref();
         let has_gpg_agent = context.config.fence.sockets.iter().any(|name| matches!(name, SocketName::GpgAgent));
-        tools.add_confined(&ToolSite { env: context.env, scratch, repository, cache, has_gpg_agent }, provisions);
+        let npm_settings = secrets.npm_settings.as_deref();
+        let site = ToolSite { env: context.env, scratch, repository, cache, has_gpg_agent, proxy, npm_settings };
+        tools.add_confined(&site, provisions);
     }
     tools
 }

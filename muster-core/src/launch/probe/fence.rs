@@ -106,6 +106,8 @@ impl SystemFence {
             read_only: Vec::new(),
             copied,
             canary,
+            proxied: None,
+            has_cgroup: false,
         })
     }
 }
@@ -147,7 +149,7 @@ impl LaunchFence {
 /// worked, where it is to run.
 pub(crate) fn git(env: LaunchEnv, needs_fence: bool) -> Result<Git> {
     env.run_dir.create()?;
-    let outer = Layer { writable: Vec::new(), network: Network::On };
+    let outer = Layer::new(Vec::new(), Network::On);
     let mut spec = match SystemFence::probe(env).and_then(|system| system.spec(outer)) {
         Ok(spec) => spec,
         Err(_) if !needs_fence => return Git::new(None, env.variables),

@@ -3,19 +3,24 @@
 mod environment;
 mod fence;
 mod grants;
+mod limits;
 mod programs;
+mod secrets;
 
 use std::path::PathBuf;
 
 pub(super) use self::environment::terminal_variables;
 pub(super) use self::fence::{LaunchFence, SystemFence, git};
 pub(super) use self::grants::Grants;
+
 pub(super) use self::programs::try_own_fence;
+pub(super) use self::secrets::Secrets;
 use super::{LaunchEnv, Submission};
 use crate::config::OWN_SERVER;
 use crate::error::{Error, Result};
 use crate::git::{Repository, packed_refs};
 use crate::identity::Identity;
+use crate::limits::LimitPlan;
 use crate::mcp::relay;
 use crate::model::Env;
 use crate::model::record::Dropped;
@@ -42,6 +47,8 @@ pub(super) struct Known {
     pub earlier_state: Option<PathBuf>,
     /// A scratch directory to share, in place of one of its own.
     pub scratch: Option<Scratch>,
+    /// The ports of a proxy to share.
+    pub ports: Option<crate::network::Ports>,
     pub programs: ProgramRuns,
     /// How the trial of the agent's own sandbox went. It is made only once a plan would use that sandbox.
     pub own_fence_trial: Option<Result<(), String>>,
@@ -73,6 +80,8 @@ pub(super) struct Probes {
     pub system_fence: Result<SystemFence, String>,
     pub launch_fence: LaunchFence,
 
+    pub secrets: Secrets,
+    pub limits: LimitPlan,
     pub tools: ToolEnv,
     /// What the tools and the grants need on disk.
     pub provisions: Provisions,
@@ -149,7 +158,15 @@ pub(super) fn probe(env: LaunchEnv, submission: &Submission, known: &Known, runt
     };
 
     let mut provisions = Provisions { has_relay: !site.relays.is_empty(), ..Provisions::default() };
-    let tools = environment::for_tools(&context, &grants, &mut provisions);
+    let (restrictions, access) = (&request.restrictions, &requirements.access);
+    let secrets = match restrictions.hide_secrets {
+        true => Secrets::probe(env, &context, runtime, access, site.identity.as_ref()),
+        false => Secrets::default(),
+    };
+    let proxy = system_fence.as_ref().ok().map(|system| limits::proxy(&context, access, &system.kernel, known.ports));
+    let limits =
+        LimitPlan { proxy: proxy.transpose()?.flatten(), resources: limits::resources(env, restrictions.resources())? };
+    let tools = environment::for_tools(&context, &grants, &secrets, limits.proxy.as_ref(), &mut provisions);
     provisions.cache.clone_from(&grants.cache);
     provisions.repository = site.repository.clone().filter(|_| grants.cache.is_some());
     if let Some(repository) = &provisions.repository {
@@ -162,7 +179,7 @@ pub(super) fn probe(env: LaunchEnv, submission: &Submission, known: &Known, runt
     };
     let anchors = grantable.map(|dir| (dir.clone(), anchor(dir))).collect();
     let title = runtime.title().to_owned();
-    Ok(Probes { site, title, agent, grants, system_fence, launch_fence, tools, provisions, anchors })
+    Ok(Probes { site, title, agent, grants, system_fence, launch_fence, secrets, limits, tools, provisions, anchors })
 }
 
 /// How the launch would find out whether its agent is logged in.

@@ -5,6 +5,7 @@ mod checks;
 mod directory;
 mod job;
 mod level;
+mod limits;
 mod options;
 mod policy;
 mod worktree;
@@ -32,6 +33,7 @@ use crate::model::entry::{Entry, Model};
 use crate::model::id::LaunchId;
 
 use crate::model::job::Job;
+use crate::model::limits::LimitOptions;
 use crate::model::request::Request;
 use crate::model::text::digest;
 use crate::runtime::{Features, Limits, McpChoice, ResolvedRequest, Runtime, SHELL, Title};
@@ -136,13 +138,14 @@ impl Submission {
         request.worktree = worktree;
         request.is_unsealed |= config.sealed == Some(false) && policy.is_none() && runtime.features().has_settings;
         runtime.resolve(&asked, config, &mut request)?;
+        let warnings = limits::resolve(env, base, &mut asked, project.limits, policy.as_ref(), &mut request)?;
         let job = job::resolve(&asked, project.check, &*runtime, config, policy.as_ref(), &mut request)?;
         Ok(Self {
             anchors: anchors(env, &request, repository.as_ref()),
             on_exit: asked.on_exit.take(),
             metadata: options.metadata,
             start: None,
-            warnings: Vec::new(),
+            warnings,
             follows: None,
             job,
             first_message: None,
@@ -177,13 +180,25 @@ impl Submission {
         })
     }
 
-    /// A command of the user's in the place of the launch `entry`, with its grants, network and ports.
-    pub fn command_of(env: LaunchEnv, entry: &Entry) -> Result<Self> {
+    /// Gives a [tool command](Self::tool_command) the limits that it has asked for, the project's and the config's.
+    pub fn with_limits(mut self, env: LaunchEnv, base: Option<&Path>) -> Result<Self> {
+        let project = worktree::project(env, self.repository.as_ref())?;
+        self.warnings = limits::resolve(env, base, &mut self.asked, project.limits, None, &mut self.request)?;
+        Ok(self)
+    }
+
+    /// A command of the user's in the place of the launch `entry`, with its grants, network, ports and limits. `more` goes
+    /// over those limits.
+    pub fn command_of(env: LaunchEnv, base: Option<&Path>, entry: &Entry, more: &LimitOptions) -> Result<Self> {
         let network = entry.measured.as_ref().map(|measured| measured.fence.network).or(entry.request.network);
-        let asked = Request { network, writable: entry.writable.clone(), ..Request::default() };
+        let more = Request { limits: more.clone(), ..Request::default() };
+        let network = if more.names_a_host() { Some(Network::On) } else { network.or(entry.whole_request().network) };
+        let limits = more.limits.over(&entry.limits);
+        let asked = Request { network, writable: entry.writable.clone(), limits, ..Request::default() };
         let mut task = Self::tool_command(env, LaunchId::random(), entry.cwd.clone(), Level::Read, asked)?;
         task.request.sandbox = entry.sandbox;
         task.request.port = entry.port;
+        limits::resolve(env, base, &mut task.asked, Default::default(), None, &mut task.request)?;
         if let Some(worktree) = &entry.worktree {
             let below = entry.cwd.strip_prefix(&worktree.path).unwrap_or(Path::new(""));
             task.request.cwd = worktree.repository.join(below);
@@ -308,6 +323,7 @@ fn with_defaults(
         plugins: asked.plugin.clone().unwrap_or_default(),
         allow_launch: asked.allow_launch,
         limits: limits(asked, &features, config),
+        restrictions: LimitOptions::default(),
     })
 }
 

@@ -16,6 +16,7 @@ use crate::model::budget::Caps;
 use crate::model::choice::{Enforcement, Fence, Gap, GitMode, Kind, Level, Network, Permissions, Sandbox};
 use crate::model::duration::TimeLimit;
 use crate::model::entry::{Entry, FenceStatus};
+use crate::model::limits::LimitOptions;
 use crate::model::request::Request;
 use crate::runtime::{Features, Runtime};
 
@@ -31,6 +32,8 @@ pub(crate) struct CallerPolicy {
     pub default_pair: (Permissions, Sandbox),
     /// Caps of the launches above a helper.
     pub caps: Caps,
+    /// Its profile's or its parent's.
+    limits: LimitOptions,
     min_enforcement: Enforcement,
     refused_gaps: Vec<Gap>,
     is_offline: bool,
@@ -52,6 +55,7 @@ impl CallerPolicy {
         Self {
             is_delegated: false,
             caps: Caps::default(),
+            limits: profile.limit_options(),
             roots: profile.allowed_roots.iter().map(|root| root.resolved(user_home.as_deref())).collect(),
             ceiling: profile.level().pair(),
             default_pair: profile.level().pair(),
@@ -78,6 +82,7 @@ impl CallerPolicy {
         Ok(Self {
             is_delegated: true,
             caps: parent.job.caps.or(parent.job.caps_above),
+            limits: parent.limits.clone(),
             roots: vec![parent.cwd.clone()],
             ceiling: (parent.permissions, parent.sandbox),
             default_pair: Level::Read.pair(),
@@ -144,6 +149,8 @@ impl CallerPolicy {
             host: _,
             identity: _,
             options: _,
+            // `admit_limits` checks them, once it is known what stands.
+            limits: _,
             // Its features count.
             runtime: _,
             kind,
@@ -177,6 +184,7 @@ impl CallerPolicy {
         }
         let is_remote = !self.is_delegated;
         let is_read_only = self.ceiling.1 == Sandbox::ReadOnly;
+        let wants_network = network.map_or(request.names_a_host(), |network| network == Network::On);
         let asks_for_normal = *level == Some(Level::Normal)
             || *permissions == Some(Permissions::Normal)
             || *sandbox == Some(Sandbox::Normal);
@@ -196,7 +204,7 @@ impl CallerPolicy {
             (*open, "`open`"),
             (fence.is_some_and(|fence| fence != Fence::Auto), "a choice of `fence`"),
             (is_remote && *allow_launch, "`allowLaunch`"),
-            (*network == Some(Network::On) && (self.is_offline || (is_remote && is_read_only)), "the network"),
+            (wants_network && (self.is_offline || (is_remote && is_read_only)), "the network"),
             (worktree.is_some() && is_read_only, "a `worktree`"),
             // It would undo a `private` of the user's or the project's.
             (*git == Some(GitMode::Shared), "`git` set to `shared`"),
@@ -283,6 +291,16 @@ impl CallerPolicy {
             }
         }
         Ok(())
+    }
+
+    /// The limits of this caller's launches, where the config has `configured`.
+    pub(super) fn limits_over(&self, configured: &LimitOptions) -> LimitOptions {
+        let allow_hosts = self.limits.allow_hosts.clone().or(configured.allow_hosts.clone());
+        LimitOptions { allow_hosts, ..self.limits.over(configured) }
+    }
+
+    pub(super) fn admit_limits(&self, asked: &LimitOptions, ceiling: &LimitOptions) -> Result<()> {
+        asked.beyond(ceiling).map_or(Ok(()), |what| Err(self.refuse(what)))
     }
 
     pub fn admit_pair(&self, permissions: Permissions, sandbox: Sandbox) -> Result<()> {

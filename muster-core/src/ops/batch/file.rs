@@ -21,8 +21,9 @@ const MOST_JOBS: usize = 10_000;
 const MOST_BYTES: usize = 64 << 20;
 const PROMPT_EXTENSIONS: [&str; 4] = ["md", "markdown", "prompt", "txt"];
 
-const KEYS: [&str; 30] = [
+const KEYS: [&str; 35] = [
     "after",
+    "allow_hosts",
     "allow_launch",
     "args",
     "attempts",
@@ -31,14 +32,18 @@ const KEYS: [&str; 30] = [
     "check",
     "check_timeout",
     "command",
+    "cpus",
     "cwd",
     "git",
+    "hide_secrets",
     "identity",
     "idle_timeout",
     "kind",
     "level",
     "max_cost",
+    "max_processes",
     "max_tokens",
+    "memory",
     "model",
     "name",
     "network",
@@ -54,7 +59,7 @@ const KEYS: [&str; 30] = [
     "ttl",
 ];
 /// The flags of `run` that would let a file reach outside the fence.
-const UNCONFINED: [&str; 13] = [
+const UNCONFINED: [&str; 14] = [
     "executable",
     "fence",
     "host",
@@ -64,6 +69,7 @@ const UNCONFINED: [&str; 13] = [
     "options",
     "plugin",
     "resume",
+    "reveal",
     "terminal",
     "unrestricted",
     "unsealed",
@@ -277,7 +283,8 @@ impl Reader<'_> {
     /// One key, as a field of a request.
     fn field(&self, typed: &str, value: Value) -> Result<(String, Value)> {
         let squeezed = |key: &str| key.replace(['-', '_'], "").to_ascii_lowercase();
-        let is_typed = |key: &&str| squeezed(key) == squeezed(typed);
+        let is_typed =
+            |key: &&str| squeezed(key) == squeezed(typed) || (*key == "allow_hosts" && squeezed(typed) == "allowhost");
         let unconfined = |what: &str| {
             Error::refused(
                 format!("a batch file may not ask for {what}, which reaches outside the fence"),

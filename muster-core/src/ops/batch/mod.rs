@@ -18,6 +18,7 @@ use crate::model::choice::{EndReason, JobVerdict, Network, State};
 use crate::model::entry::{Ending, Entry, Exit};
 use crate::model::id::LaunchId;
 use crate::model::is_default;
+use crate::model::limits::LimitOptions;
 use crate::model::request::Request;
 use crate::model::retry::passing_fault;
 use crate::model::text::digest;
@@ -128,7 +129,9 @@ impl Muster {
             (Checked { is_dry_run: options.dry_run, ..Checked::default() }, Vec::new(), Vec::<Option<LaunchId>>::new());
         let (mut checkouts, mut branches) = (HashSet::new(), HashSet::new());
         for job in &file.jobs {
-            let mut submission = self.resolve_job(&config, &batch.group, job).map_err(|error| job.blame(error))?;
+            let mut submission = self
+                .resolve_job(&config, &batch.group, job, &options.defaults.limits)
+                .map_err(|error| job.blame(error))?;
             let tree = submission.request.worktree.clone().expect("every job has one");
             checkouts.insert(tree.repository.clone());
             if !branches.insert((tree.repository.clone(), tree.branch.clone())) {
@@ -212,15 +215,26 @@ impl Muster {
         Ok(batch)
     }
 
-    fn resolve_job(&self, config: &Config, group: &str, job: &FileJob) -> Result<Submission> {
-        let worktree = Some(format!("{group}-{}", job.name.to_ascii_lowercase()));
-        let submission = self
-            .launcher()
-            .resolve(config, Request { worktree, group: Some(group.to_owned()), ..job.request.clone() })?;
-        if job.request.network == Some(Network::On) && config.fence.network == Some(Network::Off) {
+    /// `flags` are the user's own limits, which a job can only narrow.
+    fn resolve_job(&self, config: &Config, group: &str, job: &FileJob, flags: &LimitOptions) -> Result<Submission> {
+        if let Some(what) = job.request.limits.beyond(&flags.over(&config.limit_options())) {
+            return Err(Error::refused(
+                format!("a batch file may not ask for {what}"),
+                "Pass that to `muster batch` yourself.",
+            ));
+        }
+        let (worktree, own) = (Some(format!("{group}-{}", job.name.to_ascii_lowercase())), &job.request.limits);
+        let limits =
+            LimitOptions { allow_hosts: own.allow_hosts.clone().or(flags.allow_hosts.clone()), ..own.over(flags) };
+        let request = Request { worktree, group: Some(group.to_owned()), limits, ..job.request.clone() };
+        let submission = self.launcher().resolve(config, request)?;
+        if submission.request.network == Network::On
+            && config.fence.network == Some(Network::Off)
+            && flags.allow_hosts.is_none()
+        {
             return Err(Error::refused(
                 "a batch file may not turn on the network, which `[fence] network` turns off",
-                "Take `network` out.",
+                "Take `network` and `allow_hosts` out.",
             ));
         }
         if !submission.request.sandbox.confines() {

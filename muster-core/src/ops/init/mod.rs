@@ -1,5 +1,6 @@
 //! `init`: settings that suit a project, and a user who has none.
 
+mod hosts;
 mod project;
 
 use std::io::Write;
@@ -60,6 +61,21 @@ impl Muster {
         let top = worktree::users_checkout(home, &repository.top);
         let ignored = Source::at(&self.launcher().git(&self.config()?, false)?, &top)?.ignored()?;
         Ok(NewConfig::at(top.join(FILE), project::settings(&top, &ignored)))
+    }
+
+    /// The hosts that the user's package managers, and the remotes of the checkout that the caller is in, are set to. They
+    /// suit `[fence] allow_hosts`. It blocks while it asks those programs.
+    pub fn propose_hosts(&self) -> Result<Vec<crate::AllowedHost>> {
+        self.require_local("set a user up")?;
+        let (home, cwd) = (&self.caller_context.home, self.caller_context.cwd.as_deref());
+        let remotes = match cwd.and_then(|cwd| worktree::repository_at(home, cwd)) {
+            Some(repository) => {
+                let top = worktree::users_checkout(home, &repository.top);
+                Source::at(&self.launcher().git(&self.config()?, false)?, &top)?.remotes()?
+            }
+            None => String::new(),
+        };
+        Ok(hosts::in_use(&self.caller_context.env, &remotes))
     }
 
     /// A `config.toml` with defaults that suit work on tickets better than the built-in ones. Nothing is written.

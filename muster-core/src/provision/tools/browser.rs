@@ -42,7 +42,8 @@ fn find(env: &Env) -> Option<PathBuf> {
 pub(super) fn add(site: &ToolSite, tools: &mut ToolEnv, provisions: &mut Provisions) {
     let Some(browser) = find(site.env) else { return };
     let [first, others @ ..] = NAMES;
-    let values = [("browser", &*browser), ("scratch", &*site.scratch.link.join("w"))];
+    let proxy = PathBuf::from(super::proxy::url(site).unwrap_or_default());
+    let values = [("browser", &*browser), ("scratch", &*site.scratch.link.join("w")), ("proxy", &*proxy)];
     let launcher = tools.add_program(site, first, &values, LAUNCHER);
     for name in VARIABLES {
         tools.set(name, &launcher.path);

@@ -1,5 +1,5 @@
 # shellcheck shell=sh
-# Starts Chromium inside Muster's fence. The lines above this set the two paths.
+# Starts Chromium inside Muster's fence. The lines above this set the two paths, and the proxy if there is one.
 : "${browser:?}" "${scratch:?}"
 
 export HOME="$scratch/browser" TMPDIR="$scratch/tmp" XDG_RUNTIME_DIR="$scratch/run"
@@ -13,4 +13,4 @@ mkdir -p "$XDG_CONFIG_HOME" "$XDG_CACHE_HOME" || exit
 # Chromium's own sandbox cannot start inside the fence: on Linux it must write to /proc to make
 # a user namespace, and on macOS seatbelts do not nest.
 exec "$browser" --no-sandbox --disable-dev-shm-usage --disable-background-networking \
-    --disable-component-update --disable-sync --no-first-run "$@"
+    --disable-component-update --disable-sync --no-first-run ${proxy:+"--proxy-server=$proxy"} "$@"

@@ -35,6 +35,6 @@ pub(super) fn add(site: &ToolSite, tools: &mut ToolEnv, provisions: &mut Provisi
 }
 
 /// As `git -c KEY=VALUE` does for the programs that it starts.
-fn configure(tools: &mut ToolEnv, key: &str, value: &str) {
+pub(super) fn configure(tools: &mut ToolEnv, key: &str, value: &str) {
     tools.append("GIT_CONFIG_PARAMETERS", &format!("{}={}", single_quoted(key), single_quoted(value)));
 }

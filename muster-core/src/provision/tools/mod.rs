@@ -3,6 +3,7 @@
 mod browser;
 mod cache;
 mod git;
+mod proxy;
 mod trust;
 
 use std::path::{Path, PathBuf};
@@ -34,6 +35,9 @@ pub(crate) struct ToolSite<'a> {
     pub cache: Option<&'a PackageCache>,
     /// Whether `[fence] sockets` names gpg's agent.
     pub has_gpg_agent: bool,
+    pub proxy: Option<&'a crate::network::Settings>,
+    /// What takes the place of the user's `.npmrc`, if that is hidden.
+    pub npm_settings: Option<&'a str>,
 }
 
 impl ToolEnv {
@@ -79,6 +83,12 @@ impl ToolEnv {
         browser::add(site, self, provisions);
         git::add(site, self, provisions);
         trust::add(site, self, provisions);
+        proxy::add(site, self, provisions);
+        if let Some(text) = site.npm_settings {
+            let path = site.scratch.bin().join(".npmrc");
+            self.set("NPM_CONFIG_USERCONFIG", &path);
+            provisions.files.push(NewFile::text(path, text.to_owned()));
+        }
         if site.has_gpg_agent
             && let Ok(gpg) = which::which_in("gpg", var(site.env, "PATH"), "/")
         {

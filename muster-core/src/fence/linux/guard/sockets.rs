@@ -53,7 +53,12 @@ pub(super) fn placeholder(call: &Call) -> io::Result<OwnedFd> {
 
 impl Sockets {
     pub fn new(abi: u8, spec: &Spec) -> Self {
-        Self { abi, layer: spec.outer.clone(), given: spec.sockets.clone(), own: Mutex::default() }
+        Self {
+            abi,
+            layer: Layer::new(spec.outer.writable.clone(), spec.outer.network),
+            given: spec.sockets.clone(),
+            own: Mutex::default(),
+        }
     }
 
     /// Gives a socket that listens already, since one that is only bound could still connect, and the flags for it.
