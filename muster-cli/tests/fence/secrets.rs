@@ -100,7 +100,7 @@ fn a_secret_inside_a_grant_is_hidden_or_the_launch_is_refused() {
         let ran = fenced(env, "--hide-secrets --writable ~/.config", script);
         match has_namespace {
             true => assert_eq!(ran.exits(0).out, ""),
-            false => drop(ran.fails_with(&[".config/gh", "mount namespace"])),
+            false => _ = ran.fails_with(&[".config/gh", "mount namespace"]),
         }
     });
 }

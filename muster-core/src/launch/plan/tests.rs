@@ -92,6 +92,8 @@ impl Case {
             Requirements { tools: Tools::Wrapped, agent_writable: paths(&["user/.agent"]), ..Requirements::default() };
         let invocation = Invocation { env: [("OWN".into(), "agent's".into())].into(), ..Invocation::default() };
         let probes = Probes {
+            secrets: Default::default(),
+            limits: Default::default(),
             site: Site {
                 has_worktree: false,
                 cwd: "/made-up/project".into(),
