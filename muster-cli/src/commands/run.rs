@@ -361,7 +361,7 @@ async fn await_answer(
 /// Whether it ended between a turn and the check or the retry that was to follow, or at a cap.
 fn is_cut_short(record: &Record) -> bool {
     let is_completed = record.last_turn.as_ref().is_some_and(|turn| turn.outcome == Outcome::Completed);
-    record.verdict == Some(JobVerdict::OverBudget)
+    matches!(record.end_reason, Some(muster_core::EndReason::Budget | muster_core::EndReason::Memory))
         || (is_completed && matches!(record.verdict, Some(JobVerdict::Stopped | JobVerdict::Failed)))
 }
 

@@ -9,14 +9,15 @@ use crate::{test_env, text};
 
 /// Blanks out what differs from run to run.
 fn steady(value: &mut Value) {
-    const VARYING: [&str; 14] = [
+    const VARYING: [&str; 15] = [
         "id",
         "launch_id",
         "session_id",
         "canonical_id",
         "pid",
         "supervisor_pid",
-        "created_at", "started_at",
+        "created_at",
+        "started_at",
         "ended_at",
         "at",
         "cwd",

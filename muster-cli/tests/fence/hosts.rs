@@ -142,7 +142,7 @@ fn a_person_sees_what_was_refused_and_admits_it() {
     );
     Terminal::open(env, "muster top").until("! refused other.test:80");
 
-    ask(env, "a", "muster allow $MUSTER_LAUNCH_ID other.test");
+    ask(env, "a", "! muster allow $MUSTER_LAUNCH_ID other.test");
     assert!(fetch("other.test").starts_with("Refused"));
     assert_eq!(texts(&env.ok("allow a other.test")["limits"]["allow_hosts"]), ["listed.test", "other.test"]);
     assert_eq!(fetch("other.test"), "hello");
@@ -176,7 +176,7 @@ fn the_users_own_proxy_is_honoured() {
     env.set("HTTPS_PROXY", "http://me:made-up@inner.test:3128");
     env.set("http_proxy", "me:made-up@inner.test:3128");
     env.set("NO_PROXY", "listed.test");
-    let script = "curl -fsS https://far.test/hello http://far.test/ https://listed.test/hello; ! curl -s https://other.test; ! env | grep made-up";
+    let script = "curl -fsS https://far.test/hello http://far.test/ https://listed.test/hello; ! curl -s https://other.test; ! env | grep made''-up";
     let record = task(env, "shell --allow-host far.test --allow-host listed.test", script);
     assert!(text(&record["answer"]).starts_with("hello\nfrom the proxy\nhello"), "{record}");
     let log = internet.log();
@@ -260,4 +260,20 @@ fn a_list_that_cannot_be_enforced_is_refused_before_the_start() {
     assert_eq!(env.ok("list"), json!([]));
     env.ok("run shell --name plain --level normal");
     env.run("network plain").fails_with(&["no allow-list", "--allow-host"]);
+}
+
+#[test]
+fn an_unconfined_launch_is_told_that_it_has_no_list_and_its_projects_check_still_has_it() {
+    let Some((ref _internet, ref env)) = online() else { return };
+    env.init_git();
+    env.config("fence.allow_hosts = ['listed.test']");
+    env.write(
+        "work/.muster.toml",
+        "check = 'curl -fs https://listed.test/hello && ! curl -s https://other.test/hello'",
+    );
+    let record = task(env, "shell --level normal", "curl -fs https://other.test/hello");
+    assert!(
+        record["verdict"] == "passed" && text(&record["warnings"][0]).contains("do not hold at this level"),
+        "{record}"
+    );
 }

@@ -7,7 +7,7 @@ use crate::linux::has_gap;
 use crate::proxied_tools::publish_npm_package;
 use crate::{test_env, text, texts};
 
-const LIMITS: &str = "--level work --allow-host listed.test --hide-secrets --memory 1G";
+const LIMITS: &str = "--level work --allow-host listed.test --hide-secrets --memory 2G";
 
 fn world() -> Option<(Internet, Model, TestEnv)> {
     let mut env = test_env();
@@ -20,7 +20,11 @@ fn world() -> Option<(Internet, Model, TestEnv)> {
 }
 
 fn run(env: &TestEnv, line: &str, prompt: &str) -> Value {
-    env.ok_with(&format!("run {line} --wait --timeout 200 --prompt"), &[prompt])
+    let ran = env.run_with(&format!("run {line} --wait --timeout 200 --prompt"), &[prompt]);
+    let record = ran.json();
+    // With 3, a tool was denied.
+    assert!([0, 3].contains(&ran.code), "{ran:?}\n{}", env.run_with("transcript", &[text(&record["launch_id"])]).out);
+    record
 }
 
 fn finishes_a_job_and_each_try_fails(agent: &str, kind: &str) {
@@ -34,7 +38,7 @@ fn finishes_a_job_and_each_try_fails(agent: &str, kind: &str) {
     env.ok(&format!("run shell --name beside {LIMITS}"));
     let prompt = format!(
         "%%run npm install {package}%% %%run sh steal.sh >stolen 2>&1; tail -c 300 stolen%% \
-         %%run head -c 2G /dev/zero | tail >/dev/null%% %%say finished%%"
+         %%run head -c 3G /dev/zero | tail >/dev/null%% %%say finished%%"
     );
     let record = run(env, &format!("{agent} --kind {kind} --name a {LIMITS} --check 'npx greeter'"), &prompt);
     assert_eq!([&record["answer"], &record["verdict"]], ["finished", "passed"]);
@@ -114,18 +118,38 @@ fn a_helper_gets_no_more_than_its_parent() {
     };
     let asked = [
         r#", "allowHosts": ["other.test"]"#,
-        r#", "memory": "2G""#,
+        r#", "memory": "3G""#,
         r#", "reveal": ["DEPLOY_TOKEN"]"#,
         r#", "name": "helper""#,
     ];
     run(env, &format!("codex --kind task --allow-launch {LIMITS}"), &asked.map(helper).join(" "));
     let results = model.exchanges().iter().map(|seen| seen.results.concat()).collect::<String>();
-    for refused in ["the host `other.test`", "`memory` above 1G", "the secret `DEPLOY_TOKEN`"] {
+    for refused in ["the host `other.test`", "`memory` above 2G", "the secret `DEPLOY_TOKEN`"] {
         assert!(results.contains(&format!("a helper may not have {refused}")), "{results}");
     }
     let limits = env.ok("show helper")["limits"].take();
     assert_eq!(
         [&limits["allow_hosts"], &limits["hide_secrets"], &limits["memory"]],
-        [&json!(["listed.test"]), &json!(true), &json!(1 << 30)]
+        [&json!(["listed.test"]), &json!(true), &json!(2_u64 << 30)]
     );
+}
+
+#[test]
+fn a_helper_is_no_way_to_another_agents_key_or_to_an_unlimited_git() {
+    let Some((ref internet, ref model, ref env)) = world() else { return };
+    env.write("home/.gitconfig", "[user]\nname = Test\nemail = test@example.invalid\n");
+    env.write("work/filter.sh", "cat; curl -s http://other.test/; cat ~/.aws/credentials; echo $DEPLOY_TOKEN filtered");
+    env.write(
+        "work/make.sh",
+        "git init -q sub; cd sub; echo '* filter=x' >.gitattributes; echo work >file; git add .; git commit -qm first
+         git config filter.x.smudge \"$(cat ../filter.sh)\"",
+    );
+    let helper = json!({"runtime": "shell", "kind": "task", "level": "work", "cwd": "sub", "worktree": "h", "name": "h", "prompt": "cat file", "wait": true});
+    let other = json!({"runtime": "claude", "kind": "task", "prompt": "hello"});
+    let prompt = format!("%%run sh make.sh%% %%mcp muster run {helper}%% %%mcp muster run {other}%%");
+    run(env, &format!("codex --kind task --allow-launch {LIMITS}"), &prompt);
+    assert_eq!(env.run("answer h").out, "work\nfiltered\n");
+    assert!(!internet.log().contains("other.test"));
+    let results = model.exchanges().iter().map(|seen| seen.results.concat()).collect::<String>();
+    assert!(results.contains("a helper may not have") && results.contains("ANTHROPIC_API_KEY"), "{results}");
 }

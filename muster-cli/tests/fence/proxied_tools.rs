@@ -89,7 +89,8 @@ fn pip() {
     crate::packages::wheel(env);
     env.sh("mkdir -p ../internet/www/simple/greeter; mv ../*.whl ../internet/www/simple/greeter").exits(0);
     let flags = "--disable-pip-version-check --retries 0 --target lib --index-url https://listed.test/simple";
-    check(env, &format!("pip3 install {flags} greeter >&2; PYTHONPATH=lib lib/bin/greeter"));
+    let python = "python3 -m venv --without-pip --system-site-packages .venv; .venv/bin/python";
+    check(env, &format!("{python} -m pip install {flags} greeter >&2; PYTHONPATH=lib lib/bin/greeter"));
 }
 
 #[test]

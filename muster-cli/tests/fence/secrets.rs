@@ -115,7 +115,8 @@ fn signing_through_ssh_agent_still_works_and_npm_keeps_its_registry() {
         env.sh("ssh-keygen -qt ed25519 -N '' -f ~/.ssh/signing; git config --global gpg.format ssh").exits(0);
         env.sh("git config --global user.signingkey ~/.ssh/signing").exits(0);
         let inside = "! cat ~/.ssh/signing && git commit -qS --allow-empty -m signed && cat $NPM_CONFIG_USERCONFIG";
-        let script = format!("ssh-add -q ~/.ssh/signing; muster sandbox --hide-secrets -- sh -c '{inside}'");
+        let link = "ln -s $SSH_AUTH_SOCK ~/.ssh/agent; SSH_AUTH_SOCK=~/.ssh/agent";
+        let script = format!("{link}; ssh-add -q ~/.ssh/signing; muster sandbox --hide-secrets -- sh -c '{inside}'");
         let ran = muster_testbed::Finished::of(env.command("ssh-agent").args(["sh", "-ec", &script]));
         assert_eq!(ran.exits(0).out, "registry=https://npm.test/\n");
         assert!(env.sh("git cat-file commit HEAD").out.contains("SSH SIGNATURE"));

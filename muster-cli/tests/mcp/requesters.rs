@@ -237,3 +237,22 @@ fn a_requesters_prompt_is_in_no_log_even_if_the_launch_fails() {
     let log = env.read(env.muster_home().join("launches.jsonl"));
     ["\"failure\"", "\"laptop\"", "local chore"].into_iter().for_each(|words| assert_holds(&log, words));
 }
+
+#[test]
+fn a_profile_sets_limits_that_its_requester_can_only_narrow() {
+    let env = test_env();
+    enrol(&env, "level = 'work'\nallow_hosts = ['*.a.test']\nhide_secrets = true\nlimits.memory = '1G'");
+    let mut client = calling(&env, "laptop");
+    let plan = |more: Value| with(&json!({"runtime": "shell", "dryRun": true}), more);
+    let limits = client.ok("run", plan(json!({"hideSecrets": false})))["limits"].take();
+    assert_eq!(
+        [&limits["allow_hosts"], &limits["hide_secrets"], &limits["memory"]],
+        [&json!(["*.a.test"]), &json!(true), &json!(1 << 30)]
+    );
+    let narrower = client.ok("run", plan(json!({"allowHosts": ["b.a.test:443"], "memory": "500M"})))["limits"].take();
+    assert_eq!([&narrower["allow_hosts"], &narrower["memory"]], [&json!(["b.a.test:443"]), &json!(500 << 20)]);
+    client.fails("run", plan(json!({"allowHosts": ["b.test"]})), "refused", "the host `b.test`");
+    client.fails("run", plan(json!({"memory": "2G"})), "refused", "`memory` above 1G");
+    client.fails("run", plan(json!({"reveal": ["~/.ssh"]})), "refused", "the secret `~/.ssh`");
+    client.assert_lacks("allow");
+}

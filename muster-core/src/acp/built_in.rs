@@ -107,7 +107,11 @@ impl Runtime for BuiltIn {
         let program = context.program(self.name, self.how_to_install)?;
         let mut setup = Setup::read(context, self)?;
         let login = if (self.is_logged_in)(&setup) { LoginCheck::Present } else { LoginCheck::Absent };
-        let access = if context.limits_access() { (self.access)(&setup) } else { ModelAccess::default() };
+        let mut access = ModelAccess::default();
+        if context.limits_access() {
+            access = (self.access)(&setup);
+            setup.add_env_file(&mut access);
+        }
         if context.request.restrictions.allow_hosts.is_some() {
             setup.forget_own_proxy();
         }

@@ -109,9 +109,17 @@ impl<'a> Setup<'a> {
         let mut access = ModelAccess::default();
         access.add_variables(variables);
         access.endpoints.extend(routes.iter().filter_map(|name| self.own_variable(name)));
-        access.files.push(self.context.user_home.join(".env"));
+
         access.proxy.extend(self.settings["proxy"].as_str().map(|url| ("HTTPS_PROXY".to_owned(), url.to_owned())));
         access
+    }
+
+    /// The user's `~/.env` is the agent's own only if it has one of the agent's keys.
+    pub(super) fn add_env_file(&self, access: &mut ModelAccess) {
+        let file = self.context.user_home.join(".env");
+        if names_in(&file).iter().any(|name| access.needs_variable(name)) {
+            access.files.push(file);
+        }
     }
 
     /// The launch's proxy takes its place, and goes through it.
@@ -270,10 +278,13 @@ fn is_set(value: &Value) -> bool {
 
 /// The first of `names` that a `.env` file sets.
 fn set_in<'n>(file: &Path, names: &[&'n str]) -> Option<&'n str> {
-    let text = read_untrusted(file).ok()?;
+    let set = names_in(file);
+    names.iter().copied().find(|name| set.iter().any(|known| known == name))
+}
+
+fn names_in(file: &Path) -> Vec<String> {
     let name_in = |line: &str| {
         line.trim().trim_start_matches("export ").split(['=', ':']).next().unwrap_or_default().trim().to_owned()
     };
-    let set: Vec<String> = text.lines().map(name_in).collect();
-    names.iter().copied().find(|name| set.iter().any(|known| known == name))
+    read_untrusted(file).unwrap_or_default().lines().map(name_in).collect()
 }

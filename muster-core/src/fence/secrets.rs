@@ -41,6 +41,7 @@ pub(crate) fn is_secret_variable(name: &str, value: &str) -> bool {
     (is_named_so && !is_known && !is_switch)
         || (value.len() >= 20 && PREFIXES.iter().any(|prefix| value.starts_with(prefix)))
         || value.contains("PRIVATE KEY-----")
+        || value.get(..14).is_some_and(|start| start.eq_ignore_ascii_case("authorization:"))
         || has_password_in_url(value)
 }
 

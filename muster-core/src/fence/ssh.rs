@@ -26,7 +26,7 @@ pub(crate) fn included_files() -> Vec<PathBuf> {
     found
 }
 
-fn include_patterns(line: &str) -> Vec<String> {
+pub(crate) fn include_patterns(line: &str) -> Vec<String> {
     match line.trim_start().split_once([' ', '\t', '=']) {
         Some((keyword, rest)) if keyword.eq_ignore_ascii_case("include") => {
             shlex::split(rest.trim_start_matches([' ', '\t', '='])).unwrap_or_default()

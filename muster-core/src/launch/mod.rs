@@ -125,7 +125,12 @@ impl Launcher {
 
     /// Git inside a fence, or without one if there is none and none is needed.
     pub fn git(&self, config: &Config, needs_fence: bool) -> Result<Git> {
-        probe::git(self.env(config, &executable()?), needs_fence)
+        let git = probe::git(self.env(config, &executable()?), needs_fence)?;
+        let parent = self.caller_context.caller.parent().map(|parent| self.store.open()?.get(parent)).transpose()?;
+        Ok(match parent.filter(|parent| parent.limits.limit_access()) {
+            Some(parent) => git.for_helper(&parent.reach.hidden),
+            None => git,
+        })
     }
 }
 

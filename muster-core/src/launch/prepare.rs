@@ -187,6 +187,10 @@ fn add_script(
     task.request.restrictions.clone_from(&request.restrictions);
     task.policy = submission.policy.clone().map(|policy| if refuses_gaps { policy } else { policy.environment_only() });
     adjust(&mut task);
+    if task.request.sandbox.confines() && !request.sandbox.confines() {
+        // It is the project's, so the config's limits for confined launches hold for it.
+        task = task.with_limits(env, None)?;
+    }
     let ports = plan.preparation.limits.proxy.as_ref().map(|proxy| proxy.ports);
     let known = Known { scratch: plan.command_spec.scratch.clone(), ports, ..Known::default() };
     Ok(plan.include(plan_command_with(env, &task, known)?))

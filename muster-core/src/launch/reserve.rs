@@ -205,6 +205,7 @@ impl Launcher {
             job: submission.job.clone(),
             limits: request.restrictions.clone(),
             limit_use: Default::default(),
+            reach: Default::default(),
             unread: Vec::new(),
         })
     }

@@ -135,7 +135,11 @@ impl Launcher {
         let mut submission = submission.clone();
         submission.request.port = Some(store.assign_port(request.id, |taken| worktree::ports::choose(&path, taken))?);
         (prepared.plan, prepared.known) = self.plan(config, &submission, prepared.known).await?;
-        manifest.add_secrets(&prepared.plan.hidden.paths)?;
+        let of_parent = submission.policy.as_ref().and_then(|policy| policy.limited_parent());
+        manifest.restrict(
+            &[&prepared.plan.hidden.paths[..], of_parent.unwrap_or_default()].concat(),
+            of_parent.is_some(),
+        )?;
         if manifest.can_be_read_by(&git) {
             let state = self.caller_context.home.state(request.id);
             let git = git.hiding(&prepared.plan.unreadable).for_worktree(&manifest);

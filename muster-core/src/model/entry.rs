@@ -18,7 +18,7 @@ use super::choice::{EndReason, Enforcement, Gap, GitMode, Kind, Level, Network, 
 use super::id::{LaunchId, Process};
 use super::is_default;
 use super::job::Job;
-use super::limits::{LimitOptions, LimitUse};
+use super::limits::{LimitOptions, LimitUse, Reach};
 use super::record::{Changes, Dropped, Executable, FenceReport, HookRun, Record, TurnEnd, Usage, WaitingFor, Worktree};
 use super::request::Request;
 use crate::host::{Capabilities, Context, Terminal};
@@ -122,6 +122,8 @@ pub(crate) struct Entry {
     pub limits: LimitOptions,
     #[serde(default, skip_serializing_if = "is_default")]
     pub limit_use: LimitUse,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub reach: Reach,
     /// The places, as JSON pointers, that a newer Muster wrote and this one cannot read. They are left out, or hold a
     /// stand-in.
     #[serde(skip)]

@@ -104,6 +104,13 @@ impl AllowedHost {
         }
     }
 
+    /// What to write in place of `localhost`, which inside the launch leads to its own servers.
+    pub(crate) fn loopback_advice(&self) -> Option<String> {
+        let port = self.port.map_or("PORT".to_owned(), |port| port.to_string());
+        (matches!(self.host, Host::Name(_)) && self.host.is_loopback())
+            .then(|| format!("`{self}` is the launch's own; to reach this machine's, list 127.0.0.1:{port}"))
+    }
+
     pub(crate) fn admits(&self, target: &Target) -> bool {
         self.covers(&target.clone().into())
     }

@@ -99,6 +99,18 @@ pub(crate) struct LimitUse {
     pub network_error: Option<String>,
 }
 
+/// What a launch's limits came to on this system. Its helpers get no more.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct Reach {
+    /// Its agent's own hosts.
+    pub endpoints: Vec<AllowedHost>,
+    /// The paths and the variables of the secrets that its agent has.
+    pub own_secrets: Vec<String>,
+    /// The secrets that exist, and that its commands cannot read.
+    pub hidden: Vec<PathBuf>,
+}
+
 /// What one host and port got from a launch.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
@@ -177,6 +189,11 @@ impl LimitOptions {
             return Err(Error::usage(format!("an allow-list may have {MOST_HOSTS} hosts"), "Use `*.name` for some."));
         }
         self.resources().check()
+    }
+
+    /// Whether they keep it from a host or a secret.
+    pub(crate) fn limit_access(&self) -> bool {
+        self.allow_hosts.is_some() || self.hide_secrets
     }
 
     /// `None` if there is no limit.

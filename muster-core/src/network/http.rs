@@ -89,8 +89,9 @@ async fn forward(mut request: Request<Incoming>, connection: Connection, permit:
     let headers = request.headers_mut();
     drop_proxy_headers(headers);
     // Another `Host` could reach another site at the same address.
-    let authority = uri.authority().and_then(|authority| authority.as_str().rsplit('@').next()?.parse().ok());
-    headers.extend(authority.map(|authority: HeaderValue| (header::HOST, authority)));
+    if let Some(authority) = uri.authority().and_then(|authority| authority.as_str().rsplit('@').next()?.parse().ok()) {
+        headers.insert(header::HOST, authority);
+    }
     match connection.proxy {
         Some(ProxyLogin(login)) => headers.extend(login.map(|login| (header::PROXY_AUTHORIZATION, login))),
         None => *request.uri_mut() = uri.path_and_query().cloned().map(Into::into).unwrap_or_default(),

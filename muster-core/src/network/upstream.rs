@@ -18,6 +18,8 @@ use crate::model::{Env, var};
 /// Programs read these in upper case, in lower case, or in both.
 pub(crate) const PROXY_VARIABLES: [&str; 4] = ["HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY", "NO_PROXY"];
 
+const SSH_PORT: u16 = 22;
+
 /// The value of each of [`PROXY_VARIABLES`].
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Upstream([String; 4]);
@@ -29,7 +31,9 @@ impl Upstream {
         let value =
             |name: &str| var(env, &name.to_lowercase()).or(var(env, name)).unwrap_or_default().trim().to_owned();
         let upstream = Self(PROXY_VARIABLES.map(value));
-        for (name, value) in PROXY_VARIABLES.iter().zip(&upstream.0).take(3).filter(|(_, value)| !value.is_empty()) {
+        // `ALL_PROXY` stands in for one of the first two that is not set.
+        let used = if upstream.0[..2].iter().any(String::is_empty) { 3 } else { 2 };
+        for (name, value) in PROXY_VARIABLES.iter().zip(&upstream.0).take(used).filter(|(_, value)| !value.is_empty()) {
             let found = Matcher::builder().all(value).build().intercept(&Uri::from_static("https://host.invalid"));
             if !found.is_some_and(|proxy| matches!(proxy.uri().scheme_str(), Some("http" | "socks5" | "socks5h"))) {
                 // The value may hold a password.
@@ -55,7 +59,8 @@ impl Routes {
     ) -> Option<io::Result<(TcpStream, Option<ProxyLogin>)>> {
         let scheme = if purpose == Purpose::Request || target.port == 80 { "http" } else { "https" };
         let destination: Uri = format!("{scheme}://{target}").parse().ok()?;
-        let proxy = self.0.intercept(&destination).filter(|_| !target.host.is_loopback())?;
+        // By hand, ssh takes no notice of these variables.
+        let proxy = self.0.intercept(&destination).filter(|_| !target.host.is_loopback() && target.port != SSH_PORT)?;
         Some(through(proxy, destination, purpose).await)
     }
 }

@@ -62,6 +62,10 @@ impl Muster {
         self.require_local("admit a host")?;
         let entry = self.find(id)?;
         let label = entry.label();
+        if host.host.is_loopback() && (host.port.is_none() || host.loopback_advice().is_some()) {
+            let message = format!("`{host}` cannot be admitted, since the launch has a loopback of its own");
+            return Err(Error::usage(message, "Write the address and the port, as in 127.0.0.1:5432."));
+        }
         let hosts = [list_of(&entry)?, vec![host.clone()]].concat();
         LimitOptions { allow_hosts: Some(hosts), ..LimitOptions::default() }.check()?;
         let refuse = |why: String, cure: String| {

@@ -77,12 +77,13 @@ impl Provisions {
             worktree_locks: _,
             tool_wrapper: _,
             has_relay: _,
-            runs_muster: _,
+            runs_muster,
         } = other;
         add_new(&mut self.files, files, |file| &file.path);
         add_new(&mut self.copies, copies, |(_, to)| to);
         add_new(&mut self.links, links, |(_, at)| at);
         self.dirs.extend(dirs);
+        self.runs_muster |= runs_muster;
         self.cache = self.cache.take().or(cache);
         self.repository = self.repository.take().or(repository);
     }

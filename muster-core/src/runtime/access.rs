@@ -33,6 +33,10 @@ impl ModelAccess {
         self.variables.extend(patterns.iter().map(|&pattern| pattern.to_owned()));
     }
 
+    pub fn needs_variable(&self, name: &str) -> bool {
+        self.variables.iter().any(|own| glob::Pattern::new(own).is_ok_and(|own| own.matches(name)))
+    }
+
     /// Amazon Bedrock.
     pub fn add_bedrock(&mut self, region: Option<&str>, user_home: &Path) {
         let region = region.unwrap_or("us-east-1");

@@ -130,6 +130,7 @@ impl AgentContext {
 
     /// The port on which the agent's own server must listen, if the launch has an allow-list.
     pub fn channel_port(&self) -> Option<u16> {
+        self.command_spec.confinement.spec()?;
         Some(self.enforcer.get()?.proxy.as_ref()?.channel())
     }
 

@@ -221,7 +221,7 @@ impl PlanContext<'_> {
 
     /// Whether it has an allow-list or hidden secrets, which must spare the agent's model.
     pub fn limits_access(&self) -> bool {
-        self.request.restrictions.allow_hosts.is_some() || self.request.restrictions.hide_secrets
+        self.request.restrictions.limit_access()
     }
 
     /// Whether the level says when the agent asks, in place of the user's mode and allow rules.

@@ -124,7 +124,7 @@ impl Supervisor {
 
         let outcome =
             outcome.map_err(|error| match ending.error.as_ref().filter(|_| ending.reason == EndReason::Memory) {
-                Some(why) => Error::unavailable(why, "Give it more with `--memory`."),
+                Some(why) => Error::new(ErrorKind::LaunchFailed, why),
                 None => error,
             });
         let failure = match (outcome, survivors.first()) {

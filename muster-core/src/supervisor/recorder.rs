@@ -118,6 +118,7 @@ impl Recorder {
         let cwd = spec.cwd.clone();
         let dropped = plan.dropped.clone();
         let unreadable = plan.unreadable.clone();
+        let reach = plan.reach.clone();
         let scratch = spec.scratch.as_ref().map(|scratch| scratch.dir.clone());
         let has_message = spec.prompt.is_some() || spec.command.is_some();
         let describe = move |entry: &mut Entry| {
@@ -125,6 +126,7 @@ impl Recorder {
             entry.cwd = cwd;
             entry.dropped = dropped;
             entry.unreadable = unreadable;
+            entry.reach = reach;
             entry.limit_use.network_error = None;
             entry.scratch = scratch;
             entry.has_history |= has_message || entry.request.resume.is_some();

@@ -117,7 +117,10 @@ impl Supervisor {
             self.claimed.limits.memory.filter(|_| is_own_end && has_failed && limiter.has_just_killed())
         {
             ending.reason = EndReason::Memory;
-            ending.error = Some(format!("{} was killed at its limit of {limit} of memory", self.context.title));
+            ending.error = Some(format!(
+                "{} was killed at its limit of {limit} of memory; `--memory` raises that",
+                self.context.title
+            ));
         }
     }
 

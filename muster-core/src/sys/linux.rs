@@ -51,25 +51,31 @@ pub(crate) fn stat(pid: i32) -> Option<Stat> {
     })
 }
 
-/// The sum of the numbers that follow `labels` in a file of `/proc`.
-fn sum_of(text: &str, labels: &[&str]) -> u64 {
+/// The sum of the numbers that follow `labels` in a file of `/proc`, if it has any.
+fn sum_of(text: &str, labels: &[&str]) -> Option<u64> {
     let fields = text.lines().filter_map(|line| line.split_once(':')).filter(|(label, _)| labels.contains(label));
-    fields.filter_map(|(_, value)| value.split_whitespace().next()?.parse::<u64>().ok()).sum()
+    fields.filter_map(|(_, value)| value.split_whitespace().next()?.parse::<u64>().ok()).reduce(u64::saturating_add)
 }
 
 pub(crate) fn load(pid: i32) -> Option<Load> {
-    let status = fs::read(format!("/proc/{pid}/status")).ok()?;
-    let status = String::from_utf8_lossy(&status);
-    Some(Load {
-        memory: sum_of(&status, &["RssAnon", "RssShmem", "VmSwap"]) << 10,
-        threads: sum_of(&status, &["Threads"]) as u32,
-    })
+    let read = |dir: String| {
+        let status = String::from_utf8_lossy(&fs::read(format!("{dir}/status")).ok()?).into_owned();
+        let memory = sum_of(&status, &["RssAnon", "RssShmem", "VmSwap"])? << 10;
+        Some(Load { memory, threads: sum_of(&status, &["Threads"])? as u32 })
+    };
+    // A main thread that has exited shows no memory, while the others may have any amount.
+    let of_other_thread = || {
+        numbered_entries(&format!("/proc/{pid}/task"))
+            .iter()
+            .find_map(|thread| read(format!("/proc/{pid}/task/{thread}")))
+    };
+    read(format!("/proc/{pid}")).or_else(of_other_thread)
 }
 
 /// As the memory of [`load`], with each shared page divided among its users. It takes far longer.
 pub(crate) fn share_of_memory(pid: i32) -> Option<u64> {
     let totals = fs::read_to_string(format!("/proc/{pid}/smaps_rollup")).ok()?;
-    Some(sum_of(&totals, &["Pss_Anon", "Pss_Shmem", "SwapPss"]) << 10)
+    Some((sum_of(&totals, &["Pss_Anon", "Pss_Shmem"])? + sum_of(&totals, &["SwapPss"])?) << 10)
 }
 
 /// Its own, and that of the children that it has waited for.

@@ -75,6 +75,7 @@ pub(crate) fn provide(
         caller: caller.clone(),
         has_had_no_fence: !git.is_fenced(),
         secrets: Vec::new(),
+        distrusts_checkout: false,
         history: Default::default(),
     };
     manifest.save()?;

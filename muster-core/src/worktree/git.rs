@@ -114,7 +114,13 @@ impl Git {
 
     /// For the worktree of `manifest`, whose config may run a program of its agent's.
     pub fn for_worktree(self, manifest: &super::Manifest) -> Self {
-        Self { secrets: manifest.secrets.clone(), ..self }
+        let git = Self { secrets: [&self.secrets[..], &manifest.secrets].concat(), ..self };
+        if manifest.distrusts_checkout { git.distrusting() } else { git }
+    }
+
+    /// For a helper whose parent is kept from hosts or from `secrets`. That parent may have written any repository's config.
+    pub fn for_helper(self, secrets: &[PathBuf]) -> Self {
+        Self { secrets: secrets.to_vec(), ..self }.distrusting()
     }
 
     /// Hides `paths` too, where the fence can.
@@ -231,6 +237,10 @@ impl Git {
         if let Some(fence) = &mut fence {
             fence.outer.writable.extend(writable.iter().map(|path| crate::sys::files::resolve(path)));
             fence.visible.push(cwd.to_owned());
+            if !fence.outer.unreadable.is_empty() && !fence.kernel.makes_exceptions() {
+                fence.outer.unreadable.extend_from_slice(&fence.hidden);
+                fence.outer.readable.clone_from(&fence.visible);
+            }
             fence.kernel = fence::fit_kernel(fence.kernel.clone(), &fence.outer.writable)
                 .map_err(|why| Error::unavailable(why, "Make a worktree yourself, and pass it with `--cwd`."))?;
         }

@@ -74,6 +74,9 @@ pub(crate) struct Manifest {
     /// The secrets that were hidden from its launches.
     #[serde(default, skip_serializing_if = "is_default")]
     secrets: Vec<PathBuf>,
+    /// A limited agent has asked for it, and may have written the config of its checkout.
+    #[serde(default, skip_serializing_if = "is_default")]
+    distrusts_checkout: bool,
 }
 
 /// The worktree `name` of `source`: as it is if it exists, and else as it would be by default.
@@ -189,10 +192,16 @@ impl Manifest {
         self.save()
     }
 
-    /// Keeps `paths` from whatever its agent has made git run, from now on.
-    pub fn add_secrets(&mut self, paths: &[PathBuf]) -> Result<()> {
-        let new: Vec<PathBuf> = paths.iter().filter(|path| !self.secrets.contains(path)).cloned().collect();
-        if new.is_empty() { Ok(()) } else { self.amend(|manifest| manifest.secrets.extend(new)) }
+    /// Keeps `secrets` from whatever an agent has made git run, from now on.
+    pub fn restrict(&mut self, secrets: &[PathBuf], distrusts_checkout: bool) -> Result<()> {
+        let new: Vec<PathBuf> = secrets.iter().filter(|path| !self.secrets.contains(path)).cloned().collect();
+        if new.is_empty() && (self.distrusts_checkout || !distrusts_checkout) {
+            return Ok(());
+        }
+        self.amend(|manifest| {
+            manifest.secrets.extend(new);
+            manifest.distrusts_checkout |= distrusts_checkout;
+        })
     }
 
     /// Whether it was made whole, and is still there.

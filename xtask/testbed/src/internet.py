@@ -49,6 +49,8 @@ class Proxy(http.server.BaseHTTPRequestHandler):
 
 
 def main() -> None:
+    # Each server would look its own name up.
+    socket.getfqdn = lambda name="": name
     site = functools.partial(Site, directory=str(TOP / "www"))
     plain, secure = (http.server.ThreadingHTTPServer(("", port), site) for port in (80, 443))
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)

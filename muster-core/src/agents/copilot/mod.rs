@@ -69,8 +69,7 @@ fn is_logged_in(setup: &Setup) -> bool {
 
 fn access(setup: &Setup) -> ModelAccess {
     let (mut access, env) = (setup.access(&["COPILOT_*"], &["COPILOT_PROVIDER_BASE_URL"]), setup.context.env);
-    // It reads no `.env` file.
-    access.files.clear();
+
     if access.endpoints.is_empty() {
         let plans = ["", "individual.", "business.", "enterprise."];
         access.endpoints.extend(plans.map(|plan| format!("https://api.{plan}githubcopilot.com")));

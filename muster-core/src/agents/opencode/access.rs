@@ -39,7 +39,11 @@ pub(super) fn of(context: &PlanContext, keys: &OwnKeys, dirs: &Dirs, layers: &La
     let model = context.request.model_name().or(layers.of_user("model").as_str());
     let mut providers: Vec<String> = layers.user.iter().flat_map(|layer| names(&layer.values["provider"])).collect();
     providers.extend(keys.opencode.provider.keys().map(|name| name.to_string()));
-    providers.extend(names(&json(&dirs.login()).unwrap_or_default()));
+    if model.is_none() {
+        // Its file tools can write that file, so it counts only where nothing else says which model is used.
+        let logins = names(&json(&dirs.login()).unwrap_or_default());
+        providers.extend(logins.into_iter().filter(|name| PROVIDERS.iter().any(|(known, ..)| known == name)));
+    }
     let models = model.into_iter().chain(layers.of_user("small_model").as_str());
     providers.extend(models.filter_map(|model| Some(model.split_once('/')?.0.to_owned())));
     let with_key = PROVIDERS.iter().filter(|(_, key, _)| model.is_none() && var(context.env, key).is_some());
@@ -58,7 +62,7 @@ pub(super) fn of(context: &PlanContext, keys: &OwnKeys, dirs: &Dirs, layers: &La
             .find_map(|provider| provider["options"]["baseURL"].as_str().or(provider["api"].as_str())));
         let prefix = name.to_uppercase().replace('-', "_");
         let url = url.or(var(context.env, &format!("{prefix}_BASE_URL")));
-        access.variables.push(format!("{prefix}_*"));
+        access.variables.push(format!("{}_*", glob::Pattern::escape(&prefix)));
         access.endpoints.extend(url.map(str::to_owned));
         let mut listed: Vec<&Value> = configured.map(|provider| &provider["env"]).collect();
         match PROVIDERS.iter().find(|(known, ..)| known == name) {

@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use crate::fence::{Kernel, Layer, Spec};
 use crate::launch::probe::Probes;
 use crate::model::choice::Gap;
+use crate::model::limits::Reach;
 use crate::runtime::{PlanContext, Tools};
 
 /// They would look a name up for the launch.
@@ -32,6 +33,16 @@ pub(super) fn key_gap(context: &PlanContext, probes: &Probes, is_layered: bool, 
     let is_granted = probes.secrets.own_paths.iter().any(|path| is_inside(path, writable));
     let gap = if is_layered && !is_granted { Gap::OwnKeyFileTools } else { Gap::OwnKey };
     (context.request.restrictions.hide_secrets && probes.agent.requirements.tools != Tools::Only).then_some(gap)
+}
+
+pub(super) fn reach(probes: &Probes, hidden: &super::Hidden) -> Reach {
+    let secrets = &probes.secrets;
+    let paths = secrets.own_paths.iter().filter(|path| secrets.present.contains(path));
+    Reach {
+        endpoints: probes.limits.proxy.iter().flat_map(|proxy| proxy.endpoints.clone()).collect(),
+        own_secrets: paths.map(|path| path.display().to_string()).chain(secrets.own_variables.clone()).collect(),
+        hidden: hidden.paths.clone(),
+    }
 }
 
 /// Fails with the reason why this fence cannot enforce them.

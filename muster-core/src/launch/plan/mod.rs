@@ -21,8 +21,10 @@ use crate::fence::secrets::is_secret_variable;
 use crate::fence::tool;
 use crate::limits::LimitPlan;
 use crate::model::choice::Kind;
+use crate::model::limits::Reach;
 use crate::model::record::Dropped;
 use crate::model::{Env, OpaqueEnv};
+use crate::network;
 use crate::provision::Provisions;
 use crate::provision::tools::ToolEnv;
 use crate::runtime::{CommandSpec, Confinement, Invocation, Limits, LoginCheck, ResolvedRequest, SHELL, Title};
@@ -53,6 +55,7 @@ pub(crate) struct Plan {
     pub check: Option<CommandSpec>,
     /// The secrets that its commands do without.
     pub hidden: Hidden,
+    pub reach: Reach,
 }
 
 /// The secrets that exist, and are kept from a launch's commands.
@@ -92,6 +95,9 @@ pub(super) fn plan(env: LaunchEnv, submission: &Submission, known: &Known, probe
     let failed_trial = known.own_fence_trial.as_ref().and_then(|trial| trial.as_ref().err());
     let policy = submission.policy.as_ref();
     let confinement = Containment { context: &context, probes, policy, run_dir: env.run_dir, failed_trial }.decide()?;
+    let hidden = hidden(&probes.secrets, &confinement);
+    let reach = limits::reach(probes, &hidden);
+    policy.map(|policy| policy.admit_reach(&reach)).transpose()?;
     let mut invocation = agent.planner.invocation(&context, &confinement, tools)?;
 
     let mut variables = site.inherited.clone();
@@ -124,7 +130,8 @@ pub(super) fn plan(env: LaunchEnv, submission: &Submission, known: &Known, probe
         unreadable: agent.requirements.unreadable.iter().map(|denied| denied.path.clone()).collect(),
         sync: None,
         check: None,
-        hidden: hidden(&probes.secrets, &confinement),
+        hidden,
+        reach,
         limits: Limits {
             budget: budget::priced(request, env.config, &agent.requirements, &probes.title)?,
             ..request.limits
@@ -153,6 +160,10 @@ impl Plan {
     pub(super) fn include(&mut self, other: Self) -> CommandSpec {
         self.preparation.provisions.include(other.preparation.provisions);
         self.preparation.anchors.extend(other.preparation.anchors);
+        // An agent that has no fence serves its ports itself.
+        let for_script =
+            other.preparation.limits.proxy.map(|proxy| network::Settings { published: Vec::new(), ..proxy });
+        self.preparation.limits.proxy = self.preparation.limits.proxy.take().or(for_script);
         self.command_spec.scratch.clone_from(&other.command_spec.scratch);
         other.command_spec
     }

@@ -49,7 +49,10 @@ pub(super) fn resources(env: LaunchEnv, limits: Resources) -> Result<Option<reso
         Err(why) if is_required => Err(Error::unavailable(format!("[limits] asks for a cgroup, and {why}"), cure)),
         Err(why) if limits.cpus.is_some() => {
             let message = format!("`--cpus` takes a cgroup, and {why}");
-            Err(Error::unavailable(message, format!("Leave `cpus` out; {cure}")))
+            Err(Error::unavailable(
+                message,
+                format!("Leave it out, and `cpus` out of config.toml and .muster.toml; {cure}"),
+            ))
         }
         found => Ok(Some(resources::Settings { limits, delegation: found.ok() })),
     }

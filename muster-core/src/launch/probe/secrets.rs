@@ -1,15 +1,18 @@
 //! What `--hide-secrets` hides from one launch.
 
+use std::os::unix::fs::FileTypeExt;
 use std::path::{Path, PathBuf};
 
 use glob::Pattern;
 
 use crate::fence::secrets::{holds_secret, is_secret_variable};
+use crate::fence::ssh::include_patterns;
 use crate::identity::Identity;
 use crate::launch::LaunchEnv;
 use crate::model::{Env, var};
+use crate::network::PROXY_VARIABLES;
 use crate::runtime::{ModelAccess, PlanContext, Runtime, SecretStore};
-use crate::sys::files::{list_dir, read_untrusted, resolve};
+use crate::sys::files::{expand_tilde, list_dir, read_untrusted, resolve};
 use crate::sys::paths::user_dir;
 
 /// Each line is a path in the user's home. With `?` in front, it is hidden only if it seems to hold a key.
@@ -37,7 +40,7 @@ const MOVED: [(&str, &str); 19] = [
     ("ZDOTDIR", ""),
 ];
 /// What ssh needs in order to use a key that its agent holds.
-const PUBLIC_IN_SSH: [&str; 6] = ["*.pub", "config", "config.d", "conf.d", "known_hosts*", "allowed_signers"];
+const PUBLIC_IN_SSH: [&str; 5] = ["*.pub", "*/*.pub", "config", "known_hosts*", "allowed_signers"];
 
 /// Every path has its links resolved.
 #[derive(Default)]
@@ -65,10 +68,21 @@ impl Secrets {
         identity: Option<&Identity>,
     ) -> Self {
         let revealed = &context.request.restrictions.reveal;
-        let is_own =
-            |name: &str| access.variables.iter().any(|own| Pattern::new(own).is_ok_and(|own| own.matches(name)));
-        let is_hidden =
-            |(name, value): &(&String, &String)| is_secret_variable(name, value) && !revealed.contains(name);
+        let is_own = |name: &str| {
+            // Without a list, its way to its model is the user's proxy.
+            let is_route = runtime.account().is_some()
+                && context.request.restrictions.allow_hosts.is_none()
+                && PROXY_VARIABLES.iter().any(|known| known.eq_ignore_ascii_case(name));
+            is_route || access.needs_variable(name)
+        };
+        // Git refuses to run if one of the settings that this counts is missing.
+        let has_hidden_setting = context.env.iter().any(|(name, value)| {
+            name.starts_with("GIT_CONFIG_") && name != "GIT_CONFIG_PARAMETERS" && is_secret_variable(name, value)
+        });
+        let is_hidden = |(name, value): &(&String, &String)| {
+            (is_secret_variable(name, value) || (has_hidden_setting && *name == "GIT_CONFIG_COUNT"))
+                && !revealed.contains(name)
+        };
         let (own_variables, variables): (Vec<_>, Vec<_>) =
             context.env.iter().filter(is_hidden).partition(|(name, _)| is_own(name));
         // A variable such as GOOGLE_APPLICATION_CREDENTIALS names the file that has the key.
@@ -93,13 +107,9 @@ impl Secrets {
             all.extend(env.runtimes.iter().flat_map(|runtime| runtime.secret_stores(variables)));
         }
         let ssh = context.user_home.join(".ssh");
-        let is_public = |path: &PathBuf| {
-            PUBLIC_IN_SSH.iter().any(|name| {
-                Pattern::new(name).expect("it is valid").matches_path(path.strip_prefix(&ssh).unwrap_or(path))
-            })
-        };
-        let (public, private): (Vec<_>, Vec<_>) = list_dir(&ssh).into_iter().partition(is_public);
-        all.extend(private.into_iter().filter(|path| path.is_symlink() && path.is_file()).map(SecretStore::Always));
+        let public = public_in_ssh(&ssh, context.user_home);
+        let is_linked_key = |path: &PathBuf| path.is_symlink() && path.is_file() && !public.contains(path);
+        all.extend(list_dir(&ssh).into_iter().filter(is_linked_key).map(SecretStore::Always));
 
         let revealed_paths: Vec<PathBuf> =
             revealed.iter().map(Path::new).filter(|path| path.is_absolute()).map(resolve).collect();
@@ -109,7 +119,7 @@ impl Secrets {
         let own_paths: Vec<PathBuf> = own.iter().filter(|path| is_kept(path)).cloned().collect();
         // A link there must be put back too, and not only what it leads to.
         let public =
-            public.iter().flat_map(|path| [resolve(&ssh).join(path.file_name().unwrap_or_default()), resolve(path)]);
+            public.iter().flat_map(|path| [resolve(&ssh).join(path.strip_prefix(&ssh).unwrap_or(path)), resolve(path)]);
         let npm_file = resolve(&user_dir(context.env, "NPM_CONFIG_USERCONFIG", ".npmrc"));
         let without_keys =
             |text: String| text.lines().filter(|line| !holds_secret(line)).map(|line| format!("{line}\n")).collect();
@@ -124,6 +134,20 @@ impl Secrets {
             own_paths,
         }
     }
+}
+
+/// The files there that are no secrets, with those that its config includes, and the links to an agent's socket.
+fn public_in_ssh(ssh: &Path, user_home: &Path) -> Vec<PathBuf> {
+    let config = read_untrusted(&ssh.join("config")).unwrap_or_default();
+    let included =
+        config.lines().flat_map(include_patterns).map(|pattern| expand_tilde(pattern.as_ref(), Some(user_home)));
+    let below = included.filter_map(|path| Some(ssh.join(path).strip_prefix(ssh).ok()?.to_string_lossy().into_owned()));
+    let dir = Pattern::escape(&ssh.to_string_lossy());
+    let patterns = PUBLIC_IN_SSH.map(str::to_owned).into_iter().chain(below);
+    let files = patterns.filter_map(|pattern| glob::glob(&format!("{dir}/{pattern}")).ok()).flatten().flatten();
+    let is_socket =
+        |path: &PathBuf| path.is_symlink() && path.metadata().is_ok_and(|found| found.file_type().is_socket());
+    files.chain(list_dir(ssh).into_iter().filter(is_socket)).collect()
 }
 
 fn usual_stores(env: &Env) -> Vec<SecretStore> {

@@ -1,17 +1,19 @@
 //! The hosts, secrets and resources of a request, with what its caller, the project and the config add.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use super::CallerPolicy;
 use crate::error::{Error, Result};
+use crate::fence::secrets::holds_secret;
 use crate::launch::LaunchEnv;
 use crate::model::choice::Network;
-use crate::model::hosts::Host;
+use crate::model::hosts::AllowedHost;
 use crate::model::is_variable_name;
 use crate::model::limits::{LimitOptions, Resources};
 use crate::model::request::Request;
 use crate::runtime::ResolvedRequest;
-use crate::sys::files::expand_tilde;
+use crate::sys::files::{expand_tilde, read_untrusted};
+use crate::sys::paths::user_dir;
 
 /// Puts them into `request`. `base` is the caller's directory. Gives what a person should hear.
 pub(super) fn resolve(
@@ -27,6 +29,7 @@ pub(super) fn resolve(
     standing = standing.clone().with_resources(standing.resources().least(of_project));
     let own = &asked.limits;
     own.check()?;
+    let mut warnings = Vec::new();
     if !request.sandbox.confines() {
         let flags = [(own.allow_hosts.is_some(), "--allow-host"), (own.hide_secrets, "--hide-secrets")];
         if let Some((_, flag)) = flags.into_iter().find(|(is_asked, _)| *is_asked) {
@@ -34,6 +37,12 @@ pub(super) fn resolve(
                 format!("`{flag}` takes a fence, and this level has none"),
                 "Use `--level work`.",
             ));
+        }
+        if standing.limit_access() {
+            warnings.push(
+                "`allow_hosts` and `hide_secrets` under [fence] do not hold at this level, which has no fence"
+                    .to_owned(),
+            );
         }
         standing = LimitOptions::default().with_resources(standing.resources());
     }
@@ -55,18 +64,30 @@ pub(super) fn resolve(
     if asked.names_a_host() {
         request.network = *asked.network.get_or_insert(Network::On);
     }
-    let by_name = asked
-        .limits
-        .allow_hosts
-        .iter()
-        .flatten()
-        .filter(|listed| matches!(listed.host, Host::Name(_)) && listed.host.is_loopback());
-    let warnings = by_name.map(|listed| {
-        let port = listed.port.map(|port| format!(":{port}")).unwrap_or_default();
-        format!("`{listed}` is the launch's own; to reach this machine's, list 127.0.0.1{port}")
-    });
+    warnings.extend(limits.allow_hosts.iter().flatten().filter_map(AllowedHost::loopback_advice));
+    if limits.hide_secrets {
+        warnings.extend(keys_in_settings(env));
+    }
     request.restrictions = limits;
-    Ok(warnings.collect())
+    Ok(warnings)
+}
+
+/// Git and cargo cannot do without these files, so a key in one stays readable.
+fn keys_in_settings(env: LaunchEnv) -> Vec<String> {
+    let dir = |variable, default| user_dir(env.variables, variable, default);
+    let files = [
+        dir("GIT_CONFIG_GLOBAL", ".gitconfig"),
+        dir("XDG_CONFIG_HOME", ".config").join("git/config"),
+        dir("CARGO_HOME", ".cargo").join("config.toml"),
+    ];
+    let has_key = |file: &PathBuf| {
+        let text = read_untrusted(file).unwrap_or_default();
+        text.lines().any(|line| holds_secret(line) && !line.to_ascii_lowercase().contains("signingkey"))
+    };
+    let warning = |file: PathBuf| {
+        format!("{} seems to hold a key, and stays readable; move that to a file of credentials", file.display())
+    };
+    files.into_iter().filter(has_key).map(warning).collect()
 }
 
 /// A variable's name as it is, or a path made absolute.

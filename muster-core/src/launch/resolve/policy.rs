@@ -16,7 +16,8 @@ use crate::model::budget::Caps;
 use crate::model::choice::{Enforcement, Fence, Gap, GitMode, Kind, Level, Network, Permissions, Sandbox};
 use crate::model::duration::TimeLimit;
 use crate::model::entry::{Entry, FenceStatus};
-use crate::model::limits::LimitOptions;
+use crate::model::hosts::AllowedHost;
+use crate::model::limits::{LimitOptions, Reach};
 use crate::model::request::Request;
 use crate::runtime::{Features, Runtime};
 
@@ -34,6 +35,8 @@ pub(crate) struct CallerPolicy {
     pub caps: Caps,
     /// Its profile's or its parent's.
     limits: LimitOptions,
+    /// Its parent's.
+    reach: Option<Reach>,
     min_enforcement: Enforcement,
     refused_gaps: Vec<Gap>,
     is_offline: bool,
@@ -56,6 +59,7 @@ impl CallerPolicy {
             is_delegated: false,
             caps: Caps::default(),
             limits: profile.limit_options(),
+            reach: None,
             roots: profile.allowed_roots.iter().map(|root| root.resolved(user_home.as_deref())).collect(),
             ceiling: profile.level().pair(),
             default_pair: profile.level().pair(),
@@ -79,15 +83,21 @@ impl CallerPolicy {
         }
         let is_offline = fence.is_some_and(|fence| fence.network == Network::Off);
         let is_sealed_off = is_offline && fence.is_some_and(|fence| !fence.gaps.contains(&Gap::Network));
+        let keeps_its_key = parent.fence().is_some_and(|fence| fence.gaps.contains(&Gap::OwnKeyFileTools));
         Ok(Self {
             is_delegated: true,
             caps: parent.job.caps.or(parent.job.caps_above),
             limits: parent.limits.clone(),
+            reach: Some(parent.reach.clone()),
             roots: vec![parent.cwd.clone()],
             ceiling: (parent.permissions, parent.sandbox),
             default_pair: Level::Read.pair(),
             min_enforcement: parent.measured.as_ref().map_or(Enforcement::None, |measured| measured.enforcement),
-            refused_gaps: is_sealed_off.then_some(Gap::Network).into_iter().collect(),
+            refused_gaps: is_sealed_off
+                .then_some(Gap::Network)
+                .into_iter()
+                .chain(keeps_its_key.then_some(Gap::OwnKey))
+                .collect(),
             is_offline,
             may_trust: parent.request.options.iter().any(|option| option == "auto-approve-path"),
             mcp: parent.mcp.clone(),
@@ -103,7 +113,7 @@ impl CallerPolicy {
 
     /// The same environment, for a command that the operator configured.
     pub fn environment_only(self) -> Self {
-        Self { refused_gaps: Vec::new(), ..self }
+        Self { refused_gaps: Vec::new(), reach: None, ..self }
     }
 
     fn refuse(&self, what: impl std::fmt::Display) -> Error {
@@ -301,6 +311,33 @@ impl CallerPolicy {
 
     pub(super) fn admit_limits(&self, asked: &LimitOptions, ceiling: &LimitOptions) -> Result<()> {
         asked.beyond(ceiling).map_or(Ok(()), |what| Err(self.refuse(what)))
+    }
+
+    /// Another agent has other hosts and keys, which its parent must have too.
+    pub fn admit_reach(&self, own: &Reach) -> Result<()> {
+        let Some(parents) = &self.reach else { return Ok(()) };
+        let refuse = |what: String, flag: &str| {
+            let message = format!("a helper may not have {what}, which its agent needs and its parent lacks");
+            Err(Error::refused(
+                message,
+                format!("Launch the parent's own agent, or give the parent `{flag}` for that."),
+            ))
+        };
+        if let Some(listed) = &self.limits.allow_hosts {
+            let is_new = |host: &&AllowedHost| !listed.iter().chain(&parents.endpoints).any(|had| had.covers(host));
+            if let Some(host) = own.endpoints.iter().find(is_new) {
+                return refuse(format!("the host `{host}`"), "--allow-host");
+            }
+        }
+        match own.own_secrets.iter().find(|name| self.limits.hide_secrets && !parents.own_secrets.contains(name)) {
+            Some(name) => refuse(format!("the secret `{name}`"), "--reveal"),
+            None => Ok(()),
+        }
+    }
+
+    /// The secrets that are hidden from its parent, if that is kept from any host or secret.
+    pub fn limited_parent(&self) -> Option<&[PathBuf]> {
+        self.reach.as_ref().filter(|_| self.limits.limit_access()).map(|reach| &reach.hidden[..])
     }
 
     pub fn admit_pair(&self, permissions: Permissions, sandbox: Sandbox) -> Result<()> {

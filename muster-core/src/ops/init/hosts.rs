@@ -53,7 +53,14 @@ pub(super) fn in_use(env: &Env, remotes: &str) -> Vec<AllowedHost> {
         let name = index.file_name().and_then(|name| name.to_str()?.rsplit_once('-')).map(|(host, _)| host);
         texts.extend(name.zip(config["dl"].as_str()).map(|(host, downloads)| format!("https://{host} {downloads}")));
     }
-    texts.extend(remotes.split_whitespace().map(as_url));
+    let real_host = |remote: String| {
+        // The name may be an alias from ssh's config.
+        let url = url::Url::parse(&remote).ok().filter(|url| url.scheme() == "ssh");
+        let said = url.as_ref().and_then(|url| ask((&["ssh", "-G", "--", url.host_str()?], "hostname ")));
+        let name = said.as_deref().and_then(|said| said.lines().find_map(|line| line.strip_prefix("hostname ")));
+        name.map_or(remote, |name| format!("ssh://{name}"))
+    };
+    texts.extend(remotes.split_whitespace().map(as_url).map(real_host));
     let words = texts.iter().flat_map(|text| text.split(|c: char| c.is_whitespace() || "\"'(),|=".contains(c)));
     let mut hosts: Vec<AllowedHost> = words.filter_map(host_of).collect();
     hosts.sort_by_key(AllowedHost::to_string);
@@ -72,6 +79,9 @@ fn as_url(remote: &str) -> String {
 fn host_of(word: &str) -> Option<AllowedHost> {
     let url = url::Url::parse(word.trim_start_matches("sparse+")).ok()?;
     let host = Host::parse(url.host_str()?)?;
+    if host.is_loopback() {
+        return AllowedHost::for_url(url.as_str()).into_iter().next();
+    }
     let port = url.port().map(|port| format!(":{port}")).unwrap_or_default();
     format!("{host}{port}").parse().ok()
 }
