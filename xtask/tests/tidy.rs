@@ -110,7 +110,9 @@ fn no_agent_is_named_outside_its_folder() {
                 let is_help = is_read_by_users
                     && (line.starts_with("///") || line.contains(" muster ") || line.starts_with("muster "));
                 let is_the_list = source.path == format!("{AGENTS}/mod.rs") && line == format!("mod {agent};");
-                pattern.is_match(line) && !is_help && !is_the_list
+                // A provider of models may be called as its maker's agent is.
+                let names_a_provider = source.path.starts_with(AGENTS) && line.contains(".com\"]");
+                pattern.is_match(line) && !names_a_provider && !is_help && !is_the_list
             }));
         }
     }

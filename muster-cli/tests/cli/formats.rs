@@ -204,7 +204,7 @@ fn the_json_of_work_in_a_checkout() {
         "where": env.ok("path a --format json"),
         "init": env.ok("init"),
     });
-    for varying in ["/merge/0/commit", "/init/project/text", "/init/user/text"] {
+    for varying in ["/merge/0/commit", "/init/project/text", "/init/user/text", "/init/hosts"] {
         *printed.pointer_mut(varying).unwrap() = json!("…");
     }
     steady(&mut printed);

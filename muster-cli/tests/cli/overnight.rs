@@ -102,9 +102,6 @@ fn twenty_jobs_outlast_a_kill_and_the_good_work_is_merged() {
     assert_eq!(totals, model.take_tokens());
     env.sh(page).exits(0);
     assert!(env.read("work/night.html").contains("<ins>+mended"));
-    if let Some(copy) = std::env::var_os("MUSTER_TEST_KEEP_REPORT") {
-        std::fs::copy(env.work.join("night.html"), copy).unwrap();
-    }
 
     env.sh(merge).exits(0);
     names.retain(|name| !["unicode", "speed", "audit"].contains(name));

@@ -32,7 +32,12 @@ pub fn publish_npm_package(env: &TestEnv) -> &'static str {
     env.write("package/package.json", r#"{"name": "greeter", "version": "1.0.0", "bin": "main.js"}"#);
     env.write("package/main.js", "#!/usr/bin/env node\nconsole.log('hello')");
     env.sh("cd ..; tar czf internet/www/greeter.tgz package").exits(0);
-    env.write("work/.npmrc", "audit=false\nupdate-notifier=false\nfetch-retries=0\n");
+    // A login shell may set the variable for certificates anew.
+    let authority = env.path("internet/ca.pem");
+    env.write(
+        "work/.npmrc",
+        format!("audit=false\nupdate-notifier=false\nfetch-retries=0\ncafile={}\n", authority.display()),
+    );
     "https://listed.test/greeter.tgz"
 }
 

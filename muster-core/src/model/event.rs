@@ -46,7 +46,7 @@ pub struct Event {
 
 impl Event {
     /// A stored event as callers see it.
-    pub(crate) fn as_read(self, cursor: u64) -> Self {
+    pub(crate) fn with_cursor(self, cursor: u64) -> Self {
         let end_reason = match self.verdict {
             Some(JobVerdict::OverBudget) => Some(EndReason::Budget),
             Some(JobVerdict::Skipped) => Some(EndReason::Skipped),

@@ -76,10 +76,10 @@ pub(super) const MEND_REQUEST: &str = "The check still fails. Mend that.";
 fn why_left_out(entry: &Entry, force: bool) -> Option<String> {
     match entry.verdict() {
         None => Some(format!("it is {}", entry.state())),
-        Some(verdict) if !verdict.is_good() && !(force && verdict == JobVerdict::CheckFailed) => {
-            Some(format!("its verdict is {verdict}"))
+        Some(verdict) if verdict.is_good() || (force && verdict == JobVerdict::CheckFailed) => {
+            entry.worktree.is_none().then(|| "it has no worktree".to_owned())
         }
-        Some(_) => entry.worktree.is_none().then(|| "it has no worktree".to_owned()),
+        Some(verdict) => Some(format!("its verdict is {verdict}")),
     }
 }
 

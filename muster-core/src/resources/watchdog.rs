@@ -33,6 +33,9 @@ pub(super) fn enforce(
     let threads: u32 = members.iter().map(|(_, load)| load.threads).sum();
     let for_number =
         for_number(&members, threads.saturating_sub(limits.max_processes.unwrap_or(u32::MAX)), &is_command);
+    if !for_memory.is_empty() {
+        tracing::debug!(?members, ?for_memory, "the launch is over its memory");
+    }
     counts.memory_kills += for_memory.len() as u64;
     counts.processes_refused += for_number.len() as u64;
     // None may use the room that another leaves.

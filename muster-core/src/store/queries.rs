@@ -182,7 +182,7 @@ impl Store {
             {
                 let cursor = row.get::<_, i64>(0)? as u64;
                 match json::read(row.get_ref(1)?.as_bytes().unwrap_or_default()) {
-                    Ok((event, _)) => events.push(Event::as_read(event, cursor)),
+                    Ok((event, _)) => events.push(Event::with_cursor(event, cursor)),
                     Err(cause) => tracing::warn!(%cause, cursor, "an event cannot be read"),
                 }
             }

@@ -295,8 +295,7 @@ impl Reader<'_> {
             if UNCONFINED.iter().any(is_typed) {
                 return Err(unconfined(&format!("`{typed}`")));
             }
-            let cure =
-                suggestion(typed, KEYS.into_iter()).unwrap_or_else(|| format!("The keys are: {}.", KEYS.join(", ")));
+            let cure = suggestion(typed, KEYS).unwrap_or_else(|| format!("The keys are: {}.", KEYS.join(", ")));
             return Err(Error::usage(format!("a job has no key `{typed}`"), cure));
         };
         let path = |text: &str| self.dir.join(expand_tilde(Path::new(text), self.user_home));

@@ -156,11 +156,8 @@ impl Muster {
                     if first.and_then(|first| first.verdict).is_none_or(JobVerdict::is_good) { "start" } else { "done" }
                 }
                 Some(entry) if was_cut_off(entry, &submission) && !entry.job.is_merged => {
-                    if chain.iter().flat_map(Chain::launches).any(|entry| entry.job.started_at.is_some()) {
-                        "resume"
-                    } else {
-                        "start"
-                    }
+                    let has_begun = chain.iter().flat_map(Chain::launches).any(|entry| entry.job.started_at.is_some());
+                    if has_begun { "resume" } else { "start" }
                 }
                 Some(_) => "done",
             };

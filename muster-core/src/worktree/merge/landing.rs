@@ -68,7 +68,7 @@ impl Landing {
             return Ok(false);
         }
         // Taking it clears the locks that a killed git has left.
-        drop(RefLock::take(&self.worktree)?);
+        RefLock::take(&self.worktree).map(drop)?;
         let text = read_untrusted(&self.journal).context(format_args!("read {}", self.journal.display()))?;
         // One that was cut short itself was written before anything else.
         let unfinished = serde_json::from_str::<Move>(&text).ok();
