@@ -9,6 +9,7 @@ use crate::config::{Config, project};
 use crate::error::{Error, ErrorKind, Result, Trace};
 use crate::launch::Submission;
 use crate::model::choice::GitMode;
+use crate::model::record::Worktree;
 use crate::worktree::merge::some_of;
 use crate::worktree::start::Source;
 use crate::worktree::{self, Git, Manifest};
@@ -49,14 +50,34 @@ impl Muster {
             match submission.start.replace(start.clone()) {
                 Some(earlier) if earlier != start => {
                     let message = format!("the worktree `{}` exists, and started from another commit", wanted.name);
-                    return Err(Error::usage(message, "Leave out `--base`, or name another worktree."));
+                    Err(Error::usage(message, "Leave out `--base`, or name another worktree."))
                 }
-                Some(_) => {}
-                None => submission.warnings.extend(left_in_checkout(&source, spare)),
+                _ => Ok(submission),
             }
-            Ok(submission)
         };
         self.blocking(move |muster| muster.with_spare_dir(|spare| choose(&muster, spare))).await
+    }
+
+    /// A warning about what the new worktree of `submission` will lack. It reads every file's status, which takes a
+    /// while, so it can be awaited while the worktree is made.
+    pub(super) fn left_in_checkout(
+        &self,
+        config: &Config,
+        submission: &Submission,
+    ) -> impl Future<Output = Option<String>> {
+        let is_new = |wanted: &&Worktree| !Manifest::of(&wanted.path).is_some_and(|manifest| manifest.is_usable());
+        let repository = submission.request.worktree.as_ref().filter(is_new).map(|wanted| wanted.repository.clone());
+        let confines = submission.request.sandbox.confines();
+        async move {
+            let (repository, git) = (repository?, self.launcher().git(config, confines));
+            let look =
+                move |muster: Self| muster.with_spare_dir(|spare| Source::at(&git?, &repository)?.uncommitted(spare));
+            let mut paths = self.blocking(look).await.or_trace("look for uncommitted changes")?;
+            // It is read from the checkout.
+            paths.retain(|path| path != project::FILE);
+            let paths = Some(paths).filter(|paths| !paths.is_empty())?;
+            Some(format!("the checkout's uncommitted changes do not come along: {}", some_of(&paths)))
+        }
     }
 
     /// A name of git's comes first. A launch's name stands for all of its work, committed or not.
@@ -89,12 +110,4 @@ impl Muster {
         let git = self.git_for(&manifest)?;
         manifest.work_as_commit(&git, &self.job_of(&entry)?, is_dry_run, spare)
     }
-}
-
-fn left_in_checkout(source: &Source, spare: &Path) -> Option<String> {
-    let mut paths = source.uncommitted(spare).or_trace("look for uncommitted changes")?;
-    // It is read from the checkout.
-    paths.retain(|path| path != project::FILE);
-    let paths = Some(paths).filter(|paths| !paths.is_empty())?;
-    Some(format!("the checkout's uncommitted changes do not come along: {}", some_of(&paths)))
 }

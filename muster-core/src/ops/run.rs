@@ -6,7 +6,7 @@ use serde_json::json;
 
 use super::{Muster, executable};
 use crate::config::Config;
-use crate::error::{Error, ErrorKind, Result};
+use crate::error::{Error, ErrorKind, Result, Trace};
 use crate::launch::{OnStep, Prepared, Preview, Reserved, Step, Submission};
 use crate::model::choice::{EndReason, State};
 use crate::model::entry::{Ending, Entry};
@@ -43,15 +43,23 @@ impl Muster {
         self.check_viewer(&config, &submission).await?;
         let submission = self.choose_start(&config, submission, false).await?;
         let prepared = launcher.prepare(&config, &submission).await?;
-        match launcher.reserve(&config, &submission, &prepared, on_step).await? {
-            Reserved::Repeated(earlier) => self.repeat(*earlier).await,
-            Reserved::Queued(entry) => Ok(entry.record()),
+        let left_in_checkout = self.left_in_checkout(&config, &submission);
+        let (entry, warning) = match launcher.reserve(&config, &submission, &prepared, on_step).await? {
+            Reserved::Repeated(earlier) => return self.repeat(*earlier).await,
+            Reserved::Queued(entry) => (*entry, left_in_checkout.await),
             Reserved::Slot(guard) => {
-                let entry = self.start(&config, &submission, prepared, on_step).await?;
-                guard.release();
-                Ok(entry.record())
+                let start =
+                    async { self.start(&config, &submission, prepared, on_step).await.inspect(|_| guard.release()) };
+                let (entry, warning) = tokio::join!(start, left_in_checkout);
+                (entry?, warning)
             }
-        }
+        };
+        let warn = |warning: String| {
+            let warned =
+                self.store().and_then(|store| store.update(entry.id, |entry| entry.warnings.push(warning.clone())));
+            warned.or_trace("record a warning")
+        };
+        Ok(warning.and_then(warn).unwrap_or(entry).record())
     }
 
     /// What [`run`](Self::run) would launch. Nothing is recorded or launched.
@@ -61,7 +69,10 @@ impl Muster {
         let mut submission = launcher.resolve(&config, request)?;
         self.resolve_after(&mut submission)?;
         self.check_viewer(&config, &submission).await?;
-        launcher.preview(&config, &self.choose_start(&config, submission, true).await?).await
+        let mut submission = self.choose_start(&config, submission, true).await?;
+        let warning = self.left_in_checkout(&config, &submission).await;
+        submission.warnings.extend(warning);
+        launcher.preview(&config, &submission).await
     }
 
     /// Starts a launch that this process has reserved, and opens its window if one was asked for.

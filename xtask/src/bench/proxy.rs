@@ -1,6 +1,6 @@
 //! What an allow-list costs.
 
-use std::io::{BufRead, BufReader, Read, Write};
+use std::io::{BufRead, BufReader, Write};
 use std::net::{TcpListener, TcpStream};
 use std::path::Path;
 
@@ -12,6 +12,7 @@ const PAIRS: usize = 61;
 const CONNECTIONS: usize = 500;
 const DOWNLOAD_BYTES: u64 = 1_000_000_000;
 const SESSIONS: usize = 20;
+static BLOCK: [u8; 1 << 18] = [0; _];
 
 /// Answers `/N` with N bytes, and hangs up.
 fn answer(mut client: TcpStream) -> std::io::Result<()> {
@@ -19,7 +20,7 @@ fn answer(mut client: TcpStream) -> std::io::Result<()> {
     let header: Vec<String> = lines.take_while(|line| !line.is_empty()).collect();
     let length = header.first().and_then(|line| line.split(['/', '?', ' ']).nth(2)?.parse().ok()).unwrap_or(0);
     client.write_all(format!("HTTP/1.1 200 OK\r\nContent-Length: {length}\r\nConnection: close\r\n\r\n").as_bytes())?;
-    std::io::copy(&mut BufReader::with_capacity(1 << 18, std::io::repeat(0).take(length)), &mut client).map(drop)
+    (0..length).step_by(BLOCK.len()).try_for_each(|sent| client.write_all(&BLOCK[..BLOCK.len().min(length - sent)]))
 }
 
 /// The median of what `limited` takes beyond `plain`, taking turns to go first.

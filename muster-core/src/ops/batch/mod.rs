@@ -313,6 +313,8 @@ impl Checked {
             submission.start.clone_from(start);
         } else {
             *submission = muster.choose_start(config, submission.clone(), self.is_dry_run).await?;
+            let warning = muster.left_in_checkout(config, submission).await;
+            submission.warnings.extend(warning);
             self.starts.insert(origin, submission.start.clone());
             let new: Vec<String> =
                 submission.warnings.drain(..).filter(|warning| !self.warnings.contains(warning)).collect();
