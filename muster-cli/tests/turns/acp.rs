@@ -30,7 +30,8 @@ fn permissions_and_an_interrupt(job: Job) {
 behaviour!(at_read_it_runs_commands_and_changes_nothing: [gemini, copilot, qwen, kimi] as task);
 fn at_read_it_runs_commands_and_changes_nothing(job: Job) {
     let prompt = format!("%%run touch ran; echo it$()ran%% %%write {} text%%", job.env.work.join("written").display());
-    // Kimi Code does not ask before it writes, so only the fence stops it.
+    // In a git checkout Kimi Code does not ask before it writes, so only the fence stops it.
+    job.env.sh("git init -q ..").exits(0);
     let record = job.run("--level read", &prompt).exits(if job.agent == "kimi" { 0 } else { 3 }).json();
     assert!(job.env.run("transcript a").out.contains("itran"));
     assert_eq!(std::fs::read_dir(&job.env.work).unwrap().count(), 0);
