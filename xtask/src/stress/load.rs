@@ -9,7 +9,7 @@ use super::{KINDS, Run, count};
 use crate::proc::kilobytes;
 
 /// Far above what a debug build needs, and far below the output.
-const MOST_KILOBYTES: u64 = 50_000;
+const MOST_KILOBYTES: u64 = 16_000;
 
 pub fn launchers(run: &mut Run) -> String {
     let (env, size) = (run.test_env(), run.scaled(200));
@@ -44,24 +44,30 @@ pub fn sessions(run: &mut Run) -> String {
     format!("{size} live at once, and each answered")
 }
 
+/// The most kilobytes that a process has had resident, less those of its program. A debug build is large, and how much of
+/// it the kernel maps in differs between machines.
+fn peak_data(pid: i32) -> u64 {
+    kilobytes(pid, "status", "VmHWM:").saturating_sub(kilobytes(pid, "status", "RssFile:"))
+}
+
 pub fn output(run: &mut Run) -> String {
     let (env, size) = (run.test_env(), run.scaled(1_000_000_000) as u64);
     let record = env.ok(&format!(
         "run shell --name a --kind task --prompt 'yes 123456789 | head -c {size}; touch done; sleep 1000'"
     ));
     eventually("the output", || env.work.join("done").exists().then_some(()));
-    let writing = kilobytes(record["supervisor_pid"].as_i64().expect("it is a number") as i32, "status", "VmHWM:");
+    let writing = peak_data(record["supervisor_pid"].as_i64().expect("it is a number") as i32);
     env.ok("stop a");
 
     let mut reader = env.spawn("output a", &[]);
     let mut printed = reader.stdout.take().expect("it was piped");
     let mut skip = |most| std::io::copy(&mut (&mut printed).take(most), &mut std::io::sink()).expect("it can be read");
     // It is measured while it still has more to print than a pipe holds.
-    let (most, reading) = (skip(size - 1_000_000), kilobytes(reader.id() as i32, "status", "VmHWM:"));
+    let (most, reading) = (skip(size - 1_000_000), peak_data(reader.id() as i32));
     assert_eq!(most + skip(u64::MAX), size);
     Finished::after(reader).exits(0);
     assert!(writing.max(reading) < MOST_KILOBYTES, "{writing} kB to write, {reading} kB to read");
-    format!("{} MB, with at most {writing} kB resident to write it and {reading} kB to read it", size / 1_000_000)
+    format!("{} MB, with at most {writing} kB of data to write it and {reading} kB to read it", size / 1_000_000)
 }
 
 pub fn stalled_viewer(run: &mut Run) -> String {
