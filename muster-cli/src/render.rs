@@ -9,7 +9,7 @@ use jiff::Timestamp;
 use jiff::tz::TimeZone;
 use muster_core::{
     Dropped, Enforcement, JobVerdict, LimitReport, MergeOutcome, Merged, Outcome, Record, State, TranscriptEntry,
-    Usage, Worktree,
+    Unreachable, Usage, Worktree,
 };
 
 use crate::print::{plain, plain_lines};
@@ -25,8 +25,28 @@ pub(crate) fn styled(style: Style, text: impl Display) -> String {
 }
 
 /// What to call a launch: something that works as its id.
-pub(crate) fn label(record: &Record) -> &str {
-    record.name.as_deref().unwrap_or(&record.launch_id[..8])
+pub(crate) fn label(record: &Record) -> String {
+    match &record.name {
+        Some(name) if is_far(record) => format!("{name}@{}", record.machine),
+        Some(name) => name.clone(),
+        None => short_id(&record.launch_id),
+    }
+}
+
+pub(crate) fn is_far(record: &Record) -> bool {
+    record.launch_id.contains('@')
+}
+
+/// The start of a launch's id, with its machine if that is another.
+pub(crate) fn short_id(launch_id: &str) -> String {
+    format!("{launch_id:.8}{}", launch_id.find('@').map_or("", |at| &launch_id[at..]))
+}
+
+/// A line for each machine that a result says nothing about.
+pub(crate) fn unreachable(machines: &[Unreachable]) -> String {
+    let line =
+        |away: &Unreachable| format!("@{}  {}  {}\n", away.machine, styled(BAD, "unreachable"), plain(&away.error));
+    machines.iter().map(line).collect()
 }
 
 pub(crate) fn has_gone_wrong(record: &Record) -> bool {
@@ -136,7 +156,11 @@ pub(crate) fn path(path: &Path) -> String {
 
 /// Its branch, or else its directory.
 pub(crate) fn workplace(record: &Record) -> String {
-    record.worktree.as_ref().map_or_else(|| path(&record.cwd), |worktree| worktree.branch.clone())
+    record.worktree.as_ref().map_or_else(|| directory(record), |worktree| worktree.branch.clone())
+}
+
+fn directory(record: &Record) -> String {
+    if is_far(record) { format!("{}:{}", record.machine, plain(record.cwd.display())) } else { path(&record.cwd) }
 }
 
 pub(crate) fn branch(worktree: &Worktree) -> String {
@@ -238,10 +262,16 @@ pub(crate) fn record(record: &Record) -> String {
         ("retries", (record.retries > 0).then(|| record.retries.to_string())),
         ("group", record.group.clone()),
         ("launch", Some(record.launch_id.clone())),
+        (
+            "slurm job",
+            record.slurm.as_ref().map(|job| {
+                job.node.as_ref().map_or(job.job_id.to_string(), |node| format!("{} on {node}", job.job_id))
+            }),
+        ),
         ("address", record.canonical_id.clone()),
         ("runtime", Some(runtime.join(" "))),
         ("title", record.title.clone()),
-        ("directory", Some(path(&record.cwd))),
+        ("directory", Some(directory(record))),
         ("branch", record.worktree.as_ref().map(branch)),
         ("changes", record.changes.map(|changes| changes.to_string())),
         ("port", record.port.map(|port| port.to_string())),
@@ -314,19 +344,16 @@ pub(crate) fn records(records: &[Record]) -> String {
     if records.is_empty() {
         return "No launches. `muster run shell` starts one.".to_owned();
     }
-    let mut live_uses: HashMap<&str, usize> = HashMap::new();
+    let mut live_uses: HashMap<String, usize> = HashMap::new();
     for record in records.iter().filter(|record| !record.state.has_ended()) {
         *live_uses.entry(label(record)).or_default() += 1;
     }
     let has_verdicts = records.iter().any(|record| record.verdict.is_some());
     let has_changes = records.iter().any(|record| record.changes.is_some());
     let row = |record: &Record| {
-        let is_ambiguous = live_uses.get(label(record)).is_some_and(|&uses| uses > 1);
-        let name = if is_ambiguous {
-            format!("{} ({})", label(record), &record.launch_id[..8])
-        } else {
-            label(record).to_owned()
-        };
+        let is_ambiguous = live_uses.get(&label(record)).is_some_and(|&uses| uses > 1);
+        let name =
+            if is_ambiguous { format!("{} ({})", label(record), short_id(&record.launch_id)) } else { label(record) };
         let cells = [
             &name,
             &state(record),

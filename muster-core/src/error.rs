@@ -70,9 +70,12 @@ pub enum ErrorKind {
     RegistryBusy,
     /// The registry cannot be read or written.
     Registry,
+    /// Another machine does not answer. Its launches may well go on.
+    // Serde needs `System` last, and that keeps the number that it was released with.
+    Unreachable = 15,
     /// The operating system refused, or the kind is from a newer Muster.
     #[serde(other)]
-    System,
+    System = 14,
 }
 
 impl Error {

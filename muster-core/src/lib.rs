@@ -40,6 +40,8 @@ mod launch;
 #[cfg(feature = "launcher")]
 mod limits;
 #[cfg(feature = "launcher")]
+mod link;
+#[cfg(feature = "launcher")]
 mod mcp;
 #[cfg(feature = "launcher")]
 mod model;
@@ -65,6 +67,10 @@ mod scratch;
 #[cfg(feature = "launcher")]
 mod screen;
 #[cfg(feature = "launcher")]
+mod slurm;
+#[cfg(feature = "launcher")]
+mod slurm_job;
+#[cfg(feature = "launcher")]
 mod store;
 #[cfg(feature = "launcher")]
 mod supervisor;
@@ -87,13 +93,13 @@ launcher! {
     pub use self::model::hosts::AllowedHost;
     pub use self::model::limits::{HostTraffic, LimitOptions, LimitReport, ResourceUse, Size};
     pub use self::model::record::{
-        Changes, CheckResult, Dropped, Executable, FenceReport, HookRun, Record, Requester, TurnEnd, Usage, WaitingFor, Worktree,
+        Changes, CheckResult, Dropped, Executable, FenceReport, HookRun, Record, Requester, SlurmJob, TurnEnd, Usage, WaitingFor, Worktree,
     };
     pub use self::model::request::Request;
     pub use self::model::transcript::TranscriptEntry;
     pub use self::ops::{
-        Auth, Batch, BatchJob, BatchOptions, JobDetails, JobReport, Report, ReportOptions, Totals, HostStatus, Identities, IdentityInfo, IdentitySetup, Kept, LoginRoute, McpClient, MergeOptions, Merged, Muster, NetworkReport, NewConfig, Prune, Pruned,
-        ResumeOptions, RuntimeInfo, SandboxRequest, SendOptions, Sent, StaleGrant, Stopped, Waited, runtimes,
+        Auth, Batch, BatchJob, BatchOptions, JobDetails, JobReport, Report, ReportOptions, Totals, HostStatus, Identities, IdentityInfo, IdentitySetup, Kept, LoginRoute, MachineStatus, McpClient, MergeOptions, Merged, Muster, NetworkReport, NewConfig, Prune, Pruned,
+        ResumeOptions, RuntimeInfo, SandboxRequest, SendOptions, Sent, StaleGrant, Stopped, Unreachable, Waited, runtimes,
     };
     pub use self::roles::serve_roles;
     pub use self::transcript::TranscriptPage;

@@ -13,13 +13,13 @@ use crate::mcp::relay;
 use crate::network::ssh;
 use crate::process_tree::{ATTEND, SUPERVISE};
 use crate::sys::fd::close_inherited;
-use crate::{agents, attendant, ops, supervisor, worktree};
+use crate::{agents, attendant, link, ops, slurm, slurm_job, supervisor, worktree};
 
 /// Serves as one of Muster's helper processes, if this process was started as one.
 ///
 /// Call it first in `main`, before any thread or async runtime, and exit with what it returns.
 /// It claims the first arguments `supervise`, `attend`, `sweep`, `view`, `mcp-relay`, `host-role`,
-/// `muster-sync-worktree`, `muster-ssh` and `muster-connect`, and the program names `bash`, `zsh`, `sh`, `dash` and `ksh`.
+/// and those that start with `muster-`, and the program names `bash`, `zsh`, `sh`, `dash` and `ksh`.
 pub fn serve_roles(hosts: &Hosts) -> Option<ExitCode> {
     let args: Vec<OsString> = std::env::args_os().collect();
     let (program, args) = args.split_first()?;
@@ -33,12 +33,26 @@ pub fn serve_roles(hosts: &Hosts) -> Option<ExitCode> {
         let Err(error) = ssh::become_ssh(args);
         return Some(finish(Err(error)));
     }
+    if let [role, task, argv @ ..] = args
+        && role == ops::FOREGROUND_ROLE
+    {
+        let mut status = 0;
+        let code = block_on(|| async { ops::serve_foreground(hosts, task, argv).await.map(|given| status = given) });
+        return Some(if status == 0 { code } else { status.into() });
+    }
     let args: Vec<String> = args.iter().map(|arg| arg.to_string_lossy().into_owned()).collect();
     let (role, args) = args.split_first()?;
     Some(match (role.as_str(), args) {
         (SUPERVISE, [socket]) => detached(|| supervisor::serve(Path::new(socket), hosts, agents::runtimes())),
         (ATTEND, [which, _home]) if which == attendant::STANDBY => detached(|| attendant::stand_by(hosts)),
         (ATTEND, [_launch]) => detached(|| attendant::serve(hosts)),
+        (link::ROLE, []) => detached(|| ops::serve_link(hosts)),
+        (slurm::JOB_ROLE, [home, id]) => detached(|| slurm_job::keep(home, id)),
+        (slurm::JOB_ROLE, [_home, id, which]) if which == slurm_job::WORKER => detached(|| slurm_job::work(hosts, id)),
+        (ops::MOVER_ROLE, [_home]) => {
+            close_inherited();
+            finish(ops::move_jobs(hosts))
+        }
         (ops::VIEW_ROLE, [socket]) => block_on(|| ops::view(Path::new(socket))),
         (worktree::sync::ROLE, []) => finish(worktree::sync::serve()),
         (relay::ROLE, [socket, server]) => {

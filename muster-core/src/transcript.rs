@@ -22,7 +22,7 @@ struct Header {
 }
 
 /// A stretch of a transcript.
-#[derive(Clone, Debug, Default, Serialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct TranscriptPage {
     /// In order. It is empty only at the end.

@@ -94,7 +94,7 @@ impl Host for TmuxHost {
         description.capabilities = Capabilities::DURABLE;
         description.closes_itself = true;
         description.config_keys = vec!["tmux_status".into()];
-        description.variables = vec!["MUSTER_TMUX_SERVER".into(), "TMUX_TMPDIR".into()];
+        description.variables = vec!["MUSTER_TMUX_SERVER".into(), "TMUX_TMPDIR".into(), server::JOB_DIR.into()];
         description.terminal_variables = vec!["TMUX".into(), "TMUX_PANE".into()];
         description
     }

@@ -12,6 +12,9 @@ const OLDEST: (u32, u32, &str) = (3, 2, "a");
 /// A stopped or wedged server never answers.
 const COMMAND_TIMEOUT: Duration = Duration::from_secs(20);
 
+/// Set in a Slurm job. A server ends with the job that has started it, so each job has its own, in this directory.
+pub(crate) const JOB_DIR: &str = "MUSTER_JOB_DIR";
+
 pub(crate) struct Server<'a> {
     context: &'a Context,
     program: PathBuf,
@@ -37,7 +40,7 @@ impl<'a> Server<'a> {
     }
 
     fn socket(&self) -> PathBuf {
-        socket_dir(self.context.var("TMUX_TMPDIR")).join(self.name)
+        socket_dir(self.context.var(JOB_DIR).or(self.context.var("TMUX_TMPDIR"))).join(self.name)
     }
 
     /// Works from any shell, whatever its `TMUX_TMPDIR`.
@@ -79,6 +82,7 @@ impl<'a> Server<'a> {
 
     async fn invoke(&self, tmux: Tmux<'_>) -> Result<Result<String, String>, HostError> {
         let mut command = self.context.command(&self.program);
+        command.envs(self.context.var(JOB_DIR).map(|dir| ("TMUX_TMPDIR", dir)));
         command.args(tmux.into_command().get_args()).kill_on_drop(true);
         let output = tokio::time::timeout(COMMAND_TIMEOUT, command.output()).await;
         let output = output.map_err(|_| HostError::failed("reach tmux", "its server does not answer"))?;

@@ -1,9 +1,10 @@
 //! `muster batch`.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::convert::Infallible;
 use std::io::IsTerminal;
 use std::path::PathBuf;
+use std::time::Duration;
 
 use muster_core::{Batch, BatchJob, BatchOptions, JobVerdict, Muster, ReportOptions, State, TimeLimit, Until};
 
@@ -11,6 +12,7 @@ use super::job::JobArgs;
 use super::run::show_step;
 use crate::failure::{Exit, Failure};
 use crate::print::{Printer, plain, tell};
+use crate::results::{self, Wait};
 use crate::signals::signalled;
 use crate::{render, report};
 
@@ -28,6 +30,9 @@ pub(crate) struct Args {
     /// Wait for every job, and print the report
     #[arg(long, conflicts_with = "dry_run")]
     wait: bool,
+    /// The machines to spread the jobs over, from [machines], with commas between; `local` is this one
+    #[arg(long, value_name = "NAMES", add = super::completions::machines())]
+    on: Option<String>,
     /// The agent
     #[arg(long)]
     runtime: Option<String>,
@@ -54,6 +59,7 @@ pub(super) async fn run(args: Args, muster: &Muster, printer: &Printer) -> Resul
     options.dry_run = args.dry_run;
     let defaults = &mut options.defaults;
     defaults.runtime = args.runtime.unwrap_or_default();
+    defaults.on = args.on;
     defaults.model = args.model;
     defaults.identity = args.identity;
     defaults.ttl = args.ttl;
@@ -64,14 +70,18 @@ pub(super) async fn run(args: Args, muster: &Muster, printer: &Printer) -> Resul
     batch.warnings.iter().map(plain).for_each(tell);
     let ids: Vec<String> = batch.jobs.iter().filter_map(|job| job.launch_id.clone()).collect();
     if !args.wait || ids.is_empty() {
-        return printer.print(&batch, describe);
+        let is_whole = batch.jobs.iter().all(|job| job.action != "unsent");
+        return printer.print(&batch, describe).map(|exit| if is_whole { exit } else { Exit::Failure });
     }
+    let is_spread = batch.jobs.iter().any(|job| job.machine.is_some());
+    let (ids, group) = if is_spread { (Vec::new(), Some(&*batch.group)) } else { (ids, None) };
     let is_watched = std::io::stderr().is_terminal();
     let interrupted = tokio::select! {
         biased;
         exit = signalled()? => Ok(Some(exit)),
-        Err(error) = show_progress(muster, &batch), if is_watched => Err(error),
-        waited = muster.wait(&ids, Until::Ended, None) => waited.map(|_| None),
+        Err(error) = show_progress(muster, &batch), if is_watched && !is_spread => Err(error),
+        never = show_spread(muster, &batch), if is_watched && is_spread => match never {},
+        waited = results::wait(muster, Wait { ids, group, until: Until::Ended, any: false, timeout: None }) => waited.map(|_| None),
     };
     show_step(is_watched, "");
     if let Some(exit) = interrupted? {
@@ -79,11 +89,12 @@ pub(super) async fn run(args: Args, muster: &Muster, printer: &Printer) -> Resul
         return Ok(exit);
     }
     let mut options = ReportOptions::default();
-    options.group = Some(batch.group);
+    options.group = Some(batch.group.clone());
     let report = muster.report(&options)?;
     printer.print(&report, report::text)?;
     let wrong = report.jobs.iter().filter(|job| job.needs_you);
     Ok(match wrong.map(|job| job.verdict != Some(JobVerdict::CheckFailed)).max() {
+        _ if !report.unreachable.is_empty() || batch.jobs.iter().any(|job| job.action == "unsent") => Exit::Failure,
         None => Exit::Success,
         Some(false) => Exit::CheckFailed,
         Some(true) => Exit::Failure,
@@ -98,11 +109,7 @@ async fn show_progress(muster: &Muster, batch: &Batch) -> muster_core::Result<In
         open.map(|id| Ok((id, muster.show(id)?.state != State::Queued))).collect::<muster_core::Result<_>>()?;
     let mut cursor = batch.cursor;
     loop {
-        let (all, running) = (batch.jobs.len(), open.values().filter(|is_at_work| **is_at_work).count());
-        show_step(
-            true,
-            &format!("{} of {all} done, {running} running, {} queued", all - open.len(), open.len() - running),
-        );
+        show_counts(batch, open.values().copied());
         for event in muster.next_events(cursor).await? {
             cursor = event.cursor;
             let Some(is_at_work) = open.get_mut(event.launch_id.as_str()) else { continue };
@@ -121,11 +128,42 @@ async fn show_progress(muster: &Muster, batch: &Batch) -> muster_core::Result<In
     }
 }
 
+/// `open` says of each job that has not ended whether it is at work.
+fn show_counts(batch: &Batch, open: impl ExactSizeIterator<Item = bool>) {
+    let (all, open, running) = (batch.jobs.len(), open.len(), open.filter(|is_at_work| *is_at_work).count());
+    show_step(
+        true,
+        &format!("{} of {all} done, {running} running, {} queued", all.saturating_sub(open), open - running),
+    );
+}
+
+/// As [`show_progress`], for jobs on several machines, which have no events in common.
+async fn show_spread(muster: &Muster, batch: &Batch) -> Infallible {
+    let mut told: HashSet<String> =
+        batch.jobs.iter().filter(|job| job.action == "done").filter_map(|job| job.launch_id.clone()).collect();
+    loop {
+        let (muster, group, began) = (muster.clone(), batch.group.clone(), std::time::Instant::now());
+        match tokio::task::spawn_blocking(move || muster.group(&group)).await {
+            Ok(Ok(jobs)) => {
+                let (ended, open): (Vec<_>, Vec<_>) = jobs.into_iter().partition(|job| job.state.has_ended());
+                for job in ended.iter().filter(|job| told.insert(job.launch_id.clone())) {
+                    show_step(true, "");
+                    tell(format_args!("{}  {}", render::label(job), render::verdict(job)));
+                }
+                show_counts(batch, open.iter().map(|job| job.state != State::Queued));
+            }
+            Ok(Err(error)) => show_step(true, error.message().split(':').next().unwrap_or_default()),
+            Err(cause) => tell(cause),
+        }
+        tokio::time::sleep((began.elapsed() * 10).clamp(Duration::from_secs(1), Duration::from_secs(20))).await;
+    }
+}
+
 fn describe(batch: &Batch) -> String {
     let row = |job: &BatchJob| {
         let action = job.verdict.map_or(job.action.clone(), |verdict| format!("{} ({verdict})", job.action));
         let cells = [
-            job.name.clone(),
+            job.machine.as_ref().map_or(job.name.clone(), |machine| format!("{}@{machine}", job.name)),
             action,
             job.runtime.clone(),
             job.after.clone().unwrap_or_default(),
@@ -136,10 +174,11 @@ fn describe(batch: &Batch) -> String {
     let table = render::table(&["JOB", "ACTION", "RUNTIME", "AFTER", "CHECK"], 1, batch.jobs.iter().map(row).collect());
     let queued = batch.jobs.iter().filter(|job| ["start", "resume"].contains(&job.action.as_str())).count();
     let (all, group) = (batch.jobs.len(), &batch.group);
+    let top = if batch.jobs.iter().any(|job| job.machine.is_some()) { "top --on all" } else { "top" };
     match batch.dry_run {
         true => format!("{table}\nWould queue {queued} of {all}, in the group {group}."),
         false => format!(
-            "{table}\nQueued {queued} of {all}. `muster top` watches them, and `muster report --group {group}` says how they went."
+            "{table}\nQueued {queued} of {all}. `muster {top}` watches them, and `muster report --group {group}` says how they went."
         ),
     }
 }

@@ -43,3 +43,11 @@ pub(super) fn launches() -> ArgValueCandidates {
         records.unwrap_or_default().iter().map(candidate).collect()
     })
 }
+
+/// Completes the name of a machine. None is asked.
+pub(super) fn machines() -> ArgValueCandidates {
+    ArgValueCandidates::new(|| {
+        let names = Muster::new(Hosts::new()).and_then(|muster| Ok(muster.on("all")?.machine_names()));
+        names.unwrap_or_default().into_iter().chain(["all".to_owned()]).map(CompletionCandidate::new).collect()
+    })
+}

@@ -14,9 +14,13 @@ pub(crate) struct Args {
     /// Only what came after the event with this cursor
     #[arg(long, visible_alias = "cursor", value_name = "CURSOR", default_value_t = 0, hide_default_value = true)]
     after: u64,
+    /// Those of this machine from [machines]; each has its own cursors
+    #[arg(long, value_name = "NAME", add = super::completions::machines())]
+    on: Option<String>,
 }
 
 pub(super) async fn run(args: Args, muster: &Muster, printer: &Printer) -> Result<Exit, Failure> {
+    let muster = crate::results::scope(muster, args.on.as_deref(), None)?;
     let mut cursor = args.after;
     loop {
         let events = if args.follow { muster.next_events(cursor).await } else { muster.events(cursor) }?;
@@ -29,7 +33,7 @@ pub(super) async fn run(args: Args, muster: &Muster, printer: &Printer) -> Resul
 }
 
 fn line(event: &Event) -> String {
-    let name = event.name.as_deref().unwrap_or(&event.launch_id[..8]);
+    let name = event.name.clone().unwrap_or_else(|| crate::render::short_id(&event.launch_id));
     let waiting = event.waiting_for.as_ref().map(|what| plain(&what.detail));
     let more = waiting
         .or(event.end_reason.map(|reason| reason.to_string()))

@@ -9,6 +9,8 @@ mod identities;
 mod init;
 mod job;
 mod limits;
+mod list;
+mod machines;
 mod merge;
 mod prune;
 mod report;
@@ -23,12 +25,11 @@ mod wait;
 use std::io::{IsTerminal, Write};
 
 use clap::{ArgAction, CommandFactory};
-use muster_core::{Kind, Muster};
+use muster_core::Muster;
 
 use self::completions::launches;
 use crate::failure::{Exit, Failure};
 use crate::print::{Format, Printer, Text, plain, tell};
-use crate::values::choice;
 use crate::visible::Content;
 use crate::{mcp, render, results, top};
 
@@ -36,7 +37,8 @@ use crate::{mcp, render, results, top};
 #[derive(clap::Parser)]
 #[command(name = "muster", version, disable_version_flag = true, max_term_width = 100)]
 #[command(after_help = "Example:\n  muster run claude --name docs --level work --prompt 'Fix the broken links'\n\n\
-    An ID is a launch id or a unique prefix of one, the agent's own id, or a name.")]
+    An ID is a launch id or a unique prefix of one, the agent's own id, or a name.\n\
+    With @NAME after it, it is a launch on that machine.")]
 pub(crate) struct Arguments {
     #[command(subcommand)]
     pub command: Option<Command>,
@@ -70,24 +72,13 @@ pub(crate) enum Command {
     /// Say what happened, and what needs you
     Report(report::Args),
     /// List launches, oldest first
-    #[command(after_help = "Example:\n  muster list --live")]
-    List {
-        /// Leave out those that have ended
-        #[arg(long)]
-        live: bool,
-        /// Only sessions, or only tasks
-        #[arg(long, value_parser = choice::<Kind>(Kind::WORDS))]
-        kind: Option<Kind>,
-        /// Only those of this group
-        #[arg(long, value_name = "NAME")]
-        group: Option<String>,
-    },
+    List(list::Args),
     /// Show one launch's record
     #[command(after_help = "Example:\n  muster show docs")]
     Show(One),
     /// Watch and steer every launch from one screen
-    #[command(after_help = "Example:\n  muster top")]
-    Top,
+    #[command(after_help = "Example:\n  muster top\n  muster top --on all")]
+    Top(machines::On),
     /// Send a message to a session, and report only what is known to have arrived
     Send(send::Args),
     /// Print the last answer, also after the end
@@ -192,6 +183,9 @@ pub(crate) enum Command {
     /// List the hosts, and why any is unavailable
     #[command(after_help = "Example:\n  muster hosts")]
     Hosts,
+    /// List the machines: their versions, agents, fences and free slots, or why one cannot be reached
+    #[command(after_help = "Example:\n  muster machines")]
+    Machines,
     /// Check the config, hosts, agents, fence, plugins and leftovers
     #[command(after_help = "Example:\n  muster doctor\n  muster doctor --self-test")]
     Doctor(doctor::Args),
@@ -210,6 +204,9 @@ pub(crate) enum Command {
 
 pub(crate) async fn run(command: Option<Command>, muster: Muster, printer: &Printer) -> Result<Exit, Failure> {
     let Some(command) = command else { return without_command(muster, printer).await };
+    // `top` has the screen, and shows an outage there.
+    let muster =
+        if matches!(command, Command::Top(_)) { muster } else { muster.with_outage_notices(|notice| tell(notice)) };
     if matches!(command, Command::Run(_) | Command::Batch(_) | Command::Hosts) {
         muster.warnings().into_iter().for_each(tell);
     }
@@ -217,17 +214,9 @@ pub(crate) async fn run(command: Option<Command>, muster: Muster, printer: &Prin
         Command::Run(args) => boxed(|| run::run(*args, &muster, printer)).await,
         Command::Batch(args) => boxed(|| batch::run(*args, &muster, printer)).await,
         Command::Report(args) => report::run(args, &muster, printer),
-        Command::List { live, kind, group } => {
-            let listed = if live { muster.list_live() } else { muster.list() };
-            muster.warnings().into_iter().for_each(tell);
-            let mut records = listed?;
-            records.retain(|record| {
-                kind.is_none_or(|kind| record.kind == kind) && results::is_in(record, group.as_deref())
-            });
-            printer.print(&records[..], render::records)
-        }
+        Command::List(args) => list::run(args, &muster, printer),
         Command::Show(One { id }) => printer.print(&muster.show(&id)?, render::record),
-        Command::Top => top::run(muster).await,
+        Command::Top(on) => top::run(on.select(&muster)?).await,
         Command::Send(args) => send::run(args, &muster, printer).await,
         Command::Answer(One { id }) => {
             writeln!(Text::stdout(Content::Output), "{}", muster.answer(&id)?)?;
@@ -288,6 +277,7 @@ pub(crate) async fn run(command: Option<Command>, muster: Muster, printer: &Prin
         Command::Prune(args) => prune::run(args, &muster, printer).await,
         Command::Sandbox(args) => sandbox::run(args, &muster, printer).await,
         Command::Hosts => doctor::hosts(&muster, printer).await,
+        Command::Machines => boxed(|| machines::run(&muster, printer)).await,
         Command::Doctor(args) => doctor::run(args, &muster, printer).await,
         Command::Identities => identities::list(&muster, printer),
         Command::SetupIdentity(args) => identities::set_up(args, &muster, printer).await,

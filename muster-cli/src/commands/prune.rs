@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use muster_core::{Muster, Prune, Pruned};
+use muster_core::{Kept, Muster, Prune, Pruned};
 
 use super::completions::launches;
 use crate::failure::{Exit, Failure};
@@ -27,6 +27,8 @@ pub(crate) struct Args {
     /// Only say what would go
     #[arg(long)]
     dry_run: bool,
+    #[command(flatten)]
+    on: super::machines::On,
 }
 
 pub(super) async fn run(args: Args, muster: &Muster, printer: &Printer) -> Result<Exit, Failure> {
@@ -36,7 +38,7 @@ pub(super) async fn run(args: Args, muster: &Muster, printer: &Printer) -> Resul
     options.force = args.force;
     options.older_than = args.older_than;
     options.dry_run = args.dry_run;
-    printer.print(&muster.prune(&options).await?, |pruned| report(pruned, muster))
+    printer.print(&args.on.select(muster)?.prune(&options).await?, |pruned| report(pruned, muster))
 }
 
 fn report(pruned: &Pruned, muster: &Muster) -> String {
@@ -47,7 +49,9 @@ fn report(pruned: &Pruned, muster: &Muster) -> String {
         lines.push(format!("{verb} the records and output of {} {launches}", pruned.launches.len()));
     }
     lines.extend(pruned.kept.iter().map(|kept| format!("kept {}: {}", render::path(&kept.path), plain(&kept.reason))));
-    if pruned.kept.iter().any(|kept| kept.path.starts_with(muster.home().join("worktrees"))) {
+    // A path on another machine starts with that machine's name.
+    let is_far_worktree = |kept: &Kept| kept.path.is_relative() && kept.path.iter().any(|part| part == "worktrees");
+    if pruned.kept.iter().any(|kept| kept.path.starts_with(muster.home().join("worktrees")) || is_far_worktree(kept)) {
         lines.push(
             "`muster diff ID` shows a worktree's work, `muster merge ID` takes it, and `muster prune ID --force` discards it.".to_owned(),
         );

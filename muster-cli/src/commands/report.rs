@@ -22,13 +22,15 @@ pub(crate) struct Args {
     /// Write a page that works offline, with each job's diff, check output and transcript
     #[arg(long, value_name = "FILE", value_hint = clap::ValueHint::FilePath)]
     html: Option<PathBuf>,
+    #[command(flatten)]
+    on: super::machines::On,
 }
 
 pub(super) fn run(args: Args, muster: &Muster, printer: &Printer) -> Result<Exit, Failure> {
     let mut options = ReportOptions::default();
     options.group = args.group;
     options.since = args.since;
-    let report = muster.report(&options)?;
+    let report = args.on.select(muster)?.report(&options)?;
     let Some(path) = args.html else { return printer.print(&report, report::text) };
     write(&path, &report::page(muster, &report)?).map_err(|cause| {
         Failure::usage(

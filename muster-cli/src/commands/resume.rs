@@ -21,6 +21,9 @@ pub(crate) struct Args {
     /// Every session that a reboot or a crash ended
     #[arg(long, conflicts_with = "ids")]
     lost: bool,
+    /// With --lost: those of this machine from [machines], or of `all`
+    #[arg(long, requires = "lost", value_name = "NAME", add = super::completions::machines())]
+    on: Option<String>,
     /// Answer the agent's question about trusting the directory
     #[arg(long)]
     trust: bool,
@@ -43,7 +46,9 @@ pub(crate) struct Args {
 }
 
 pub(super) async fn run(args: Args, muster: &Muster, printer: &Printer) -> Result<Exit, Failure> {
-    let ids = if args.lost { muster.lost()?.into_iter().map(|record| record.launch_id).collect() } else { args.ids };
+    let scope = crate::results::scope(muster, args.on.as_deref(), None)?;
+    let ids = if args.lost { scope.lost()?.into_iter().map(|record| record.launch_id).collect() } else { args.ids };
+    scope.take_unreachable().into_iter().for_each(|away| crate::print::tell(away.error));
     let mut options = muster_core::ResumeOptions::default();
     options.trust = args.trust;
     options.prompt = values::message(args.prompt, args.prompt_file.as_deref())?;

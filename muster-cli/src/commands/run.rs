@@ -10,7 +10,7 @@ use muster_core::{
     State, Step, TimeLimit,
 };
 
-use super::completions::launches;
+use super::completions::{launches, machines};
 use super::job::JobArgs;
 use crate::failure::{Exit, Failure};
 use crate::print::{Printer, plain, tell, write_stderr};
@@ -46,6 +46,9 @@ pub(crate) struct Args {
     #[arg(long, conflicts_with = "cwd", value_name = "NAME")]
     project: Option<String>,
 
+    /// The machine to launch on, from [machines]; in a checkout it implies --worktree, with private git
+    #[arg(long, value_name = "NAME", add = machines())]
+    on: Option<String>,
     /// At max_concurrent, wait in line for a slot and return at once
     #[arg(long)]
     queue: bool,
@@ -202,6 +205,7 @@ impl Args {
         request.level = self.level.or(presets.into_iter().find_map(|(is_given, level)| is_given.then_some(level)));
         request.options = self.options.into_iter().chain(self.trust.then(|| "auto-approve-path".to_owned())).collect();
         request.name = self.name;
+        request.on = self.on;
         request.cwd = self.cwd;
         request.project = self.project;
         request.worktree = self.worktree;
@@ -287,6 +291,9 @@ pub(super) async fn run(args: Args, muster: &Muster, printer: &Printer) -> Resul
     }
     printer.print(&record, render::record)?;
     if attach {
+        if record.state == State::Queued {
+            muster.wait(std::slice::from_ref(&record.launch_id), muster_core::Until::Idle, None).await?;
+        }
         muster.attach(&record.launch_id).await?;
     }
     Ok(Exit::Success)
@@ -335,7 +342,13 @@ async fn await_answer(
     timeout: Option<Duration>,
     printer: &Printer,
 ) -> Result<Exit, Failure> {
-    let waited = muster.first_answer(&started.launch_id, timeout).await?;
+    let waited = match muster.first_answer(&started.launch_id, timeout).await {
+        Err(error) if error.kind() == muster_core::ErrorKind::Timeout => {
+            tell(format_args!("{error} `muster stop {}` ends this one.", started.launch_id));
+            return Ok(Exit::TimedOut);
+        }
+        waited => waited?,
+    };
     let record = &waited.records[0];
     printer.print(record, render::record)?;
     Ok(match &record.last_turn {
@@ -344,7 +357,7 @@ async fn await_answer(
             Exit::TimedOut
         }
         Some(turn) if record.state != State::Unknown && !is_cut_short(record) => {
-            Exit::of_turn(turn, record.check, render::label(record))
+            Exit::of_turn(turn, record.check, &render::label(record))
         }
         _ => {
             tell(
@@ -361,7 +374,8 @@ async fn await_answer(
 /// Whether it ended between a turn and the check or the retry that was to follow, or at a cap.
 fn is_cut_short(record: &Record) -> bool {
     let is_completed = record.last_turn.as_ref().is_some_and(|turn| turn.outcome == Outcome::Completed);
-    matches!(record.end_reason, Some(muster_core::EndReason::Budget | muster_core::EndReason::Memory))
+    use muster_core::EndReason::{Budget, Cancelled, Memory, NodeFailure, Preempted, TimeLimit};
+    matches!(record.end_reason, Some(Budget | Memory | Cancelled | TimeLimit | Preempted | NodeFailure))
         || (is_completed && matches!(record.verdict, Some(JobVerdict::Stopped | JobVerdict::Failed)))
 }
 
@@ -386,6 +400,7 @@ fn preview(plan: &Preview) -> String {
     let fence = plan.fence.as_ref();
     let gaps = fence.map(|fence| fence.gaps.iter().map(|gap| gap.as_str()).collect::<Vec<_>>().join(", "));
     let fields = [
+        ("machine", plan.machine.clone()),
         ("host", plan.host.clone()),
         ("directory", Some(render::path(&plan.cwd))),
         ("branch", plan.worktree.as_ref().map(render::branch)),

@@ -20,18 +20,19 @@ pub(crate) struct Args {
     /// Every launch of this group
     #[arg(long, conflicts_with_all = ["ids", "all"], value_name = "NAME")]
     group: Option<String>,
+    #[command(flatten)]
+    on: super::machines::On,
 }
 
 pub(super) async fn run(args: Args, muster: &Muster, printer: &Printer) -> Result<Exit, Failure> {
+    let muster = &args.on.select(muster)?;
     let (stopped, exit) = match &args.group {
         Some(group) => (muster.stop_group(group).await?, Exit::Success),
         None if args.all => (muster.stop_all().await?, Exit::Success),
         None => for_each_launch(&args.ids, async |id| muster.stop(id).await).await,
     };
     printer.print_each(&stopped, args.ids.len() != 1, |result| {
-        let label = muster
-            .show(&result.launch_id)
-            .map_or_else(|_| result.id.clone(), |record| render::label(&record).to_owned());
+        let label = muster.show(&result.launch_id).map_or_else(|_| result.id.clone(), |record| render::label(&record));
         if result.stopped {
             format!("stopped {label}")
         } else {

@@ -32,15 +32,13 @@ pub(crate) struct Args {
 
 pub(super) async fn run(args: Args, muster: &Muster, printer: &Printer) -> Result<Exit, Failure> {
     let until = args.until.unwrap_or_default();
-    let waited = async {
-        let ids = &results::with_group(muster, args.ids, args.group.as_deref())?;
-        if args.any {
-            muster.wait_any(ids, until, args.timeout).await
-        } else {
-            muster.wait(ids, until, args.timeout).await
+    let wait =
+        results::Wait { ids: args.ids, group: args.group.as_deref(), until, any: args.any, timeout: args.timeout };
+    let waited = match results::wait(muster, wait).await {
+        Err(error) if [ErrorKind::Timeout, ErrorKind::Unreachable].contains(&error.kind()) => {
+            tell(error);
+            return Ok(Exit::TimedOut);
         }
-    };
-    let waited = match waited.await {
         Err(error) if error.kind() == ErrorKind::NotFound => {
             tell(error);
             return Ok(Exit::NoSuchLaunch);

@@ -16,7 +16,7 @@ use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 use tokio::sync::{RwLock, watch};
 
-use crate::results::{decide, interrupt, is_in, opened, titled, with_group};
+use crate::results::{self, decide, interrupt, is_in, listed, opened, scope, titled};
 
 /// The most of an output or a diff that a result holds. Escaped twice, it still fits a message.
 const TEXT_LIMIT: usize = 512 << 10;
@@ -120,6 +120,12 @@ pub(super) fn all() -> Vec<Tool> {
         tool("hosts", Read, "Lists where sessions can run.", |call, Nothing {}| async move {
             Ok(json!(call.muster.hosts().await?))
         }),
+        tool(
+            "machines",
+            LaunchLocally,
+            "Lists the machines that `on` can name, with their agents and free slots. An id such as `docs@box` is a launch on one.",
+            |call, Nothing {}| async move { Ok(json!(call.muster.machines().await?)) },
+        ),
         tool("run", Launch, "Launches an agent, and returns once it can be reached.", run),
         tool("send", Launch, "Sends a message to a session. An error says whether a retry is safe.", send),
         tool("interrupt", Launch, "Cuts a session's turn short.", |call, One { id }| async move {
@@ -197,12 +203,15 @@ struct Resume {
 struct Report {
     /// Only this group's jobs, in place of those of the last 24 hours.
     group: Option<String>,
+    /// The machine, by its name in the config, or `all`. The default is this one.
+    on: Option<String>,
 }
 
-async fn report(call: Call, Report { group }: Report) -> Result<Value> {
+async fn report(call: Call, Report { group, on }: Report) -> Result<Value> {
     let mut options = ReportOptions::default();
     options.group = group;
-    let mut report = call.muster.report(&options)?;
+    let muster = scope(&call.muster, on.as_deref(), None)?;
+    let mut report = blocking(move || muster.report(&options)).await?;
     // The totals still count them all.
     report.jobs.truncate(LIST_LIMIT / 2);
     Ok(json!(report))
@@ -306,20 +315,32 @@ struct List {
     limit: Option<usize>,
     /// Only the launches of this group.
     group: Option<String>,
+    /// The machine, by its name in the config, or `all`. The default is this one.
+    on: Option<String>,
 }
 
-async fn list(call: Call, List { kind, live, limit, group }: List) -> Result<Value> {
+async fn list(call: Call, args: List) -> Result<Value> {
+    blocking(move || list_now(&call.muster, args)).await
+}
+
+/// Another machine may take seconds to answer, and other calls must go on meanwhile.
+async fn blocking<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
+    tokio::task::spawn_blocking(work).await.map_err(|cause| Error::new(ErrorKind::System, cause.to_string()))?
+}
+
+fn list_now(muster: &Muster, List { kind, live, limit, group, on }: List) -> Result<Value> {
+    let muster = scope(muster, on.as_deref(), group.as_deref())?;
     let mut records = match &group {
-        _ if live => call.muster.list_live(),
-        Some(_) => call.muster.list(),
-        None => call.muster.list_newest(limit.unwrap_or(LIST_LIMIT + 1), kind),
+        _ if live => muster.list_live(),
+        Some(_) => muster.list(),
+        None => muster.list_newest(limit.unwrap_or(LIST_LIMIT + 1), kind),
     }?;
     records.retain(|record| kind.is_none_or(|kind| record.kind == kind) && is_in(record, group.as_deref()));
     if limit.is_none() && records.len() > LIST_LIMIT {
         let message = format!("there are more launches than the limit of {LIST_LIMIT}");
         return Err(Error::new(ErrorKind::Refused, message).with_cure("Give `live` or `limit`."));
     }
-    Ok(json!(records[records.len().saturating_sub(limit.unwrap_or(LIST_LIMIT))..]))
+    Ok(listed(&records[records.len().saturating_sub(limit.unwrap_or(LIST_LIMIT))..], &muster.take_unreachable()))
 }
 
 /// Keeps the end of what is written to it.
@@ -361,7 +382,7 @@ async fn diff(call: Call, One { id }: One) -> Result<Value> {
         call.muster.diff(&record.launch_id, &mut tail)?;
         Ok(tail.result(&record.id, "diff"))
     };
-    tokio::task::spawn_blocking(diff).await.map_err(|cause| Error::new(ErrorKind::System, cause.to_string()))?
+    blocking(diff).await
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -395,15 +416,12 @@ fn waited(waited: Waited, as_list: bool) -> Value {
 async fn wait(call: Call, args: Wait) -> Result<Value> {
     let (as_list, until, timeout) =
         (args.id.is_none() && !args.any, args.until.unwrap_or_default(), duration(args.timeout)?);
-    let ids = with_group(&call.muster, args.id.into_iter().chain(args.ids).collect(), args.group.as_deref())?;
-    let result = match args.any {
-        _ if ids.is_empty() => {
-            Err(Error::new(ErrorKind::Usage, "there is nothing to wait for").with_cure("Give `id` or `ids`."))
-        }
-        true => call.muster.wait_any(&ids, until, timeout).await,
-        false => call.muster.wait(&ids, until, timeout).await,
-    };
-    Ok(waited(result?, as_list))
+    let ids: Vec<String> = args.id.into_iter().chain(args.ids).collect();
+    if ids.is_empty() && args.group.is_none() {
+        return Err(Error::new(ErrorKind::Usage, "there is nothing to wait for").with_cure("Give `id` or `ids`."));
+    }
+    let wait = results::Wait { ids, group: args.group.as_deref(), until, any: args.any, timeout };
+    Ok(waited(results::wait(&call.muster, wait).await?, as_list))
 }
 
 #[derive(Deserialize, JsonSchema)]

@@ -90,10 +90,11 @@ fn one_line(text: &str) -> String {
 }
 
 pub(crate) fn text(report: &Report) -> String {
+    let missing = render::unreachable(&report.unreachable);
     if report.jobs.is_empty() {
-        return format!("{NO_JOBS} `muster report --since 30d` looks further back.");
+        return format!("{missing}{NO_JOBS} `muster report --since 30d` looks further back.");
     }
-    let mut lines = Vec::new();
+    let mut lines = Vec::from_iter(Some(missing).filter(|missing| !missing.is_empty()));
     for (heading, jobs) in sections(report) {
         lines.push(styled(BOLD, heading));
         for job in jobs {

@@ -44,6 +44,7 @@ pub(crate) fn page(muster: &Muster, report: &Report) -> Result<String> {
                     h1 { (title) }
                     p.dim { (made) }
                     @if report.jobs.is_empty() { p { (NO_JOBS) } } @else { p.counts { (counts(&report.totals)) } }
+                    @for away in &report.unreachable { p.missing { strong { (away.machine) " is unreachable: " } (away.error) } }
                     p.sums { (sums(&report.totals)) }
                     @if let Some(command) = merge_command(report) { code.next { (command) } }
                 }

@@ -38,7 +38,9 @@ pub(super) enum News {
 
 pub(super) async fn read_screen(muster: Muster, launch: String) -> News {
     let text = muster.screen(&launch).await.unwrap_or_else(|error| error.to_string());
-    News::Screen { text, answer: muster.answer(&launch).unwrap_or_default(), launch }
+    let id = launch.clone();
+    let answer = tokio::task::spawn_blocking(move || muster.answer(&id).unwrap_or_default()).await.unwrap_or_default();
+    News::Screen { text, answer, launch }
 }
 
 pub(super) async fn perform(muster: Muster, action: Action) -> News {

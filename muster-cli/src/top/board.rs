@@ -1,11 +1,13 @@
 //! What the dashboard knows.
 
 use std::collections::{HashMap, HashSet};
-use std::sync::LazyLock;
+use std::sync::{Arc, LazyLock};
 
 use muster_core::{Record, State};
 use ratatui::widgets::TableState;
 
+use super::load::Loads;
+use super::machines::{Look, Watched};
 use super::pager::Pager;
 use crate::print::plain;
 use crate::render;
@@ -20,7 +22,7 @@ pub(super) struct Board {
     screens: HashMap<String, Screen>,
     /// The launches whose screens are being read, or will never change again.
     not_to_read: HashSet<String>,
-    pub loads: super::load::Loads,
+    pub machines: Vec<Watched>,
     pub filter: String,
     pub mode: Mode,
     /// It covers the list.
@@ -85,7 +87,29 @@ fn urgency(record: &Record) -> u8 {
 }
 
 impl Board {
-    pub fn replace(&mut self, mut records: Vec<Record>) {
+    /// Fails if this machine is the only one, and cannot be read.
+    pub fn take_look(&mut self, index: usize, look: muster_core::Result<Look>) -> muster_core::Result<()> {
+        let look = if matches!(&self.machines[..], [only] if only.turn.is_none()) { Ok(look?) } else { look };
+        if self.machines[index].take(look) {
+            self.replace(self.machines.iter().flat_map(|machine| machine.records.clone()).collect());
+        }
+        Ok(())
+    }
+
+    fn machine_of(&self, record: &Record) -> &Watched {
+        self.machines.iter().find(|machine| machine.name == record.machine).expect("each record comes from one")
+    }
+
+    pub fn loads(&self, record: &Record) -> &Loads {
+        &self.machine_of(record).loads
+    }
+
+    /// Whether its machine does not answer, so that it is shown as it last was.
+    pub fn is_stale(&self, record: &Record) -> bool {
+        self.machine_of(record).error.is_some()
+    }
+
+    fn replace(&mut self, mut records: Vec<Record>) {
         // A follow-up stands for its whole job.
         let followed: HashSet<String> = records.iter().filter_map(|record| record.follows.clone()).collect();
         if let Some(later) = records.iter().find(|record| record.follows.is_some() && record.follows == self.chosen) {
@@ -142,11 +166,13 @@ impl Board {
     }
 
     /// The launches whose screens to read now: the selected one and, if `all`, those in sight.
-    pub fn take_unread(&mut self, all: bool) -> Vec<String> {
+    /// Each comes with the turn to take for that, if its machine has turns.
+    pub fn take_unread(&mut self, all: bool) -> Vec<(String, Option<Arc<tokio::sync::Mutex<()>>>)> {
         let in_sight = self.rows().into_iter().skip(self.table.offset()).take(if all { self.page } else { 0 });
-        let mut wanted: Vec<String> =
-            self.selected().into_iter().chain(in_sight).map(|record| record.launch_id.clone()).collect();
-        wanted.retain(|launch| self.not_to_read.insert(launch.clone()));
+        let readable = self.selected().into_iter().chain(in_sight).filter(|record| !self.is_stale(record));
+        let mut wanted: Vec<_> =
+            readable.map(|record| (record.launch_id.clone(), self.machine_of(record).turn.clone())).collect();
+        wanted.retain(|(launch, _)| self.not_to_read.insert(launch.clone()));
         wanted
     }
 
@@ -163,6 +189,7 @@ impl Board {
     /// Forgets the reads that were under way, after they were abandoned.
     pub fn read_again(&mut self) {
         self.not_to_read.clear();
+        self.machines.iter_mut().for_each(|machine| machine.is_being_asked = false);
     }
 
     pub fn screen(&self, record: &Record) -> &[String] {

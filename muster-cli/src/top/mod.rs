@@ -4,6 +4,7 @@ mod actions;
 mod board;
 mod keys;
 mod load;
+mod machines;
 mod pager;
 mod view;
 
@@ -18,6 +19,7 @@ use tokio::task::JoinSet;
 
 use self::actions::{Action, News, perform, read_screen};
 use self::board::{Board, Mode};
+use self::machines::Watched;
 use crate::failure::{Exit, Failure};
 
 /// How long to sleep between two looks at the keyboard.
@@ -26,8 +28,6 @@ const KEY_TIME: Duration = Duration::from_millis(15);
 const REFRESH: Duration = Duration::from_millis(200);
 /// The last lines of the other rows are read once in this many refreshes.
 const REFRESHES_PER_SWEEP: u32 = 5;
-/// How many ended launches are shown below the live ones.
-const ENDED: u32 = 100;
 
 pub(crate) async fn run(muster: Muster) -> Result<Exit, Failure> {
     if !std::io::stdin().is_terminal() || !std::io::stdout().is_terminal() {
@@ -37,6 +37,7 @@ pub(crate) async fn run(muster: Muster) -> Result<Exit, Failure> {
         ));
     }
     let mut board = Board::default();
+    board.machines = Watched::all(&muster)?;
     loop {
         let mut terminal = ratatui::try_init()?;
         // Without this, pasted text would act as keys, and could approve or stop something.
@@ -57,9 +58,8 @@ pub(crate) async fn run(muster: Muster) -> Result<Exit, Failure> {
 /// Runs until the person quits, or picks a launch to attach to.
 async fn show(muster: &Muster, board: &mut Board, terminal: &mut DefaultTerminal) -> Result<Option<String>, Failure> {
     let (mut actions, mut reads) = (JoinSet::new(), JoinSet::new());
-    let mut measuring = JoinSet::new();
+    let mut looks = JoinSet::new();
     let mut refreshes = 0;
-    let mut cursor = None;
     let mut refresh = tokio::time::interval(REFRESH);
     refresh.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
     let mut is_stale = false;
@@ -72,22 +72,25 @@ async fn show(muster: &Muster, board: &mut Board, terminal: &mut DefaultTerminal
             biased;
             _ = refresh.tick() => {
                 let is_sweep = refreshes % REFRESHES_PER_SWEEP == 1;
-                let latest = Some(muster.last_cursor()?);
-                if cursor != latest || is_sweep {
-                    cursor = latest;
-                    board.replace([muster.list_live()?, muster.list_ended(ENDED)?].concat());
+                // Another machine is asked once a second.
+                let is_due = |machine: &Watched| !machine.is_being_asked && (machine.turn.is_none() || is_sweep || refreshes == 0);
+                for (index, machine) in board.machines.iter_mut().enumerate().filter(|(_, machine)| is_due(machine)) {
+                    let ask = machine.ask(is_sweep);
+                    looks.spawn_blocking(move || (index, ask()));
                 }
-                for launch in board.take_unread(is_sweep) {
-                    reads.spawn(read_screen(muster.clone(), launch));
-                }
-                if is_sweep && measuring.is_empty() {
-                    let muster = muster.clone();
-                    measuring.spawn_blocking(move || muster.resource_use());
-                }
+                read_screens(muster, board, is_sweep, &mut reads);
                 refreshes += 1;
+                // The first frame waits a moment for the first answer.
+                is_stale |= refreshes > 1;
+            }
+            Some(Ok((index, look))) = looks.join_next() => {
+                let is_first = board.selected().is_none();
+                board.take_look(index, look)?;
+                if is_first {
+                    read_screens(muster, board, false, &mut reads);
+                }
                 is_stale = true;
             }
-            Some(Ok(measured)) = measuring.join_next() => board.loads.replace(measured?),
             Some(Ok(news)) = reads.join_next() => is_stale = take(board, news),
             Some(Ok(news)) = actions.join_next() => is_stale = take(board, news),
             () = tokio::time::sleep(KEY_TIME) => {}
@@ -116,6 +119,19 @@ async fn show(muster: &Muster, board: &mut Board, terminal: &mut DefaultTerminal
                 None => {}
             }
         }
+    }
+}
+
+fn read_screens(muster: &Muster, board: &mut Board, all: bool, reads: &mut JoinSet<News>) {
+    for (launch, turn) in board.take_unread(all) {
+        let read = read_screen(muster.clone(), launch);
+        reads.spawn(async move {
+            let _turn_guard = match turn {
+                Some(turn) => Some(turn.lock_owned().await),
+                None => None,
+            };
+            read.await
+        });
     }
 }
 

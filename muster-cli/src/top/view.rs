@@ -47,6 +47,11 @@ pub(super) fn draw(frame: &mut Frame, board: &mut Board) {
         return frame.render_widget(title.reversed(), head);
     }
     frame.render_widget(summary(board), head);
+    let missing =
+        |machine: &super::machines::Watched| Some(Line::styled(plain(machine.error.as_ref()?), paint(Color::Red)));
+    let missing: Vec<Line> = board.machines.iter().filter_map(missing).take(body.height as usize / 4).collect();
+    let [outages, body] = Layout::vertical([Length(missing.len() as u16), Fill(1)]).areas(body);
+    frame.render_widget(Paragraph::new(missing), outages);
     let wanted = u16::try_from(board.rows().len() + 1).unwrap_or(u16::MAX);
     let [list, preview] = Layout::vertical([Length(wanted.clamp(2, (body.height / 2).max(2))), Fill(1)]).areas(body);
     draw_list(frame, board, list);
@@ -152,11 +157,14 @@ fn draw_list(frame: &mut Frame, board: &mut Board, area: Rect) {
             Cell::from(end_of(&render::workplace(record), place_width)),
             Cell::from(render::changes(record)),
             Cell::from(record.usage.as_ref().map(render::usage).unwrap_or_default()),
-            Cell::from(board.loads.memory(record).unwrap_or_default()),
-            Cell::from(board.loads.processor(record).unwrap_or_default()),
+            Cell::from(board.loads(record).memory(record).unwrap_or_default()),
+            Cell::from(board.loads(record).processor(record).unwrap_or_default()),
         ];
         let shown = cells.into_iter().zip(columns).filter_map(|(cell, (_, width))| width.map(|_| cell));
-        Row::new(shown.chain([Cell::from(board.last_line(record))]))
+        match board.is_stale(record) {
+            true => Row::new(shown.chain([Cell::from("its machine is unreachable")])).dim(),
+            false => Row::new(shown.chain([Cell::from(board.last_line(record))])),
+        }
     };
     let (mut header, mut widths): (Vec<_>, Vec<_>) =
         columns.into_iter().filter_map(|(title, width)| Some((title, Length(width? as u16)))).unzip();
@@ -182,7 +190,8 @@ fn draw_preview(frame: &mut Frame, board: &Board, area: Rect) {
         return frame.render_widget(Paragraph::new(hint), area);
     };
     let level = record.level.map_or(record.sandbox.as_str(), |level| level.as_str());
-    let load = [board.loads.memory(record), board.loads.processor(record).map(|share| format!("{share} cpu"))];
+    let load =
+        [board.loads(record).memory(record), board.loads(record).processor(record).map(|share| format!("{share} cpu"))];
     let load: String = load.into_iter().flatten().map(|figure| format!("· {figure} ")).collect();
     let title = format!("─ {} · {} {} · {level} {load}", render::label(record), record.runtime, record.kind);
     let mut block = Block::new().borders(Borders::TOP).title(title);

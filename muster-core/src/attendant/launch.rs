@@ -65,11 +65,24 @@ impl Attendant {
         if waits_in_line {
             self.shared.line.wait(self.id).await;
         }
+        if self.forget_if_moved()? {
+            return Ok(());
+        }
         self.shared.active.send_modify(|active| *active += 1);
         let life = async { self.follow_end(&self.run_to_end().await?).await };
         let attended = Box::pin(async { tokio::join!(life, self.notify()) }).await;
         self.shared.active.send_modify(|active| *active -= 1);
         attended.0.and(attended.1)
+    }
+
+    fn forget_if_moved(&self) -> Result<bool> {
+        let muster = &self.shared.muster;
+        let store = muster.open_or_create_store()?;
+        let entry = store.get(self.id)?;
+        if entry.job.is_moved {
+            crate::cleanup::forget(&store, &muster.caller_context.home, std::slice::from_ref(&entry))?;
+        }
+        Ok(entry.job.is_moved)
     }
 
     /// Starts it each time that it is this process's to start, and serves its MCP meanwhile.

@@ -7,6 +7,7 @@ use std::path::Path;
 use super::Config;
 use crate::error::{Error, ErrorKind, Result, suggestion};
 use crate::host::Hosts;
+use crate::model::choice::LimitedBy;
 use crate::sys::files::read_text;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
@@ -58,6 +59,10 @@ impl Config {
             return Err(format!("`open.apps.{name}.command` needs a program, and {{attach}} or {{target}}"));
         }
         self.limit_options().check().map_err(|error| error.to_string())?;
+        if self.limits.by == Some(LimitedBy::Slurm) {
+            return Err("`limits.by` is `cgroup` or `watchdog`; Slurm is set up under [machines]".into());
+        }
+        self.check_machines()?;
         self.check_mcp()?;
         self.check_requesters()
     }

@@ -1,6 +1,7 @@
 //! `config.toml`: its keys, and reading it. Muster never changes it.
 
 mod load;
+mod machines;
 mod mcp;
 pub(crate) mod project;
 mod requesters;
@@ -15,6 +16,7 @@ use serde::de::IgnoredAny;
 use serde_json::{Map, Value, json};
 
 pub(crate) use self::load::invalid;
+pub(crate) use self::machines::*;
 pub(crate) use self::mcp::*;
 pub(crate) use self::requesters::*;
 pub(crate) use self::tables::*;
@@ -72,6 +74,8 @@ pub(crate) struct Config {
     pub scratch: ScratchConfig,
     /// More agents: those that speak ACP, and terminal agents, described as data.
     pub runtimes: BTreeMap<Name, CustomRuntime>,
+    /// Other machines to launch on, by name.
+    pub machines: BTreeMap<Name, MachineConfig>,
     /// Each host's own settings.
     pub hosts: BTreeMap<Name, Map<String, Value>>,
     /// The keys that are a host's, a runtime's, or unknown.

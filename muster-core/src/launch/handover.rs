@@ -1,4 +1,4 @@
-//! What a launcher hands to the processes that it starts. Both messages hold secrets, and are never stored.
+//! What a launcher hands to the processes that it starts. Both messages here hold secrets, and are never stored.
 //!
 //! Each process is the launcher's own executable, unless an upgrade has replaced that on a system which cannot start
 //! the old one. So the messages may change in any release, along with [`VERSION`].
@@ -15,7 +15,7 @@ use crate::model::Env;
 use crate::model::entry::Placement;
 use crate::sys::paths::{Home, RunDir};
 
-const VERSION: u32 = 3;
+const VERSION: u32 = 4;
 
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) struct SupervisorInit {
@@ -44,7 +44,7 @@ pub(crate) struct Attended {
     pub has_gateway: bool,
 }
 
-pub(super) fn seal<T>(body: T) -> Versioned<T> {
+pub(crate) fn seal<T>(body: T) -> Versioned<T> {
     Versioned { version: VERSION, body }
 }
 

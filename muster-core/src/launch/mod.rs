@@ -16,6 +16,7 @@ mod probe;
 mod reserve;
 mod resolve;
 mod start;
+mod submit;
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -34,6 +35,7 @@ pub(crate) use self::reserve::Reserved;
 pub(crate) use self::resolve::{Submission, existing_dir, group_name, resolve_writable};
 pub(crate) use self::start::OnStep;
 pub use self::start::Step;
+pub(crate) use self::submit::JobOrder;
 use crate::config::Config;
 use crate::error::{ErrorContext, Result};
 use crate::host::{Context, Description, Hosts};
@@ -42,6 +44,7 @@ use crate::model::id::LaunchId;
 use crate::model::{Env, OpaqueEnv};
 use crate::runtime::Runtimes;
 use crate::scratch::{self, Scratch};
+use crate::slurm::Cluster;
 use crate::store::LazyStore;
 use crate::sys::os;
 use crate::sys::paths::{Home, RunDir};
@@ -54,6 +57,8 @@ pub(crate) struct Launcher {
     pub hosts: Hosts,
     pub runtimes: Runtimes,
     pub store: LazyStore,
+    /// Set if each launch is to be a Slurm job.
+    pub cluster: Option<Arc<Cluster>>,
 }
 
 /// Who calls, and from where. It holds the whole environment, and is never stored.

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use super::{Hidden, Plan, Submission};
 use crate::model::choice::{Enforcement, Kind, Level, Permissions, Sandbox};
@@ -12,11 +12,14 @@ use crate::model::record::{Dropped, FenceReport, Worktree};
 use crate::model::{Env, is_default};
 
 /// What a request would launch. It holds no variable's value, since any may be a secret.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Preview {
     /// Always true, so that this is not mistaken for a record.
     pub dry_run: bool,
+    /// The machine, if it is another.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub machine: Option<String>,
     /// The runtime.
     pub runtime: String,
     /// A session or a task.
@@ -36,13 +39,13 @@ pub struct Preview {
     /// Its fence. That of a worktree is shown as for the checkout itself.
     pub fence: Option<FenceReport>,
     /// What it could reach and use.
-    #[serde(skip_serializing_if = "is_default")]
+    #[serde(default, skip_serializing_if = "is_default")]
     pub limits: Option<LimitReport>,
     /// The hosts of its agent's model and login, which it could reach beside its allow-list.
-    #[serde(skip_serializing_if = "is_default")]
+    #[serde(default, skip_serializing_if = "is_default")]
     pub agent_hosts: Vec<AllowedHost>,
     /// The secrets that would be hidden.
-    #[serde(skip_serializing_if = "is_default")]
+    #[serde(default, skip_serializing_if = "is_default")]
     pub hidden: Hidden,
     /// The program and its arguments, apart from the prompt and what is decided at the start.
     pub argv: Vec<String>,
@@ -59,28 +62,28 @@ pub struct Preview {
     /// Its worktree.
     pub worktree: Option<Worktree>,
     /// The command that would check its work.
-    #[serde(skip_serializing_if = "is_default")]
+    #[serde(default, skip_serializing_if = "is_default")]
     pub check: Option<String>,
     /// How many checks could run.
-    #[serde(skip_serializing_if = "is_default")]
+    #[serde(default, skip_serializing_if = "is_default")]
     pub attempts: Option<u32>,
     /// How many retries it could have.
-    #[serde(skip_serializing_if = "is_default")]
+    #[serde(default, skip_serializing_if = "is_default")]
     pub retries: u32,
     /// Its cap in US dollars.
-    #[serde(skip_serializing_if = "is_default")]
+    #[serde(default, skip_serializing_if = "is_default")]
     pub max_cost: Option<f64>,
     /// Its cap in tokens.
-    #[serde(skip_serializing_if = "is_default")]
+    #[serde(default, skip_serializing_if = "is_default")]
     pub max_tokens: Option<u64>,
     /// Its group.
-    #[serde(skip_serializing_if = "is_default")]
+    #[serde(default, skip_serializing_if = "is_default")]
     pub group: Option<String>,
     /// The launch that it would wait for.
-    #[serde(skip_serializing_if = "is_default")]
+    #[serde(default, skip_serializing_if = "is_default")]
     pub after: Option<String>,
     /// What a person should know about that, though it stops nothing.
-    #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub warnings: Vec<String>,
 }
 
@@ -92,6 +95,7 @@ impl Plan {
         let changed = command_spec.env.iter().filter(|(name, value)| callers.get(*name) != Some(value));
         Preview {
             dry_run: true,
+            machine: None,
             runtime: command_spec.runtime.clone(),
             kind: self.kind,
             host,

@@ -17,6 +17,7 @@ use crate::model::entry::{Ending, Entry, Phase};
 use crate::model::id::{LaunchId, Process};
 use crate::model::record::Executable;
 use crate::process_tree::ATTEND;
+use crate::slurm::Cluster;
 use crate::store::{Key, Reservation, Store, legacy};
 use crate::sys::{checkpoint, os};
 
@@ -115,11 +116,13 @@ impl Launcher {
                 "Pass `--queue` to wait for tomorrow, or raise `[budget] per_day` in config.toml.",
             ));
         }
-        let is_queued =
-            match store.reserve(&entry, self.key(submission).as_ref(), config.max_concurrent(), day.as_ref())? {
-                Reservation::Repeated(earlier) => return Ok(Reserved::Repeated(earlier)),
-                reservation => matches!(reservation, Reservation::Queued),
-            };
+        let _submitting_guard = self.cluster.as_deref().map(Cluster::begin_submitting).transpose()?;
+        // A cluster has its own queue.
+        let cap = if self.cluster.is_some() { 0 } else { config.max_concurrent() };
+        let is_queued = match store.reserve(&entry, self.key(submission).as_ref(), cap, day.as_ref())? {
+            Reservation::Repeated(earlier) => return Ok(Reserved::Repeated(earlier)),
+            reservation => matches!(reservation, Reservation::Queued),
+        };
         let guard = ReservationGuard { store: Arc::clone(&store), id, is_armed: true };
         self.log_intent(&store, submission);
         on_step(Step { launch_id: id.to_string(), text: "reserving".into() });
@@ -151,11 +154,17 @@ impl Launcher {
             attended.push(Attended { has_gateway: has_gateway(&submission, prepared, true), submission });
         }
         let ids: Vec<LaunchId> = entries.iter().map(|(entry, _)| entry.id).collect();
+        let _submitting_guard = self.cluster.as_deref().map(Cluster::begin_submitting).transpose()?;
         store.reserve_all(entries, DayCap::new(config.budget.per_day, &self.caller_context.env).as_ref())?;
         attended.iter().for_each(|launch| self.log_intent(&store, &launch.submission));
         checkpoint::reach(&self.caller_context.env, "reserved").await;
         let Err(error) = self.attend(config, attended, true).await else { return Ok(()) };
-        store.update_each(&ids, |entry| entry.end(Ending::because(EndReason::Startup, &error)))?;
+        store.update_each(&ids, |entry| {
+            // The jobs that Slurm has taken go on.
+            if entry.slurm.is_none() {
+                entry.end(Ending::because(EndReason::Startup, &error));
+            }
+        })?;
         Err(error.of_kind(ErrorKind::LaunchFailed))
     }
 
@@ -206,6 +215,8 @@ impl Launcher {
             limits: request.restrictions.clone(),
             limit_use: Default::default(),
             reach: Default::default(),
+            slurm: None,
+            report_read: self.cluster.as_ref().map(|_| 0),
             unread: Vec::new(),
         })
     }
@@ -227,7 +238,10 @@ impl Launcher {
     }
 
     /// Starts the process that keeps the launches' places, runs their hooks and serves their MCP.
-    async fn attend(&self, config: &Config, launches: Vec<Attended>, has_standby: bool) -> Result<()> {
+    pub async fn attend(&self, config: &Config, launches: Vec<Attended>, has_standby: bool) -> Result<()> {
+        if let Some(cluster) = &self.cluster {
+            return launches.into_iter().try_for_each(|launch| self.submit(cluster, launch));
+        }
         let label = match &launches[..] {
             [only] => only.submission.request.id.to_string(),
             _ => "batch".to_owned(),

@@ -34,7 +34,7 @@ const DYING_TIME: Duration = Duration::from_millis(500);
 const OWN_VARIABLES: [&str; 4] = [DayCap::ZONE_VARIABLE, log::VARIABLE, checkpoint::VARIABLE, recording::VARIABLE];
 
 /// What a launch is doing while its caller waits.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, serde::Serialize, serde::Deserialize)]
 #[non_exhaustive]
 pub struct Step {
     /// The launch, which can be stopped by this id from now on.

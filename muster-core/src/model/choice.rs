@@ -266,6 +266,14 @@ string_enum! {
         Skipped = "skipped",
         /// Its agent was killed at the limit on its memory.
         Memory = "memory",
+        /// Its Slurm job was cancelled.
+        Cancelled = "cancelled",
+        /// Its Slurm job reached its time limit.
+        TimeLimit = "time-limit",
+        /// Its Slurm job had to make room for another.
+        Preempted = "preempted",
+        /// The node of its Slurm job failed.
+        NodeFailure = "node-failure",
     }
 }
 
@@ -276,6 +284,8 @@ string_enum! {
         Cgroup = "cgroup",
         /// Muster looks many times a second, and kills what is over.
         Watchdog = "watchdog",
+        /// Slurm, as the limits of the launch's job. The watchdog looks too.
+        Slurm = "slurm",
     }
 }
 

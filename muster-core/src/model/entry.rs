@@ -19,7 +19,9 @@ use super::id::{LaunchId, Process};
 use super::is_default;
 use super::job::Job;
 use super::limits::{LimitOptions, LimitUse, Reach};
-use super::record::{Changes, Dropped, Executable, FenceReport, HookRun, Record, TurnEnd, Usage, WaitingFor, Worktree};
+use super::record::{
+    Changes, Dropped, Executable, FenceReport, HookRun, LOCAL, Record, SlurmJob, TurnEnd, Usage, WaitingFor, Worktree,
+};
 use super::request::Request;
 use crate::host::{Capabilities, Context, Terminal};
 
@@ -124,6 +126,12 @@ pub(crate) struct Entry {
     pub limit_use: LimitUse,
     #[serde(default, skip_serializing_if = "is_default")]
     pub reach: Reach,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub slurm: Option<SlurmJob>,
+    /// Set in a cluster's journal, where an entry is a copy of the one on a node: how many bytes of its job's report
+    /// have been read.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub report_read: Option<u64>,
     /// The places, as JSON pointers, that a newer Muster wrote and this one cannot read. They are left out, or hold a
     /// stand-in.
     #[serde(skip)]
@@ -358,7 +366,7 @@ impl Entry {
             },
             Phase::Unknown { .. } => State::Unknown,
             Phase::Ended { ending, .. } => match ending.reason {
-                EndReason::Exit | EndReason::Lost => State::Exited,
+                EndReason::Exit | EndReason::Lost | EndReason::NodeFailure => State::Exited,
                 EndReason::Startup => State::Failed,
                 _ => State::Stopped,
             },
@@ -494,6 +502,8 @@ impl Entry {
         Record {
             id: self.public_id(),
             launch_id: self.id.to_string(),
+            machine: LOCAL.to_owned(),
+            slurm: self.slurm.clone(),
             kind: self.request.kind,
             runtime: self.session().map_or(&self.request.runtime, |session| &session.runtime).clone(),
             state: self.state(),

@@ -67,6 +67,9 @@ pub(crate) struct Job {
     /// `muster merge` has taken its work.
     #[serde(skip_serializing_if = "is_default")]
     pub is_merged: bool,
+    /// It was taken out of the queue for another machine. No hook is told, and its record goes.
+    #[serde(skip_serializing_if = "is_default")]
+    pub is_moved: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -203,6 +206,12 @@ impl Entry {
                 self.job.rerun = Some(Rerun::FailedCheck);
             }
         }
+    }
+
+    /// Whether it is queued, and nothing ties it to this machine.
+    pub fn can_move(&self) -> bool {
+        let has_past = self.follows.is_some() || self.job.started_at.is_some() || self.job.rerun.is_some();
+        self.state() == State::Queued && self.job.after.is_none() && !has_past
     }
 
     /// Lets it take its place in the queue.

@@ -57,7 +57,7 @@ pub(crate) struct Resources {
 }
 
 /// A launch's limits, and how it met them.
-#[derive(Clone, Debug, PartialEq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct LimitReport {
     /// What holds it to `memory`, `cpus` and `max_processes`.
@@ -69,6 +69,7 @@ pub struct LimitReport {
     /// How many processes and threads it may have.
     pub max_processes: Option<u32>,
     /// The most memory that it has used, in bytes. It is measured if `by` is set.
+    #[serde(default, deserialize_with = "Size::measured_if_any")]
     pub peak_memory: Option<Size>,
     /// How many of its processes were killed for memory.
     pub memory_kills: u64,
@@ -79,7 +80,7 @@ pub struct LimitReport {
     /// The first 20 hosts that it was refused, each with its port.
     pub refused_hosts: Vec<String>,
     /// Why it has no network any more.
-    #[serde(skip_serializing_if = "is_default")]
+    #[serde(default, skip_serializing_if = "is_default")]
     pub network_error: Option<String>,
     /// Whether secrets are hidden from it.
     pub hide_secrets: bool,
@@ -134,10 +135,11 @@ pub struct HostTraffic {
 }
 
 /// What a launch's processes use at this moment.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct ResourceUse {
     /// Their own memory, without files that they have mapped.
+    #[serde(deserialize_with = "Size::measured")]
     pub memory: Size,
     /// The processor time that they have had so far.
     pub processor_seconds: f64,
@@ -274,6 +276,15 @@ impl Size {
     /// In bytes.
     pub fn bytes(self) -> u64 {
         self.0
+    }
+
+    /// Reads a measurement, which can be smaller than any limit.
+    fn measured<'de, D: serde::Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
+        u64::deserialize(from).map(Self)
+    }
+
+    fn measured_if_any<'de, D: serde::Deserializer<'de>>(from: D) -> Result<Option<Self>, D::Error> {
+        Ok(Option::deserialize(from)?.map(Self))
     }
 }
 

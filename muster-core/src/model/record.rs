@@ -13,14 +13,22 @@ use super::is_default;
 use super::limits::LimitReport;
 use crate::host::Capabilities;
 
+/// The name of this machine.
+pub(crate) const LOCAL: &str = "local";
+
 /// Everything that is known about one launch.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Record {
     /// The agent's own id for a session that became reachable; otherwise `launch_id`.
     pub id: String,
-    /// Names the launch for good.
+    /// Names the launch for good. For a launch on another machine, it and `id` end in `@` and that machine's name.
     pub launch_id: String,
+    /// The machine that it is on, by its name in the config, or `local`.
+    pub machine: String,
+    /// Its Slurm job.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub slurm: Option<SlurmJob>,
     /// A session or a task.
     pub kind: Kind,
     /// The runtime. A Claude session that became reachable says `claude-code`.
@@ -30,43 +38,43 @@ pub struct Record {
     /// How its job came out. It is `None` while that runs.
     pub verdict: Option<JobVerdict>,
     /// The check of its latest turn.
-    #[serde(skip_serializing_if = "is_default")]
+    #[serde(default, skip_serializing_if = "is_default")]
     pub check: Option<CheckResult>,
     /// How often it has gone on after a rate limit, an overloaded model or a crash.
-    #[serde(skip_serializing_if = "is_default")]
+    #[serde(default, skip_serializing_if = "is_default")]
     pub retries: u32,
     /// Its cap in US dollars.
-    #[serde(skip_serializing_if = "is_default")]
+    #[serde(default, skip_serializing_if = "is_default")]
     pub max_cost: Option<f64>,
     /// Its cap in tokens.
-    #[serde(skip_serializing_if = "is_default")]
+    #[serde(default, skip_serializing_if = "is_default")]
     pub max_tokens: Option<u64>,
     /// Its group.
-    #[serde(skip_serializing_if = "is_default")]
+    #[serde(default, skip_serializing_if = "is_default")]
     pub group: Option<String>,
     /// The launch that it comes after.
-    #[serde(skip_serializing_if = "is_default")]
+    #[serde(default, skip_serializing_if = "is_default")]
     pub after: Option<String>,
     /// What a `waiting` launch waits for, or what holds a `queued` launch back.
-    #[serde(skip_serializing_if = "is_default")]
+    #[serde(default, skip_serializing_if = "is_default")]
     pub waiting_for: Option<WaitingFor>,
     /// The short address.
-    #[serde(skip_serializing_if = "is_default")]
+    #[serde(default, skip_serializing_if = "is_default")]
     pub name: Option<String>,
     /// The full address of a session.
-    #[serde(skip_serializing_if = "is_default")]
+    #[serde(default, skip_serializing_if = "is_default")]
     pub canonical_id: Option<String>,
     /// The agent's id of the conversation, unless it calls that a thread.
-    #[serde(skip_serializing_if = "is_default")]
+    #[serde(default, skip_serializing_if = "is_default")]
     pub session_id: Option<String>,
     /// The agent's id of the conversation, if it calls that a thread.
-    #[serde(skip_serializing_if = "is_default")]
+    #[serde(default, skip_serializing_if = "is_default")]
     pub thread_id: Option<String>,
     /// Where the agent's own server listens.
-    #[serde(skip_serializing_if = "is_default")]
+    #[serde(default, skip_serializing_if = "is_default")]
     pub server_url: Option<String>,
     /// The title that was asked for.
-    #[serde(skip_serializing_if = "is_default")]
+    #[serde(default, skip_serializing_if = "is_default")]
     pub title: Option<String>,
     /// The directory that the agent works in.
     pub cwd: PathBuf,
@@ -83,45 +91,45 @@ pub struct Record {
     /// What holds it to that. `none` until it has been measured.
     pub enforcement: Enforcement,
     /// The fence that was reached.
-    #[serde(skip_serializing_if = "is_default")]
+    #[serde(default, skip_serializing_if = "is_default")]
     pub fence: Option<FenceReport>,
     /// What it may reach and use, and how it met that.
-    #[serde(skip_serializing_if = "is_default")]
+    #[serde(default, skip_serializing_if = "is_default")]
     pub limits: Option<LimitReport>,
     /// The launch's scratch directory, while it exists.
-    #[serde(skip_serializing_if = "is_default")]
+    #[serde(default, skip_serializing_if = "is_default")]
     pub scratch: Option<PathBuf>,
     /// The MCP servers that the agent was given.
     pub mcp: Vec<String>,
     /// Why default MCP servers were left out.
-    #[serde(skip_serializing_if = "is_default")]
+    #[serde(default, skip_serializing_if = "is_default")]
     pub mcp_warnings: Vec<String>,
     /// What works when the agent is started by hand, and was left out of this launch.
-    #[serde(skip_serializing_if = "is_default")]
+    #[serde(default, skip_serializing_if = "is_default")]
     pub dropped: Vec<Dropped>,
     /// The account that it runs under.
-    #[serde(skip_serializing_if = "is_default")]
+    #[serde(default, skip_serializing_if = "is_default")]
     pub identity: Option<String>,
     /// Its git worktree.
-    #[serde(skip_serializing_if = "is_default")]
+    #[serde(default, skip_serializing_if = "is_default")]
     pub worktree: Option<Worktree>,
     /// What the worktree held beyond its start, when the latest turn or the launch ended.
-    #[serde(skip_serializing_if = "is_default")]
+    #[serde(default, skip_serializing_if = "is_default")]
     pub changes: Option<Changes>,
     /// The first of ten ports that no other live launch has. A launch in a worktree gets them when it starts.
-    #[serde(skip_serializing_if = "is_default")]
+    #[serde(default, skip_serializing_if = "is_default")]
     pub port: Option<u16>,
     /// What a person should know about its worktree, though it stops nothing.
-    #[serde(skip_serializing_if = "is_default")]
+    #[serde(default, skip_serializing_if = "is_default")]
     pub warnings: Vec<String>,
     /// The launch that this one follows up on.
-    #[serde(skip_serializing_if = "is_default")]
+    #[serde(default, skip_serializing_if = "is_default")]
     pub follows: Option<String>,
     /// The launch whose agent asked for this one.
-    #[serde(skip_serializing_if = "is_default")]
+    #[serde(default, skip_serializing_if = "is_default")]
     pub parent: Option<String>,
     /// The remote caller that asked for it.
-    #[serde(skip_serializing_if = "is_default")]
+    #[serde(default, skip_serializing_if = "is_default")]
     pub requester: Option<Requester>,
     /// The model that was asked for.
     pub model: Option<String>,
@@ -130,63 +138,63 @@ pub struct Record {
     /// The agent's program.
     pub executable: Executable,
     /// The host of a session.
-    #[serde(skip_serializing_if = "is_default")]
+    #[serde(default, skip_serializing_if = "is_default")]
     pub host: Option<String>,
     /// What that host can do.
-    #[serde(skip_serializing_if = "is_default")]
+    #[serde(default, skip_serializing_if = "is_default")]
     pub capabilities: Option<Capabilities>,
     /// A shell command that attaches a person.
-    #[serde(skip_serializing_if = "is_default")]
+    #[serde(default, skip_serializing_if = "is_default")]
     pub attach_hint: Option<String>,
     /// A window was opened onto it.
-    #[serde(skip_serializing_if = "is_default")]
+    #[serde(default, skip_serializing_if = "is_default")]
     pub terminal_opened: bool,
     /// The app of that window.
-    #[serde(skip_serializing_if = "is_default")]
+    #[serde(default, skip_serializing_if = "is_default")]
     pub terminal: Option<String>,
     /// The idle timeout, in seconds.
-    #[serde(skip_serializing_if = "is_default")]
+    #[serde(default, skip_serializing_if = "is_default")]
     pub idle_timeout: Option<u64>,
     /// The time to live, in seconds.
-    #[serde(skip_serializing_if = "is_default")]
+    #[serde(default, skip_serializing_if = "is_default")]
     pub ttl: Option<u64>,
     /// The options that were asked for, apart from metadata.
-    #[serde(skip_serializing_if = "is_default")]
+    #[serde(default, skip_serializing_if = "is_default")]
     pub launch_options: Vec<String>,
     /// The caller's own notes.
-    #[serde(skip_serializing_if = "is_default")]
+    #[serde(default, skip_serializing_if = "is_default")]
     pub metadata: BTreeMap<String, String>,
     /// How many turns have ended.
     pub turns: u64,
     /// How the latest of them ended.
-    #[serde(skip_serializing_if = "is_default")]
+    #[serde(default, skip_serializing_if = "is_default")]
     pub last_turn: Option<TurnEnd>,
     /// What the agent has used so far.
-    #[serde(skip_serializing_if = "is_default")]
+    #[serde(default, skip_serializing_if = "is_default")]
     pub usage: Option<Usage>,
     /// When it was recorded.
     pub created_at: Timestamp,
     /// When its agent first had its prompt, or could be reached.
-    #[serde(skip_serializing_if = "is_default")]
+    #[serde(default, skip_serializing_if = "is_default")]
     pub started_at: Option<Timestamp>,
     /// When it ended.
-    #[serde(skip_serializing_if = "is_default")]
+    #[serde(default, skip_serializing_if = "is_default")]
     pub ended_at: Option<Timestamp>,
     /// Why it ended.
-    #[serde(skip_serializing_if = "is_default")]
+    #[serde(default, skip_serializing_if = "is_default")]
     pub end_reason: Option<EndReason>,
     /// The agent's exit code.
     pub exit_code: Option<i32>,
     /// The signal that ended the agent, such as `SIGTERM`.
     pub signal: Option<String>,
     /// What went wrong.
-    #[serde(skip_serializing_if = "is_default")]
+    #[serde(default, skip_serializing_if = "is_default")]
     pub error: Option<String>,
     /// The run of the command that was to follow the end.
-    #[serde(skip_serializing_if = "is_default")]
+    #[serde(default, skip_serializing_if = "is_default")]
     pub on_exit: Option<HookRun>,
     /// The last answer, for a caller that waited for it.
-    #[serde(skip_serializing_if = "is_default")]
+    #[serde(default, skip_serializing_if = "is_default")]
     pub answer: Option<String>,
 }
 
@@ -194,7 +202,7 @@ pub struct Record {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct WaitingFor {
-    /// `permission`, `question`, `dialog` or `rate-limit`. For a queued launch it may also be `after`, `retry` or `budget`.
+    /// `permission`, `question`, `dialog` or `rate-limit`. For a queued launch it may also be `after`, `retry`, `budget` or `slurm`.
     pub kind: String,
     /// Names a permission request for `approve` and `deny`.
     #[serde(default, skip_serializing_if = "is_default")]
@@ -404,6 +412,16 @@ impl std::fmt::Display for Changes {
             files => write!(f, "{files} files +{} -{}", self.insertions, self.deletions),
         }
     }
+}
+
+/// The Slurm job that a launch is.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct SlurmJob {
+    /// Its id, as `squeue` shows it.
+    pub job_id: u64,
+    /// Its node, once it runs.
+    pub node: Option<String>,
 }
 
 /// A caller on another machine.

@@ -32,6 +32,10 @@ pub struct Request {
     /// A directory by its name in the config's `[projects]`, in place of `cwd`.
     #[serde(default, skip_serializing_if = "is_default")]
     pub project: Option<String>,
+    /// The machine to launch on, by its name in the config's `[machines]`. In a git checkout, and with neither `cwd` nor
+    /// `project`, it implies `worktree`. Without a worktree, those two name a directory on that machine.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub on: Option<String>,
     /// A name to address the launch by.
     #[serde(default, skip_serializing_if = "is_default")]
     pub name: Option<String>,
@@ -170,6 +174,7 @@ impl Request {
             command: None,
             writable: Vec::new(),
             unsealed: false,
+            on: None,
             git: None,
             base: None,
             branch: None,

@@ -52,6 +52,15 @@ pub(crate) fn output_tail(text: &str) -> String {
     tail(&lines[lines.len().saturating_sub(20)..].join("\n"), 2000).to_owned()
 }
 
+/// `text` with each control character but the line feed and the tab written as an escape.
+pub(crate) fn spell_out_controls(text: &str) -> String {
+    let mut spelled = String::with_capacity(text.len());
+    for c in text.chars() {
+        if c.is_control() && c != '\n' && c != '\t' { spelled.extend(c.escape_debug()) } else { spelled.push(c) }
+    }
+    spelled
+}
+
 /// SHA-256, in hex.
 pub(crate) fn digest(bytes: &[u8]) -> String {
     use sha2::Digest;

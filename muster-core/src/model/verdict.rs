@@ -19,7 +19,9 @@ impl Entry {
         Some(match reason {
             EndReason::Skipped => JobVerdict::Skipped,
             EndReason::Budget => JobVerdict::OverBudget,
-            EndReason::Startup | EndReason::Error | EndReason::Lost | EndReason::Memory => JobVerdict::Failed,
+            EndReason::Startup | EndReason::Error | EndReason::Lost | EndReason::Memory | EndReason::NodeFailure => {
+                JobVerdict::Failed
+            }
             _ => {
                 let ending = self.ending()?;
                 let has_crashed = ending.error.is_some() || ending.exit.as_ref().is_some_and(|exit| !exit.is_success());

@@ -14,6 +14,13 @@ use crate::worktree::merge::some_of;
 use crate::worktree::start::Source;
 use crate::worktree::{self, Git, Manifest};
 
+/// The warning for a checkout that has uncommitted changes in `paths`.
+pub(super) fn left_behind(mut paths: Vec<String>) -> Option<String> {
+    // It is read from the checkout.
+    paths.retain(|path| path != project::FILE);
+    (!paths.is_empty()).then(|| format!("the checkout's uncommitted changes do not come along: {}", some_of(&paths)))
+}
+
 impl Muster {
     /// Fills in the commit to start from. What is wrong with it or with the branch is refused before anything is made.
     pub(super) async fn choose_start(
@@ -37,13 +44,17 @@ impl Muster {
                 source.check_branch_name(&wanted.branch)?;
                 source.require_free_branch(&wanted.branch)?;
             }
+            let head = muster.fleet.heads.get(&wanted.repository).cloned();
             let start = match (&asked.base, source.require_settled()) {
                 (Some(base), _) => muster.find_base(&git, &source, base, is_dry_run, spare)?,
-                (None, Ok(())) => source.head()?,
+                // Another machine has seen to it that its checkout is settled.
+                (None, settled) if settled.is_ok() || head.is_some() => head.map_or_else(|| source.head(), Ok)?,
                 (None, Err(error)) if wanted.git == GitMode::Private || asked.branch.is_some() => return Err(error),
                 // A plain `--worktree` starts wherever the checkout is.
-                (None, Err(error)) => {
-                    submission.warnings.push(format!("{}, and the worktree starts there", error.message()));
+                (None, settled) => {
+                    submission.warnings.extend(
+                        settled.err().map(|error| format!("{}, and the worktree starts there", error.message())),
+                    );
                     source.head()?
                 }
             };
@@ -67,21 +78,26 @@ impl Muster {
     ) -> impl Future<Output = Option<String>> {
         let is_new = |wanted: &&Worktree| !Manifest::of(&wanted.path).is_some_and(|manifest| manifest.is_usable());
         let repository = submission.request.worktree.as_ref().filter(is_new).map(|wanted| wanted.repository.clone());
+        // A mirror has no files.
+        let repository = repository.filter(|top| !worktree::travel::is_mirror(&self.caller_context.home, top));
         let confines = submission.request.sandbox.confines();
         async move {
             let (repository, git) = (repository?, self.launcher().git(config, confines));
             let look =
                 move |muster: Self| muster.with_spare_dir(|spare| Source::at(&git?, &repository)?.uncommitted(spare));
-            let mut paths = self.blocking(look).await.or_trace("look for uncommitted changes")?;
-            // It is read from the checkout.
-            paths.retain(|path| path != project::FILE);
-            let paths = Some(paths).filter(|paths| !paths.is_empty())?;
-            Some(format!("the checkout's uncommitted changes do not come along: {}", some_of(&paths)))
+            left_behind(self.blocking(look).await.or_trace("look for uncommitted changes")?)
         }
     }
 
     /// A name of git's comes first. A launch's name stands for all of its work, committed or not.
-    fn find_base(&self, git: &Git, source: &Source, base: &str, is_dry_run: bool, spare: &Path) -> Result<String> {
+    pub(super) fn find_base(
+        &self,
+        git: &Git,
+        source: &Source,
+        base: &str,
+        is_dry_run: bool,
+        spare: &Path,
+    ) -> Result<String> {
         let is_named = |manifest: &&Manifest| {
             manifest.is_from(source.repository()) && manifest.worktree.branch == base.trim_start_matches("refs/heads/")
         };
@@ -93,6 +109,9 @@ impl Muster {
         }
         if let Some(commit) = source.find(base)? {
             return Ok(commit);
+        }
+        if let Some((machine, id)) = self.far(base)? {
+            return self.far_base(&machine, &id, source, spare);
         }
         let entry = self.find_by(base, Names::Whole).map_err(|error| match error.kind() {
             ErrorKind::NotFound => Error::usage(

@@ -3,6 +3,7 @@
 use std::io::Write;
 
 use super::Muster;
+use super::far::Call;
 use crate::error::{Result, Trace};
 use crate::worktree::Form;
 
@@ -19,6 +20,11 @@ impl Muster {
     }
 
     fn diff_with(&self, id: &str, form: Form, out: &mut dyn Write) -> Result<()> {
+        if let Some((machine, id)) = self.far(id)? {
+            machine.download_now(Call::Diff { id: id.clone(), stat: matches!(form, Form::Stat) }, out)?;
+            self.fetch_branch(&machine, &id).or_trace("bring the launch's branch back");
+            return Ok(());
+        }
         // A launch that has not started has changed nothing.
         let Some(manifest) = self.worktree_of(&self.find(id)?)? else { return Ok(()) };
         let git = self.git_for(&manifest)?;

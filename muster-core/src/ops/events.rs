@@ -3,7 +3,8 @@
 use std::time::{Duration, Instant};
 
 use super::Muster;
-use crate::error::Result;
+use super::far::{Call, Machine};
+use crate::error::{Error, Result};
 use crate::model::event::Event;
 
 const FULL_LOOK_INTERVAL: Duration = Duration::from_secs(4);
@@ -13,6 +14,9 @@ impl Muster {
     /// The cursor 0 comes before the first.
     pub fn events(&self, cursor: u64) -> Result<Vec<Event>> {
         self.require_local("read events")?;
+        if let Some(machine) = self.machine_of_events()? {
+            return machine.ask_now(Call::Events { cursor, waits: false });
+        }
         let store = self.store()?;
         store.live()?;
         store.events_after(cursor, None)
@@ -21,6 +25,9 @@ impl Muster {
     /// As [`events`](Self::events), but waits until there is one.
     pub async fn next_events(&self, cursor: u64) -> Result<Vec<Event>> {
         self.require_local("read events")?;
+        if let Some(machine) = self.machine_of_events()? {
+            return machine.wait_for(None, |_| Call::Events { cursor, waits: true }).await;
+        }
         let store = self.open_or_create_store()?;
         let mut looked_at = Instant::now();
         loop {
@@ -41,6 +48,16 @@ impl Muster {
 
     /// The cursor of the newest event.
     pub fn last_cursor(&self) -> Result<u64> {
-        self.store()?.last_cursor()
+        match self.machine_of_events()? {
+            Some(machine) => machine.ask_now(Call::LastCursor),
+            None => self.store()?.last_cursor(),
+        }
+    }
+
+    fn machine_of_events(&self) -> Result<Option<&Machine>> {
+        match (self.only_machine(), self.in_scope()) {
+            (None, Some(_)) => Err(Error::usage("each machine counts its own events", "Name one.")),
+            (machine, _) => Ok(machine),
+        }
     }
 }

@@ -4,6 +4,7 @@ use std::ffi::OsString;
 
 use std::path::PathBuf;
 
+use super::far::{Call, Foreground};
 use super::{Muster, executable};
 
 use crate::control::NetworkState;
@@ -15,8 +16,11 @@ use crate::model::limits::LimitOptions;
 use crate::worktree::Manifest;
 
 impl Muster {
-    /// The directory that a launch works in.
+    /// The directory that a launch works in, on its machine.
     pub fn path(&self, id: &str) -> Result<PathBuf> {
+        if let Some((machine, id)) = self.far(id)? {
+            return machine.ask_now(Call::Path { id });
+        }
         let entry = self.find(id)?;
         self.place_of(&entry).map(|_| entry.cwd)
     }
@@ -26,6 +30,9 @@ impl Muster {
     /// the launch's.
     pub async fn exec(&self, id: &str, limits: &LimitOptions, argv: &[OsString]) -> Result<u8> {
         self.require_local("run a command")?;
+        if let Some((machine, id)) = self.far(id)? {
+            return machine.foreground(id, Foreground::exec(limits, argv), &self.caller_context.env).await;
+        }
         let entry = self.find(id)?;
         let manifest = self.place_of(&entry)?;
         let is_at_rest = |manifest: &&Manifest| self.at_work_in(manifest).is_ok_and(|other| other.is_none());

@@ -5,6 +5,7 @@ use crate::error::{Error, ErrorKind, Result, suggestion};
 use crate::model::address;
 use crate::model::choice::State;
 use crate::model::entry::Entry;
+use crate::model::record::LOCAL;
 
 /// How much of a name must be typed.
 #[derive(Clone, Copy, PartialEq)]
@@ -19,6 +20,13 @@ impl Muster {
     }
 
     pub(super) fn find_by(&self, id: &str, names: Names) -> Result<Entry> {
+        match (self.find_here(id, names), id.trim().to_lowercase().strip_suffix(&format!("@{LOCAL}"))) {
+            (Err(error), Some(id)) if error.kind() == ErrorKind::NotFound => self.find_here(id, names),
+            (found, _) => found,
+        }
+    }
+
+    fn find_here(&self, id: &str, names: Names) -> Result<Entry> {
         let (store, typed) = (self.store()?, id.trim().to_lowercase());
         let visible = |mut entries: Vec<Entry>| {
             entries.retain(|entry| self.caller_context.caller.sees(entry));
@@ -82,6 +90,10 @@ fn unknown(typed: &str, live: &[Entry]) -> Error {
         0 => "Nothing is live; `muster list` shows what has ended.".to_owned(),
         1..=10 => format!("Live: {}.", labels.join(", ")),
         _ => "`muster list` shows them all.".to_owned(),
+    };
+    let list = match typed.rsplit_once('@') {
+        Some((_, machine)) => format!("Nor is `{machine}` a machine in config.toml; `muster machines` lists those."),
+        None => list,
     };
     let nearest = suggestion(typed, labels.iter().map(String::as_str)).map(|nearest| nearest + " ").unwrap_or_default();
     Error::new(ErrorKind::NotFound, format!("no launch is called `{typed}`")).with_cure(nearest + &list)

@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 
+use super::far::{Answers, Call, Ledger};
 use super::{Muster, Stopped};
 use crate::error::{Error, ErrorKind, Result};
 use crate::launch::group_name;
@@ -51,11 +52,33 @@ pub(super) fn chains(entries: Vec<Entry>) -> Vec<Chain> {
 impl Muster {
     /// The jobs of a group, in the order in which they began. Each is given by its latest launch.
     pub fn group(&self, name: &str) -> Result<Vec<Record>> {
+        if let Some(answers) = self.ask_group::<Vec<Record>>(name, &Call::Group { name: name.to_owned() })? {
+            return Ok(answers.whole()?.concat());
+        }
         Ok(chains(self.group_entries(name)?).iter().map(|chain| chain.latest.record()).collect())
+    }
+
+    /// What the machines of a group say, while none of its jobs is between two. `None` if it is only on this one.
+    pub(super) fn ask_group<T: super::far::Reply>(&self, name: &str, call: &Call) -> Result<Option<Answers<T>>> {
+        let muster = self.on_machines_of(name)?;
+        if muster.in_scope().is_none() {
+            return Ok(None);
+        }
+        let _lock_guard = Ledger::lock_if_moving(&self.caller_context.home, name)?;
+        muster.ask_each(call).map(Answers::of_group).transpose()
     }
 
     /// Stops every launch of a group that has not ended.
     pub async fn stop_group(&self, name: &str) -> Result<Vec<Stopped>> {
+        if self.on_machines_of(name)?.in_scope().is_some() {
+            let name = name.to_owned();
+            let stop = move |muster: Self| {
+                Ledger::end_moving(&muster.caller_context.home, Some(&name))?;
+                let answers = muster.ask_group::<Vec<Stopped>>(&name, &Call::StopGroup { name: name.clone() })?;
+                answers.map_or(Ok(Vec::new()), |answers| answers.whole_after("the group was stopped"))
+            };
+            return Ok(self.blocking(stop).await?.concat());
+        }
         let mut entries = self.group_entries(name)?;
         entries.retain(|entry| entry.ending().is_none());
         self.end_each(entries, EndReason::Stop).await

@@ -17,7 +17,8 @@ use crate::worktree::Manifest;
 impl Muster {
     /// Finds the launch that `--after` names.
     pub(super) fn resolve_after(&self, submission: &mut Submission) -> Result<()> {
-        let first = submission.asked.after.as_ref().map(|name| self.find_by(name, Names::Whole)).transpose()?;
+        let find = |name: &String| self.find_by(&self.after_on(crate::model::record::LOCAL, name)?, Names::Whole);
+        let first = submission.asked.after.as_ref().map(find).transpose()?;
         submission.job.after = first.map(|first| first.id);
         Ok(())
     }

@@ -1,9 +1,9 @@
 //! `network` and `allow`, and what a launch uses at this moment.
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
-use super::Muster;
 use super::call::ask;
+use super::{Muster, far};
 use crate::control::{Call, NetworkState};
 use crate::error::{Error, ErrorKind, Result, Trace};
 use crate::model::choice::Network;
@@ -16,7 +16,7 @@ use crate::network::load_traffic;
 use crate::sys::os;
 
 /// What a launch with an allow-list has reached, and was refused.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct NetworkReport {
     /// The launch.
@@ -26,7 +26,7 @@ pub struct NetworkReport {
     /// In the order of their first connections.
     pub hosts: Vec<HostTraffic>,
     /// Why it has no network any more.
-    #[serde(skip_serializing_if = "is_default")]
+    #[serde(default, skip_serializing_if = "is_default")]
     pub error: Option<String>,
 }
 
@@ -43,6 +43,9 @@ fn list_of(entry: &Entry) -> Result<Vec<AllowedHost>> {
 impl Muster {
     /// Lists the hosts that a launch has reached and was refused, during the launch or after its end.
     pub async fn network(&self, id: &str) -> Result<NetworkReport> {
+        if let Some((machine, id)) = self.far(id)? {
+            return machine.ask(far::Call::Network { id }).await;
+        }
         let entry = self.find(id)?;
         let allow_hosts = list_of(&entry)?;
         let hosts = match self.live_network(&entry).await {
@@ -60,6 +63,9 @@ impl Muster {
     /// Admits a host while the launch runs. Its follow-ups and later helpers have it too. No launch can do this.
     pub async fn allow(&self, id: &str, host: &AllowedHost) -> Result<Record> {
         self.require_local("admit a host")?;
+        if let Some((machine, id)) = self.far(id)? {
+            return machine.ask(far::Call::Allow { id, host: host.clone() }).await;
+        }
         let entry = self.find(id)?;
         let label = entry.label();
         if host.host.is_loopback() && (host.port.is_none() || host.loopback_advice().is_some()) {
@@ -87,6 +93,9 @@ impl Muster {
 
     /// What the processes of each launch that runs use at this moment, by its launch id.
     pub fn resource_use(&self) -> Result<Vec<(String, ResourceUse)>> {
+        if let Some(answers) = self.ask_each::<Vec<_>>(&far::Call::ResourceUse) {
+            return Ok(self.partial(answers)?.concat());
+        }
         let measure = |entry: &Entry| {
             let mut used = ResourceUse::default();
             for member in entry.live_owner().and(entry.members())?.below_supervisor() {

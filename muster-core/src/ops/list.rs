@@ -3,6 +3,7 @@
 use std::ops::ControlFlow;
 
 use super::Muster;
+use super::far::Call;
 use crate::error::Result;
 use crate::model::caller::Caller;
 use crate::model::choice::Kind;
@@ -12,6 +13,9 @@ use crate::model::record::Record;
 impl Muster {
     /// Every launch, oldest first.
     pub fn list(&self) -> Result<Vec<Record>> {
+        if let Some(records) = self.records_of_each(&Call::List) {
+            return records;
+        }
         let store = self.store()?;
         store.live()?;
         let mut records = Vec::new();
@@ -21,6 +25,9 @@ impl Muster {
 
     /// The `count` newest launches, of one kind or of both, oldest first. Older ones are not read.
     pub fn list_newest(&self, count: usize, kind: Option<Kind>) -> Result<Vec<Record>> {
+        if let Some(mut records) = self.records_of_each(&Call::ListNewest { count, kind }).transpose()? {
+            return Ok(records.split_off(records.len().saturating_sub(count)));
+        }
         let store = self.store()?;
         store.live()?;
         let mut records = Vec::new();
@@ -39,6 +46,9 @@ impl Muster {
 
     /// The launches that have not ended, oldest first. It starts no process and asks no agent.
     pub fn list_live(&self) -> Result<Vec<Record>> {
+        if let Some(records) = self.records_of_each(&Call::ListLive) {
+            return records;
+        }
         let mut records = Vec::new();
         self.store()?
             .each_live(|entry| records.extend(self.caller_context.caller.sees(&entry).then(|| entry.record())))?;
@@ -47,6 +57,11 @@ impl Muster {
 
     /// The `count` launches that ended last, newest first.
     pub fn list_ended(&self, count: u32) -> Result<Vec<Record>> {
+        if let Some(mut records) = self.records_of_each(&Call::ListEnded { count }).transpose()? {
+            records.sort_by_key(|record| std::cmp::Reverse(record.ended_at));
+            records.truncate(count as usize);
+            return Ok(records);
+        }
         let entries =
             self.store()?.last_ended(if self.caller_context.caller == Caller::Local { count } else { u32::MAX })?;
         Ok(entries
@@ -59,6 +74,9 @@ impl Muster {
 
     /// One launch.
     pub fn show(&self, id: &str) -> Result<Record> {
+        if let Some((machine, id)) = self.far(id)? {
+            return machine.ask_now(Call::Show { id });
+        }
         self.find(id).map(|entry| entry.record())
     }
 

@@ -9,6 +9,7 @@ mod diff;
 mod doctor;
 mod events;
 mod exec;
+mod far;
 mod find;
 mod group;
 mod hosts;
@@ -41,8 +42,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 pub(crate) use self::attach::{VIEW_ROLE, view};
-
 pub use self::batch::{Batch, BatchJob, BatchOptions};
+pub(crate) use self::batch::{MOVER_ROLE, move_jobs};
+pub(crate) use self::far::{FOREGROUND_ROLE, serve_foreground, serve_link};
+pub use self::far::{MachineStatus, Unreachable};
 pub use self::hosts::HostStatus;
 pub use self::identities::{Auth, Identities, IdentityInfo, IdentitySetup, LoginRoute, StaleGrant};
 pub use self::init::NewConfig;
@@ -64,7 +67,7 @@ use crate::launch::{self, CallerContext, Launcher, executable};
 use crate::model::caller::Caller;
 use crate::model::id::LaunchId;
 use crate::model::record::Requester;
-use crate::model::{OpaqueEnv, not_unicode};
+use crate::model::{Env, OpaqueEnv, not_unicode};
 use crate::runtime::Runtimes;
 use crate::store::{LazyStore, Store, legacy};
 use crate::sys::paths::{Home, RunDir};
@@ -72,7 +75,7 @@ use crate::sys::paths::{Home, RunDir};
 /// One caller's way into a Muster home. Clones are cheap, and share the open registry.
 ///
 /// Wherever a method takes an `id`, that is a launch id, a unique prefix of one, the agent's own
-/// id, or a session's address.
+/// id, or a session's address. With `@NAME` after it, it is a launch on the config's machine `NAME`.
 #[derive(Clone)]
 pub struct Muster {
     pub(crate) caller_context: Arc<CallerContext>,
@@ -80,12 +83,16 @@ pub struct Muster {
     runtimes: Runtimes,
     store: LazyStore,
     notices: Arc<std::sync::Mutex<Vec<String>>>,
+    fleet: far::Fleet,
 }
 
 impl Muster {
     /// For the user, with this process's environment and directory.
     pub fn new(hosts: Hosts) -> Result<Self> {
-        let env = crate::host::context::process_env();
+        Self::with_env(hosts, crate::host::context::process_env())
+    }
+
+    fn with_env(hosts: Hosts, env: Env) -> Result<Self> {
         let is_opaque = |(name, value): &(OsString, OsString)| name.to_str().and(value.to_str()).is_none();
         let opaque_env: OpaqueEnv = std::env::vars_os().filter(is_opaque).collect();
         let is_needed = |name: &OsString| ["HOME", "MUSTER_HOME", "MUSTER_RUNTIME_DIR"].iter().any(|own| name == own);
@@ -109,6 +116,7 @@ impl Muster {
             runtimes: crate::agents::runtimes(),
             store,
             notices: Arc::default(),
+            fleet: far::Fleet::default(),
         }
     }
 
@@ -176,9 +184,9 @@ impl Muster {
         self.store.open()
     }
 
-    fn launcher(&self) -> Launcher {
-        let Self { caller_context, hosts, runtimes, store, .. } = self.clone();
-        Launcher { caller_context, hosts, runtimes, store }
+    pub(crate) fn launcher(&self) -> Launcher {
+        let Self { caller_context, hosts, runtimes, store, fleet, .. } = self.clone();
+        Launcher { caller_context, hosts, runtimes, store, cluster: fleet.cluster }
     }
 
     /// Refuses `what` to any caller but the user.

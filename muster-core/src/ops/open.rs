@@ -1,13 +1,15 @@
 //! `open`: a terminal window onto a session.
 
+use std::collections::BTreeMap;
 use std::process::Stdio;
 use std::sync::Arc;
 use std::time::Duration;
 
+use tokio::process::Command;
 use tokio::time::sleep;
 
 use super::call::ask;
-use super::{Muster, VIEW_ROLE, executable};
+use super::{Muster, VIEW_ROLE, executable, far};
 use crate::config::Config;
 use crate::control::Call;
 use crate::error::{Error, ErrorKind, Result, choose_from};
@@ -23,6 +25,8 @@ use crate::sys::time::wait_at_most;
 
 /// How long an app from the config gets to attach, or to fail.
 const APP_TIME: Duration = Duration::from_secs(10);
+/// How long a window that cannot be detected gets in which to fail, as when someone is attached already.
+const MOMENT: Duration = Duration::from_millis(500);
 
 pub(super) enum App {
     Registered(Arc<dyn Viewer>, Context),
@@ -34,6 +38,9 @@ impl Muster {
     /// Opens a window onto a session, in `app` or else the config's terminal.
     pub async fn open(&self, id: &str, app: Option<&str>) -> Result<Record> {
         self.require_local("open a window")?;
+        if let Some((machine, id)) = self.far(id)? {
+            return self.open_far(&machine, &id, app).await;
+        }
         let entry = self.live_session(id)?;
         self.open_entry(&self.config()?, &entry, app).await.map(|entry| entry.record())
     }
@@ -90,49 +97,90 @@ impl Muster {
             entry.placement.as_ref().and_then(|placement| placement.terminal.attach.clone()).unwrap_or_else(own);
         self.restore_sockets(entry).await;
         match app {
-            App::Registered(viewer, context) => {
-                viewer
-                    .open(&context, &attach)
-                    .await
-                    .map_err(|error| explain(&format!("the terminal app {name}"), error))?;
+            App::Registered(viewer, context) => show_in(&name, &*viewer, &context, &attach).await?,
+            App::Configured(command) => {
+                let values = entry.placement.as_ref().map(|placement| placement.terminal.placeholders.clone());
+                let argv = fill(&name, &command, &attach, &values.unwrap_or_default(), &entry.label())?;
+                self.run_app(&name, argv, entry).await?
             }
-            App::Configured(command) => self.run_app(&name, fill(&name, &command, &attach, entry)?, entry).await?,
         }
         self.open_or_create_store()?.update(entry.id, |entry| entry.opened = Some(name))
     }
 
-    /// Some apps exit once the window is up, and some stay for as long as it is.
+    /// The window is on this machine, and attaches through a link.
+    pub(super) async fn open_far(&self, machine: &far::Machine, id: &str, asked: Option<&str>) -> Result<Record> {
+        let record: Record = machine.ask(far::Call::Show { id: id.to_owned() }).await?;
+        if record.attach_hint.is_none() {
+            let message = format!("{id} is a {} that is {}, and has no terminal", record.kind, record.state);
+            return Err(
+                Error::new(ErrorKind::WrongState, message).with_cure("`muster output` shows what it has printed.")
+            );
+        }
+        let (config, executable) = (self.config()?, executable()?);
+        let (name, app) = self.choose_viewer(self.launcher().env(&config, &executable), asked).await?;
+        let attach = self.foreground_argv(&record.launch_id, far::Foreground::Attach)?;
+        let attach: Vec<String> = attach.iter().map(|word| word.to_string_lossy().into_owned()).collect();
+        match app {
+            App::Registered(viewer, context) => show_in(&name, &*viewer, &context, &attach).await?,
+            App::Configured(command) => {
+                let argv = fill(&name, &command, &attach, &BTreeMap::new(), id)?;
+                let mut command = Command::new(&argv[0]);
+                command.args(&argv[1..]);
+                run_until(&name, &argv, command, sleep(MOMENT)).await?;
+            }
+        }
+        Ok(Record { terminal_opened: true, terminal: Some(name), ..record })
+    }
+
     async fn run_app(&self, name: &str, argv: Vec<String>, entry: &Entry) -> Result<()> {
-        let failed = |how: &dyn std::fmt::Display| {
-            let cure =
-                format!("Try `{}` by hand.", shlex::try_join(argv.iter().map(String::as_str)).unwrap_or_default());
-            Error::unavailable(format!("the terminal app {name} failed: {how}"), cure)
-        };
-        let mut command = self.attach_command(&argv, entry).await;
-        command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null()).process_group(0);
+        let command = self.attach_command(&argv, entry).await;
         let was_watched = ask(entry, Call::Watched).await == Ok(true);
-        let mut app = command.spawn().map_err(|cause| failed(&cause))?;
         let attached = async {
-            // If someone is attached already, the new window cannot be detected. It gets a moment in which to fail.
-            sleep(Duration::from_millis(if was_watched { 500 } else { 0 })).await;
+            sleep(if was_watched { MOMENT } else { Duration::ZERO }).await;
             while ask(entry, Call::Watched).await == Ok(false) {
                 sleep(Duration::from_millis(20)).await;
             }
         };
-        tokio::select! {
-            status = app.wait() => match status.map_err(|cause| failed(&cause))? {
-                status if status.success() => Ok(()),
-                status => Err(failed(&status)),
-            },
-            () = wait_at_most(APP_TIME, attached) => Ok(()),
-        }
+        run_until(name, &argv, command, attached).await
     }
 }
 
-fn fill(name: &str, command: &[String], attach: &[String], entry: &Entry) -> Result<Vec<String>> {
-    let values = entry.placement.as_ref().map(|placement| placement.terminal.placeholders.clone()).unwrap_or_default();
+async fn show_in(name: &str, viewer: &dyn Viewer, context: &Context, attach: &[String]) -> Result<()> {
+    viewer.open(context, attach).await.map_err(|error| explain(&format!("the terminal app {name}"), error))
+}
+
+/// Some apps exit once the window is up, and some stay for as long as it is.
+async fn run_until(
+    name: &str,
+    argv: &[String],
+    mut command: Command,
+    attached: impl Future<Output = ()>,
+) -> Result<()> {
+    let failed = |how: &dyn std::fmt::Display| {
+        let cure = format!("Try `{}` by hand.", shlex::try_join(argv.iter().map(String::as_str)).unwrap_or_default());
+        Error::unavailable(format!("the terminal app {name} failed: {how}"), cure)
+    };
+    command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null()).process_group(0);
+    let mut app = command.spawn().map_err(|cause| failed(&cause))?;
+    tokio::select! {
+        status = app.wait() => match status.map_err(|cause| failed(&cause))? {
+            status if status.success() => Ok(()),
+            status => Err(failed(&status)),
+        },
+        () = wait_at_most(APP_TIME, attached) => Ok(()),
+    }
+}
+
+/// `values` are the placeholders of the session `label`.
+fn fill(
+    name: &str,
+    command: &[String],
+    attach: &[String],
+    values: &BTreeMap<String, String>,
+    label: &str,
+) -> Result<Vec<String>> {
     if !values.contains_key("target") && !command.iter().any(|word| word == "{attach}") {
-        let message = format!("[open.apps.{name}] uses {{target}}, which the host of {} does not have", entry.label());
+        let message = format!("[open.apps.{name}] uses {{target}}, which the host of {label} does not have");
         return Err(Error::usage(message, "Use {attach} there, which works with every host."));
     }
     let filled = |word: &String| match word.as_str() {

@@ -4,18 +4,38 @@ use std::fs::File;
 use std::io::{self, Seek, SeekFrom, Write};
 use std::time::Duration;
 
-use super::Muster;
+use super::{Muster, far};
+use serde::{Deserialize, Serialize};
+
 use super::call::{ask, send_call};
 use super::wait::within;
 use crate::control::{Call, Snapshot};
 use crate::error::{Error, ErrorContext, ErrorKind, Result};
+use crate::link::{Frame, Streams};
 use crate::model::choice::{Kind, State};
 use crate::model::entry::Entry;
 use crate::screen::{Position, copy_scrollback};
 use crate::sys::files::read_tail;
 use crate::sys::os::FileWatch;
+use crate::sys::time::wait_at_most;
 
 const WRITING: &str = "write the output";
+
+/// How much of a launch's output has been followed.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub(super) struct Mark {
+    /// Of a task's.
+    pub bytes: u64,
+    /// Of a session's scrollback.
+    from: Position,
+    /// The lines that have been printed from a session's screen, and are not in the scrollback yet.
+    ahead: String,
+}
+
+/// Returns when the file that `growth` watches may have grown. Nothing tells of another node's writes.
+pub(super) async fn grown(entry: &Entry, growth: &FileWatch) {
+    wait_at_most(if entry.is_copy() { Duration::from_millis(200) } else { Duration::MAX }, growth.changed()).await
+}
 
 pub(super) fn has_started(entry: &Entry) -> bool {
     entry.job.started_at.is_some() || (!entry.is_unclaimed() && entry.state() != State::Starting)
@@ -34,6 +54,9 @@ impl Muster {
 
     /// As [`output`](Self::output), but it may leave out what comes before the last `bytes`.
     pub async fn output_tail(&self, id: &str, bytes: u64, out: &mut (dyn Write + Send)) -> Result<()> {
+        if let Some((machine, id)) = self.far(id)? {
+            return machine.download(far::Call::Output { id, bytes }, out).await;
+        }
         let entry = self.find(id)?;
         let state = self.caller_context.home.state(entry.id);
         if entry.request.kind == Kind::Task {
@@ -49,15 +72,26 @@ impl Muster {
 
     /// As [`output`](Self::output), and goes on until the launch ends.
     pub async fn follow_output(&self, id: &str, out: &mut (dyn Write + Send)) -> Result<()> {
+        if let Some((machine, id)) = self.far(id)? {
+            return machine.follow_output(&id, out).await;
+        }
+        self.follow_from(id, Mark::default(), &mut Streams { input: None, output: &mut far::data_to(out) }).await
+    }
+
+    /// For a session, a new [`Mark`] is noted after each piece.
+    pub(super) async fn follow_from(&self, id: &str, mark: Mark, out: &mut Streams<'_>) -> Result<()> {
         let entry = self.watch(&[self.find(id)?.id], |now| has_started(&now[0])).await?.remove(0);
         match entry.request.kind {
-            Kind::Task => self.follow_task(&entry, out).await,
-            Kind::Session => self.follow_session(&entry, out).await,
+            Kind::Task => self.follow_task(&entry, mark.bytes, out).await,
+            Kind::Session => self.follow_session(&entry, mark, out).await,
         }
     }
 
     /// What a session shows now, or the last lines of any other output.
     pub async fn screen(&self, id: &str) -> Result<String> {
+        if let Some((machine, id)) = self.far(id)? {
+            return machine.ask(far::Call::Screen { id }).await.map(|far::Text { text }| text);
+        }
         let entry = self.find(id)?;
         let state = self.caller_context.home.state(entry.id);
         let last = match (entry.request.kind, self.snapshot(&entry).await?) {
@@ -70,6 +104,9 @@ impl Muster {
 
     /// The answer of the last turn that ended, also after the launch has.
     pub fn answer(&self, id: &str) -> Result<String> {
+        if let Some((machine, id)) = self.far(id)? {
+            return machine.ask_now(far::Call::Answer { id }).map(|far::Text { text }| text);
+        }
         let entry = self.find(id)?;
         let (label, state) = (entry.label(), entry.state());
         match (entry.turns, is_over(&entry)) {
@@ -106,21 +143,27 @@ impl Muster {
         }
     }
 
-    async fn follow_task(&self, entry: &Entry, out: &mut (dyn Write + Send)) -> Result<()> {
+    async fn follow_task(&self, entry: &Entry, mut at: u64, out: &mut Streams<'_>) -> Result<()> {
         let path = self.caller_context.home.state(entry.id).task_output();
-        let Ok(mut file) = File::open(&path) else { return Ok(()) };
         let mut growth = FileWatch::new();
         growth.add(&path);
         let ids = [entry.id];
         let mut ended = std::pin::pin!(self.watch(&ids, |now| is_over(&now[0])));
         let mut has_ended = false;
         loop {
-            io::copy(&mut file, out).and_then(|_| out.flush()).context(WRITING)?;
+            // Opened each time: only then does NFS look for another node's writes.
+            match File::open(&path) {
+                Ok(mut file) => {
+                    at += file.seek(SeekFrom::Start(at)).and_then(|_| io::copy(&mut file, out)).context(WRITING)?
+                }
+                Err(_) if entry.is_copy() => {}
+                Err(_) => return Ok(()),
+            }
             if has_ended {
                 return Ok(());
             }
             tokio::select! {
-                () = growth.changed() => {}
+                () = grown(entry, &growth) => {}
                 ended = &mut ended => {
                     ended?;
                     has_ended = true;
@@ -130,11 +173,9 @@ impl Muster {
     }
 
     /// Prints each line once the cursor has left it, and again if it is redrawn differently.
-    async fn follow_session(&self, entry: &Entry, out: &mut (dyn Write + Send)) -> Result<()> {
+    async fn follow_session(&self, entry: &Entry, mark: Mark, out: &mut Streams<'_>) -> Result<()> {
         let dir = self.caller_context.home.state(entry.id);
-        let mut from = Position::default();
-        // The lines that have been printed from the screen, and are not in the scrollback yet.
-        let mut ahead = Vec::new();
+        let (mut from, mut ahead) = (mark.from, mark.ahead.into_bytes());
         let mut advance = |to: Option<Position>, on_screen: &str| {
             let mut text = Vec::new();
             copy_scrollback(dir.path(), from, to, &mut text)?;
@@ -147,7 +188,8 @@ impl Muster {
             let kept = if printed == text.len() { ahead.split_off(printed) } else { Vec::new() };
             from = to.unwrap_or(from);
             ahead = [on_screen.as_bytes(), &kept].concat();
-            out.flush()
+            let mark = Mark { bytes: 0, from, ahead: String::from_utf8_lossy(&ahead).into_owned() };
+            (out.output)(Frame::Note(serde_json::json!(mark)))
         };
         if let Ok(mut connection) = send_call(entry, Call::Screen { follow: true }).await {
             while let Ok(snapshot) = connection.reader.receive::<Result<Snapshot>>().await {

@@ -6,9 +6,10 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use jiff::Timestamp;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use super::Muster;
+use super::far::{Answers, Machine};
 use super::find::Names;
 use super::group::{Chain, chains};
 use crate::cleanup;
@@ -18,11 +19,13 @@ use crate::model::entry::Entry;
 use crate::model::id::LaunchId;
 use crate::scratch;
 use crate::store::Store;
-use crate::sys::files::list_dir;
+use crate::sys::files::{list_dir, remove_tree};
+use crate::worktree::travel::mirrors;
 use crate::worktree::{self, Manifest};
 
 /// What to remove beside what crashes left.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
 #[non_exhaustive]
 pub struct Prune {
     /// The launches that ended longer ago than this. The default is the config's `[history] keep`.
@@ -50,7 +53,7 @@ impl Prune {
 }
 
 /// What a prune did, or would do.
-#[derive(Clone, Debug, Default, Serialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Pruned {
     /// Nothing was really removed.
@@ -61,10 +64,12 @@ pub struct Pruned {
     pub launches: Vec<String>,
     /// What was looked at and spared.
     pub kept: Vec<Kept>,
+    #[serde(skip)]
+    pub(super) worktrees: Vec<crate::Worktree>,
 }
 
 /// Something that a prune spared.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Kept {
     /// Where it is.
@@ -74,7 +79,7 @@ pub struct Kept {
 }
 
 impl Pruned {
-    fn keep(&mut self, path: &Path, reason: impl ToString) {
+    pub(super) fn keep(&mut self, path: &Path, reason: impl ToString) {
         self.kept.push(Kept { path: path.to_owned(), reason: reason.to_string() });
     }
 
@@ -96,6 +101,10 @@ impl Muster {
         self.require_local("prune")?;
         if options.force && !options.names_any() {
             return Err(Error::usage("`--force` discards one launch's work", "Name that launch."));
+        }
+        if let Some(shares) = self.shares_of(options)? {
+            let is_group = options.group.is_some();
+            return self.blocking(move |muster| muster.prune_each(shares, is_group)).await;
         }
         let store = self.store()?;
         store.live()?;
@@ -122,6 +131,7 @@ impl Muster {
         if !options.names_any() {
             self.prune_sockets(&store, &mut report)?;
             self.prune_scratch(&store, &mut report).await?;
+            self.prune_executables(&mut report)?;
             // Leftovers go even when the config is broken.
             let history = || self.config().ok().and_then(|config| config.history.keep.duration());
             if let Some(cutoff) =
@@ -135,7 +145,59 @@ impl Muster {
             }
         }
         let options = options.clone();
-        self.blocking(move |muster| muster.prune_launches(to_remove, &options, report)).await
+        let prune = move |muster: Self| {
+            let mut report = muster.prune_launches(to_remove, &options, report)?;
+            let cutoff = options.older_than.and_then(|age| Timestamp::now().checked_sub(age).ok());
+            for mirror in cutoff.map(|_| mirrors(&muster.caller_context.home)).unwrap_or_default() {
+                let is_wanted =
+                    |entry: &Entry| entry.worktree.as_ref().is_some_and(|tree| tree.repository == mirror.top());
+                if cutoff.is_some_and(|cutoff| mirror.is_unused_since(cutoff)) && !store.live()?.iter().any(is_wanted) {
+                    report.remove(mirror.top(), || mirror.remove());
+                }
+            }
+            Ok(report)
+        };
+        self.blocking(prune).await
+    }
+
+    /// What each machine is to prune. `None` if only this one is.
+    fn shares_of(&self, options: &Prune) -> Result<Option<Vec<(Machine, Prune)>>> {
+        let blank = Prune { id: None, ids: Vec::new(), ..options.clone() };
+        let scope = options.group.as_ref().map_or(Ok(self.clone()), |group| self.on_machines_of(group))?;
+        let all = scope.in_scope().map_or_else(|| vec![self.this_machine()], <[Machine]>::to_vec);
+        let all = all.into_iter().filter(|_| options.group.is_some() || !options.names_any());
+        let mut shares: Vec<(Machine, Prune)> = all.map(|machine| (machine, blank.clone())).collect();
+        for id in options.named() {
+            let (machine, id) = self.far(id)?.unwrap_or_else(|| (self.this_machine(), id.clone()));
+            match shares.iter_mut().find(|(known, _)| known.name == machine.name) {
+                Some((_, share)) => share.ids.push(id),
+                None => shares.push((machine, Prune { ids: vec![id], group: None, ..blank.clone() })),
+            }
+        }
+        Ok(shares.iter().any(|(machine, _)| !machine.is_local()).then_some(shares))
+    }
+
+    fn prune_each(&self, shares: Vec<(Machine, Prune)>, is_group: bool) -> Result<Pruned> {
+        let mut all = Pruned { dry_run: shares[0].1.dry_run, ..Pruned::default() };
+        let answers = Answers(
+            shares.into_iter().map(|(machine, share)| (machine.clone(), self.prune_on(&machine, share))).collect(),
+        );
+        for pruned in if is_group { answers.of_group()? } else { answers }.whole_after("it was pruned")? {
+            all.removed.extend(pruned.removed);
+            all.launches.extend(pruned.launches);
+            all.kept.extend(pruned.kept);
+        }
+        Ok(all)
+    }
+
+    /// Removes the copies of Muster that a cluster's jobs ran.
+    fn prune_executables(&self, report: &mut Pruned) -> Result<()> {
+        let Some(cluster) = &self.fleet.cluster else { return Ok(()) };
+        let (unused, _lock_guard) = cluster.unused_executables()?;
+        for dir in unused {
+            report.remove(&dir, || remove_tree(&dir).context(format_args!("remove {}", dir.display())));
+        }
+        Ok(())
     }
 
     fn prune_sockets(&self, store: &Store, report: &mut Pruned) -> Result<()> {
@@ -217,6 +279,9 @@ impl Muster {
                 }
                 None => !self.prune_worktree(&store, &manifest, options.force, &mut report)?,
             };
+            if report.removed.last() == Some(path) {
+                report.worktrees.push(manifest.worktree.clone());
+            }
             if needs_record {
                 spared.insert(path.clone());
             }

@@ -6,12 +6,13 @@ use std::path::Path;
 use std::time::Duration;
 
 use jiff::Timestamp;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
-use super::Muster;
+use super::far::{Answers, Call, Ledger};
 use super::group::{Chain, chains};
 use super::merge::MEND_REQUEST;
-use crate::error::{Result, Trace};
+use super::{Muster, Unreachable};
+use crate::error::{ErrorKind, Result, Trace};
 use crate::model::choice::{JobVerdict, Kind, State};
 use crate::model::entry::Entry;
 use crate::model::is_default;
@@ -23,9 +24,12 @@ use crate::sys::files::read_tail;
 const DEFAULT_SPAN: Duration = Duration::from_secs(24 * 3600);
 /// How many bytes of each answer a report has.
 const ANSWER_START: usize = 600;
+/// What an agent is asked that was stopped.
+pub(super) const GO_ON_REQUEST: &str = "Go on.";
 
 /// Which jobs to report on. By default those of the last 24 hours, and those that still have a worktree.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
 #[non_exhaustive]
 pub struct ReportOptions {
     /// Only this group's, however old.
@@ -35,22 +39,25 @@ pub struct ReportOptions {
 }
 
 /// What happened, and what needs a person.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Report {
     /// When it was made.
     pub at: Timestamp,
     /// The group that it is about.
-    #[serde(skip_serializing_if = "is_default")]
+    #[serde(default, skip_serializing_if = "is_default")]
     pub group: Option<String>,
     /// Those that need a person come first.
     pub jobs: Vec<JobReport>,
     /// The sums over `jobs`.
     pub totals: Totals,
+    /// The machines whose jobs it lacks.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub unreachable: Vec<Unreachable>,
 }
 
 /// A launch, with those that it follows up on and with its helpers.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct JobReport {
     /// What to call it in a command.
@@ -62,7 +69,7 @@ pub struct JobReport {
     /// `merge` has taken its work.
     pub merged: bool,
     /// Why it went wrong, or what it waits for.
-    #[serde(skip_serializing_if = "is_default")]
+    #[serde(default, skip_serializing_if = "is_default")]
     pub reason: Option<String>,
     /// When each of its launches started and ended.
     pub spans: Vec<(Timestamp, Timestamp)>,
@@ -71,17 +78,17 @@ pub struct JobReport {
     /// All that it has used.
     pub usage: Usage,
     /// The start of its last answer.
-    #[serde(skip_serializing_if = "is_default")]
+    #[serde(default, skip_serializing_if = "is_default")]
     pub answer: Option<String>,
     /// The shell command to type next.
-    #[serde(skip_serializing_if = "is_default")]
+    #[serde(default, skip_serializing_if = "is_default")]
     pub next: Option<String>,
     /// Its latest launch.
     pub record: Record,
 }
 
 /// The sums of a report.
-#[derive(Clone, Debug, Default, Serialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Totals {
     /// How many jobs there are.
@@ -99,7 +106,7 @@ pub struct Totals {
 }
 
 /// The long parts of a job's report.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct JobDetails {
     /// The start of its diff as of its last turn, and whether there is more.
@@ -133,9 +140,58 @@ fn reason(entry: &Entry) -> Option<String> {
     waiting.or(entry.error()).or(turn.and_then(|turn| turn.error.clone())).or(denied).or(stopped)
 }
 
+impl Report {
+    fn of(mut jobs: Vec<JobReport>, at: Timestamp, options: &ReportOptions) -> Self {
+        let rank = |verdict: JobVerdict| JobVerdict::WORDS.iter().position(|word| *word == verdict.as_str());
+        jobs.sort_by_key(|job| (!job.needs_you, job.verdict.is_none(), job.merged, job.verdict.map(rank)));
+        let mut totals = Totals::default();
+        for job in &jobs {
+            totals.jobs += 1;
+            totals.seconds += job.seconds;
+            totals.usage += job.usage;
+            totals.unpriced += u64::from(job.usage.tokens() > 0 && job.usage.cost_usd.is_none());
+            match job.verdict {
+                Some(verdict) => *totals.verdicts.entry(verdict.to_string()).or_default() += 1,
+                None => totals.unfinished += 1,
+            }
+        }
+        let group = options.group.as_ref().map(|group| group.trim().to_ascii_lowercase());
+        Self { at, group, jobs, totals, unreachable: Vec::new() }
+    }
+}
+
 impl Muster {
+    /// `None` if it is only about this machine.
+    fn report_of_machines(&self, options: &ReportOptions) -> Result<Option<Report>> {
+        let mut unsent: BTreeMap<String, usize> = BTreeMap::new();
+        let ledger = options.group.as_ref().map(|group| Ledger::read(&self.caller_context.home, group)).transpose()?;
+        for placed in ledger.unwrap_or_default().jobs.into_values().filter(|placed| !placed.is_handed_over) {
+            *unsent.entry(placed.machine).or_default() += 1;
+        }
+        let call = Call::Report { options: options.clone() };
+        let answers = match &options.group {
+            Some(group) => match self.ask_group::<Report>(group, &call) {
+                Err(error) if error.kind() == ErrorKind::NotFound && !unsent.is_empty() => Some(Answers(Vec::new())),
+                answers => answers?,
+            },
+            None => self.ask_each(&call),
+        };
+        let Some(answers) = answers else { return Ok(None) };
+        let (reports, mut unreachable) =
+            if self.only_machine().is_some() { (answers.whole()?, Vec::new()) } else { answers.split() };
+        unreachable.extend(unsent.into_iter().map(|(machine, count)| {
+            let error = format!("the machine `{machine}` may lack {count} of its jobs. Run the batch again.");
+            Unreachable { machine, error }
+        }));
+        let jobs = reports.into_iter().flat_map(|report| report.jobs).collect();
+        Ok(Some(Report { unreachable, ..Report::of(jobs, Timestamp::now(), options) }))
+    }
+
     /// Says how each job came out, and what to do about it.
     pub fn report(&self, options: &ReportOptions) -> Result<Report> {
+        if let Some(report) = self.report_of_machines(options)? {
+            return Ok(report);
+        }
         let (store, at) = (self.store()?, Timestamp::now());
         let mut entries = Vec::new();
         match &options.group {
@@ -156,22 +212,9 @@ impl Muster {
                     && !latest.job.is_merged
                     && latest.worktree.as_ref().is_some_and(|tree| tree.path.exists()))
         };
-        let mut jobs: Vec<JobReport> =
+        let jobs: Vec<JobReport> =
             chains(entries).into_iter().filter(is_wanted).map(|chain| self.job_report(&chain, at)).collect();
-        let rank = |verdict: JobVerdict| JobVerdict::WORDS.iter().position(|word| *word == verdict.as_str());
-        jobs.sort_by_key(|job| (!job.needs_you, job.verdict.is_none(), job.merged, job.verdict.map(rank)));
-        let mut totals = Totals::default();
-        for job in &jobs {
-            totals.jobs += 1;
-            totals.seconds += job.seconds;
-            totals.usage += job.usage;
-            totals.unpriced += u64::from(job.usage.tokens() > 0 && job.usage.cost_usd.is_none());
-            match job.verdict {
-                Some(verdict) => *totals.verdicts.entry(verdict.to_string()).or_default() += 1,
-                None => totals.unfinished += 1,
-            }
-        }
-        Ok(Report { at, group: options.group.as_ref().map(|group| group.trim().to_ascii_lowercase()), jobs, totals })
+        Ok(Report::of(jobs, at, options))
     }
 
     fn job_report(&self, chain: &Chain, now: Timestamp) -> JobReport {
@@ -236,7 +279,7 @@ impl Muster {
                 Some(format!("muster resume {name} --memory {twice}"))
             }
             Some(JobVerdict::Stopped) if entry.saved_conversation().is_some() && entry.usage.is_some() => {
-                self.follow_up(entry, "Go on.")
+                self.follow_up(entry, GO_ON_REQUEST)
             }
             Some(JobVerdict::Skipped) => {
                 let first = self.store().ok()?.find(entry.job.after?).ok()??;
@@ -252,6 +295,9 @@ impl Muster {
 
     /// The diff, the check's output and the conversation of the job that a launch ends, each cut to about `limit` bytes.
     pub fn job_details(&self, id: &str, limit: usize) -> Result<JobDetails> {
+        if let Some((machine, id)) = self.far(id)? {
+            return machine.ask_now(Call::Details { id, limit });
+        }
         let launches = self.launches_of_job(&self.find(id)?)?;
         let states = || launches.iter().rev().map(|entry| self.caller_context.home.state(entry.id));
         let mut details = JobDetails::default();

@@ -1,6 +1,9 @@
 //! `resume`.
 
+use serde::{Deserialize, Serialize};
+
 use super::Muster;
+use super::far::Call;
 use crate::error::{Error, ErrorKind, Result};
 use crate::model::choice::{EndReason, Kind};
 use crate::model::job::go_on_message;
@@ -10,7 +13,8 @@ use crate::model::request::Request;
 use crate::worktree::Manifest;
 
 /// What to change when a launch is resumed.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
 #[non_exhaustive]
 pub struct ResumeOptions {
     /// Answers the agent's question about trusting the directory, which a task was never asked.
@@ -31,6 +35,10 @@ impl Muster {
     /// name and worktree, or follows up on it. A runtime with no conversation of its own starts afresh.
     pub async fn resume(&self, id: &str, options: &ResumeOptions) -> Result<Record> {
         self.require_local("resume a launch")?;
+        if let Some((machine, id)) = self.far(id)? {
+            self.before_far_message(&machine, &id).await?;
+            return machine.ask(Call::Resume { id, options: options.clone() }).await;
+        }
         let entry = self.find(id)?;
         let label = entry.label();
         let state = entry.state();
@@ -117,7 +125,7 @@ impl Muster {
             submission.job.checked =
                 entry.job.checked.filter(|checked| !checked.passed && !entry.job.has_attempt_after(*checked));
         };
-        let record = self.launch(request, adjust, &|_| {}).await?;
+        let record = self.launch(request, adjust, super::run::OnRepeat::RefuseEnded, &|_| {}).await?;
         let successor = crate::model::id::LaunchId::parse(&record.launch_id);
         self.store()?.update(entry.id, |entry| entry.resumed_by = successor)?;
         Ok(record)
@@ -125,6 +133,9 @@ impl Muster {
 
     /// The user's own sessions that a reboot or a crash ended, and that have not been resumed.
     pub fn lost(&self) -> Result<Vec<Record>> {
+        if let Some(records) = self.records_of_each(&Call::Lost) {
+            return records;
+        }
         let store = self.store()?;
         store.live()?;
         let mut lost = Vec::new();
@@ -133,8 +144,9 @@ impl Muster {
             let continued =
                 entry.request.resume.as_ref().filter(|_| entry.conversation.is_some() && !entry.request.fork_session);
             lost.retain(|earlier: &Record| Some(&earlier.id) != continued);
-            let is_lost =
-                entry.ending().is_some_and(|ending| matches!(ending.reason, EndReason::Lost | EndReason::Signal));
+            let is_lost = entry.ending().is_some_and(|ending| {
+                matches!(ending.reason, EndReason::Lost | EndReason::Signal | EndReason::NodeFailure)
+            });
             if is_lost
                 && entry.request.kind == Kind::Session
                 && entry.resumed_by.is_none()

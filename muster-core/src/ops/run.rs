@@ -14,6 +14,14 @@ use crate::model::entry::{Ending, Entry};
 use crate::model::record::Record;
 use crate::model::request::Request;
 
+/// What to do if a request key already stands for a launch that is over.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum OnRepeat {
+    RefuseEnded,
+    /// The caller has never heard of it.
+    Give,
+}
+
 impl Muster {
     /// Launches. It returns once a session is reachable, a task has started, or the launch is queued.
     pub async fn run(&self, request: Request) -> Result<Record> {
@@ -21,8 +29,11 @@ impl Muster {
     }
 
     /// As [`run`](Self::run), telling `on_step` how far it has come.
-    pub async fn run_with_steps(&self, request: Request, on_step: &(dyn Fn(Step) + Sync)) -> Result<Record> {
-        self.launch(request, |_| {}, on_step).await
+    pub async fn run_with_steps(&self, mut request: Request, on_step: &(dyn Fn(Step) + Sync)) -> Result<Record> {
+        match self.destination(&mut request)? {
+            Some(machine) => Box::pin(self.run_on(machine, request, on_step)).await,
+            None => self.launch(request, |_| {}, OnRepeat::RefuseEnded, on_step).await,
+        }
     }
 
     /// `adjust` adds what the request cannot say.
@@ -30,6 +41,7 @@ impl Muster {
         &self,
         request: Request,
         adjust: impl FnOnce(&mut Submission),
+        on_repeat: OnRepeat,
         on_step: OnStep<'_>,
     ) -> Result<Record> {
         let launcher = self.launcher();
@@ -37,7 +49,7 @@ impl Muster {
         let mut submission = launcher.resolve(&config, request)?;
         adjust(&mut submission);
         if let Some(earlier) = launcher.bound_launch(&submission)? {
-            return self.repeat(earlier).await;
+            return self.repeat(earlier, on_repeat).await;
         }
         self.resolve_after(&mut submission)?;
         self.check_viewer(&config, &submission).await?;
@@ -45,8 +57,11 @@ impl Muster {
         let prepared = launcher.prepare(&config, &submission).await?;
         let left_in_checkout = self.left_in_checkout(&config, &submission);
         let (entry, warning) = match launcher.reserve(&config, &submission, &prepared, on_step).await? {
-            Reserved::Repeated(earlier) => return self.repeat(*earlier).await,
-            Reserved::Queued(entry) => (*entry, left_in_checkout.await),
+            Reserved::Repeated(earlier) => return self.repeat(*earlier, on_repeat).await,
+            Reserved::Queued(entry) => match self.fleet.cluster.as_ref().filter(|_| !submission.asked.queue) {
+                Some(cluster) => (self.await_job(cluster, entry.id).await?, left_in_checkout.await),
+                None => (*entry, left_in_checkout.await),
+            },
             Reserved::Slot(guard) => {
                 let start =
                     async { self.start(&config, &submission, prepared, on_step).await.inspect(|_| guard.release()) };
@@ -62,8 +77,11 @@ impl Muster {
         Ok(warning.and_then(warn).unwrap_or(entry).record())
     }
 
-    /// What [`run`](Self::run) would launch. Nothing is recorded or launched.
-    pub async fn dry_run(&self, request: Request) -> Result<Preview> {
+    /// What [`run`](Self::run) would launch. Nothing is recorded or launched, but another machine is sent the commits.
+    pub async fn dry_run(&self, mut request: Request) -> Result<Preview> {
+        if let Some(machine) = self.destination(&mut request)? {
+            return Box::pin(self.dry_run_on(machine, request)).await;
+        }
         let launcher = self.launcher();
         let config = Arc::new(self.config()?);
         let mut submission = launcher.resolve(&config, request)?;
@@ -98,11 +116,14 @@ impl Muster {
     }
 
     /// The result for a request key that already stands for `earlier`.
-    async fn repeat(&self, earlier: Entry) -> Result<Record> {
+    async fn repeat(&self, earlier: Entry, on_repeat: OnRepeat) -> Result<Record> {
         let store = self.open_or_create_store()?;
         let entry = self.watch(&[earlier.id], |entries| entries[0].state() != State::Starting).await?.remove(0);
         let state = entry.state();
-        if state.has_ended() || state == State::Unknown {
+        if state == State::Failed && on_repeat == OnRepeat::Give {
+            return Err(Error::new(ErrorKind::LaunchFailed, entry.error().unwrap_or_default()));
+        }
+        if (state.has_ended() && on_repeat == OnRepeat::RefuseEnded) || state == State::Unknown {
             let cure = match state {
                 State::Unknown => format!("`muster stop {}` ends it; then use a new key.", entry.id),
                 _ => format!("`muster show {}` tells more. To launch again, use a new key.", entry.id),

@@ -2,12 +2,12 @@
 
 use std::time::Duration;
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use tokio::time::{Instant, sleep};
 
-use super::Muster;
 use super::call::{send_call, stalled, unreachable};
 use super::wait::within;
+use super::{Muster, far};
 use crate::control::Call;
 use crate::error::{Error, ErrorKind, Result};
 use crate::model::choice::State;
@@ -23,7 +23,8 @@ const DELIVERY_TIME: Duration = Duration::from_secs(75);
 const WITHDRAW_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// How to send a message.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
 #[non_exhaustive]
 pub struct SendOptions {
     /// Also wait for the turn that answers it.
@@ -37,7 +38,7 @@ pub struct SendOptions {
 }
 
 /// A message that the agent took.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Sent {
     /// As in the session's record.
@@ -49,27 +50,27 @@ pub struct Sent {
     /// `socket`, `rpc`, `http`, `acp` or `typed`.
     pub channel: String,
     /// The answer, if it was waited for and came.
-    #[serde(skip_serializing_if = "Option::is_none")]
+    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub answer: Option<String>,
     /// How that turn ended.
-    #[serde(skip_serializing_if = "Option::is_none")]
+    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub turn: Option<TurnEnd>,
     /// The check that followed it.
-    #[serde(skip_serializing_if = "Option::is_none")]
+    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub check: Option<CheckResult>,
     /// The time ran out before the turn did.
-    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub timed_out: bool,
     /// The session's state, if an answer was waited for and did not come.
-    #[serde(skip_serializing_if = "Option::is_none")]
+    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub state: Option<State>,
     /// What it then waited for.
-    #[serde(skip_serializing_if = "Option::is_none")]
+    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub waiting_for: Option<WaitingFor>,
 }
 
 /// Makes an error say whether sending again is safe.
-fn verdict(error: Error, kind: ErrorKind) -> Error {
+pub(super) fn verdict(error: Error, kind: ErrorKind) -> Error {
     let (what, retry) = match kind {
         ErrorKind::NotDelivered => ("not delivered", "A retry is safe."),
         _ => ("delivery unknown", "A retry could repeat the message; look at `muster output` first."),
@@ -88,6 +89,13 @@ impl Muster {
             // Commands can change the agent's model, directories and permissions.
             self.require_local("send a command")?;
             SlashCommand::parse(text)?;
+        }
+        if let Some((machine, id)) = self.far(id)? {
+            self.before_far_message(&machine, &id).await.map_err(|error| match error.kind() {
+                ErrorKind::NotFound | ErrorKind::Usage => error,
+                _ => verdict(error, ErrorKind::NotDelivered),
+            })?;
+            return machine.ask(far::Call::Send { id, text: text.to_owned(), options: options.clone() }).await;
         }
         let began = Instant::now();
         let limit = options.timeout.unwrap_or(DELIVERY_TIME);

@@ -4,13 +4,13 @@ use std::time::Duration;
 
 use futures_util::future::{BoxFuture, join_all};
 use nix::sys::signal::Signal::{SIGCONT, SIGINT, SIGKILL};
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use serde_json::json;
 use tokio::time::timeout;
 
-use super::Muster;
 use super::call::ask;
 use super::find::Names;
+use super::{Muster, far};
 use crate::cleanup;
 use crate::control::Call;
 use crate::error::{Error, ErrorKind, Result, Trace};
@@ -27,7 +27,7 @@ const ANSWER_TIME: Duration = Duration::from_secs(3);
 const ENDING_TIME: Duration = Duration::from_secs(60);
 
 /// The result of a stop.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Stopped {
     /// False if the launch had ended already.
@@ -40,14 +40,33 @@ pub struct Stopped {
     pub state: State,
 }
 
+impl Stopped {
+    pub(super) fn of(entry: &Entry, stopped: bool) -> Self {
+        Self { stopped, id: entry.public_id(), launch_id: entry.id.to_string(), state: entry.state() }
+    }
+}
+
 impl Muster {
     /// Ends a launch with its whole process tree and its helpers. Part of a name is not enough.
     pub async fn stop(&self, id: &str) -> Result<Stopped> {
+        if let Some((machine, id)) = self.far(id)? {
+            return machine.ask(far::Call::Stop { id }).await;
+        }
         self.end(self.find_by(id, Names::Whole)?.id, Ending::now(EndReason::Stop)).await
     }
 
     /// Stops every launch that has not ended, but for those of another container that shares the home.
     pub async fn stop_all(&self) -> Result<Vec<Stopped>> {
+        if self.only_machine().is_none() && self.require_local("move jobs").is_ok() {
+            far::Ledger::end_moving(&self.caller_context.home, None).or_trace("end the moving of queued jobs");
+        }
+        if self.in_scope().is_some() {
+            let stop = |muster: Self| {
+                let answers = muster.ask_each::<Vec<Stopped>>(&far::Call::StopAll);
+                answers.map_or(Ok(Vec::new()), |answers| answers.whole_after("all was stopped"))
+            };
+            return Ok(self.blocking(stop).await?.concat());
+        }
         self.end_each(self.live_entries_here()?, EndReason::Stop).await
     }
 
@@ -64,6 +83,9 @@ impl Muster {
 
     pub(super) fn end_each(&self, mut entries: Vec<Entry>, reason: EndReason) -> BoxFuture<'_, Result<Vec<Stopped>>> {
         Box::pin(async move {
+            if let Some(cluster) = &self.fleet.cluster {
+                return self.end_jobs(cluster, entries, Ending::now(reason)).await;
+            }
             // The queue goes first, from its tail, or it would fill the slots as they are freed.
             entries.reverse();
             entries.sort_by_key(|entry| !entry.is_unclaimed());
@@ -81,9 +103,12 @@ impl Muster {
         })
     }
 
-    pub(super) async fn end(&self, id: LaunchId, ending: Ending) -> Result<Stopped> {
+    pub(crate) async fn end(&self, id: LaunchId, ending: Ending) -> Result<Stopped> {
         let store = self.store()?;
         let mut entry = store.current(id)?;
+        if let Some(cluster) = &self.fleet.cluster {
+            return Ok(Box::pin(self.end_jobs(cluster, vec![entry], ending)).await?.remove(0));
+        }
         if entry.is_elsewhere(self.caller_context.home.path()) {
             let message = format!("{} was launched in another container, or outside this one", entry.label());
             return Err(Error::refused(message, "Stop it from there."));
@@ -114,7 +139,7 @@ impl Muster {
         if entry.request.allow_launch {
             self.end_helpers(id).await?;
         }
-        Ok(Stopped { stopped, id: entry.public_id(), launch_id: id.to_string(), state: entry.state() })
+        Ok(Stopped::of(&entry, stopped))
     }
 
     /// For a launch whose supervisor is dead or stuck.

@@ -4,7 +4,8 @@ use std::fs::File;
 use std::io::ErrorKind::NotFound;
 
 use super::Muster;
-use super::output::{has_started, is_over};
+use super::far::Call;
+use super::output::{grown, has_started, is_over};
 use crate::error::{Error, ErrorContext, ErrorKind, Result};
 use crate::model::entry::Entry;
 use crate::sys::os::FileWatch;
@@ -13,11 +14,17 @@ use crate::transcript::{TranscriptPage, read_page};
 impl Muster {
     /// The next stretch of a launch's conversation after `cursor`. The cursor 0 comes before the first entry.
     pub fn transcript(&self, id: &str, cursor: u64) -> Result<TranscriptPage> {
+        if let Some((machine, id)) = self.far(id)? {
+            return machine.ask_now(Call::Transcript { id, cursor, waits: false });
+        }
         self.transcript_of(&self.find(id)?, cursor)
     }
 
     /// As [`transcript`](Self::transcript), but waits for an entry. A page without one means that the launch is over.
     pub async fn next_transcript(&self, id: &str, cursor: u64) -> Result<TranscriptPage> {
+        if let Some((machine, id)) = self.far(id)? {
+            return machine.wait_for(None, |_| Call::Transcript { id: id.clone(), cursor, waits: true }).await;
+        }
         let ids = [self.find(id)?.id];
         let mut entry = self.watch(&ids, |now| has_started(&now[0])).await?.remove(0);
         let mut growth = FileWatch::new();
@@ -29,7 +36,7 @@ impl Muster {
                 return Ok(page);
             }
             tokio::select! {
-                () = growth.changed() => {}
+                () = grown(&entry, &growth) => {}
                 ended = &mut ended => entry = ended?.remove(0),
             }
         }

@@ -2,7 +2,10 @@
 
 use std::time::Duration;
 
+use serde::{Deserialize, Serialize};
+
 use super::Muster;
+use super::far::Call;
 use crate::error::Result;
 use crate::model::choice::{EndReason, Kind, State, Until};
 use crate::model::entry::{Ending, Entry};
@@ -16,7 +19,7 @@ const STOP_TIME: Duration = Duration::from_secs(6);
 const QUEUE_FRONT: usize = 16;
 
 /// What a wait came to.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Waited {
     /// The launches that it was about, in the order given.
@@ -46,11 +49,17 @@ pub(super) async fn within<T>(limit: Option<Duration>, work: impl Future<Output 
 impl Muster {
     /// Waits until all of `ids` have come to `until`.
     pub async fn wait(&self, ids: &[String], until: Until, timeout: Option<Duration>) -> Result<Waited> {
+        if let Some(waited) = self.wait_far(ids, until, false, timeout).await? {
+            return Ok(waited);
+        }
         self.wait_for(ids, timeout, |entries| entries.iter().all(|entry| has_reached(entry, until))).await
     }
 
     /// Waits until one of `ids` has come to `until`, and gives the first that has.
     pub async fn wait_any(&self, ids: &[String], until: Until, timeout: Option<Duration>) -> Result<Waited> {
+        if let Some(waited) = self.wait_far(ids, until, true, timeout).await? {
+            return Ok(waited);
+        }
         let mut waited =
             self.wait_for(ids, timeout, |entries| entries.iter().any(|entry| has_reached(entry, until))).await?;
         if !waited.timed_out {
@@ -64,6 +73,17 @@ impl Muster {
     /// Waits for the end of a task or of a session's first turn, and adds the answer to the
     /// record. It also returns if the session becomes unreachable. If the time runs out, it stops the launch.
     pub async fn first_answer(&self, id: &str, timeout: Option<Duration>) -> Result<Waited> {
+        if let Some((machine, id)) = self.far(id)? {
+            let id = machine.lasting_id(&id, timeout).await?;
+            let mut waited: Waited =
+                machine.wait_for(timeout, |timeout| Call::FirstAnswer { id: id.clone(), timeout }).await?;
+            if waited.records[0].worktree.is_some()
+                && let Err(error) = self.blocking(move |muster| muster.fetch_branch(&machine, &id)).await
+            {
+                waited.records[0].warnings.push(format!("its branch did not come back: {error}"));
+            }
+            return Ok(waited);
+        }
         let id = self.find(id)?.id;
         let is_over = |entries: &[Entry]| {
             let Entry { request, turns, .. } = &entries[0];

@@ -85,7 +85,7 @@ impl Muster {
 }
 
 /// The first line that has words, without the marks of a Markdown heading.
-fn first_line(text: &str) -> Option<String> {
+pub(super) fn first_line(text: &str) -> Option<String> {
     let line = text.lines().find(|line| line.contains(char::is_alphanumeric))?;
     Some(line.trim_start_matches(['#', ' ']).replace(char::is_control, " ").trim().chars().take(200).collect())
 }

@@ -33,11 +33,17 @@ pub(crate) struct Settings {
     pub limits: Resources,
     /// Where to get a cgroup. Without it there is only the watchdog.
     pub delegation: Option<Delegation>,
+    /// They are the limits of its Slurm job.
+    pub is_slurms: bool,
 }
 
 impl Settings {
     pub fn by(&self) -> LimitedBy {
-        if self.delegation.is_some() { LimitedBy::Cgroup } else { LimitedBy::Watchdog }
+        match self.delegation {
+            Some(_) => LimitedBy::Cgroup,
+            None if self.is_slurms => LimitedBy::Slurm,
+            None => LimitedBy::Watchdog,
+        }
     }
 }
 
@@ -51,6 +57,7 @@ pub(crate) struct Counts {
 
 pub(crate) struct Limiter {
     limits: Resources,
+    by: LimitedBy,
     cgroup: Option<Cgroup>,
     counts: Cell<Counts>,
     last_kill: Cell<Option<Instant>>,
@@ -59,18 +66,25 @@ pub(crate) struct Limiter {
 }
 
 impl Limiter {
-    pub async fn start(Settings { limits, delegation }: Settings, id: LaunchId) -> Result<Self> {
+    pub async fn start(settings: Settings, id: LaunchId) -> Result<Self> {
+        let by = settings.by();
+        let Settings { limits, delegation, .. } = settings;
         let cgroup = match delegation {
             Some(delegation) => Some(Cgroup::create(&delegation.parent(id).await?, id, limits)?),
             None => None,
         };
         Ok(Self {
             limits,
+            by,
             cgroup,
             counts: Cell::default(),
             last_kill: Cell::default(),
             agent_groups: RefCell::default(),
         })
+    }
+
+    pub fn by(&self) -> LimitedBy {
+        self.by
     }
 
     pub fn cgroup(&self) -> Option<&Cgroup> {

@@ -12,7 +12,7 @@ pub(super) fn release(db: &Connection, first: &Entry) -> Result<(), Fault> {
     let mut over = Vec::from_iter(first.final_verdict().map(|verdict| (first.id, first.label(), verdict)));
     while let Some((id, label, verdict)) = over.pop() {
         for waiting in select(db, "WHERE after_id = ? AND queued_for IS NOT NULL", [id.to_string()])? {
-            if !waiting.job.is_blocked || waiting.job.rerun.is_some() {
+            if !waiting.job.is_blocked || waiting.job.rerun.is_some() || waiting.is_copy() {
                 continue;
             }
             let (_, changed) = update_alone(db, waiting.id, |entry| match verdict.is_good() {

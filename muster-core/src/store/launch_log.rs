@@ -23,7 +23,7 @@ impl Store {
     }
 
     fn append(&self, line: &str) -> io::Result<()> {
-        let path = self.home.path().join("launches.jsonl");
+        let path = self.home.local_dir().join("launches.jsonl");
         let mut file = private_file().append(true).open(&path)?;
         file.write_all(line.as_bytes())?;
         // The second check, under the lock, keeps two writers from both rotating.

@@ -18,8 +18,13 @@ use crate::sys::os;
 const CORRECTION_TIMEOUT: Duration = Duration::from_millis(250);
 
 impl Entry {
+    /// Whether it is in a cluster's journal. Its job reports on it, and its processes are not to be looked for.
+    pub fn is_copy(&self) -> bool {
+        self.report_read.is_some()
+    }
+
     fn is_of_this_boot(&self) -> bool {
-        self.boot == os::boot()
+        self.boot == os::boot() && !self.is_copy()
     }
 
     /// The pid namespace of its processes, if they are of this boot and cannot be seen from here.
@@ -109,7 +114,7 @@ impl Entry {
 
 /// What `entry` should become, if its owner has died and that changes anything.
 fn correction(entry: &Entry, home: &Path) -> Option<Entry> {
-    if entry.ending().is_some() || entry.live_owner().is_some() || entry.is_elsewhere(home) {
+    if entry.ending().is_some() || entry.is_copy() || entry.live_owner().is_some() || entry.is_elsewhere(home) {
         return None;
     }
     let mut dead = entry.clone();
@@ -144,7 +149,7 @@ pub(super) fn reconcile_within(db: &Connection, entry: Entry) -> Result<Entry, F
 impl Store {
     /// The entry as it truly is.
     pub fn reconcile(&self, mut entry: Entry) -> Result<Entry> {
-        while let Some(dead) = correction(&entry, self.home.path()) {
+        while let Some(dead) = correction(&entry, self.home.local_dir()) {
             match self.write_with(Setting::LockTimeout(CORRECTION_TIMEOUT), |db| correct(db, &entry, &dead)) {
                 // Neither a full disk nor a held lock may keep anyone from seeing the truth, or from stopping the rest.
                 Err(error) if matches!(error.kind(), ErrorKind::Registry | ErrorKind::RegistryBusy) => {

@@ -1,7 +1,9 @@
 //! The registry: every launch, request key and event, in SQLite.
 
+mod copies;
 mod dependents;
 mod holds;
+mod journal;
 mod json;
 mod launch_log;
 pub(crate) mod legacy;
@@ -45,6 +47,8 @@ pub(crate) struct Store {
     lock_timeout: Duration,
     /// The launches that a list has left out, since their records cannot be read.
     unreadable: Mutex<BTreeSet<String>>,
+    /// For a cluster. The database is then in memory.
+    journal: Option<journal::Journal>,
 }
 
 #[derive(Clone, Copy)]
@@ -80,7 +84,7 @@ impl From<Error> for Fault {
 }
 
 fn database_path(home: &Home) -> PathBuf {
-    home.path().join("registry.db")
+    home.local_dir().join("registry.db")
 }
 
 impl Fault {
@@ -148,6 +152,9 @@ impl Store {
         patience: Duration,
         change: impl FnOnce(&Connection) -> Result<T, Fault>,
     ) -> Result<T, Fault> {
+        if let Some(journal) = &self.journal {
+            return journal.transact(connection, change);
+        }
         let before = connection.total_changes();
         let begin = |limit| {
             connection.busy_timeout(limit)?;
@@ -272,8 +279,20 @@ fn update_alone(db: &Connection, id: LaunchId, change: impl FnOnce(&mut Entry)) 
     Ok((before, after))
 }
 
-/// Writes an entry, the columns by which it is found, and the event that its change amounts to.
+/// Writes an entry, and the event that its change amounts to.
 fn save(db: &Connection, before: Option<&Entry>, entry: &Entry, json: &str) -> Result<(), Fault> {
+    save_row(db, entry, json)?;
+    Event::between(before, entry).map_or(Ok(()), |event| add_event(db, &event))
+}
+
+fn add_event(db: &Connection, event: &Event) -> Result<(), Fault> {
+    db.prepare_cached("INSERT INTO events (launch_id, event) VALUES (?, ?)")?
+        .execute([&event.launch_id, &serde_json::to_string(event)?])?;
+    Ok(())
+}
+
+/// Writes an entry, and the columns by which it is found.
+fn save_row(db: &Connection, entry: &Entry, json: &str) -> Result<(), Fault> {
     db.prepare_cached(
         "INSERT INTO launches (id, ended_at, agent_id, slug, scratch_until, queued_for, entry, in_group, after_id)
          VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9)
@@ -291,9 +310,5 @@ fn save(db: &Connection, before: Option<&Entry>, entry: &Entry, json: &str) -> R
         entry.job.group,
         entry.job.after.map(|id| id.to_string()),
     ])?;
-    if let Some(event) = Event::between(before, entry) {
-        db.prepare_cached("INSERT INTO events (launch_id, event) VALUES (?, ?)")?
-            .execute([&event.launch_id, &serde_json::to_string(&event)?])?;
-    }
     Ok(())
 }

@@ -32,7 +32,7 @@ const FIFO: &str = "registry.bell";
 const FILE: &str = "registry.changed";
 
 pub(super) fn notify(home: &Home) {
-    let announced = if os::REPORTS_FIFO_HANG_UP { hang_up(home.path()) } else { write_file(home.path()) };
+    let announced = if os::REPORTS_FIFO_HANG_UP { hang_up(home.local_dir()) } else { write_file(home.local_dir()) };
     match announced {
         // Nobody listens, or nobody ever has.
         Err(cause) if !matches!(cause.raw_os_error(), Some(libc::ENXIO | libc::ENOENT)) => {
@@ -83,14 +83,15 @@ pub(crate) struct ChangeNotifier(Option<Listener>);
 
 impl Store {
     pub fn notifier(&self) -> ChangeNotifier {
-        ChangeNotifier::of(&self.home)
+        // Nothing tells one node that another has written a journal.
+        if self.journal.is_some() { ChangeNotifier(None) } else { ChangeNotifier::of(&self.home) }
     }
 }
 
 impl ChangeNotifier {
     pub fn of(home: &Home) -> Self {
         let listen = if os::REPORTS_FIFO_HANG_UP { Listener::fifo } else { Listener::file };
-        Self(listen(home.path()).or_trace("listen for changes of the registry"))
+        Self(listen(home.local_dir()).or_trace("listen for changes of the registry"))
     }
 
     /// Returns when the registry may have changed, or the owner of one of `entries` has died.

@@ -1,11 +1,13 @@
 //! Opening the registry, and bringing its schema up to date.
 
+use std::path::PathBuf;
 use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Duration;
 
 use rusqlite::Connection;
 use rusqlite::config::DbConfig;
 
+use super::journal::Journal;
 use super::{Fault, Store, database_path};
 use crate::error::{Error, ErrorContext, ErrorKind, Result};
 use crate::sys::files::{private_dir, private_file};
@@ -83,6 +85,14 @@ impl LazyStore {
         Self { home: home.clone(), lock_timeout: LOCK_TIMEOUT, opened: Arc::default() }
     }
 
+    /// The registry of a cluster, which is kept in the journal at `path`.
+    pub fn of_journal(home: &Home, path: PathBuf) -> Result<Self> {
+        let store = Store::in_memory(home, LOCK_TIMEOUT)?;
+        let journal = store.read(|db| Journal::open(db, path))?;
+        let opened = OnceLock::from(Arc::new(Store { journal: Some(journal), ..store }));
+        Ok(Self { opened: Arc::new(opened), ..Self::new(home) })
+    }
+
     /// The same registry, by a connection that waits no longer than `limit` for another process.
     pub fn with_lock_timeout(&self, limit: Duration) -> Self {
         Self { lock_timeout: limit.min(LOCK_TIMEOUT), ..Self::new(&self.home) }
@@ -101,16 +111,11 @@ impl LazyStore {
     pub fn open(&self) -> Result<Arc<Store>> {
         let path = database_path(&self.home);
         if self.opened.get().is_some()
-            || path.try_exists().context(format_args!("look into {}", self.home.path().display()))?
+            || path.try_exists().context(format_args!("look into {}", self.home.local_dir().display()))?
         {
             return self.open_or_create();
         }
-        let empty = || {
-            let db = Connection::open_in_memory()?;
-            db.execute_batch(&MIGRATIONS.concat())?;
-            Ok(Arc::new(Store::new(&self.home, db, self.lock_timeout)))
-        };
-        empty().map_err(|fault: Fault| fault.explain(&self.home))
+        Store::in_memory(&self.home, self.lock_timeout).map(Arc::new)
     }
 
     pub fn warning(&self) -> Option<String> {
@@ -126,15 +131,21 @@ impl Store {
 
     fn open_with(home: &Home, lock_timeout: Duration) -> Result<Self> {
         if !database_path(home).exists() {
-            private_dir(home.path())?;
+            private_dir(home.local_dir())?;
         }
-        super::presence::announce(home.path())?;
+        super::presence::announce(home.local_dir())?;
         let connection = connect(home, lock_timeout).map_err(|fault| fault.explain(home))?;
         Ok(Self::new(home, connection, lock_timeout))
     }
 
+    fn in_memory(home: &Home, lock_timeout: Duration) -> Result<Self> {
+        let empty = Connection::open_in_memory().and_then(|db| db.execute_batch(&MIGRATIONS.concat()).map(|()| db));
+        Ok(Self::new(home, empty.map_err(|cause| Fault::from(cause).explain(home))?, lock_timeout))
+    }
+
     fn new(home: &Home, connection: Connection, lock_timeout: Duration) -> Self {
-        Self { home: home.clone(), connection: Mutex::new(connection), lock_timeout, unreadable: Mutex::default() }
+        let connection = Mutex::new(connection);
+        Self { home: home.clone(), connection, lock_timeout, unreadable: Mutex::default(), journal: None }
     }
 }
 
@@ -172,7 +183,7 @@ fn connect(home: &Home, lock_timeout: Duration) -> Result<Connection, Fault> {
 fn migrate(db: &Connection, home: &Home) -> Result<(), Fault> {
     // Changing the journal mode fails at once when another process does the same, whatever the
     // busy timeout, so they take turns.
-    let lock_path = home.path().join("registry.db.lock");
+    let lock_path = home.local_dir().join("registry.db.lock");
     let turn = private_file().open(&lock_path).context(format_args!("open {}", lock_path.display()))?;
     turn.lock().context(format_args!("lock {}", lock_path.display()))?;
     let found = version(db)?;

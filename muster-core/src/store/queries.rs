@@ -132,7 +132,9 @@ impl Store {
 
     /// The entries of a group, oldest first.
     pub fn in_group(&self, group: &str) -> Result<Vec<Entry>> {
-        self.select("WHERE in_group = ? ORDER BY seq", [group])
+        let mut entries = self.select("WHERE in_group = ? ORDER BY seq", [group])?;
+        entries.retain(|entry| !entry.job.is_moved);
+        Ok(entries)
     }
 
     pub fn group_names(&self) -> Result<Vec<String>> {

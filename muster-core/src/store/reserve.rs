@@ -10,8 +10,10 @@ use super::queries::{LIVE, select, select_all};
 use super::{Fault, Setting, Store, dependents, queue, save, update};
 use crate::error::{Error, Result};
 use crate::model::budget::DayCap;
-use crate::model::entry::{Entry, Phase};
+use crate::model::choice::EndReason;
+use crate::model::entry::{Ending, Entry, Phase};
 use crate::model::id::LaunchId;
+use crate::model::job::BLOCKED;
 use crate::model::record::WaitingFor;
 
 /// A request key, and a digest of the request that it is bound to.
@@ -46,15 +48,16 @@ impl Store {
         })
     }
 
-    /// Records `entry`, which is [`Phase::Reserved`].
+    /// Records `entry`, which is [`Phase::Reserved`]. With a `cap` of 0 it is queued in any case.
     pub fn reserve(&self, entry: &Entry, key: Option<&Key>, cap: usize, day: Option<&DayCap>) -> Result<Reservation> {
         let reserve = |db: &Connection| {
             if let Some(earlier) = key.map(|key| bound_to(db, key)).transpose()?.flatten() {
                 return Ok(Reservation::Repeated(Box::new(earlier)));
             }
             refuse_rivals(db, entry)?;
-            let must_wait =
-                entry.job.after.is_some() || (entry.request.queue && hold_on(db, &entry.account(), day)?.is_some());
+            let must_wait = cap == 0
+                || entry.job.after.is_some()
+                || (entry.request.queue && hold_on(db, &entry.account(), day)?.is_some());
             if !must_wait && has_room(db, cap - queue::ready_count(db, cap, day)?)? {
                 return insert(db, entry, key).map(|()| Reservation::Made);
             }
@@ -86,11 +89,42 @@ impl Store {
         })
     }
 
+    /// Takes a job that has never started out of the queue, unless another comes after it. Says whether it did.
+    pub fn withdraw(&self, id: LaunchId) -> Result<bool> {
+        self.write_with(Setting::Synced, |db| {
+            let is_needed = has_dependents(db, id)?;
+            let entry = update(db, id, |entry| {
+                if entry.can_move() && !is_needed {
+                    entry.job.is_moved = true;
+                    entry.end(Ending::because(EndReason::Stop, "it has gone to a machine with a free slot"));
+                }
+            })?;
+            if entry.job.is_moved {
+                db.execute("DELETE FROM request_keys WHERE requester = 'batch' AND launch_id = ?", [id.to_string()])?;
+            }
+            Ok(entry.job.is_moved)
+        })
+    }
+
+    pub fn has_dependents(&self, id: LaunchId) -> Result<bool> {
+        self.read(|db| has_dependents(db, id))
+    }
+
+    /// How many launches wait for nothing but a slot.
+    pub fn waiting_count(&self) -> Result<usize> {
+        let sql = "SELECT count(*) FROM launches WHERE queued_for IS NOT NULL AND queued_for != ?";
+        self.read(|db| Ok(db.query_row(sql, [BLOCKED], |row| row.get::<_, u32>(0))? as usize))
+    }
+
     /// Whether `key` has ever stood for a launch.
     pub fn has_key(&self, key: &Key) -> Result<bool> {
         let sql = "SELECT 1 FROM request_keys WHERE requester = ? AND key = ?";
         self.read(|db| Ok(db.prepare_cached(sql)?.exists([&key.requester, &key.key])?))
     }
+}
+
+fn has_dependents(db: &Connection, id: LaunchId) -> Result<bool, Fault> {
+    Ok(db.prepare_cached("SELECT 1 FROM launches WHERE after_id = ?")?.exists([id.to_string()])?)
 }
 
 fn insert(db: &Connection, entry: &Entry, key: Option<&Key>) -> Result<(), Fault> {

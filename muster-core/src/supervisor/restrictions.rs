@@ -10,7 +10,7 @@ use super::Supervisor;
 use crate::control::NetworkState;
 use crate::error::{Error, Result, Trace};
 use crate::limits::{Enforcer, LimitPlan};
-use crate::model::choice::{EndReason, LimitedBy};
+use crate::model::choice::EndReason;
 use crate::model::entry::Ending;
 use crate::model::hosts::AllowedHost;
 use crate::model::limits::LimitUse;
@@ -86,7 +86,7 @@ impl Supervisor {
         if let Some(limiter) = self.context.enforcer.get().and_then(|enforcer| enforcer.limiter.as_ref()) {
             let counts = limiter.counts();
             used.cgroup = limiter.cgroup().map(|cgroup| cgroup.dir().to_owned());
-            used.by = Some(if used.cgroup.is_some() { LimitedBy::Cgroup } else { LimitedBy::Watchdog });
+            used.by = Some(limiter.by());
             used.peak_memory = used.peak_memory.max(Some(counts.peak_memory));
             used.memory_kills += counts.memory_kills;
             used.processes_refused += counts.processes_refused;

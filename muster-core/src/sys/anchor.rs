@@ -52,6 +52,11 @@ impl Anchor {
         Self { named: path.to_owned(), resolved: path.to_owned(), identity: None }
     }
 
+    /// For another node, which numbers the same shared directory differently.
+    pub fn forget_identity(&mut self) {
+        self.identity = None;
+    }
+
     pub fn verify(&self) -> Result<()> {
         let now = resolve(&self.named);
         let change = if now != self.resolved {

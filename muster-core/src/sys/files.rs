@@ -33,6 +33,25 @@ pub(crate) fn replace(path: &Path, content: &[u8]) -> Result<()> {
     result.context(format_args!("write {}", path.display()))
 }
 
+/// As [`replace`], and the content survives a power cut. The caller holds a lock on it.
+pub(crate) fn replace_durably(path: &Path, content: &[u8]) -> Result<()> {
+    let side = path.with_extension("new");
+    let write = |mut file: File| file.write_all(content).and_then(|()| file.sync_data());
+    let renamed = private_file().truncate(true).open(&side).and_then(write).and_then(|()| fs::rename(&side, path));
+    renamed
+        .and_then(|()| File::open(path.parent().unwrap_or(path))?.sync_all())
+        .context(format_args!("write {}", path.display()))
+}
+
+/// A file in `dir` that goes when it is closed.
+pub(crate) fn unnamed_file(dir: &Path) -> Result<File> {
+    private_dir(dir)?;
+    let path = dir.join(format!("{}.tmp", uuid::Uuid::new_v4().simple()));
+    let file =
+        private_file().read(true).create_new(true).open(&path).context(format_args!("create {}", path.display()))?;
+    remove_file(&path).map(|()| file)
+}
+
 /// Opens a file that an agent could have replaced, without ever blocking on a FIFO.
 pub(crate) fn open_untrusted(path: &Path) -> io::Result<File> {
     let file = OpenOptions::new().read(true).custom_flags(libc::O_NONBLOCK).open(path)?;

@@ -19,8 +19,24 @@ const LINK_LIMIT: usize = 48;
 
 /// Muster's home: the config, the registry, and what launches leave on purpose.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-#[serde(transparent)]
-pub(crate) struct Home(PathBuf);
+pub(crate) struct Home {
+    path: PathBuf,
+    place: Place,
+}
+
+/// How a process uses the home. A cluster's nodes share theirs, and SQLite cannot share a file between machines.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+enum Place {
+    /// The registry is in the home.
+    Machine,
+    /// It submits Slurm jobs, and follows them in a journal.
+    LoginNode,
+    /// It is in a Slurm job, whose registry and scratch are in this directory of its node.
+    Job(PathBuf),
+}
+
+/// Set for the processes of a Slurm job, to the job's directory on its node.
+pub(crate) const JOB_DIR_VARIABLE: &str = "MUSTER_JOB_DIR";
 
 impl Home {
     pub fn locate(env: &Env) -> Result<Self> {
@@ -32,32 +48,59 @@ impl Home {
                 return Err(Error::usage("the user's home directory is not known", "Set HOME or MUSTER_HOME."));
             }
         };
-        Ok(Self(resolve(&std::path::absolute(path).context("find Muster's home")?)))
+        let path = resolve(&std::path::absolute(path).context("find Muster's home")?);
+        Ok(Self { path, place: var(env, JOB_DIR_VARIABLE).map_or(Place::Machine, |dir| Place::Job(dir.into())) })
+    }
+
+    pub fn on_login_node(&self) -> Self {
+        Self { path: self.path.clone(), place: Place::LoginNode }
+    }
+
+    /// Whether its launches are Slurm jobs.
+    pub fn is_for_slurm(&self) -> bool {
+        self.place != Place::Machine
+    }
+
+    pub fn job_dir(&self) -> Option<&Path> {
+        match &self.place {
+            Place::Job(dir) => Some(dir),
+            _ => None,
+        }
+    }
+
+    /// Where the registry and the scratch directories are.
+    pub fn local_dir(&self) -> &Path {
+        self.job_dir().unwrap_or(&self.path)
     }
 
     pub fn path(&self) -> &Path {
-        &self.0
+        &self.path
     }
 
     pub fn config(&self) -> PathBuf {
-        self.0.join("config.toml")
+        self.path.join("config.toml")
     }
 
     /// What is kept of a launch for as long as its record.
     pub fn state(&self, id: LaunchId) -> StateDir {
-        StateDir(self.0.join("state").join(id.to_string()))
+        StateDir(self.path.join("state").join(id.to_string()))
     }
 
     pub fn scratch_root(&self) -> PathBuf {
-        self.0.join("scratch")
+        self.local_dir().join("scratch")
     }
 
     pub fn worktrees(&self) -> PathBuf {
-        self.0.join("worktrees")
+        self.path.join("worktrees")
+    }
+
+    /// What this machine knows of its launches on others.
+    pub fn machines(&self) -> PathBuf {
+        self.path.join("machines")
     }
 
     pub fn identities(&self) -> PathBuf {
-        self.0.join("identities")
+        self.path.join("identities")
     }
 }
 
@@ -194,6 +237,11 @@ impl RunDir {
 
     pub fn host_socket(&self, id: LaunchId) -> PathBuf {
         self.link(id).with_extension("host")
+    }
+
+    /// The directory of the launch's Slurm job, on the job's node.
+    pub fn job_dir(&self, id: LaunchId) -> PathBuf {
+        self.link(id).with_extension("job")
     }
 
     /// Removes all that a launch has here, and says what there was.

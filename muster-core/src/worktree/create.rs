@@ -77,6 +77,7 @@ pub(crate) fn provide(
         secrets: Vec::new(),
         distrusts_checkout: false,
         history: Default::default(),
+        away: None,
     };
     manifest.save()?;
     if let Err(error) = manifest.check_out(git, &checkout, &base, copy, spare) {

@@ -19,19 +19,30 @@ pub(super) fn copy(from: &Path, to: &Repo) -> Result<()> {
     if objects.is_empty() {
         return Ok(());
     }
-    let store = to.place.common_dir.join(to.read(&["config", "--type=path", "--default=lfs", "lfs.storage"])?);
+    let store = store_of(to)?;
     for object in objects {
         let id = object.file_name().and_then(|name| name.to_str()).unwrap_or_default();
-        let is_named_well = id.len() == 64 && super::repo::is_object_id(id);
-        if is_named_well && !store.join(format!("objects/{}/{}/{id}", &id[..2], &id[2..4])).exists() {
-            add(&store, id, &object).context(format_args!("copy the large file {}", object.display()))?;
+        if place(&store, id).is_some_and(|place| !place.exists()) {
+            let added = open_untrusted(&object).and_then(|source| add(&store, id, source));
+            added.context(format_args!("copy the large file {}", object.display()))?;
         }
     }
     Ok(())
 }
 
-fn add(store: &Path, id: &str, source: &Path) -> io::Result<()> {
-    let mut source = BufReader::with_capacity(1 << 16, open_untrusted(source)?);
+pub(super) fn store_of(repo: &Repo) -> Result<PathBuf> {
+    Ok(repo.place.common_dir.join(repo.read(&["config", "--type=path", "--default=lfs", "lfs.storage"])?))
+}
+
+/// Where a store has the object `id`, if that is the name of one.
+pub(super) fn place(store: &Path, id: &str) -> Option<PathBuf> {
+    let is_named_well = id.len() == 64 && super::repo::is_object_id(id);
+    is_named_well.then(|| store.join(format!("objects/{}/{}/{id}", &id[..2], &id[2..4])))
+}
+
+/// `id` has a [`place`].
+pub(super) fn add(store: &Path, id: &str, source: impl io::Read) -> io::Result<()> {
+    let mut source = BufReader::with_capacity(1 << 16, source);
     std::fs::create_dir_all(store)?;
     let top = openat(CWD, store, OFlags::DIRECTORY | OFlags::CLOEXEC, Mode::empty())?;
     let dir = ["objects", &id[..2], &id[2..4]].into_iter().try_fold(top, |dir, name| enter(&dir, name))?;

@@ -5,6 +5,8 @@
 //! worktrees/<project>/NAME.json    the manifest, which no launch can write
 //! worktrees/<project>/NAME.ready   the setup command has succeeded
 //! worktrees/<project>/NAME.refs    what a private repository has borrowed and given back
+//! worktrees/<project>/NAME@M.json  the manifest of a worktree on the machine M
+//! worktrees/mirrors/<key>/         what another machine has sent of its checkout
 //! ```
 
 pub(crate) mod copy;
@@ -26,6 +28,7 @@ pub(crate) mod start;
 mod submodules;
 pub(crate) mod sync;
 mod transfer;
+pub(crate) mod travel;
 mod unsaved;
 
 use std::fs::{File, TryLockError};
@@ -41,11 +44,12 @@ use self::ref_lock::RefLock;
 use self::repo::Repo;
 use crate::error::{Error, ErrorContext, Result, Trace};
 use crate::git::Repository;
-use crate::model::address::is_name;
+use crate::model::address::{is_name, slug};
 use crate::model::caller::Caller;
 use crate::model::choice::GitMode;
 use crate::model::is_default;
 use crate::model::record::Worktree;
+use crate::model::text::head;
 use crate::sys::files::{list_dir, lock_file, read_untrusted, replace, resolve};
 use crate::sys::paths::Home;
 
@@ -77,6 +81,9 @@ pub(crate) struct Manifest {
     /// A limited agent has asked for it, and may have written the config of its checkout.
     #[serde(default, skip_serializing_if = "is_default")]
     distrusts_checkout: bool,
+    /// Set if the worktree is on another machine. Here there is then only this file.
+    #[serde(default, skip_serializing_if = "is_default")]
+    away: Option<travel::Away>,
 }
 
 /// The worktree `name` of `source`: as it is if it exists, and else as it would be by default.
@@ -91,6 +98,11 @@ pub(crate) fn locate(home: &Home, source: &Repository, name: &str) -> Result<Wor
         None => (format!("{BRANCH_PREFIX}{name}"), GitMode::Shared),
     };
     Ok(Worktree { name: name.to_owned(), path, branch, repository: source.top.clone(), base: None, git })
+}
+
+/// A name for a worktree that was given none. `unique` starts with eight hexadecimal digits.
+pub(crate) fn made_up_name(label: &str, unique: &str) -> String {
+    format!("{}-{unique:.8}", head(&slug(label), 40))
 }
 
 /// Whether a launch can start in it.
@@ -244,7 +256,10 @@ impl Manifest {
     }
 
     fn branch_ref(&self) -> String {
-        format!("refs/heads/{}", self.worktree.branch)
+        match &self.away {
+            Some(away) => format!("refs/muster/machines/{}/{}", away.machine, self.worktree.name),
+            None => format!("refs/heads/{}", self.worktree.branch),
+        }
     }
 
     /// The worktree's own git directory. Its `.git` file is not believed.

@@ -6,10 +6,13 @@ use std::path::{Path, PathBuf};
 use super::ref_lock::{RefChange, RefLock};
 use super::repo::{Repo, is_object_id};
 use super::unsaved::left_behind;
-use super::{Git, Manifest, lfs};
+use super::{Git, Manifest, lfs, settings};
 use crate::error::Result;
 use crate::git::Repository;
 use crate::sys::files::list_dir;
+
+/// How the keys start that a clone gets from the config of the checkout's submodule.
+const PASSED_ON: [&str; 4] = ["filter.lfs.", "lfs.skipdownloaderrors", "user.email", "user.name"];
 
 /// One of a worktree's submodules. Its repository goes with the worktree.
 pub(super) struct Module {
@@ -50,7 +53,11 @@ pub(super) fn fill(git: &Git, checkout: &Path, worktree: &Repository) -> Result<
                 (format!("submodule.{name}.active"), "true".to_owned()),
                 (format!("submodule.{name}.url"), source.to_string_lossy().into_owned()),
             ];
-            let options = settings.map(|(key, value)| format!("{key}={value}"));
+            let mut own = settings::list(&git, &source)?;
+            own.retain(|it| it.is_repositorys() && PASSED_ON.iter().any(|start| it.key.starts_with(start)));
+            let own: Vec<(String, String)> = own.into_iter().map(|setting| (setting.key, setting.value)).collect();
+            let options: Vec<String> =
+                settings.iter().chain(&own).map(|(key, value)| format!("{key}={value}")).collect();
             let options = options.iter().flat_map(|option| ["-c", option]);
             let update = [
                 "--literal-pathspecs",
@@ -64,8 +71,10 @@ pub(super) fn fill(git: &Git, checkout: &Path, worktree: &Repository) -> Result<
             ];
             git.change(&parent, &writable, &options.chain(update).collect::<Vec<_>>())?;
             let origin = git.read(&source, &["config", "--default=", "remote.origin.url"])?;
-            if !origin.is_empty() {
-                git.change(&parent.join(path), &writable, &["config", "--", "remote.origin.url", &origin])?;
+            for (key, value) in
+                own.into_iter().chain((!origin.is_empty()).then(|| ("remote.origin.url".into(), origin)))
+            {
+                git.change(&parent.join(path), &writable, &["config", "--", &key, &value])?;
             }
             pending.push(below.join(path));
         }
@@ -194,11 +203,15 @@ fn recorded_commits(repo: &Repo, since: &str) -> Result<Vec<String>> {
         "--format=",
     ];
     let changes = repo.read(&[&log[..], &["--ignore-missing", "HEAD", "--not", since, "--"]].concat())?;
-    let commit = |line: &str| match line.split(' ').collect::<Vec<_>>()[..] {
+    Ok(changes.lines().filter_map(new_gitlink).collect())
+}
+
+/// The submodule's new commit in a line of git's `--raw` diff, if the line is about one.
+pub(super) fn new_gitlink(line: &str) -> Option<String> {
+    match line.split(' ').collect::<Vec<_>>()[..] {
         [_, "160000", _, commit, ..] => Some(commit.to_owned()),
         _ => None,
-    };
-    Ok(changes.lines().filter_map(commit).collect())
+    }
 }
 
 pub(super) fn is_git_dir(dir: &Path) -> bool {

@@ -11,7 +11,7 @@ use std::path::Path;
 use super::git::Input;
 use super::repo::{Repo, revisions};
 use crate::error::{Error, ErrorContext, ErrorKind, Result};
-use crate::sys::files::{private_dir, private_file, remove_file};
+use crate::sys::files::unnamed_file;
 
 /// As git's `transfer.unpackLimit`: fewer objects are stored loose.
 const UNPACK_LIMIT: u32 = 100;
@@ -51,22 +51,19 @@ impl Repo {
         let mut pack = unnamed_file(spare)?;
         let send = [&["pack-objects", "--quiet", "--stdout", "--delta-base-offset"], options].concat();
         from.git.pipe(from.top(), &[], &send, Input::Bytes(wanted.as_bytes()), &mut pack)?;
+        self.take_pack(pack)
+    }
+
+    /// Takes the objects of a pack that anyone may have made.
+    pub fn take_pack(&self, mut pack: File) -> Result<()> {
         let mut count = [0; 4];
         pack.read_exact_at(&mut count, 8).and_then(|()| pack.rewind()).context("read a pack")?;
         let receive: &[&str] = match u32::from_be_bytes(count) {
             0 => return Ok(()),
             1..UNPACK_LIMIT => &["unpack-objects", "-q", "--strict"],
-            _ => &["index-pack", "--stdin", "--strict"],
+            _ => &["index-pack", "--stdin", "--strict", "--fix-thin"],
         };
         let received = self.git.pipe(self.top(), &[&self.objects], receive, Input::File(&pack), &mut std::io::sink());
         received.map_err(|error| error.reworded(|why| format!("the checkout did not take the launch's objects: {why}")))
     }
-}
-
-fn unnamed_file(dir: &Path) -> Result<File> {
-    private_dir(dir)?;
-    let path = dir.join(format!("{}.pack", uuid::Uuid::new_v4().simple()));
-    let file =
-        private_file().read(true).create_new(true).open(&path).context(format_args!("create {}", path.display()))?;
-    remove_file(&path).map(|()| file)
 }

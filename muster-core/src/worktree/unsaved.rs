@@ -73,10 +73,10 @@ impl Manifest {
     }
 
     /// What the checkout's refs hold, apart from the branches that go with a worktree.
-    fn saved_commits(&self, checkout: &Repo) -> Result<Vec<String>> {
-        let mut refs = checkout.refs(&["refs/heads", "refs/remotes", "refs/tags"])?;
+    pub(super) fn saved_commits(&self, checkout: &Repo) -> Result<Vec<String>> {
+        let mut refs = checkout.refs(&["refs/heads", "refs/remotes", "refs/tags", super::travel::SENT])?;
         let musters = format!("refs/heads/{BRANCH_PREFIX}");
-        refs.retain(|name, _| !name.starts_with(&musters) && *name != self.branch_ref());
+        refs.retain(|name, _| !name.starts_with(&musters) && *name != format!("refs/heads/{}", self.worktree.branch));
         Ok(refs.into_values().map(|found| found.value).chain(checkout.commit("HEAD")?).collect())
     }
 

@@ -37,6 +37,10 @@ pub(super) fn resources(env: LaunchEnv, limits: Resources) -> Result<Option<reso
     if is_default(&limits) {
         return Ok(None);
     }
+    // A cgroup of the user's would take the launch out of its job's.
+    if env.home.is_for_slurm() {
+        return Ok(Some(resources::Settings { limits, delegation: None, is_slurms: true }));
+    }
     let config = &env.config.limits;
     let found = match (config.by, &config.cgroup) {
         (Some(LimitedBy::Watchdog), _) => Err("`by` under [limits] is `watchdog`".to_owned()),
@@ -54,6 +58,6 @@ pub(super) fn resources(env: LaunchEnv, limits: Resources) -> Result<Option<reso
                 format!("Leave it out, and `cpus` out of config.toml and .muster.toml; {cure}"),
             ))
         }
-        found => Ok(Some(resources::Settings { limits, delegation: found.ok() })),
+        found => Ok(Some(resources::Settings { limits, delegation: found.ok(), is_slurms: false })),
     }
 }

@@ -87,7 +87,18 @@ impl Launcher {
                 "Use the `muster` command.",
             ));
         }
+        if self.cluster.is_some() && config.budget.per_day.is_some() {
+            return Err(Error::refused(
+                "`[budget] per_day` cannot be enforced across Slurm jobs, each of which counts by itself",
+                "Take it out of the cluster's config.toml, and give each job a `--max-cost`.",
+            ));
+        }
         Submission::new(env, self.caller_context.cwd.as_deref(), request, policy)
+    }
+
+    /// The directory on this machine that `request` names, or else the caller's.
+    pub fn directory(&self, config: &Config, request: &Request) -> Result<PathBuf> {
+        directory::resolve(self.env(config, &executable()?), self.caller_context.cwd.as_deref(), request, None)
     }
 }
 
@@ -250,6 +261,11 @@ impl Submission {
         let (prompt, command) = self.first_message.clone()?;
         let request = ResolvedRequest { prompt, command, resume: None, ..self.request.clone() };
         Some(Self { request, first_message: None, ..self.clone() })
+    }
+
+    /// Readies it for another node of a cluster.
+    pub(super) fn leave_node(&mut self) {
+        self.anchors.iter_mut().for_each(Anchor::forget_identity);
     }
 
     /// Refuses to go on if a directory that was checked is no longer the same.

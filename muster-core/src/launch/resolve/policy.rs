@@ -163,6 +163,7 @@ impl CallerPolicy {
             limits: _,
             // Its features count.
             runtime: _,
+            on,
             kind,
             command,
             open,
@@ -222,6 +223,8 @@ impl CallerPolicy {
             (branch.is_some(), "`branch`"),
             // `merge --group` would take its work.
             (group.is_some(), "`group`"),
+            // There it would have all the rights of the user.
+            (on.is_some(), "`on`"),
             (command.is_some(), "`command`"),
             (!writable.is_empty(), "`writable`"),
             (*unsealed, "`unsealed`"),

@@ -5,11 +5,9 @@ use crate::config::WorktreeConfig;
 use crate::config::project::Project;
 use crate::error::{Error, Result};
 use crate::git::Repository;
-use crate::model::address::slug;
 use crate::model::id::LaunchId;
 use crate::model::record::Worktree;
 use crate::model::request::Request;
-use crate::model::text::head;
 use crate::worktree::{self, Manifest};
 
 /// The project's file. It is read from the user's own checkout, and never from a worktree.
@@ -27,8 +25,7 @@ pub(super) fn locate(
 ) -> Result<Option<Worktree>> {
     let Some(name) = &mut asked.worktree else { return Ok(None) };
     if name.is_empty() {
-        let label = slug(asked.name.as_ref().unwrap_or(&asked.runtime));
-        *name = format!("{}-{}", head(&label, 40), &id.short()[..8]);
+        *name = worktree::made_up_name(asked.name.as_ref().unwrap_or(&asked.runtime), &id.short());
     }
     let Some(repository) = repository else {
         let message = format!("{} is not in a git checkout", asked.cwd.clone().unwrap_or_default().display());

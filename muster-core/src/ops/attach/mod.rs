@@ -26,13 +26,18 @@ impl Muster {
     /// Attaches the terminal on standard input, until the person detaches or the session ends.
     pub async fn attach(&self, id: &str) -> Result<()> {
         self.require_local("attach")?;
-        let entry = self.live_session(id)?;
-        if !std::io::stdin().is_terminal() {
-            return Err(Error::usage(
-                "attaching needs a terminal",
-                "`muster output` and `muster send` work without one.",
-            ));
+        let no_terminal =
+            || Error::usage("attaching needs a terminal", "`muster output` and `muster send` work without one.");
+        let has_terminal = std::io::stdin().is_terminal().then_some(()).ok_or_else(no_terminal);
+        if let Some((machine, id)) = self.far(id)? {
+            has_terminal?;
+            return match machine.foreground(id, super::far::Foreground::Attach, &self.caller_context.env).await? {
+                0 => Ok(()),
+                _ => Err(Error::new(ErrorKind::System, format!("attaching failed on the machine `{}`", machine.name))),
+            };
         }
+        let entry = self.live_session(id)?;
+        has_terminal?;
         self.restore_sockets(&entry).await;
         let Some(argv) = entry
             .placement

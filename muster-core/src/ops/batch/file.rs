@@ -5,7 +5,7 @@
 use std::collections::{BTreeMap, HashMap};
 use std::path::{Path, PathBuf};
 
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 use toml::Spanned;
 
@@ -21,7 +21,7 @@ const MOST_JOBS: usize = 10_000;
 const MOST_BYTES: usize = 64 << 20;
 const PROMPT_EXTENSIONS: [&str; 4] = ["md", "markdown", "prompt", "txt"];
 
-const KEYS: [&str; 35] = [
+const KEYS: [&str; 36] = [
     "after",
     "allow_hosts",
     "allow_launch",
@@ -47,6 +47,7 @@ const KEYS: [&str; 35] = [
     "model",
     "name",
     "network",
+    "on",
     "permissions",
     "project",
     "prompt",
@@ -95,22 +96,29 @@ struct Layout {
     jobs: Vec<Spanned<Table>>,
 }
 
-pub(super) struct BatchFile {
+pub(in crate::ops) struct BatchFile {
     pub group: String,
     /// Each comes after the one that it waits for.
     pub jobs: Vec<FileJob>,
 }
 
-pub(super) struct FileJob {
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(in crate::ops) struct FileJob {
     pub name: String,
     /// Where it is written, for a message.
     pub place: String,
     pub request: Request,
     /// The place in the batch of the job that it waits for.
     pub after: Option<usize>,
+    /// For a job that has come from another machine.
+    pub origin: Option<crate::ops::far::Origin>,
 }
 
 impl FileJob {
+    pub fn worktree(&self, group: &str) -> String {
+        format!("{group}-{}", self.name.to_ascii_lowercase())
+    }
+
     pub fn blame(&self, error: Error) -> Error {
         blame(&self.place, error)
     }
@@ -158,7 +166,7 @@ pub(super) fn read(path: &Path, user_home: Option<&Path>, flags: &Request) -> Re
             ttl: ttls.min_by_key(|ttl| ttl.duration().unwrap_or(std::time::Duration::MAX)),
             ..request
         };
-        Ok(FileJob { name: request.name.clone().unwrap_or_default(), place, request, after: None })
+        Ok(FileJob { name: request.name.clone().unwrap_or_default(), place, request, after: None, origin: None })
     };
     let jobs = jobs.into_iter().map(&mut complete).collect::<Result<Vec<_>>>()?;
     if jobs.is_empty() {
@@ -304,6 +312,9 @@ impl Reader<'_> {
             ("cwd", Value::String(dir)) => ("cwd".to_owned(), path(&dir).to_string_lossy().into()),
             ("trust", Value::Bool(is_on)) => {
                 ("options".to_owned(), json!(Vec::from_iter(is_on.then_some("auto-approve-path"))))
+            }
+            ("on", Value::Array(names)) if names.iter().all(Value::is_string) => {
+                ("on".to_owned(), names.iter().filter_map(Value::as_str).collect::<Vec<_>>().join(",").into())
             }
             ("prompt_file" | "trust", value) => {
                 return Err(Error::usage(format!("`{typed}` cannot be {value}"), "Correct it."));

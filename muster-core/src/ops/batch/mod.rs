@@ -1,14 +1,17 @@
 //! `batch`. A job is known by its worktree, which is named after its group and itself, so a second run finds the first one's.
 
 mod file;
+mod mover;
+mod spread;
 
 use std::collections::{HashMap, HashSet};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
-use self::file::FileJob;
+pub(super) use self::file::{BatchFile, FileJob};
+pub(crate) use self::mover::{ROLE as MOVER_ROLE, serve as move_jobs};
 use super::Muster;
 use super::group::{Chain, chains};
 use crate::config::Config;
@@ -32,14 +35,15 @@ use crate::worktree::start::Source;
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct BatchOptions {
-    /// What is set here takes the place of the file's `[defaults]`. Its `group` names the batch.
+    /// What is set here takes the place of the file's `[defaults]`. Its `group` names the batch, and its `on` may name
+    /// several machines, with commas between them.
     pub defaults: Request,
     /// Only checks it, and says what would start.
     pub dry_run: bool,
 }
 
 /// What a run of a batch did, or would do.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Batch {
     /// The group of its launches.
@@ -51,30 +55,34 @@ pub struct Batch {
     /// The last event before it, from which to follow it.
     pub cursor: u64,
     /// What a person should know, though it stops nothing.
-    #[serde(skip_serializing_if = "is_default")]
+    #[serde(default, skip_serializing_if = "is_default")]
     pub warnings: Vec<String>,
 }
 
 /// One job of a batch.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct BatchJob {
     /// Its name in the batch.
     pub name: String,
-    /// `start` for a new one, `resume` for one that was cut off, `running` for one that is under way, or `done`.
+    /// The machine that has it, if the batch is on more than this one. While it is queued it may move to another.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub machine: Option<String>,
+    /// `start` for a new one, `resume` for one that was cut off, `running` for one that is under way, `done`, or `unsent`
+    /// if its machine did not answer.
     pub action: String,
     /// Its latest launch, unless that is yet to be made or has been pruned.
     pub launch_id: Option<String>,
     /// How it came out, if it is done.
-    #[serde(skip_serializing_if = "is_default")]
+    #[serde(default, skip_serializing_if = "is_default")]
     pub verdict: Option<JobVerdict>,
     /// Its runtime.
     pub runtime: String,
     /// Its check.
-    #[serde(skip_serializing_if = "is_default")]
+    #[serde(default, skip_serializing_if = "is_default")]
     pub check: Option<String>,
     /// The job that it comes after.
-    #[serde(skip_serializing_if = "is_default")]
+    #[serde(default, skip_serializing_if = "is_default")]
     pub after: Option<String>,
 }
 
@@ -94,7 +102,9 @@ struct Checked {
 fn was_cut_off(entry: &Entry, again: &Submission) -> bool {
     match (entry.verdict(), entry.end_reason()) {
         (Some(JobVerdict::OverBudget), _) => again.job.caps.reached_by(entry.spent()).is_none(),
-        (Some(JobVerdict::Stopped), reason) => !matches!(reason, Some(EndReason::Ttl | EndReason::IdleTimeout)),
+        (Some(JobVerdict::Stopped), reason) => {
+            !matches!(reason, Some(EndReason::Ttl | EndReason::IdleTimeout | EndReason::TimeLimit))
+        }
         (Some(JobVerdict::Failed), Some(EndReason::Exit)) => {
             entry.ending().is_some_and(|ending| matches!(ending.exit, Some(Exit::Signal(_))))
                 || entry.last_turn.as_ref().and_then(passing_fault).is_some()
@@ -109,29 +119,32 @@ impl Muster {
     /// All are checked first, and if one is wrong none is queued.
     pub async fn batch(&self, path: &Path, options: &BatchOptions) -> Result<Batch> {
         self.require_local("run a batch")?;
-        let config = Arc::new(self.config()?);
         let home = user_home(&self.caller_context.env);
         let file = file::read(&expand_tilde(path, home.as_deref()), home.as_deref(), &options.defaults)?;
-        let group = group_name(&file.group)?;
-        let store = if options.dry_run { self.store()? } else { self.open_or_create_store()? };
-        let lock = self.caller_context.home.path().join("batch.lock");
-        let _lock_guard = if options.dry_run { None } else { Some(self.blocking(move |_| lock_file(&lock)).await?) };
-        let mut earlier = self.jobs_by_worktree(&group, options.dry_run)?;
+        if self.is_spread(&file)? {
+            let options = options.clone();
+            return self.blocking(move |muster| muster.spread(file, &options)).await;
+        }
+        self.queue_batch(file, &options.defaults.limits, options.dry_run).await
+    }
 
-        let mut batch = Batch {
-            group,
-            dry_run: options.dry_run,
-            jobs: Vec::new(),
-            cursor: store.last_cursor()?,
-            warnings: Vec::new(),
-        };
+    /// Queues jobs on this machine. `flags` are the user's own limits.
+    pub(super) async fn queue_batch(&self, file: BatchFile, flags: &LimitOptions, dry_run: bool) -> Result<Batch> {
+        let config = Arc::new(self.config()?);
+        let group = group_name(&file.group)?;
+        let store = if dry_run { self.store()? } else { self.open_or_create_store()? };
+        let lock = self.caller_context.home.path().join("batch.lock");
+        let _lock_guard = if dry_run { None } else { Some(self.blocking(move |_| lock_file(&lock)).await?) };
+        store.catch_up()?;
+        let mut earlier = self.jobs_by_worktree(&group, dry_run)?;
+
+        let mut batch = Batch { group, dry_run, jobs: Vec::new(), cursor: store.last_cursor()?, warnings: Vec::new() };
         let (mut checked, mut to_queue, mut ids) =
-            (Checked { is_dry_run: options.dry_run, ..Checked::default() }, Vec::new(), Vec::<Option<LaunchId>>::new());
+            (Checked { is_dry_run: dry_run, ..Checked::default() }, Vec::new(), Vec::<Option<LaunchId>>::new());
         let (mut checkouts, mut branches) = (HashSet::new(), HashSet::new());
         for job in &file.jobs {
-            let mut submission = self
-                .resolve_job(&config, &batch.group, job, &options.defaults.limits)
-                .map_err(|error| job.blame(error))?;
+            let mut submission =
+                self.resolve_job(&config, &batch.group, job, flags).map_err(|error| job.blame(error))?;
             let tree = submission.request.worktree.clone().expect("every job has one");
             checkouts.insert(tree.repository.clone());
             if !branches.insert((tree.repository.clone(), tree.branch.clone())) {
@@ -165,8 +178,9 @@ impl Muster {
             let id = if is_queued { Some(submission.request.id) } else { latest.map(|entry| entry.id) };
             let told = BatchJob {
                 name: job.name.clone(),
+                machine: None,
                 action: action.to_owned(),
-                launch_id: id.filter(|_| !(is_queued && options.dry_run)).map(|id| id.to_string()),
+                launch_id: id.filter(|_| !(is_queued && dry_run)).map(|id| id.to_string()),
                 verdict: latest.filter(|_| action == "done").and_then(Entry::verdict),
                 runtime: submission.request.runtime.clone(),
                 check: submission.job.check.as_ref().map(|check| check.command.clone()),
@@ -199,7 +213,7 @@ impl Muster {
             return Err(Error::refused(message, "Give this batch another `--group`, or prune that one."));
         }
         batch.warnings = checked.warnings;
-        if !options.dry_run && !to_queue.is_empty() {
+        if !dry_run && !to_queue.is_empty() {
             let successors: HashMap<LaunchId, LaunchId> =
                 to_queue.iter().filter_map(|(new, ..)| Some((new.follows?, new.request.id))).collect();
             let launches =
@@ -220,10 +234,10 @@ impl Muster {
                 "Pass that to `muster batch` yourself.",
             ));
         }
-        let (worktree, own) = (Some(format!("{group}-{}", job.name.to_ascii_lowercase())), &job.request.limits);
+        let (worktree, own) = (Some(job.worktree(group)), &job.request.limits);
         let limits =
             LimitOptions { allow_hosts: own.allow_hosts.clone().or(flags.allow_hosts.clone()), ..own.over(flags) };
-        let request = Request { worktree, group: Some(group.to_owned()), limits, ..job.request.clone() };
+        let request = Request { worktree, group: Some(group.to_owned()), limits, on: None, ..job.request.clone() };
         let submission = self.launcher().resolve(config, request)?;
         if submission.request.network == Network::On
             && config.fence.network == Some(Network::Off)

@@ -18,7 +18,7 @@ pub(super) struct Committer {
     git: Git,
     dir: PathBuf,
     cwd: PathBuf,
-    signs: bool,
+    pub signs: bool,
     /// A signing program needs the user's keys and terminal, and so runs outside the fence. It does not if an agent
     /// could have chosen or written it.
     is_signer_trusted: bool,

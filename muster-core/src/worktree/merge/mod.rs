@@ -14,14 +14,17 @@ use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
 use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
 
 use self::committer::Committer;
 pub(super) use self::history::History;
 use self::history::Merge;
 use self::landing::{Landing, Move};
+pub(crate) use self::work::Receipt;
 use self::work::{Collector, Work};
 use super::repo::{PathChange, Repo, items, path_of};
 use super::snapshot::Unfinished;
+use super::travel::Fetched;
 use super::{Git, Manifest, settings, start};
 use crate::error::{Error, ErrorKind, Result};
 use crate::model::record::Changes;
@@ -34,6 +37,7 @@ const SUBJECT_LENGTH: usize = 72;
 const LISTED_COMMITS: &str = "--max-count=50";
 
 /// What a launch was asked to do.
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Job {
     /// What to call the launch.
     pub label: String,
@@ -54,7 +58,7 @@ pub(crate) enum Outcome {
     },
     /// The agent has stopped in the middle of this command of git's.
     Unfinished {
-        command: &'static str,
+        command: String,
     },
     /// The user's uncommitted changes are in these.
     Blocked {
@@ -87,6 +91,10 @@ pub(crate) fn some_of(names: &[String]) -> String {
 }
 
 impl Job {
+    pub fn is_unfinished(&self, command: &str) -> Error {
+        Error::refused(format!("{} is in the middle of a `git {command}`", self.label), "Have that finished first.")
+    }
+
     fn subject(&self) -> String {
         let Some((_, line)) = self.messages.first() else { return format!("Work of {}", self.label) };
         match line.char_indices().nth(SUBJECT_LENGTH) {
@@ -116,12 +124,31 @@ impl Manifest {
 
     /// A commit in the checkout that has all of the worktree's work, for another worktree to start from.
     pub fn work_as_commit(&mut self, git: &Git, job: &Job, is_trial: bool, spare: &Path) -> Result<String> {
+        self.collect(git, job, is_trial, spare)?
+            .map(|(receipt, _)| receipt.commit)
+            .map_err(|command| job.is_unfinished(command))
+    }
+
+    /// Gets all of the work into the checkout's objects. Gives it with what a person should hear, or else the command
+    /// that git has stopped in.
+    pub(super) fn collect(
+        &mut self,
+        git: &Git,
+        job: &Job,
+        is_trial: bool,
+        spare: &Path,
+    ) -> Result<Result<(Receipt, Vec<String>), &'static str>> {
         let checkout = start::checkout(git, &self.worktree.repository)?;
         let config = settings::list(&checkout.git, checkout.top())?;
-        let collected = Collector::new(git, checkout, &config, is_trial, spare)?.collect(self, job, spare)?;
-        collected.map(|work| work.commit).map_err(|Unfinished { command }| {
-            Error::refused(format!("{} is in the middle of a `git {command}`", job.label), "Have that finished first.")
+        Ok(match Collector::new(git, checkout, &config, is_trial, spare)?.collect(self, job, spare)? {
+            Ok(work) => Ok((work.receipt(), work.warnings)),
+            Err(Unfinished { command }) => Err(command),
         })
+    }
+
+    /// Notes that the checkout's `commit` has the work of `receipt`.
+    pub fn note_merge(&mut self, Receipt { commit: work, heads, fingerprint }: Receipt, commit: String) -> Result<()> {
+        self.amend(|manifest| manifest.history.add(Merge { fingerprint, heads, work, commit, at: Timestamp::now() }))
     }
 }
 
@@ -168,23 +195,36 @@ impl Target {
         std::mem::take(&mut self.warnings)
     }
 
-    /// `spare` is a directory of this call's own.
-    pub fn merge(&mut self, manifest: &mut Manifest, job: &Job, squash: bool, spare: &Path) -> Result<Outcome> {
+    /// `fetched` is the work of a worktree on another machine. `spare` is a directory of this call's own.
+    pub fn merge(
+        &mut self,
+        manifest: &mut Manifest,
+        fetched: Option<&Fetched>,
+        job: &Job,
+        squash: bool,
+        spare: &Path,
+    ) -> Result<Outcome> {
         let earlier = manifest.history.landed(&self.collector.checkout, std::slice::from_ref(&self.head))?;
         let began = job.messages.first().map(|(at, _)| *at);
         let job = job.since(earlier.last().map(|merge| merge.at));
-        let mut work = match self.collector.collect(manifest, &job, spare)? {
+        let collected = match fetched {
+            Some(fetched) => Ok(self.collector.adopt(fetched, &job)?),
+            None => self.collector.collect(manifest, &job, spare)?,
+        };
+        let mut work = match collected {
             Ok(work) => work,
-            Err(Unfinished { command }) => return Ok(Outcome::Unfinished { command }),
+            Err(Unfinished { command }) => return Ok(Outcome::Unfinished { command: command.to_owned() }),
         };
         self.warnings.append(&mut work.warnings);
         if earlier.iter().any(|merge| merge.fingerprint == work.fingerprint) {
             return Ok(Outcome::UpToDate);
         }
         let has_news = self.has_news(manifest, &mut work)?;
-        let own = manifest.own_repo(&self.collector.git)?;
-        let known: Vec<String> = [self.head.clone()].into_iter().chain(work.heads.clone()).collect();
-        self.warnings.extend(manifest.work_on_the_side(&own, &known)?);
+        if fetched.is_none() {
+            let own = manifest.own_repo(&self.collector.git)?;
+            let known: Vec<String> = [self.head.clone()].into_iter().chain(work.heads.clone()).collect();
+            self.warnings.extend(manifest.work_on_the_side(&own, &known)?);
+        }
         let last = earlier.last().map(|last| self.builds_on(manifest, &work, last, began)).transpose()?.flatten();
         if !has_news && last.is_none() {
             return self.note(manifest, &work, self.head.clone()).map(|()| Outcome::UpToDate);
@@ -292,7 +332,8 @@ impl Target {
         let is_later = earlier.is_some()
             && !checkout.contains(&work.commit, &last.commit)?
             && branch.map_or(Ok(true), |tip| checkout.contains(&work.commit, &tip))?
-            && (began.is_some_and(|at| at < last.at) || checkout.contains(&work.commit, &last.heads[0])?);
+            && (began.is_some_and(|at| at < last.at)
+                || last.heads.first().map_or(Ok(false), |head| checkout.contains(&work.commit, head))?);
         Ok(earlier.filter(|_| is_later))
     }
 
@@ -326,16 +367,8 @@ impl Target {
 
     /// Has the manifest say that the checkout's `commit` has the work.
     fn note(&self, manifest: &mut Manifest, work: &Work, commit: String) -> Result<()> {
-        let Work { fingerprint, heads, .. } = work;
-        let merge = Merge {
-            fingerprint: fingerprint.clone(),
-            heads: heads.clone(),
-            work: work.commit.clone(),
-            commit,
-            at: Timestamp::now(),
-        };
         match self.landing {
-            Some(_) => manifest.amend(|manifest| manifest.history.add(merge)),
+            Some(_) => manifest.note_merge(work.receipt(), commit),
             None => Ok(()),
         }
     }

@@ -2,12 +2,15 @@
 
 use std::path::Path;
 
+use serde::{Deserialize, Serialize};
+
 use super::Job;
 use super::committer::Committer;
 use crate::error::{Error, Result};
 use crate::worktree::diff::inner_repository;
 use crate::worktree::repo::Repo;
 use crate::worktree::snapshot::{Snapshot, Unfinished};
+use crate::worktree::travel::Fetched;
 use crate::worktree::{Git, Manifest, lfs};
 
 pub(super) struct Work {
@@ -17,6 +20,29 @@ pub(super) struct Work {
     pub fingerprint: String,
     pub is_committed: bool,
     pub warnings: Vec<String>,
+    /// The commit that it came as from another machine, which later jobs there may stand on.
+    far_commit: Option<String>,
+}
+
+/// What a manifest notes of work that was merged.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Receipt {
+    pub(in crate::worktree) commit: String,
+    pub(in crate::worktree) heads: Vec<String>,
+    pub(super) fingerprint: String,
+}
+
+impl Receipt {
+    pub(in crate::worktree) fn is_committed(&self) -> bool {
+        self.heads == [self.commit.clone()]
+    }
+}
+
+impl Work {
+    pub fn receipt(&self) -> Receipt {
+        let commit = self.far_commit.as_ref().unwrap_or(&self.commit).clone();
+        Receipt { commit, heads: self.heads.clone(), fingerprint: self.fingerprint.clone() }
+    }
 }
 
 /// Takes work into one checkout.
@@ -57,7 +83,21 @@ impl Collector {
         if !is_committed && !self.is_trial {
             manifest.amend(|manifest| manifest.history.committed = Some((fingerprint.clone(), commit.clone())))?;
         }
-        Ok(Ok(Work { commit, heads, fingerprint, is_committed, warnings }))
+        Ok(Ok(Work { commit, heads, fingerprint, is_committed, warnings, far_commit: None }))
+    }
+
+    /// The same for work from another machine. What was not committed there is signed here, if the user signs.
+    pub fn adopt(&self, Fetched { commit: far, is_committed }: &Fetched, job: &Job) -> Result<Work> {
+        let heads = match is_committed {
+            true => vec![far.clone()],
+            false => self.checkout.lines(&[], &["rev-parse", &format!("{far}^@")], "")?,
+        };
+        let commit = match !is_committed && self.committer.signs {
+            true => self.committer.commit(&self.checkout, &format!("{far}^{{tree}}"), &heads, &job.subject())?,
+            false => far.clone(),
+        };
+        let (fingerprint, far_commit) = (far.clone(), (commit != *far).then(|| far.clone()));
+        Ok(Work { commit, heads, fingerprint, is_committed: *is_committed, warnings: Vec::new(), far_commit })
     }
 
     /// `top` is the working tree of `target`.

@@ -1,0 +1,88 @@
+//! The far end of a link, on this process's standard streams.
+
+use std::fs::File;
+use std::io::{self, Read, Write};
+use std::os::fd::AsFd;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::Duration;
+
+use tokio::sync::{mpsc, watch};
+
+use super::frame::Decoder;
+use super::{DATA_LIMIT, Frame, Hello, PROTOCOL, REPLY_LIMIT};
+use crate::error::{Error, Trace};
+
+/// Room for a batch's 64 MiB of prompts, with their escapes.
+const CALL_LIMIT: usize = 256 << 20;
+const PULSE: Duration = Duration::from_secs(1);
+
+/// Threads of its own read and give the signs of life, since a call may block the event loop.
+#[derive(Clone)]
+pub(crate) struct FarEnd {
+    out: Arc<Mutex<File>>,
+    is_in_call: Arc<AtomicBool>,
+    is_closed: watch::Sender<bool>,
+}
+
+impl FarEnd {
+    /// Says hello. Gives the frames that come in, too.
+    pub fn open() -> io::Result<(Self, mpsc::Receiver<Frame>)> {
+        let out = Arc::new(Mutex::new(File::from(io::stdout().as_fd().try_clone_to_owned()?)));
+        let end = Self { out, is_in_call: Arc::default(), is_closed: watch::Sender::new(false) };
+        let hello = Hello { muster: env!("CARGO_PKG_VERSION").into(), protocols: vec![PROTOCOL] };
+        // A login script may have printed half a line.
+        end.write(format!("\n{}\n", serde_json::to_string(&hello)?).as_bytes())?;
+        let (sender, frames) = mpsc::channel(16);
+        let (reader, pulse) = (end.clone(), end.clone());
+        std::thread::spawn(move || {
+            read_frames(&sender).or_trace("read from the link");
+            reader.is_closed.send_replace(true);
+        });
+        std::thread::spawn(move || {
+            while !pulse.is_in_call.load(Ordering::Relaxed) || pulse.write(b"\n").is_ok() {
+                std::thread::sleep(PULSE);
+            }
+            pulse.is_closed.send_replace(true);
+        });
+        Ok((end, frames))
+    }
+
+    fn write(&self, bytes: &[u8]) -> io::Result<()> {
+        self.out.lock().unwrap_or_else(PoisonError::into_inner).write_all(bytes)
+    }
+
+    pub fn begin_call(&self) {
+        self.is_in_call.store(true, Ordering::Relaxed);
+    }
+
+    pub fn send(&self, frame: &Frame) -> io::Result<()> {
+        self.write(&frame.encode()?)
+    }
+
+    pub fn reply(&self, result: crate::Result<serde_json::Value>) -> io::Result<()> {
+        let mut line = result.map_or_else(Frame::Failure, Frame::Reply).encode()?;
+        if line.len() > REPLY_LIMIT {
+            let cure = "Ask for less, as with `--live` or `--group`, or prune old launches.";
+            line = Frame::Failure(Error::refused("the answer is longer than the limit of 64 MiB", cure)).encode()?;
+        }
+        self.is_in_call.store(false, Ordering::Relaxed);
+        self.write(&line)
+    }
+
+    /// Returns once the near side has hung up.
+    pub async fn closed(&self) {
+        self.is_closed.subscribe().wait_for(|is_closed| *is_closed).await.or_trace("watch the link");
+    }
+}
+
+fn read_frames(frames: &mpsc::Sender<Frame>) -> io::Result<()> {
+    let (mut decoder, mut bytes) = (Decoder::new(CALL_LIMIT), vec![0; DATA_LIMIT]);
+    while let length @ 1.. = io::stdin().read(&mut bytes)? {
+        decoder.feed(&bytes[..length]);
+        while let Some(frame) = decoder.frame()? {
+            frames.blocking_send(frame).map_err(io::Error::other)?;
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,81 @@
+//! The process at the far end of a link.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde_json::Value;
+use tokio::signal::unix::{SignalKind, signal};
+use tokio::sync::mpsc;
+use tokio::time::timeout;
+
+use super::call::{Call, Envelope};
+use super::machine::Client;
+use crate::error::{ErrorContext, Result, Trace};
+use crate::host::Hosts;
+use crate::link::{FarEnd, Frame, Streams};
+use crate::ops::Muster;
+use crate::slurm::Reporter;
+
+/// A near side that has gone to sleep closes nothing.
+const IDLE_TIME: Duration = Duration::from_secs(60);
+
+/// The `main` of that process.
+pub(crate) async fn serve(hosts: &Hosts) -> Result<()> {
+    // A call that has begun is seen through, though the near side ends the link's command.
+    let mut terminated = signal(SignalKind::terminate()).context("handle signals")?;
+    let (end, mut frames) = FarEnd::open().context("answer on the link")?;
+    let mut kept = None;
+    loop {
+        let sent = tokio::select! {
+            biased;
+            _ = terminated.recv() => return Ok(()),
+            frame = timeout(IDLE_TIME, frames.recv()) => match frame {
+                Ok(Some(Frame::Call(sent))) => sent,
+                // Input that an earlier call has left unread.
+                Ok(Some(_)) => continue,
+                Ok(None) | Err(_) => return Ok(()),
+            },
+        };
+        end.begin_call();
+        let result = match prepare(hosts, &mut kept, &sent) {
+            Ok((muster, call)) => {
+                let ends_with_link = call.ends_with_link();
+                tokio::select! {
+                    biased;
+                    result = answer(&muster, call, &end, &mut frames) => result,
+                    () = end.closed(), if ends_with_link => return Ok(()),
+                    _ = terminated.recv(), if ends_with_link => return Ok(()),
+                }
+            }
+            Err(error) => Err(error),
+        };
+        if end.reply(result).or_trace("reply on the link").is_none() {
+            return Ok(());
+        }
+    }
+}
+
+/// `kept` lasts from call to call, with its registry open. A link's machine does not change.
+fn prepare(hosts: &Hosts, kept: &mut Option<Muster>, sent: &Value) -> Result<(Muster, Call)> {
+    let Envelope { machine, slurm, env, delegation, call, .. } = Envelope::open(sent)?;
+    let mut muster = match kept {
+        Some(muster) => muster.clone(),
+        None => kept.insert(Muster::new(hosts.clone())?.serving(&machine, slurm)?).clone(),
+    };
+    let context = Arc::make_mut(&mut muster.caller_context);
+    context.env.extend(env);
+    context.delegation = delegation;
+    Ok((muster, call))
+}
+
+async fn answer(muster: &Muster, call: Call, end: &FarEnd, frames: &mut mpsc::Receiver<Frame>) -> Result<Value> {
+    let mut streams = Streams { input: call.has_input().then_some(frames), output: &mut |frame| end.send(&frame) };
+    let reporter = Reporter::of(&muster.caller_context.home);
+    let _step_guard = reporter.as_ref().map(Reporter::begin_step).transpose()?;
+    let result = muster.following_cluster(muster.call(call, &mut streams)).await;
+    if let Some(reporter) = reporter {
+        // So the login node knows what the call has led to by the time that it has the reply.
+        reporter.publish(&*muster.store()?, false).or_trace("add to the job's report");
+    }
+    result
+}

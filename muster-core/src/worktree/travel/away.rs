@@ -1,0 +1,113 @@
+//! The near side's manifest of a worktree on another machine. It says which checkout gets that work, and under which
+//! branch, so the far side has no say in either.
+
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+
+use crate::error::Result;
+use crate::git::Repository;
+use crate::model::caller::Caller;
+use crate::model::record::Worktree;
+use crate::sys::files::{private_dir, remove_file};
+use crate::worktree::ref_lock::{RefChange, RefLock};
+use crate::worktree::repo::Repo;
+use crate::worktree::{Git, Manifest, VERSION, start};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Away {
+    pub(in crate::worktree) machine: String,
+    /// The commit that the checkout's branch of the same name was last set to.
+    branch_at: Option<String>,
+}
+
+fn path_of(here: &Path, machine: &str) -> PathBuf {
+    let mut path = here.as_os_str().to_owned();
+    path.push(format!("@{machine}"));
+    path.into()
+}
+
+impl Manifest {
+    /// That of the worktree on `machine` which would be at `here` on this one.
+    pub fn of_away(here: &Path, machine: &str) -> Option<Self> {
+        Self::of(&path_of(here, machine)).filter(|found| found.away.is_some())
+    }
+
+    /// For `wanted`, which is to be on `machine`. It is not saved yet.
+    pub fn new_away(wanted: Worktree, checkout: &Repository, machine: &str) -> Self {
+        Self {
+            version: VERSION,
+            worktree: Worktree { path: path_of(&wanted.path, machine), ..wanted },
+            common_dir: checkout.common_dir.clone(),
+            git_dir: None,
+            caller: Caller::Local,
+            // No agent works here.
+            has_had_no_fence: true,
+            history: Default::default(),
+            secrets: Vec::new(),
+            distrusts_checkout: false,
+            away: Some(Away { machine: machine.to_owned(), branch_at: None }),
+        }
+    }
+
+    pub fn save_away(&self) -> Result<()> {
+        self.worktree.path.parent().map(private_dir).transpose().and_then(|_| self.save())
+    }
+
+    /// For one that nothing was ever fetched for.
+    pub fn discard_away(&self) -> Result<()> {
+        remove_file(&self.worktree.path.with_extension("json"))
+    }
+
+    /// Keeps the far branch's `tip`, which the checkout has by now, and shows it as a branch there. Says why it is not
+    /// shown, if that name is the user's.
+    pub(super) fn publish_away(&mut self, checkout: &Repo, tip: &str) -> Result<Option<String>> {
+        let (branch, name) = (self.worktree.branch.clone(), format!("refs/heads/{}", self.worktree.branch));
+        let lock = RefLock::take(&self.worktree)?;
+        lock.update(checkout, &[RefChange::set(self.branch_ref(), tip)], Some("muster: from its launch"))?;
+        let present = checkout.refs(&[&name])?.remove(&name);
+        let branch_at = self.away.as_ref().and_then(|away| away.branch_at.as_ref());
+        let is_ours = match &present {
+            Some(found) if found.value == tip => return Ok(None),
+            Some(found) => !found.is_checked_out && Some(&found.value) == branch_at,
+            None => start::require_free_branch(checkout, &branch).is_ok(),
+        };
+        if !is_ours {
+            return Ok(Some(format!(
+                "the branch {branch} is in other use here, so its commits are at {}",
+                self.branch_ref()
+            )));
+        }
+        let old = Some(present.map_or_else(|| "0".repeat(tip.len()), |found| found.value));
+        lock.update(checkout, &[RefChange { old, ..RefChange::set(name, tip) }], Some("muster: from its launch"))?;
+        drop(lock);
+        self.amend(|manifest| manifest.away.iter_mut().for_each(|away| away.branch_at = Some(tip.to_owned())))?;
+        Ok(None)
+    }
+
+    /// Removes what is here of a worktree that has been pruned there. Without `force` its branch stays if that has the
+    /// only copy of a commit, and is then named.
+    pub fn remove_away(&self, git: &Git, force: bool) -> Result<Option<String>> {
+        let mut kept = None;
+        if self.has_checkout() {
+            let (checkout, name) = (self.checkout_repo(git), format!("refs/heads/{}", self.worktree.branch));
+            let mut refs = checkout.refs(&[&name, &self.branch_ref()])?;
+            let branch_at = self.away.as_ref().and_then(|away| away.branch_at.as_ref());
+            refs.retain(|own, found| *own != name || (Some(&found.value) == branch_at && !found.is_checked_out));
+            let tips: Vec<String> = refs.values().map(|found| found.value.clone()).collect();
+            if !force && !tips.is_empty() {
+                let mut saved = self.saved_commits(&checkout)?;
+                saved.extend(self.history.landed(&checkout, &saved)?.into_iter().flat_map(|merge| merge.heads));
+                saved.extend(self.worktree.base.clone());
+                if !checkout.commits_beyond(&["-1"], &tips, &saved)?.is_empty() {
+                    kept = refs.pop_first().map(|(name, _)| name);
+                }
+            }
+            let deletions: Vec<RefChange> =
+                refs.into_iter().map(|(name, found)| RefChange { name, new: None, old: Some(found.value) }).collect();
+            RefLock::take(&self.worktree)?.update(&checkout, &deletions, None)?;
+        }
+        self.pass_on_merges()?;
+        self.discard_away().map(|()| kept)
+    }
+}
