@@ -1,6 +1,7 @@
 //! The project's chores.
 
 mod bench;
+mod debian;
 mod dist;
 mod isolate;
 mod lint;

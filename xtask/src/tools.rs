@@ -5,6 +5,7 @@ use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
 
+use crate::debian::unpack_with_dependencies;
 use crate::{root, run, target_dir};
 
 pub const MACOS_TARGET: &str = "aarch64-apple-darwin";
@@ -83,6 +84,8 @@ const DEBIAN: [(&str, &str); 27] = [
     ("Xvfb", "xvfb"),
     ("zsh", "zsh"),
 ];
+/// They are unpacked and not installed.
+const SLURM: [&str; 4] = ["munge", "slurm-client", "slurmctld", "slurmd"];
 const HOMEBREW: [(&str, &str); 10] = [
     ("micromamba", "micromamba"),
     ("socat", "socat"),
@@ -102,6 +105,7 @@ pub struct Tools {
     agents: Vec<PathBuf>,
     build_tools: Vec<PathBuf>,
     released: Option<PathBuf>,
+    slurm: Option<PathBuf>,
     pub node_modules: PathBuf,
 }
 
@@ -144,6 +148,7 @@ impl Tools {
         command.env(muster_testbed::AGENTS_VARIABLE, self.agents_path()?);
         command.env("MUSTER_TEST_BUILD_TOOLS", std::env::join_paths(&self.build_tools)?);
         command.env("MUSTER_TEST_NODE_MODULES", &self.node_modules);
+        command.envs(self.slurm.iter().map(|dir| (muster_testbed::SLURM_VARIABLE, dir)));
         if let Some(released) = &self.released {
             command.env(muster_testbed::RELEASED_VARIABLE, released);
         }
@@ -327,6 +332,9 @@ pub fn install() -> Result<Tools> {
         node,
         build_tools,
         released: None,
+        slurm: is_present("apt-get")
+            .then(|| cached("slurm-1", |dir| unpack_with_dependencies(&SLURM, dir)))
+            .transpose()?,
         agents,
         bins: CONDA.into_iter().filter(|(name, _)| !is_present(name)).map(tool).collect::<Result<_>>()?,
         // The install script of agent-browser would re-point the user's own global link to this copy.

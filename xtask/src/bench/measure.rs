@@ -82,6 +82,11 @@ pub fn report(work: &str, figure: f64, target: f64, unit: &str) {
     println!("| {work} | | | {figure:.digits$} {unit} | ≤ {target} {unit} | {} |", verdict(figure, target));
 }
 
+/// Prints a figure that has no target.
+pub fn state(work: &str, figure: f64, unit: &str) {
+    println!("| {work} | | | {figure:.0} {unit} | | |");
+}
+
 fn verdict(figure: f64, target: f64) -> &'static str {
     if figure <= target { "yes" } else { "**no**" }
 }

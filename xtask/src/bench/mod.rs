@@ -6,6 +6,7 @@ mod backlog;
 mod crowd;
 mod git;
 mod lifecycle;
+mod machines;
 mod measure;
 mod proxy;
 mod setup;
@@ -18,7 +19,7 @@ use muster_testbed::TestEnv;
 /// Each prints its rows of the table.
 type Group = fn(&Path);
 
-const GROUPS: [(&str, Group); 15] = [
+const GROUPS: [(&str, Group); 16] = [
     ("start", lifecycle::start_and_stop),
     ("setup", setup::lived_in),
     ("sandbox", lifecycle::sandbox),
@@ -31,6 +32,7 @@ const GROUPS: [(&str, Group); 15] = [
     ("memory", crowd::memory),
     ("records", crowd::records),
     ("git", git::private_and_merge),
+    ("machines", machines::over_ssh),
     ("agents", agents::all),
     ("acp", acp::agents),
     ("transcript", acp::transcript),

@@ -1,11 +1,12 @@
-//! QEMU and Debian's kernels, unpacked into the cache. Installing them would change this machine's own packages and boot.
+//! QEMU and Debian's kernels, unpacked into the cache.
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
 
-use crate::{run, tools};
+use crate::debian::{output, second_words, unpack, unpack_with_dependencies};
+use crate::tools;
 
 /// Each kernel, and the package that depends on its newest build.
 const KERNELS: [(&str, &str); 2] = [("6.1", "linux-image-amd64"), ("6.12", "linux-image-6.12-amd64")];
@@ -40,13 +41,7 @@ impl Packages {
 }
 
 fn fill(dir: &Path) -> Result<()> {
-    run(tools::apt().arg("update"))?;
-    let simulated =
-        output(Command::new("apt-get").args(["install", "--simulate", "--no-install-recommends"]).args(PROGRAMS))?;
-    let mut names: Vec<&str> = second_words(&simulated, "Inst").chain(PROGRAMS).collect();
-    names.sort_unstable();
-    names.dedup();
-    unpack(&names, &dir.join("programs"), &[])?;
+    unpack_with_dependencies(&PROGRAMS, &dir.join("programs"))?;
     for (version, package) in KERNELS {
         let depends = output(Command::new("apt-cache").args(["depends", package]))?;
         let image = second_words(&depends, "Depends:").next().with_context(|| format!("apt has no {package}"))?;
@@ -54,24 +49,4 @@ fn fill(dir: &Path) -> Result<()> {
         unpack(&[image], &dir.join(version), &wanted)?;
     }
     Ok(())
-}
-
-/// Unpacks the files that match one of `patterns`, or else all.
-fn unpack(packages: &[&str], into: &Path, patterns: &[&str]) -> Result<()> {
-    std::fs::create_dir_all(into)?;
-    let downloads = tempfile::tempdir()?;
-    run(Command::new("apt-get").current_dir(&downloads).args(["download", "-qq"]).args(packages))?;
-    let script =
-        r#"to=$1; shift; for deb in *.deb; do dpkg --fsys-tarfile "$deb" | tar -x -C "$to" --wildcards "$@"; done"#;
-    run(Command::new("sh").current_dir(&downloads).args(["-ec", script, "sh"]).arg(into).args(patterns))
-}
-
-fn output(command: &mut Command) -> Result<String> {
-    let output = command.env("LC_ALL", "C").output()?;
-    ensure!(output.status.success(), "{command:?} failed: {}", String::from_utf8_lossy(&output.stderr));
-    Ok(String::from_utf8(output.stdout)?)
-}
-
-fn second_words<'a>(text: &'a str, first: &'a str) -> impl Iterator<Item = &'a str> {
-    text.lines().filter_map(move |line| line.trim_start().strip_prefix(first)?.split_whitespace().next())
 }

@@ -37,6 +37,7 @@ impl Checkpoints {
             std::fs::remove_file(&path).expect("the environment can be written");
         }
         let listener = UnixListener::bind(&path).expect("the environment can be written");
+        std::os::unix::fs::chown(&path, env.user, env.user).expect("it was just made");
         listener.set_nonblocking(true).expect("it is a socket");
         let mut command = env.muster(line, &[]);
         command.env("MUSTER_CHECKPOINTS", &path);

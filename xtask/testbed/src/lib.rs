@@ -5,10 +5,13 @@ mod checkpoints;
 mod env;
 mod files;
 mod harness;
+mod host;
 #[cfg(target_os = "linux")]
 mod internet;
 mod model;
 mod processes;
+#[cfg(target_os = "linux")]
+mod slurm;
 mod sshd;
 mod terminal;
 #[cfg(target_os = "linux")]
@@ -26,9 +29,12 @@ pub use self::checkpoints::{Checkpoints, Held};
 pub use self::env::{Finished, TestEnv};
 pub use self::files::Files;
 pub use self::harness::{Test, does_not_apply, run_tests, skip};
+pub use self::host::OtherHost;
 #[cfg(target_os = "linux")]
 pub use self::internet::Internet;
 pub use self::model::{Exchange, Model, Tokens};
+#[cfg(target_os = "linux")]
+pub use self::slurm::Slurm;
 pub use self::sshd::Sshd;
 pub use self::terminal::Terminal;
 
@@ -37,6 +43,9 @@ pub const TEST_TIMEOUT: Duration = Duration::from_secs(120);
 
 /// The variable that holds the path of the latest release's `muster`.
 pub const RELEASED_VARIABLE: &str = "MUSTER_TEST_RELEASED";
+
+/// The variable that holds the directory into which Debian's packages of Slurm were unpacked.
+pub const SLURM_VARIABLE: &str = "MUSTER_TEST_SLURM";
 
 /// What `look` finds, as soon as it finds anything. For facts that announce themselves in no other way.
 #[track_caller]
