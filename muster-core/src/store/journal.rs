@@ -237,3 +237,58 @@ impl Store {
         read().or_trace("read the journal").map_or_else(read, Ok)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::io::Write;
+    use std::path::Path;
+    use std::sync::Arc;
+
+    use super::*;
+    use crate::store::LazyStore;
+    use crate::sys::paths::Home;
+
+    /// As another process sees it.
+    fn open(dir: &Path) -> Arc<Store> {
+        let home = Home::locate(&[("MUSTER_HOME".to_owned(), dir.to_str().unwrap().to_owned())].into()).unwrap();
+        LazyStore::of_journal(&home, dir.join("journal.jsonl")).unwrap().open().unwrap()
+    }
+
+    fn set(store: &Store, key: &str, value: &str) {
+        let sql = "INSERT OR REPLACE INTO request_keys VALUES ('', ?, ?, 'launch')";
+        store.write(|db| Ok(db.execute(sql, [key, value])?)).unwrap();
+    }
+
+    fn keys(store: &Store) -> Result<String> {
+        store.catch_up()?;
+        let sql = "SELECT group_concat(key || length(fingerprint), ' ' ORDER BY key) FROM request_keys";
+        store.read(|db| Ok(db.query_row(sql, [], |row| row.get(0))?))
+    }
+
+    #[test]
+    fn it_stays_short_and_a_reader_follows_it_when_it_is_written_anew() {
+        let dir = tempfile::tempdir().unwrap();
+        let (writer, reader) = (open(dir.path()), open(dir.path()));
+        set(&writer, "a", "x");
+        assert_eq!(keys(&reader).unwrap(), "a1");
+        (0..25).for_each(|round| set(&writer, "b", &"x".repeat(100_000 + round)));
+        assert!(dir.path().join("journal.jsonl").metadata().unwrap().len() < SMALL + 200_000);
+        set(&reader, "c", "x");
+        assert_eq!([keys(&reader).unwrap(), keys(&writer).unwrap()], ["a1 b100024 c1"; 2]);
+    }
+
+    #[test]
+    fn half_a_line_is_dropped_and_a_damaged_one_is_named() {
+        let dir = tempfile::tempdir().unwrap();
+        let append = |text: &str| {
+            let mut file = File::options().append(true).open(dir.path().join("journal.jsonl")).unwrap();
+            file.write_all(text.as_bytes()).unwrap();
+        };
+        set(&open(dir.path()), "a", "x");
+        append(r#"{"keys":[["","lost","#);
+        set(&open(dir.path()), "b", "x");
+        assert_eq!(keys(&open(dir.path())).unwrap(), "a1 b1");
+        append("rubbish\n");
+        assert!(keys(&open(dir.path())).unwrap_err().to_string().contains("journal.jsonl cannot be read: at byte"));
+    }
+}
