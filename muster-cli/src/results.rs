@@ -5,6 +5,8 @@ use std::time::{Duration, Instant};
 use muster_core::{ErrorKind, Muster, Record, Result, State, Unreachable, Until, Waited};
 use serde_json::{Value, json};
 
+use crate::print::tell;
+
 pub(crate) async fn interrupt(muster: &Muster, id: &str) -> Result<Value> {
     let record = muster.show(id)?;
     Ok(json!({"id": record.id, "interrupted": muster.interrupt(&record.launch_id).await?}))
@@ -61,9 +63,13 @@ pub(crate) async fn wait(muster: &Muster, Wait { ids, group, until, any, timeout
     let can_move =
         group.map(|group| muster.on_machines_of(group)).transpose()?.is_some_and(|on| on.machine_names().len() > 1);
     let mut earlier: Option<(Vec<String>, Result<Waited>)> = None;
+    let mut has_told = false;
     loop {
         let jobs = match group.map(|group| muster.group(group)).transpose() {
             Err(error) if error.kind() == ErrorKind::Unreachable && left() != Some(Duration::ZERO) => {
+                if !std::mem::replace(&mut has_told, true) {
+                    tell(format_args!("{}; trying again", error.message()));
+                }
                 tokio::time::sleep(Duration::from_secs(1)).await;
                 continue;
             }

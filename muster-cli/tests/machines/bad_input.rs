@@ -31,6 +31,7 @@ fn a_wrong_table_or_name_is_refused_with_its_cure() {
         ("machines.a.ssh = '-oProxyCommand=x'", "a host alone"),
         ("machines.a.command = []", "at least a program"),
         ("machines.all.ssh = 'a'", "that name is taken"),
+        ("machines.a.slurm.args = ['-Mother']", "cannot have `-Mother`"),
         ("machines.a.ssh = 'a'\nmachines.A.ssh = 'b'", "that name is taken"),
         ("machines.a = { ssh = 'a', env = ['KEY=mk-secret'] }", "its entry for `KEY`"),
         ("machines.a.shh = 'a'", "Did you mean `ssh`?"),

@@ -64,7 +64,15 @@ fn free_slots_are_filled_first_and_jobs_that_follow_each_other_stay_together() {
     assert_eq!(launches(&near), ["a@box", "b@box", "c@local", "d@local", "e@local"]);
     assert_eq!(column(&near.ok("merge --group night"), "outcome"), ["merged"; 5]);
     assert_eq!(near.sh("cat a b c d e").out, "ran\n".repeat(5));
+    near.config("");
+    near.run("wait --group night")
+        .fails_with(&["the machine `box` has jobs of the group `night`, and is not in config"]);
+    near.config(BOX);
     assert_eq!(near.ok("prune --group night")["kept"], json!([]));
+    far.cut();
+    near.ok("run shell --kind task --group night --prompt true");
+    assert_eq!(column(&near.ok("wait --group night"), "machine"), ["local"]);
+    far.restore();
     assert_eq!(column(&near.ok("batch ../night.toml --on local")["jobs"], "action"), ["done"; 5]);
 }
 
@@ -106,6 +114,10 @@ fn a_mover_that_is_killed_at_any_step_doubles_no_job() {
         });
         signal(mover.pid, SIGKILL);
         assert_holds(&near.run("report --group night").out, &["may lack 1 of its jobs"]);
+        if step == "moving-withdrawn" {
+            eventually("the mover's end", || movers(&near).is_empty().then_some(()));
+            near.run("wait --group night").fails_with(&["the job `a` has not reached its machine"]);
+        }
         let report: Value = near.ok("batch ../night.toml --wait");
         assert_eq!(
             (&report["totals"]["verdicts"], launches(&near)),

@@ -51,6 +51,16 @@ fn work_is_merged_here_committed_or_not_and_then_pruned_on_both_sides() {
 }
 
 #[test]
+fn work_whose_merge_was_undone_outlasts_its_worktree() {
+    let Some((near, _far)) = pair_in_checkout() else { return };
+    work(&near, "a", "--on box --worktree a", "echo loose >loose");
+    sh(&near, "git commit -q --allow-empty -m later; muster merge a@box >/dev/null; git reset -q --hard HEAD~1");
+    let kept = "refs/muster/machines/box/a-unmerged";
+    assert_holds(&near.ok("prune a@box")["kept"].to_string(), &[kept]);
+    assert_eq!(sh(&near, &format!("git show {kept}:loose")), "loose\n");
+}
+
+#[test]
 fn a_second_launch_sends_only_the_new_commits_and_only_new_work_comes_back() {
     let Some((near, far)) = pair_in_checkout() else { return };
     sh(&near, "head -c 2000000 /dev/urandom >big; git add .; git commit -qm big");

@@ -1,6 +1,6 @@
 //! Links that are cut, or fall silent.
 
-use std::io::{BufRead, BufReader, Read};
+use std::io::{BufRead, BufReader, Read, Write};
 use std::process::Stdio;
 
 use muster_testbed::{Checkpoints, Finished, eventually};
@@ -156,4 +156,18 @@ fn a_message_whose_link_is_lost_may_have_arrived_and_a_launch_outlives_its_calle
     near.assert_nothing_left();
     far.write("go", "");
     assert_eq!(near.ok("wait b@box")["exit_code"], 0);
+}
+
+#[test]
+fn a_long_call_on_a_slow_link_is_not_taken_for_silence() {
+    let far = crate::test_env();
+    let mut link = far.muster("muster-machine", &[]).stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
+    let mut lines = BufReader::new(link.stdout.take().unwrap()).lines().map(Result::unwrap);
+    assert_holds(&lines.nth(1).unwrap(), &["protocols"]);
+    let mut input = link.stdin.take().unwrap();
+    let reader = std::thread::spawn(move || lines.next());
+    eventually("a sign of life", || input.write_all(b" ").ok().filter(|()| reader.is_finished()));
+    assert_eq!(reader.join().unwrap().unwrap(), "");
+    drop(input);
+    link.wait().unwrap();
 }

@@ -125,6 +125,32 @@ fn a_pending_job_is_queued_with_slurms_reason_and_after_is_its_dependency() {
 }
 
 #[test]
+fn a_pending_job_keeps_its_mirror_and_one_that_slurm_refuses_stays_where_it_was() {
+    let Some((slurm, env)) = cluster() else { return };
+    slurm.admin("scontrol update partition=cpu state=down");
+    env.ok("run shell --on hpc --kind task --name late --prompt 'cat file'");
+    env.ok("prune --older-than 0s");
+    slurm.admin("scontrol update partition=cpu state=up");
+    assert_eq!(env.ok("wait late@hpc")["exit_code"], 0);
+
+    env.config(&format!("max_concurrent = 1\n{CLUSTER}"));
+    env.install("sbatch", "#!/bin/sh\ntouch ~/refused; echo QOSMaxSubmitJobPerUserLimit >&2; exit 1\n");
+    env.install("sinfo", "#!/bin/sh\n[ -e ~/up ] && exec /usr/bin/sinfo \"$@\"\n");
+    env.ok("run shell --name blocker");
+    env.write(
+        env.home().join("n.toml"),
+        "jobs = [{ name = 'a', runtime = 'shell', prompt = 'true', on = 'local,hpc' }]",
+    );
+    assert_eq!(column(&env.ok("batch ~/n.toml")["jobs"], "machine"), ["local"]);
+    env.write(env.home().join("up"), "");
+    eventually("a move", || env.home().join("refused").exists().then_some(()));
+    env.ok("stop blocker");
+    let jobs = env.ok("wait --group n");
+    assert_eq!((column(&jobs, "machine"), column(&jobs, "verdict")), (vec!["local"], vec!["no-changes"]));
+    slurm.assert_idle(&env);
+}
+
+#[test]
 fn each_way_in_which_slurm_ends_a_job_is_named_and_the_work_survives() {
     let Some((mut slurm, env)) = cluster() else { return };
     let start = |name: &str, node: &str| {

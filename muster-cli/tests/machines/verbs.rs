@@ -118,6 +118,10 @@ fn only_the_listed_variables_travel_and_a_prompt_reaches_no_command_line() {
     assert_eq!(near.read("argv"), "muster muster-machine\n");
     near.ok("run shell --on pod --kind task --wait --prompt true");
     assert_eq!(far.files_holding("mk-unlisted"), [""; 0]);
+
+    near.install("enter", &format!("#!/bin/sh\nexec env {variables} \"$@\"\n"));
+    let record = near.ok("run shell --on pod --kind task --wait --prompt 'echo [$LISTED][$UNLISTED]'");
+    assert_eq!(record["answer"], "[mk-listed][]");
 }
 
 #[test]

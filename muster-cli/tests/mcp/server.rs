@@ -8,7 +8,8 @@ use crate::{agents, assert_holds, command, each, sdk_script, test_env, text};
 
 const READING: [&str; 10] =
     ["list", "show", "output", "answer", "transcript", "wait", "diff", "report", "network", "hosts"];
-const LAUNCHING: [&str; 9] = ["run", "send", "interrupt", "stop", "title", "open", "resume", "batch", "merge"];
+const LAUNCHING: [&str; 10] =
+    ["machines", "run", "send", "interrupt", "stop", "title", "open", "resume", "batch", "merge"];
 const APPROVING: [&str; 2] = ["approve", "deny"];
 
 /// A task that runs until the file `go` is there.

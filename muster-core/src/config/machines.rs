@@ -50,6 +50,12 @@ impl MachineConfig {
         if self.slurm.as_ref().and_then(|slurm| slurm.poll).is_some_and(|poll| poll.duration().is_none()) {
             return Err("`slurm.poll` cannot be off".into());
         }
+        let is_foreign = |arg: &&String| ["--cluster", "-M", "--array", "-a"].iter().any(|flag| arg.starts_with(flag));
+        if let Some(arg) = self.slurm.iter().flat_map(|slurm| &slurm.args).find(is_foreign) {
+            return Err(format!(
+                "`slurm.args` cannot have `{arg}`: a launch is one job, on the login node's own cluster"
+            ));
+        }
         let fault = match (&self.ssh, &self.command) {
             (Some(_), Some(_)) => "it takes `ssh` or `command`, and not both",
             (Some(host), _) if host.is_empty() || host.starts_with('-') || host.contains(char::is_whitespace) => {

@@ -26,10 +26,6 @@ impl Launcher {
         let request = &launch.submission.request;
         let (id, resources, ttl) = (request.id, request.restrictions.resources(), request.limits.ttl);
         let entry = store.get(id)?;
-        // A long batch can be stopped while it is being submitted.
-        if entry.ending().is_some() {
-            return Ok(());
-        }
         let first = entry.job.after.map(|first| store.find(first)).transpose()?.flatten();
         let order =
             JobOrder { entry, first: first.clone(), launch, delegation: self.caller_context.delegation.clone() };

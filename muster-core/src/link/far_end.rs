@@ -5,7 +5,7 @@ use std::io::{self, Read, Write};
 use std::os::fd::AsFd;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, PoisonError};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use tokio::sync::{mpsc, watch};
 
@@ -22,6 +22,8 @@ const PULSE: Duration = Duration::from_secs(1);
 pub(crate) struct FarEnd {
     out: Arc<Mutex<File>>,
     is_in_call: Arc<AtomicBool>,
+    /// When a part of a line last came, if that line has no end yet.
+    part_at: Arc<Mutex<Option<Instant>>>,
     is_closed: watch::Sender<bool>,
 }
 
@@ -29,18 +31,19 @@ impl FarEnd {
     /// Says hello. Gives the frames that come in, too.
     pub fn open() -> io::Result<(Self, mpsc::Receiver<Frame>)> {
         let out = Arc::new(Mutex::new(File::from(io::stdout().as_fd().try_clone_to_owned()?)));
-        let end = Self { out, is_in_call: Arc::default(), is_closed: watch::Sender::new(false) };
+        let end =
+            Self { out, is_in_call: Arc::default(), part_at: Arc::default(), is_closed: watch::Sender::new(false) };
         let hello = Hello { muster: env!("CARGO_PKG_VERSION").into(), protocols: vec![PROTOCOL] };
         // A login script may have printed half a line.
         end.write(format!("\n{}\n", serde_json::to_string(&hello)?).as_bytes())?;
         let (sender, frames) = mpsc::channel(16);
         let (reader, pulse) = (end.clone(), end.clone());
         std::thread::spawn(move || {
-            read_frames(&sender).or_trace("read from the link");
+            reader.read_frames(&sender).or_trace("read from the link");
             reader.is_closed.send_replace(true);
         });
         std::thread::spawn(move || {
-            while !pulse.is_in_call.load(Ordering::Relaxed) || pulse.write(b"\n").is_ok() {
+            while !(pulse.is_in_call.load(Ordering::Relaxed) || pulse.is_receiving()) || pulse.write(b"\n").is_ok() {
                 std::thread::sleep(PULSE);
             }
             pulse.is_closed.send_replace(true);
@@ -74,15 +77,22 @@ impl FarEnd {
     pub async fn closed(&self) {
         self.is_closed.subscribe().wait_for(|is_closed| *is_closed).await.or_trace("watch the link");
     }
-}
 
-fn read_frames(frames: &mpsc::Sender<Frame>) -> io::Result<()> {
-    let (mut decoder, mut bytes) = (Decoder::new(CALL_LIMIT), vec![0; DATA_LIMIT]);
-    while let length @ 1.. = io::stdin().read(&mut bytes)? {
-        decoder.feed(&bytes[..length]);
-        while let Some(frame) = decoder.frame()? {
-            frames.blocking_send(frame).map_err(io::Error::other)?;
-        }
+    /// Whether a long call is on its way in.
+    pub fn is_receiving(&self) -> bool {
+        self.part_at.lock().unwrap_or_else(PoisonError::into_inner).is_some_and(|at| at.elapsed() < PULSE * 3)
     }
-    Ok(())
+
+    fn read_frames(&self, frames: &mpsc::Sender<Frame>) -> io::Result<()> {
+        let (mut decoder, mut bytes) = (Decoder::new(CALL_LIMIT), vec![0; DATA_LIMIT]);
+        while let length @ 1.. = io::stdin().read(&mut bytes)? {
+            decoder.feed(&bytes[..length]);
+            while let Some(frame) = decoder.frame()? {
+                frames.blocking_send(frame).map_err(io::Error::other)?;
+            }
+            *self.part_at.lock().unwrap_or_else(PoisonError::into_inner) =
+                (!decoder.unfinished().is_empty()).then(Instant::now);
+        }
+        Ok(())
+    }
 }

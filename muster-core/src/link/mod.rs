@@ -16,7 +16,7 @@ use tokio::sync::mpsc;
 pub(crate) use self::far_end::FarEnd;
 pub(crate) use self::frame::{DATA_LIMIT, Frame, Stream};
 pub(crate) use self::near_end::{Fault, Links};
-pub(crate) use self::route::Route;
+pub(crate) use self::route::{Route, drop_near_variables};
 
 /// The first argument of the process that serves a link.
 pub(crate) const ROLE: &str = "muster-machine";

@@ -43,6 +43,18 @@ const LOGIN_VARIABLES: [&str; 13] = [
     "USER",
 ];
 
+/// Set for the command to the names of its other variables, with `=` between, which no name holds. A command may need
+/// them itself, and may pass them all on, as `apptainer exec` does. This one then arrives too.
+const NEAR_VARIABLES: &str = "MUSTER_NEAR_VARIABLES";
+
+/// On the far side: removes the variables that the link's command has brought along.
+pub(crate) fn drop_near_variables(env: &mut Env, opaque_env: &mut OpaqueEnv) {
+    if let Some(names) = env.remove(NEAR_VARIABLES) {
+        names.split('=').for_each(|name| _ = env.remove(name));
+        opaque_env.clear();
+    }
+}
+
 pub(crate) struct Route {
     /// What to call the far side in a message, such as "the machine `box`".
     pub title: String,
@@ -76,6 +88,8 @@ impl Route {
                 vec![machine.muster.clone().unwrap_or_else(|| executable.to_string_lossy().into()), ROLE.to_owned()]
             }
         };
+        let private = env.keys().filter(|name| !LOGIN_VARIABLES.contains(&name.as_str()));
+        env.insert(NEAR_VARIABLES.to_owned(), private.map(String::as_str).collect::<Vec<_>>().join("="));
         Self {
             title: format!("the machine `{name}`"),
             argv,

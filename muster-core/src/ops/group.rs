@@ -52,10 +52,25 @@ pub(super) fn chains(entries: Vec<Entry>) -> Vec<Chain> {
 impl Muster {
     /// The jobs of a group, in the order in which they began. Each is given by its latest launch.
     pub fn group(&self, name: &str) -> Result<Vec<Record>> {
-        if let Some(answers) = self.ask_group::<Vec<Record>>(name, &Call::Group { name: name.to_owned() })? {
-            return Ok(answers.whole()?.concat());
+        if let Some(answers) = self.jobs_on_machines(name)? {
+            let records = answers.whole()?.concat();
+            return self.require_all_placed(name, &records).map(|()| records);
         }
         Ok(chains(self.group_entries(name)?).iter().map(|chain| chain.latest.record()).collect())
+    }
+
+    /// The jobs that each machine of a group has. `None` if it is only on this one.
+    pub(super) fn jobs_on_machines(&self, group: &str) -> Result<Option<Answers<Vec<Record>>>> {
+        match self.ask_group(group, &Call::Group { name: group.to_owned() }) {
+            Err(error) if error.kind() == ErrorKind::NotFound => self.require_all_placed(group, &[]).and(Err(error)),
+            answers => answers,
+        }
+    }
+
+    /// `records` are all that the group's machines have. It asks nothing of a caller who has named the machines.
+    pub(super) fn require_all_placed(&self, group: &str, records: &[Record]) -> Result<()> {
+        self.in_scope()
+            .map_or_else(|| Ledger::require_all_placed(&self.caller_context.home, group, records), |_| Ok(()))
     }
 
     /// What the machines of a group say, while none of its jobs is between two. `None` if it is only on this one.

@@ -190,10 +190,12 @@ impl Muster {
                 .map(|chain| Candidate::Here(Box::new(chain.latest)))
                 .collect())
         };
-        let Some(answers) = self.ask_group::<Vec<Record>>(group, &Call::Group { name: group.to_owned() })? else {
+        let Some(answers) = self.jobs_on_machines(group)? else {
             return here();
         };
         let mut candidates = Vec::new();
+        let all: Result<Vec<Vec<Record>>> = answers.0.iter().map(|(_, answer)| answer.clone()).collect();
+        let unplaced = all.ok().and_then(|all| self.require_all_placed(group, &all.concat()).err());
         for (machine, answer) in answers.0 {
             match answer {
                 _ if machine.is_local() => candidates.extend(here()?),
@@ -202,6 +204,7 @@ impl Muster {
                 Err(error) => candidates.push(Candidate::Unreachable(format!("@{}", machine.name), error)),
             }
         }
+        candidates.extend(unplaced.map(|error| Candidate::Unreachable(group.to_owned(), error)));
         Ok(candidates)
     }
 

@@ -9,7 +9,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::Muster;
-use super::far::{Answers, Machine};
+use super::far::{Answers, Ledger, Machine};
 use super::find::Names;
 use super::group::{Chain, chains};
 use crate::cleanup;
@@ -18,6 +18,7 @@ use crate::model::choice::{EndReason, State};
 use crate::model::entry::Entry;
 use crate::model::id::LaunchId;
 use crate::scratch;
+use crate::slurm::unended_jobs;
 use crate::store::Store;
 use crate::sys::files::{list_dir, remove_tree};
 use crate::worktree::travel::mirrors;
@@ -103,8 +104,8 @@ impl Muster {
             return Err(Error::usage("`--force` discards one launch's work", "Name that launch."));
         }
         if let Some(shares) = self.shares_of(options)? {
-            let is_group = options.group.is_some();
-            return self.blocking(move |muster| muster.prune_each(shares, is_group)).await;
+            let group = options.group.clone();
+            return self.blocking(move |muster| muster.prune_each(shares, group.as_deref())).await;
         }
         let store = self.store()?;
         store.live()?;
@@ -151,7 +152,9 @@ impl Muster {
             for mirror in cutoff.map(|_| mirrors(&muster.caller_context.home)).unwrap_or_default() {
                 let is_wanted =
                     |entry: &Entry| entry.worktree.as_ref().is_some_and(|tree| tree.repository == mirror.top());
-                if cutoff.is_some_and(|cutoff| mirror.is_unused_since(cutoff)) && !store.live()?.iter().any(is_wanted) {
+                if cutoff.is_some_and(|cutoff| mirror.is_unused_since(cutoff))
+                    && !store.live()?.iter().chain(&unended_jobs(&muster.caller_context.home)?).any(is_wanted)
+                {
                     report.remove(mirror.top(), || mirror.remove());
                 }
             }
@@ -177,12 +180,24 @@ impl Muster {
         Ok(shares.iter().any(|(machine, _)| !machine.is_local()).then_some(shares))
     }
 
-    fn prune_each(&self, shares: Vec<(Machine, Prune)>, is_group: bool) -> Result<Pruned> {
+    fn prune_each(&self, shares: Vec<(Machine, Prune)>, group: Option<&str>) -> Result<Pruned> {
         let mut all = Pruned { dry_run: shares[0].1.dry_run, ..Pruned::default() };
+        let ledger = group.filter(|_| !all.dry_run).map(|group| Ledger::lock(&self.caller_context.home, group));
+        let ledger = ledger.transpose()?;
         let answers = Answers(
             shares.into_iter().map(|(machine, share)| (machine.clone(), self.prune_on(&machine, share))).collect(),
         );
-        for pruned in if is_group { answers.of_group()? } else { answers }.whole_after("it was pruned")? {
+        if let Some(mut ledger) = ledger {
+            // From now on the group does not depend on a machine that has none of its jobs.
+            for (machine, _) in answers.0.iter().filter(|(_, answer)| match answer {
+                Ok(pruned) => pruned.kept.is_empty(),
+                Err(error) => error.kind() == ErrorKind::NotFound,
+            }) {
+                ledger.machines.remove(&machine.name);
+            }
+            ledger.save()?;
+        }
+        for pruned in if group.is_some() { answers.of_group()? } else { answers }.whole_after("it was pruned")? {
             all.removed.extend(pruned.removed);
             all.launches.extend(pruned.launches);
             all.kept.extend(pruned.kept);

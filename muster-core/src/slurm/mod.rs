@@ -38,6 +38,7 @@ use crate::sys::paths::Home;
 
 /// The first argument of a job's process. The home and the launch's id follow it.
 pub(crate) const JOB_ROLE: &str = "muster-job";
+const JOURNAL: &str = "journal.jsonl";
 const POLL: Duration = Duration::from_secs(10);
 
 pub(crate) struct Cluster {
@@ -61,10 +62,21 @@ pub(crate) struct Order<'a> {
     pub first: Option<&'a Entry>,
 }
 
+/// The launches that the journals of this home's clusters show as not ended. Slurm is not asked.
+pub(crate) fn unended_jobs(home: &Home) -> Result<Vec<Entry>> {
+    let mut entries = Vec::new();
+    for dir in list_dir(&home.path().join("slurm")).into_iter().filter(|dir| dir.is_dir()) {
+        let store = LazyStore::of_journal(&home.on_login_node(), dir.join(JOURNAL))?.open()?;
+        store.catch_up()?;
+        store.each(|entry| entries.extend(Some(entry).filter(|entry| entry.ending().is_none())))?;
+    }
+    Ok(entries)
+}
+
 impl Cluster {
     pub fn open(home: &Home, name: &str, config: SlurmConfig, env: &Env) -> Result<Self> {
         let dir = home.path().join("slurm").join(name);
-        let store = LazyStore::of_journal(home, dir.join("journal.jsonl"))?;
+        let store = LazyStore::of_journal(home, dir.join(JOURNAL))?;
         Ok(Self { name: name.to_owned(), config, store, slurm: Slurm::find(env)?, home: home.clone(), dir })
     }
 
@@ -103,6 +115,11 @@ impl Cluster {
         let Order { id, resources, ttl, first, .. } = order;
         let files = self.files(id);
         files.create(&order.content, &self.pin(executable)?)?;
+        // A stop that came before the order was there could not take it back.
+        let store = self.store()?;
+        if store.catch_up().and_then(|()| store.get(id))?.ending().is_some() {
+            return files.take_back().map(drop);
+        }
         let after = first.filter(|first| first.ending().is_none()).and_then(|first| first.slurm.as_ref());
         let options = [
             resources.memory.map(|size| format!("--mem={}M", size.bytes().div_ceil(1 << 20))),
@@ -128,7 +145,7 @@ impl Cluster {
                 return Ok(());
             }
         };
-        self.store()?.update(id, |entry| _ = entry.slurm.get_or_insert(SlurmJob { job_id, node: None })).map(drop)
+        store.update(id, |entry| _ = entry.slurm.get_or_insert(SlurmJob { job_id, node: None })).map(drop)
     }
 
     /// A copy of `executable` that the nodes can run, and that no upgrade replaces while a job waits.
@@ -167,6 +184,8 @@ impl Cluster {
         }
         let ids: Vec<LaunchId> = pending.iter().map(|entry| entry.id).collect();
         self.store()?.update_each(&ids, |entry| entry.end(ending.clone()))?;
+        // A launcher may have written an order meanwhile.
+        ids.iter().try_for_each(|id| self.files(*id).take_back().map(drop))?;
         // A job that finds no order exits at once, and one that has just ended cannot be signalled.
         self.cancel(&[], &pending).or_trace("cancel pending jobs");
         self.cancel(&["--batch", "--signal=USR1"], &started).or_trace("signal jobs");

@@ -15,8 +15,11 @@ use crate::config::Config;
 use crate::error::{ErrorContext, ErrorKind, Result, Trace};
 use crate::host::Hosts;
 use crate::launch::{CallerContext, executable, handover};
-use crate::ops::Muster;
+use crate::model::address::slug;
+use crate::model::choice::State;
+use crate::model::record::Record;
 use crate::ops::far::{Call, Ledger};
+use crate::ops::{Muster, Prune};
 use crate::sys::checkpoint;
 use crate::sys::process::start_own_session;
 use crate::worktree::start::Source;
@@ -105,6 +108,7 @@ pub(crate) fn serve(hosts: &Hosts) -> Result<()> {
         caller_context.home.machines().join("groups").join(&terms.group).with_extension("log"),
     );
     let config = Config::parse(&config).map_err(|cause| crate::Error::new(ErrorKind::Config, cause))?;
+    let _moving_guard = Ledger::begin_moving(&caller_context.home, &terms.group)?;
     let mut mover = Mover { muster: Muster::of(caller_context, hosts.clone()), config, ticket, terms, jobs };
     let (mut looked_at, mut all_answered_at) = (Instant::now(), Instant::now());
     while !mover.jobs.is_empty() && mover.ledger(Ledger::read)?.is_some() && all_answered_at.elapsed() < LONGEST_OUTAGE
@@ -157,7 +161,13 @@ impl Mover {
             match (loads.get(&at.machine), launch) {
                 (Some(Err(_)), _) => {}
                 (Some(Ok(_)), _) if !at.is_handed_over => {
-                    self.hand_over(&movable.job, &at.machine).or_trace("hand over a job");
+                    if let Err(error) = self.hand_over(&movable.job, &at.machine) {
+                        tracing::warn!(%error, job = movable.job.name, "a job could not be handed over");
+                        if error.kind() != ErrorKind::Unreachable {
+                            // The report names it, and the next run of the batch places it.
+                            continue;
+                        }
+                    }
                 }
                 (_, None) => continue,
                 (_, Some(None)) => {}
@@ -219,7 +229,25 @@ impl Mover {
             }
             // It may have arrived all the same.
             Err(error) if error.kind() == ErrorKind::Unreachable => Err(error),
+            Err(error) if self.has_taken(job, to)? => place(to, true).and(Err(error)),
             Err(error) => place(from, false).and(Err(error)),
+        }
+    }
+
+    /// After a hand-over that gave an error. The record of a job that could not even be queued is removed.
+    fn has_taken(&self, job: &FileJob, name: &str) -> Result<bool> {
+        let machine = self.muster.machine(&self.config, name)?;
+        let records: Vec<Record> = match machine.ask_now(Call::Group { name: self.terms.group.clone() }) {
+            Err(error) if error.kind() == ErrorKind::NotFound => return Ok(false),
+            records => records?,
+        };
+        let slug = slug(&job.name);
+        match records.into_iter().find(|record| record.name.as_ref() == Some(&slug)) {
+            Some(record) if record.state == State::Failed => {
+                let options = Prune { ids: vec![machine.own_id(&record.launch_id)], ..Prune::default() };
+                self.muster.prune_on(&machine, options).map(|_| false)
+            }
+            found => Ok(found.is_some()),
         }
     }
 

@@ -152,8 +152,8 @@ impl Muster {
         let is_binding = |placed: &&crate::ops::far::Placed| {
             placed.is_handed_over || !survey.loads.get(&placed.machine).is_some_and(Result::is_ok)
         };
-        let machine = found
-            .or(names().find_map(|name| ledger.place_of(&name).filter(is_binding)).map(|placed| &placed.machine))?;
+        let placed = names().find_map(|name| ledger.place_of(&name).filter(is_binding));
+        let machine = placed.map(|placed| &placed.machine).or(found)?;
         let is_yet_to_start = || {
             let terms = Terms { group: file.group.clone(), limits: LimitOptions::default(), on_exit: None };
             let checked = self
@@ -161,7 +161,7 @@ impl Muster {
                 .and_then(|parcel| parcel.check(&terms));
             checked.is_ok_and(|batch| batch.jobs.iter().all(|job| job.action == "start"))
         };
-        (family.allowed.contains(machine) || found.is_some() || !is_yet_to_start()).then(|| machine.clone())
+        (family.allowed.contains(machine) || found == Some(machine) || !is_yet_to_start()).then(|| machine.clone())
     }
 
     /// It blocks.

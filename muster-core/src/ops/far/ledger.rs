@@ -4,14 +4,15 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs::File;
 use std::io::ErrorKind::NotFound;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
 use crate::error::{Error, ErrorContext, ErrorKind, Result};
 use crate::launch::group_name;
-use crate::model::record::LOCAL;
-use crate::sys::files::{list_dir, lock_file, replace_durably};
+use crate::model::address::slug;
+use crate::model::record::{LOCAL, Record};
+use crate::sys::files::{list_dir, lock_file, private_file, replace_durably};
 use crate::sys::paths::Home;
 
 const VERSION: u32 = 1;
@@ -19,7 +20,7 @@ const VERSION: u32 = 1;
 #[derive(Default, Serialize, Deserialize)]
 pub(in crate::ops) struct Ledger {
     version: u32,
-    /// The other machines that have been given a launch.
+    /// The other machines that have been given a launch, until the group is pruned there.
     pub machines: BTreeSet<String>,
     /// The jobs of a batch, by their names in small letters.
     pub jobs: BTreeMap<String, Placed>,
@@ -40,6 +41,11 @@ pub(in crate::ops) struct Placed {
 
 fn dir(home: &Home) -> PathBuf {
     home.machines().join("groups")
+}
+
+fn sign_of_mover(home: &Home, group: &str) -> Result<File> {
+    let path = dir(home).join(group_name(group)?).with_extension("moving");
+    private_file().read(true).open(&path).context(format_args!("open {}", path.display()))
 }
 
 impl Ledger {
@@ -67,6 +73,30 @@ impl Ledger {
         Self::read(home, group)?.mover.map(|_| Self::lock(home, group)).transpose()
     }
 
+    /// A mover holds this for as long as it lives.
+    pub fn begin_moving(home: &Home, group: &str) -> Result<File> {
+        let lock = sign_of_mover(home, group)?;
+        lock.lock_shared().context("lock the moving of jobs").map(|()| lock)
+    }
+
+    /// Fails if a job of the group is not among `records`, and no machine has said that it has it.
+    pub fn require_all_placed(home: &Home, group: &str, records: &[Record]) -> Result<()> {
+        let listed: BTreeSet<&String> = records.iter().filter_map(|record| record.name.as_ref()).collect();
+        let missing = |ledger: Self| {
+            ledger.jobs.into_iter().find(|(job, placed)| !placed.is_handed_over && !listed.contains(&slug(job)))
+        };
+        let Some((job, _)) = missing(Self::read(home, group)?) else { return Ok(()) };
+        // A batch holds the ledger while it hands jobs over.
+        let is_placed_now = missing(Self::lock(home, group)?).is_none();
+        Err(if is_placed_now || sign_of_mover(home, group)?.try_lock().is_err() {
+            Error::new(ErrorKind::Unreachable, format!("the job `{job}` is on its way to another machine"))
+                .with_cure("Try again in a moment.")
+        } else {
+            Error::new(ErrorKind::WrongState, format!("the job `{job}` has not reached its machine"))
+                .with_cure("Run the batch again.")
+        })
+    }
+
     /// Ends the moving of a group's jobs, or of every group's.
     pub fn end_moving(home: &Home, group: Option<&str>) -> Result<()> {
         let files = || list_dir(&dir(home)).into_iter().filter(|file| file.extension() == Some("json".as_ref()));
@@ -83,6 +113,10 @@ impl Ledger {
     pub fn place(&mut self, job: &str, machine: &str, is_handed_over: bool) {
         self.machines.extend((machine != LOCAL).then(|| machine.to_owned()));
         self.jobs.insert(job.to_ascii_lowercase(), Placed { machine: machine.to_owned(), is_handed_over });
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.path
     }
 
     pub fn place_of(&self, job: &str) -> Option<&Placed> {

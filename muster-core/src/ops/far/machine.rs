@@ -19,6 +19,14 @@ pub(in crate::ops) trait Client: Send + Sync {
     async fn call(&self, call: Call, streams: &mut Streams<'_>) -> Result<Value>;
 }
 
+/// For a machine that there is no way to.
+#[async_trait]
+impl Client for Error {
+    async fn call(&self, _: Call, _: &mut Streams<'_>) -> Result<Value> {
+        Err(self.clone())
+    }
+}
+
 #[derive(Clone)]
 pub(in crate::ops) struct Machine {
     pub name: String,

@@ -101,14 +101,21 @@ impl Muster {
         if !matches!(self.fleet.scope, Scope::Here) || self.caller_context.caller != Caller::Local {
             return Ok(self.clone());
         }
-        let names = Ledger::read(&self.caller_context.home, group)?.machines;
-        if names.is_empty() {
+        let ledger = Ledger::read(&self.caller_context.home, group)?;
+        if ledger.machines.is_empty() {
             return Ok(self.clone());
         }
         let config = self.config()?;
-        let names =
-            [LOCAL].into_iter().chain(names.iter().map(String::as_str).filter(|name| config.machine(name).is_some()));
-        Ok(self.with_scope(Scope::Many(names.map(|name| self.machine(&config, name)).collect::<Result<_>>()?)))
+        let machine = |name: &String| match config.machine(name) {
+            Some(_) => self.machine(&config, name),
+            None => {
+                let why = format!("the machine `{name}` has jobs of the group `{group}`, and is not in config.toml");
+                let cure = format!("Name it there again. If it is gone for good, remove {}.", ledger.path().display());
+                Ok(Machine::new(name, Error::unavailable(why, cure), None))
+            }
+        };
+        let machines = [Ok(self.this_machine())].into_iter().chain(ledger.machines.iter().map(machine));
+        Ok(self.with_scope(Scope::Many(machines.collect::<Result<_>>()?)))
     }
 
     /// The names of the machines that it acts on.

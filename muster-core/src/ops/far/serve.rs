@@ -1,6 +1,8 @@
 //! The process at the far end of a link.
 
+use std::io;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use serde_json::Value;
@@ -12,7 +14,7 @@ use super::call::{Call, Envelope};
 use super::machine::Client;
 use crate::error::{ErrorContext, Result, Trace};
 use crate::host::Hosts;
-use crate::link::{FarEnd, Frame, Streams};
+use crate::link::{FarEnd, Frame, Streams, drop_near_variables};
 use crate::ops::Muster;
 use crate::slurm::Reporter;
 
@@ -33,18 +35,33 @@ pub(crate) async fn serve(hosts: &Hosts) -> Result<()> {
                 Ok(Some(Frame::Call(sent))) => sent,
                 // Input that an earlier call has left unread.
                 Ok(Some(_)) => continue,
+                Err(_) if end.is_receiving() => continue,
                 Ok(None) | Err(_) => return Ok(()),
             },
         };
         end.begin_call();
         let result = match prepare(hosts, &mut kept, &sent) {
             Ok((muster, call)) => {
-                let ends_with_link = call.ends_with_link();
+                let (ends_with_link, is_run) = (call.ends_with_link(), matches!(call, Call::Run { .. }));
+                let has_spoken = AtomicBool::new(false);
+                let abandoned = async {
+                    tokio::select! {
+                        () = end.closed() => {}
+                        _ = terminated.recv() => {}
+                    }
+                    // Before a launch's first step nothing is recorded, and a caller who has given up has no id to stop.
+                    if !(ends_with_link || is_run && !has_spoken.load(Ordering::Relaxed)) {
+                        std::future::pending().await
+                    }
+                };
+                let send = |frame| {
+                    has_spoken.store(true, Ordering::Relaxed);
+                    end.send(&frame)
+                };
                 tokio::select! {
                     biased;
-                    result = answer(&muster, call, &end, &mut frames) => result,
-                    () = end.closed(), if ends_with_link => return Ok(()),
-                    _ = terminated.recv(), if ends_with_link => return Ok(()),
+                    result = answer(&muster, call, send, &mut frames) => result,
+                    () = abandoned => return Ok(()),
                 }
             }
             Err(error) => Err(error),
@@ -60,7 +77,12 @@ fn prepare(hosts: &Hosts, kept: &mut Option<Muster>, sent: &Value) -> Result<(Mu
     let Envelope { machine, slurm, env, delegation, call, .. } = Envelope::open(sent)?;
     let mut muster = match kept {
         Some(muster) => muster.clone(),
-        None => kept.insert(Muster::new(hosts.clone())?.serving(&machine, slurm)?).clone(),
+        None => {
+            let mut muster = Muster::new(hosts.clone())?;
+            let context = Arc::make_mut(&mut muster.caller_context);
+            drop_near_variables(&mut context.env, &mut context.opaque_env);
+            kept.insert(muster.serving(&machine, slurm)?).clone()
+        }
     };
     let context = Arc::make_mut(&mut muster.caller_context);
     context.env.extend(env);
@@ -68,8 +90,13 @@ fn prepare(hosts: &Hosts, kept: &mut Option<Muster>, sent: &Value) -> Result<(Mu
     Ok((muster, call))
 }
 
-async fn answer(muster: &Muster, call: Call, end: &FarEnd, frames: &mut mpsc::Receiver<Frame>) -> Result<Value> {
-    let mut streams = Streams { input: call.has_input().then_some(frames), output: &mut |frame| end.send(&frame) };
+async fn answer(
+    muster: &Muster,
+    call: Call,
+    mut send: impl FnMut(Frame) -> io::Result<()> + Send,
+    frames: &mut mpsc::Receiver<Frame>,
+) -> Result<Value> {
+    let mut streams = Streams { input: call.has_input().then_some(frames), output: &mut send };
     let reporter = Reporter::of(&muster.caller_context.home);
     let _step_guard = reporter.as_ref().map(Reporter::begin_step).transpose()?;
     let result = muster.following_cluster(muster.call(call, &mut streams)).await;

@@ -44,6 +44,11 @@ impl History {
         self.merges.iter().filter(took_it).map(|merge| merge.commit.clone()).collect()
     }
 
+    /// The work of the latest merge, unless one of `landed` has it.
+    pub fn undone(&self, landed: &[Merge]) -> Option<&String> {
+        self.merges.last().map(|merge| &merge.work).filter(|work| landed.iter().all(|merge| merge.work != **work))
+    }
+
     /// The merges whose commits one of `tips` reaches, oldest first.
     pub fn landed(&self, checkout: &Repo, tips: &[String]) -> Result<Vec<Merge>> {
         if self.merges.is_empty() {

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::git::Repository;
 use crate::model::caller::Caller;
 use crate::model::record::Worktree;
@@ -95,17 +95,28 @@ impl Manifest {
             let branch_at = self.away.as_ref().and_then(|away| away.branch_at.as_ref());
             refs.retain(|own, found| *own != name || (Some(&found.value) == branch_at && !found.is_checked_out));
             let tips: Vec<String> = refs.values().map(|found| found.value.clone()).collect();
-            if !force && !tips.is_empty() {
+            let mut changes = Vec::new();
+            if !force {
                 let mut saved = self.saved_commits(&checkout)?;
-                saved.extend(self.history.landed(&checkout, &saved)?.into_iter().flat_map(|merge| merge.heads));
+                let landed = self.history.landed(&checkout, &saved)?;
+                // The far side has removed its uncommitted work as merged, and has not heard if that was undone.
+                let undone = checkout.present(&Vec::from_iter(self.history.undone(&landed).cloned()))?;
+                saved.extend(landed.into_iter().flat_map(|merge| merge.heads));
                 saved.extend(self.worktree.base.clone());
-                if !checkout.commits_beyond(&["-1"], &tips, &saved)?.is_empty() {
+                let is_unsaved = |tips: &[String]| {
+                    Ok::<_, Error>(!tips.is_empty() && !checkout.commits_beyond(&["-1"], tips, &saved)?.is_empty())
+                };
+                if is_unsaved(&tips)? {
                     kept = refs.pop_first().map(|(name, _)| name);
                 }
+                if is_unsaved(&undone)? {
+                    let name = format!("{}-unmerged", self.branch_ref());
+                    changes.push(RefChange::set(&name, &undone[0]));
+                    kept = Some(kept.map_or(name.clone(), |branch| format!("{branch}, with {name},")));
+                }
             }
-            let deletions: Vec<RefChange> =
-                refs.into_iter().map(|(name, found)| RefChange { name, new: None, old: Some(found.value) }).collect();
-            RefLock::take(&self.worktree)?.update(&checkout, &deletions, None)?;
+            changes.extend(refs.into_iter().map(|(name, found)| RefChange { name, new: None, old: Some(found.value) }));
+            RefLock::take(&self.worktree)?.update(&checkout, &changes, None)?;
         }
         self.pass_on_merges()?;
         self.discard_away().map(|()| kept)
