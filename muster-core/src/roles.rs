@@ -46,7 +46,7 @@ pub fn serve_roles(hosts: &Hosts) -> Option<ExitCode> {
         (SUPERVISE, [socket]) => detached(|| supervisor::serve(Path::new(socket), hosts, agents::runtimes())),
         (ATTEND, [which, _home]) if which == attendant::STANDBY => detached(|| attendant::stand_by(hosts)),
         (ATTEND, [_launch]) => detached(|| attendant::serve(hosts)),
-        (link::ROLE, []) => detached(|| ops::serve_link(hosts)),
+        (link::ROLE, [] | [_]) => detached(|| ops::serve_link(hosts, args.first().map(String::as_str))),
         (slurm::JOB_ROLE, [home, id]) => detached(|| slurm_job::keep(home, id)),
         (slurm::JOB_ROLE, [_home, id, which]) if which == slurm_job::WORKER => detached(|| slurm_job::work(hosts, id)),
         (ops::MOVER_ROLE, [_home]) => {

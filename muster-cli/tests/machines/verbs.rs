@@ -255,3 +255,21 @@ fn top_steers_each_machine_and_keeps_the_rows_of_one_that_is_away() {
     terminal.write("q");
     terminal.until("[exit 0]");
 }
+
+#[test]
+fn through_ssh_only_a_question_is_an_argument_and_a_forced_command_may_drop_it() {
+    let Some((near, far)) = pair() else { return };
+    let key = near.read("key.pub");
+    let log = far.path("commands");
+    let noting = format!(r#"echo \"$SSH_ORIGINAL_COMMAND\" >>{}; cd"#, log.display());
+    far.write("authorized_keys", format!(r#"command="{noting}; eval \"$SSH_ORIGINAL_COMMAND\"" {key}"#));
+    near.ok("run shell --on box --name one --prompt 'echo mk-prompt'");
+    assert_eq!(far.read("commands"), "muster muster-machine\n");
+    // The question that comes before the message is answered once, or the message would get its answer.
+    assert_eq!(ask(&near, "one@box", "echo mk-message"), "mk-message");
+    let arguments = far.sh(&format!("cut -sd' ' -f3 {} | basenc -d --base64url || true", log.display())).out;
+    assert!(arguments.contains(r#""verb":"show""#) && !arguments.contains("mk-"), "{arguments}");
+
+    far.write("authorized_keys", format!(r#"command="muster muster-machine" {key}"#));
+    assert_eq!(ask(&near, "one@box", "echo again"), "again");
+}

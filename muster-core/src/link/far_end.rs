@@ -7,6 +7,8 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
+use base64::Engine;
+use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 use tokio::sync::{mpsc, watch};
 
 use super::frame::Decoder;
@@ -28,8 +30,9 @@ pub(crate) struct FarEnd {
 }
 
 impl FarEnd {
-    /// Says hello. Gives the frames that come in, too.
-    pub fn open() -> io::Result<(Self, mpsc::Receiver<Frame>)> {
+    /// Says hello. Gives the frames that come in, too. `early_call` is the command's argument, if it has one.
+    pub fn open(early_call: Option<&str>) -> io::Result<(Self, mpsc::Receiver<Frame>)> {
+        let early_call = URL_SAFE_NO_PAD.decode(early_call.unwrap_or_default()).map_err(io::Error::other)?;
         let out = Arc::new(Mutex::new(File::from(io::stdout().as_fd().try_clone_to_owned()?)));
         let end =
             Self { out, is_in_call: Arc::default(), part_at: Arc::default(), is_closed: watch::Sender::new(false) };
@@ -39,7 +42,7 @@ impl FarEnd {
         let (sender, frames) = mpsc::channel(16);
         let (reader, pulse) = (end.clone(), end.clone());
         std::thread::spawn(move || {
-            reader.read_frames(&sender).or_trace("read from the link");
+            reader.read_frames(&early_call, &sender).or_trace("read from the link");
             reader.is_closed.send_replace(true);
         });
         std::thread::spawn(move || {
@@ -83,8 +86,13 @@ impl FarEnd {
         self.part_at.lock().unwrap_or_else(PoisonError::into_inner).is_some_and(|at| at.elapsed() < PULSE * 3)
     }
 
-    fn read_frames(&self, frames: &mpsc::Sender<Frame>) -> io::Result<()> {
+    fn read_frames(&self, early_call: &[u8], frames: &mpsc::Sender<Frame>) -> io::Result<()> {
         let (mut decoder, mut bytes) = (Decoder::new(CALL_LIMIT), vec![0; DATA_LIMIT]);
+        decoder.feed(early_call);
+        if let Some(call) = decoder.frame()? {
+            frames.blocking_send(call).map_err(io::Error::other)?;
+        }
+        io::stdin().read_exact(&mut vec![0; early_call.len()])?;
         while let length @ 1.. = io::stdin().read(&mut bytes)? {
             decoder.feed(&bytes[..length]);
             while let Some(frame) = decoder.frame()? {

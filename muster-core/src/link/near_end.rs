@@ -9,6 +9,8 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, SystemTime};
 
+use base64::Engine;
+use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 use rustix::process::{Pid, Signal, kill_process_group};
 use serde_json::Value;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
@@ -26,6 +28,8 @@ use crate::sys::paths::user_home;
 const IDLE_TIME: Duration = Duration::from_secs(30);
 /// How much may come before the hello, and how much of the command's standard error is kept.
 const BANNER_LIMIT: usize = 64 << 10;
+/// The longest call that is also given as an argument.
+const ARGUMENT_LIMIT: usize = 1024;
 /// How long a command that has closed its output gets to exit, and to say why.
 const LAST_WORDS: Duration = Duration::from_millis(300);
 
@@ -68,11 +72,13 @@ impl Links {
         Self { route, idle: Mutex::default() }
     }
 
-    /// Makes a call. One that `only_reads` goes out through ssh before the hello has come, which saves a round trip.
+    /// Makes a call. One that `only_reads` goes out through ssh before the hello has come, which saves round trips.
     pub async fn call(&self, call: Value, only_reads: bool, streams: &mut Streams<'_>) -> Result<Value, Fault> {
-        let mut link = self.take_idle().map_or_else(|| Link::open(&self.route).map_err(Fault::NotSent), Ok)?;
+        let call = Frame::Call(call).encode().context("describe the call").map_err(Fault::NotSent)?;
         let is_early = only_reads && self.route.ssh.is_some();
-        let (reply, is_reusable) = link.exchange(&self.route, &Frame::Call(call), is_early, streams).await?;
+        let open = || Link::open(&self.route, is_early.then_some(&call)).map_err(Fault::NotSent);
+        let mut link = self.take_idle().map_or_else(open, Ok)?;
+        let (reply, is_reusable) = link.exchange(&self.route, &call, is_early, streams).await?;
         if is_reusable {
             // By the wall clock, which runs on while this machine sleeps.
             lock(&self.idle).push((link, SystemTime::now()));
@@ -88,13 +94,17 @@ impl Links {
 }
 
 impl Link {
-    fn open(route: &Route) -> crate::Result<Self> {
+    fn open(route: &Route, early_call: Option<&[u8]>) -> crate::Result<Self> {
+        // ssh joins its last arguments with spaces, and no shell reads anything into these characters.
+        let early_call =
+            early_call.filter(|call| call.len() <= ARGUMENT_LIMIT).map(|call| URL_SAFE_NO_PAD.encode(call));
         let program = expand_tilde(route.argv[0].as_ref(), user_home(&route.env).as_deref());
         let start = || {
             let (socket, theirs) = UnixStream::pair()?;
             socket.set_nonblocking(true)?;
             let mut command = Command::new(&program);
-            command.args(&route.argv[1..]).env_clear().envs(&route.env).envs(route.opaque_env.iter().cloned());
+            command.args(&route.argv[1..]).args(&early_call);
+            command.env_clear().envs(&route.env).envs(route.opaque_env.iter().cloned());
             command.stdin(OwnedFd::from(theirs.try_clone()?)).stdout(OwnedFd::from(theirs)).stderr(Stdio::piped());
             // Without a terminal it cannot prompt, and Ctrl-C is for this process to act on.
             // SAFETY: `setsid` is async-signal-safe.
@@ -142,7 +152,7 @@ impl Link {
     async fn exchange(
         &mut self,
         route: &Route,
-        call: &Frame,
+        call: &[u8],
         is_early: bool,
         Streams { input, output }: &mut Streams<'_>,
     ) -> Result<(crate::Result<Value>, bool), Fault> {
@@ -154,7 +164,7 @@ impl Link {
         }
         let is_sent = AtomicBool::new(false);
         let send = async {
-            writer.write_all(&call.encode()?).await?;
+            writer.write_all(call).await?;
             while let Some(frames) = input
                 && let Some(frame) = frames.recv().await
             {

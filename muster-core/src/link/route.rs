@@ -76,7 +76,7 @@ impl Route {
         let program = machine.muster.as_deref().unwrap_or("muster");
         let argv = match (&machine.ssh, &machine.command) {
             (Some(host), _) => {
-                // The far shell starts in the home. It reads these two words, and nothing else.
+                // The far shell starts in the home. It reads these two words, and no text of the user's.
                 let program = program.strip_prefix("~/").map_or(program.to_owned(), |below| format!("./{below}"));
                 let line = shlex::try_join([&program, ROLE]).unwrap_or_default();
                 [&["ssh"], &SSH_OPTIONS[..], &["--", host, &line]].concat().into_iter().map(str::to_owned).collect()

@@ -234,7 +234,7 @@ pub(in crate::ops) struct Text {
 }
 
 impl Call {
-    /// Whether nothing is changed if it is made twice, or cut off.
+    /// Whether nothing is changed if it is made twice, or cut off. Such a call holds no prompt and no secret.
     pub(super) fn only_reads(&self) -> bool {
         use Call::*;
         self.waits()

@@ -22,10 +22,10 @@ use crate::slurm::Reporter;
 const IDLE_TIME: Duration = Duration::from_secs(60);
 
 /// The `main` of that process.
-pub(crate) async fn serve(hosts: &Hosts) -> Result<()> {
+pub(crate) async fn serve(hosts: &Hosts, early_call: Option<&str>) -> Result<()> {
     // A call that has begun is seen through, though the near side ends the link's command.
     let mut terminated = signal(SignalKind::terminate()).context("handle signals")?;
-    let (end, mut frames) = FarEnd::open().context("answer on the link")?;
+    let (end, mut frames) = FarEnd::open(early_call).context("answer on the link")?;
     let mut kept = None;
     loop {
         let sent = tokio::select! {
