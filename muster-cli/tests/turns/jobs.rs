@@ -142,3 +142,11 @@ fn a_crash_is_retried_in_the_same_conversation(job: Job) {
     assert_eq!([&record["answer"], &record["retries"]], [&json!("recovered"), &json!(1)]);
     assert!(goes_on(&job, "first$()step", "cut off by a crash"));
 }
+
+behaviour!(an_agent_with_a_cap_does_not_outlive_its_supervisor: [claude] as task);
+fn an_agent_with_a_cap_does_not_outlive_its_supervisor(job: Job) {
+    let record = job.env.ok_with(&job.line("--max-tokens 900000 --prompt"), &["%%hold never%%"]);
+    job.model.heard("%%hold never%%");
+    signal(record["supervisor_pid"].as_i64().unwrap() as i32, SIGKILL);
+    assert_eq!(job.env.ok("wait a")["end_reason"], "lost");
+}

@@ -14,6 +14,7 @@ use crate::model::choice::State;
 use crate::model::entry::Entry;
 use crate::model::id::{LaunchId, Process};
 use crate::model::job::Rerun;
+use crate::process_tree::{Members, end_all};
 use crate::sys::files::discard_file;
 use crate::sys::time::{sleep_until_clock, wait_at_most};
 
@@ -26,6 +27,8 @@ pub(super) struct Attendant {
     pub submission: Box<Submission>,
     has_gateway: bool,
     listener: Cell<Option<Box<Listener>>>,
+    /// The dead supervisor whose processes it has ended.
+    ended_for: Cell<Option<Process>>,
 }
 
 impl Attendant {
@@ -39,6 +42,7 @@ impl Attendant {
             submission: Box::new(submission),
             has_gateway,
             listener: Cell::default(),
+            ended_for: Cell::default(),
         };
         // Its launcher is about to start it, and the fence can admit only a socket that exists.
         if entry.holds_slot() {
@@ -113,7 +117,7 @@ impl Attendant {
             let supervisor = Cell::new(None);
             let is_over = |entries: &[Entry]| {
                 supervisor.set(entries[0].tree().map(|tree| tree.supervisor).or(supervisor.get()));
-                entries[0].ending().is_some() || is_ours(&entries[0])
+                entries[0].ending().is_some() || is_ours(&entries[0]) || self.unmetered(&entries[0]).is_some()
             };
             let run = async {
                 if must_start {
@@ -126,8 +130,20 @@ impl Attendant {
             };
             entry = Box::pin(self.serve_mcp(listener.map(|listener| *listener), run)).await?.remove(0);
             previous = supervisor.get();
+            if let Some(members) = self.unmetered(&entry) {
+                self.ended_for.set(Some(members.tree.supervisor));
+                for survivor in end_all(|| members.anywhere()).await {
+                    tracing::warn!(pid = survivor.pid, "a process of a launch with a cap cannot be ended");
+                }
+            }
         }
         Ok(entry)
+    }
+
+    /// The processes of a launch with a cap, if its supervisor has died. Nobody would count what they spend.
+    fn unmetered(&self, entry: &Entry) -> Option<Members> {
+        let is_orphaned = self.submission.is_capped() && entry.ending().is_none() && entry.live_owner().is_none();
+        entry.members().filter(|members| is_orphaned && self.ended_for.get() != Some(members.tree.supervisor))
     }
 
     /// The settings that it was asked for with, but today's prices and budget, by which the queue let it through.

@@ -1,5 +1,6 @@
 //! The process that does for launches what must happen outside their fence, or outlast a supervisor: keeping their places
-//! in the queue, running them again, serving their MCP, running hooks, ending their helpers.
+//! in the queue, running them again, serving their MCP, running hooks, ending their helpers, and ending an agent
+//! whose cap nobody watches any more.
 //!
 //! One attendant has one launch, or all those of a batch. A launch that needs none of that has no attendant.
 

@@ -131,7 +131,8 @@ impl Launcher {
         let has_hooks = submission.on_exit.is_some() || config.notify.is_some();
         let attended =
             Attended { submission: submission.clone(), has_gateway: has_gateway(submission, prepared, is_queued) };
-        if (is_queued || has_hooks || attended.has_gateway || submission.job.may_run_again())
+        let outlasts_supervisor = has_hooks || submission.job.may_run_again() || submission.is_capped();
+        if (is_queued || attended.has_gateway || outlasts_supervisor)
             && let Err(error) = self.attend(config, vec![attended], has_hooks).await
         {
             fail(&store, id, &error)?;

@@ -103,6 +103,11 @@ impl Launcher {
 }
 
 impl Submission {
+    /// Whether a cap on tokens or cost holds for it: its own, one above it, or the day's.
+    pub fn is_capped(&self) -> bool {
+        self.job.caps.is_any() || self.request.limits.budget.is_shared
+    }
+
     /// `base` is the caller's directory, if that still exists.
     pub(super) fn new(
         env: LaunchEnv,
