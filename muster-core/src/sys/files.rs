@@ -24,23 +24,20 @@ pub(crate) fn private_file() -> OpenOptions {
 
 /// Replaces a file in one step, so that a reader sees the old content or the new.
 pub(crate) fn replace(path: &Path, content: &[u8]) -> Result<()> {
-    let side = path.with_added_extension(format!("{}.tmp", uuid::Uuid::new_v4().simple()));
-    let written = private_file().create_new(true).open(&side).and_then(|mut file| file.write_all(content));
-    let result = written.and_then(|()| fs::rename(&side, path));
-    if result.is_err() {
-        discard_file(&side);
-    }
-    result.context(format_args!("write {}", path.display()))
+    replace_by(path, |file| file.write_all(content)).context(format_args!("write {}", path.display()))
 }
 
-/// As [`replace`], and the content survives a power cut. The caller holds a lock on it.
+/// As [`replace`], and the content survives a power cut.
 pub(crate) fn replace_durably(path: &Path, content: &[u8]) -> Result<()> {
-    let side = path.with_extension("new");
-    let write = |mut file: File| file.write_all(content).and_then(|()| file.sync_data());
-    let renamed = private_file().truncate(true).open(&side).and_then(write).and_then(|()| fs::rename(&side, path));
-    renamed
+    replace_by(path, |file| file.write_all(content).and_then(|()| file.sync_data()))
         .and_then(|()| File::open(path.parent().unwrap_or(path))?.sync_all())
         .context(format_args!("write {}", path.display()))
+}
+
+fn replace_by(path: &Path, write: impl FnOnce(&mut File) -> io::Result<()>) -> io::Result<()> {
+    let side = path.with_added_extension(format!("{}.tmp", uuid::Uuid::new_v4().simple()));
+    let written = private_file().create_new(true).open(&side).and_then(|mut file| write(&mut file));
+    written.and_then(|()| fs::rename(&side, path)).inspect_err(|_| discard_file(&side))
 }
 
 /// A file in `dir` that goes when it is closed.

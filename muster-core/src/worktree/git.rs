@@ -18,6 +18,8 @@ use crate::sys::checkpoint;
 
 const GUARDS: [&str; 7] =
     ["--no-pager", "-c", "core.hooksPath=/dev/null", "-c", "core.fsmonitor=false", "-c", "core.splitIndex=false"];
+/// By default git leaves these in memory. A power cut would then leave them empty, and the user's repository broken.
+const DURABLE: &str = "core.fsync=loose-object,reference";
 /// Variables that would point git at the caller's repository, as inside a hook.
 const PLACE_VARIABLES: [&str; 6] =
     ["GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR", "GIT_OBJECT_DIRECTORY", "GIT_PREFIX"];
@@ -65,6 +67,9 @@ pub(crate) struct Git {
     /// What was hidden from an agent that has worked there.
     #[serde(default)]
     secrets: Vec<PathBuf>,
+    /// Its new objects are thrown away.
+    #[serde(skip)]
+    is_temporary: bool,
 }
 
 impl Git {
@@ -76,7 +81,7 @@ impl Git {
         env.insert("GIT_OPTIONAL_LOCKS".into(), "0".into());
         // Nobody could answer a prompt for a password.
         env.insert("GIT_TERMINAL_PROMPT".into(), "0".into());
-        Ok(Self { fence, env, secrets: Vec::new() })
+        Ok(Self { fence, env, secrets: Vec::new(), is_temporary: false })
     }
 
     pub(super) fn is_fenced(&self) -> bool {
@@ -121,6 +126,11 @@ impl Git {
     /// For a helper whose parent is kept from hosts or from `secrets`. That parent may have written any repository's config.
     pub fn for_helper(self, secrets: &[PathBuf]) -> Self {
         Self { secrets: secrets.to_vec(), ..self }.distrusting()
+    }
+
+    /// For objects that are thrown away.
+    pub(super) fn temporary(self) -> Self {
+        Self { is_temporary: true, ..self }
     }
 
     /// Hides `paths` too, where the fence can.
@@ -186,7 +196,7 @@ impl Git {
     }
 
     pub(super) fn stream(&self, cwd: &Path, writable: &[&Path], args: &[&str], out: &mut dyn Write) -> Result<()> {
-        self.run(git_command(args), cwd, writable, Input::NONE, out)?.check("git", cwd)
+        self.run(self.command(args), cwd, writable, Input::NONE, out)?.check("git", cwd)
     }
 
     /// As [`Self::stream`], with an input.
@@ -198,13 +208,13 @@ impl Git {
         input: Input,
         out: &mut dyn Write,
     ) -> Result<()> {
-        self.run(git_command(args), cwd, writable, input, out)?.check("git", cwd)
+        self.run(self.command(args), cwd, writable, input, out)?.check("git", cwd)
     }
 
     /// For a command that exits 1 to say no. Gives the answer, and what it printed.
     pub(super) fn ask(&self, cwd: &Path, writable: &[&Path], args: &[&str]) -> Result<(bool, Vec<u8>)> {
         let mut printed = Vec::new();
-        let ended = self.run(git_command(args), cwd, writable, Input::NONE, &mut printed)?;
+        let ended = self.run(self.command(args), cwd, writable, Input::NONE, &mut printed)?;
         match ended.status.code() {
             Some(1) => Ok((false, printed)),
             _ => ended.check("git", cwd).map(|()| (true, printed)),
@@ -222,6 +232,12 @@ impl Git {
         let mut shell = Command::new("/bin/sh");
         shell.args(["-c", script]).args(args);
         self.run(shell, cwd, writable, Input::NONE, &mut io::sink())?.check("sh", cwd)
+    }
+
+    fn command(&self, args: &[impl AsRef<OsStr>]) -> Command {
+        let mut command = Command::new("git");
+        command.args(GUARDS).args(["-c", if self.is_temporary { "core.fsync=none" } else { DURABLE }]).args(args);
+        command
     }
 
     fn run(
@@ -247,7 +263,7 @@ impl Git {
         command.env_clear().envs(&self.env).current_dir(cwd);
         let (began, args) = (
             std::time::Instant::now(),
-            format!("{:?}", command.get_args().skip(GUARDS.len()).take(6).collect::<Vec<_>>()),
+            format!("{:?}", command.get_args().skip(GUARDS.len() + 2).take(6).collect::<Vec<_>>()),
         );
         let stdin = match input {
             Input::Bytes(_) => Stdio::piped(),
@@ -282,12 +298,6 @@ impl Git {
         copied.context(format_args!("pass on what {name} printed"))?;
         Ok(Ended { status, said: output_tail(&String::from_utf8_lossy(&said)) })
     }
-}
-
-fn git_command(args: &[impl AsRef<OsStr>]) -> Command {
-    let mut command = Command::new("git");
-    command.args(GUARDS).args(args);
-    command
 }
 
 impl Ended {

@@ -50,7 +50,7 @@ use crate::model::choice::GitMode;
 use crate::model::is_default;
 use crate::model::record::Worktree;
 use crate::model::text::head;
-use crate::sys::files::{list_dir, lock_file, read_untrusted, replace, resolve};
+use crate::sys::files::{list_dir, lock_file, read_untrusted, replace, replace_durably, resolve};
 use crate::sys::paths::Home;
 
 /// For a linked worktree on `muster/NAME`.
@@ -191,7 +191,8 @@ impl Manifest {
     }
 
     fn save(&self) -> Result<()> {
-        replace(&self.worktree.path.with_extension("json"), &serde_json::to_vec(self).context("describe the worktree")?)
+        let described = serde_json::to_vec(self).context("describe the worktree")?;
+        replace_durably(&self.worktree.path.with_extension("json"), &described)
     }
 
     /// Changes the manifest as it is on disk by now.

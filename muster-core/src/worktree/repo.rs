@@ -98,7 +98,7 @@ impl Repo {
         private_dir(dir)?;
         let mut repo = self.clone();
         repo.alternates.push(std::mem::replace(&mut repo.objects, dir.to_owned()));
-
+        repo.git = repo.git.temporary();
         Ok(repo.with_alternates())
     }
 

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::error::{Error, ErrorContext, ErrorKind, Result};
 use crate::model::text::digest;
-use crate::sys::files::{read_untrusted, remove_file, replace};
+use crate::sys::files::{read_untrusted, remove_file, replace_durably};
 use crate::worktree::ref_lock::{RefChange, RefLock};
 use crate::worktree::repo::{Ref, Repo};
 use crate::worktree::{Git, Manifest};
@@ -82,7 +82,7 @@ impl Manifest {
     }
 
     pub(super) fn save_borrowed(&self, _: &RefLock, borrowed: &Borrowed) -> Result<()> {
-        replace(&self.borrowed_file(), &serde_json::to_vec(borrowed).context("describe what is borrowed")?)
+        replace_durably(&self.borrowed_file(), &serde_json::to_vec(borrowed).context("describe what is borrowed")?)
     }
 
     /// Saves `borrowed`, and pins all that it lists.
