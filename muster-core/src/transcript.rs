@@ -7,7 +7,7 @@ use std::path::Path;
 use serde::{Deserialize, Serialize};
 
 use crate::error::{Error, ErrorContext, Result, Trace};
-use crate::model::transcript::TranscriptEntry;
+use crate::model::transcript::{TranscriptEntry, kind};
 use crate::sys::files::private_file;
 
 const VERSION: u32 = 1;
@@ -37,6 +37,8 @@ pub(crate) struct TranscriptWriter {
     file: File,
     /// The last write failed, and may have left half a line.
     is_torn: bool,
+    /// Why the entries since the last one that was written are missing.
+    gap: Option<io::Error>,
 }
 
 impl TranscriptWriter {
@@ -44,23 +46,36 @@ impl TranscriptWriter {
         let file = private_file().append(true).open(path).context(format_args!("create {}", path.display()))?;
         // An earlier run of the launch has begun it, and may have been killed in the middle of a line.
         let is_begun = file.metadata().is_ok_and(|found| found.len() > 0);
-        let mut writer = Self { file, is_torn: is_begun };
+        let mut writer = Self { file, is_torn: is_begun, gap: None };
         if !is_begun {
             writer.write_line(&Header { version: VERSION }).context(format_args!("write {}", path.display()))?;
         }
         Ok(writer)
     }
 
-    /// A full disk costs entries, and not the launch.
+    /// A full disk costs entries, and not the launch. The next one that is written comes after a note of the gap.
     pub fn add(&mut self, entry: &TranscriptEntry) {
-        self.is_torn = self.write_line(entry).or_trace("add to the transcript").is_none();
+        if let Err(cause) = self.note_gap().and_then(|()| self.write_line(entry)) {
+            tracing::warn!(%cause, "could not add to the transcript");
+            self.gap = Some(cause);
+        }
+    }
+
+    fn note_gap(&mut self) -> io::Result<()> {
+        if let Some(cause) = self.gap.take() {
+            let text = format!("A part of the transcript is missing here, since it could not be written: {cause}");
+            self.write_line(&TranscriptEntry::new(kind::ERROR, &text))?;
+        }
+        Ok(())
     }
 
     fn write_line(&mut self, value: &impl Serialize) -> io::Result<()> {
         let mut line = if self.is_torn { vec![b'\n'] } else { Vec::new() };
         serde_json::to_writer(&mut line, value)?;
         line.push(b'\n');
-        self.file.write_all(&line)
+        let written = self.file.write_all(&line);
+        self.is_torn = written.is_err();
+        written
     }
 }
 
