@@ -8,6 +8,7 @@
 //! ```
 
 mod commands;
+mod demo;
 mod failure;
 mod mcp;
 mod print;
@@ -19,6 +20,7 @@ mod signals;
 mod top;
 mod values;
 mod visible;
+mod world;
 
 use std::process::ExitCode;
 

@@ -5,6 +5,7 @@ pub(crate) mod completions;
 mod decide;
 mod doctor;
 mod events;
+mod help;
 mod identities;
 mod init;
 mod job;
@@ -31,11 +32,12 @@ use self::completions::launches;
 use crate::failure::{Exit, Failure};
 use crate::print::{Format, Printer, Text, plain, tell};
 use crate::visible::Content;
-use crate::{mcp, render, results, top};
+use crate::{demo, mcp, render, results, top};
 
 /// Launch coding agents, confined by the kernel, and talk to them
 #[derive(clap::Parser)]
 #[command(name = "muster", version, disable_version_flag = true, max_term_width = 100)]
+#[command(help_template = help::template())]
 #[command(after_help = "Example:\n  muster run claude --name docs --level work --prompt 'Fix the broken links'\n\n\
     An ID is a launch id or a unique prefix of one, the agent's own id, or a name.\n\
     With @NAME after it, it is a launch on that machine.")]
@@ -61,6 +63,9 @@ pub(crate) struct One {
 #[derive(clap::Subcommand)]
 #[command(defer = true)]
 pub(crate) enum Command {
+    /// Try Muster in a throw-away repository, with a script in place of an agent
+    #[command(after_help = "Example:\n  muster demo")]
+    Demo,
     /// Write a .muster.toml that suits this project, and offer a config of your own
     Init(init::Args),
     /// Launch an agent, and return once it can be reached
@@ -183,7 +188,7 @@ pub(crate) enum Command {
     /// List the hosts, and why any is unavailable
     #[command(after_help = "Example:\n  muster hosts")]
     Hosts,
-    /// List the machines: their versions, agents, fences and free slots, or why one cannot be reached
+    /// List the machines that you can launch on, or why one cannot be reached
     #[command(after_help = "Example:\n  muster machines")]
     Machines,
     /// Check the config, hosts, agents, fence, plugins and leftovers
@@ -270,6 +275,7 @@ pub(crate) async fn run(command: Option<Command>, muster: Muster, printer: &Prin
         Command::Network(One { id }) => boxed(|| limits::network(&id, &muster, printer)).await,
         Command::Allow(args) => boxed(|| limits::allow(args, &muster, printer)).await,
         Command::Merge(args) => merge::run(args, &muster, printer).await,
+        Command::Demo => boxed(demo::run).await,
         Command::Init(args) => init::run(args, &muster, printer),
         Command::Stop(args) => stop::run(args, &muster, printer).await,
         Command::Resume(args) => boxed(|| resume::run(args, &muster, printer)).await,

@@ -30,38 +30,50 @@ pub(crate) struct Args {
     /// Read the first message from a file, or from standard input with `-`
     #[arg(long, conflicts_with = "prompt", value_name = "FILE")]
     prompt_file: Option<PathBuf>,
-    /// Run one of the agent's slash commands, in place of a first message
-    #[arg(long, conflicts_with_all = ["prompt", "prompt_file"], value_name = "TEXT")]
-    command: Option<String>,
-    /// A session is talked to; a task works through one prompt and exits [default: session]
-    #[arg(long, value_parser = choice::<Kind>(Kind::WORDS))]
-    kind: Option<Kind>,
     /// A name to address it by
     #[arg(long)]
     name: Option<String>,
-    /// The directory to work in [default: the current one]
-    #[arg(long, value_name = "DIR", value_hint = clap::ValueHint::DirPath)]
-    cwd: Option<PathBuf>,
-    /// A directory by its name under [projects]
-    #[arg(long, conflicts_with = "cwd", value_name = "NAME")]
-    project: Option<String>,
-
-    /// The machine to launch on, from [machines]; in a checkout it implies --worktree, with private git
-    #[arg(long, value_name = "NAME", add = machines())]
-    on: Option<String>,
-    /// At max_concurrent, wait in line for a slot and return at once
+    /// A session is talked to; a task works through one prompt and exits [default: session]
+    #[arg(long, value_parser = choice::<Kind>(Kind::WORDS))]
+    kind: Option<Kind>,
+    /// How far it is trusted [default: read]
+    #[arg(long, group = "preset", value_parser = choice::<Level>(Level::WORDS))]
+    level: Option<Level>,
+    /// Work in a git worktree and branch of its own; naming an existing one uses it again
+    #[arg(long, num_args = 0..=1, default_missing_value = "", value_name = "NAME")]
+    worktree: Option<String>,
+    /// Answer the agent's question about trusting the directory
     #[arg(long)]
-    queue: bool,
-    /// Makes a retry safe: the same key gives the same launch
-    #[arg(long, allow_hyphen_values = true, value_name = "KEY")]
-    request_key: Option<String>,
+    trust: bool,
+    /// The model; OpenCode takes provider/model
+    #[arg(long)]
+    model: Option<String>,
+    /// Wait for a task's end or a session's first turn, and add the answer
+    #[arg(long)]
+    wait: bool,
     /// Print what would be launched, and launch nothing
     #[arg(long)]
     dry_run: bool,
 
-    /// Work in a git worktree and branch of its own; naming an existing one uses it again
-    #[arg(long, num_args = 0..=1, default_missing_value = "", help_heading = "Worktree", value_name = "NAME")]
-    worktree: Option<String>,
+    /// Run one of the agent's slash commands, in place of a first message
+    #[arg(long, help_heading = "Start", conflicts_with_all = ["prompt", "prompt_file"], value_name = "TEXT")]
+    command: Option<String>,
+    /// The directory to work in [default: the current one]
+    #[arg(long, help_heading = "Start", value_name = "DIR", value_hint = clap::ValueHint::DirPath)]
+    cwd: Option<PathBuf>,
+    /// A directory by its name under [projects]
+    #[arg(long, help_heading = "Start", conflicts_with = "cwd", value_name = "NAME")]
+    project: Option<String>,
+    /// The machine to launch on, from [machines]; in a checkout it implies --worktree, with private git
+    #[arg(long, help_heading = "Start", value_name = "NAME", add = machines())]
+    on: Option<String>,
+    /// At max_concurrent, wait in line for a slot and return at once
+    #[arg(long, help_heading = "Start")]
+    queue: bool,
+    /// Makes a retry safe: the same key gives the same launch
+    #[arg(long, help_heading = "Start", allow_hyphen_values = true, value_name = "KEY")]
+    request_key: Option<String>,
+
     /// Share the checkout's repository, or have one of its own [default: shared]
     #[arg(long, help_heading = "Worktree", value_parser = choice::<GitMode>(GitMode::WORDS))]
     git: Option<GitMode>,
@@ -78,9 +90,6 @@ pub(crate) struct Args {
     #[arg(long, conflicts_with = "attach", help_heading = "Job", value_name = "ID", add = launches())]
     after: Option<String>,
 
-    /// How far it is trusted [default: read]
-    #[arg(long, group = "preset", help_heading = "Containment", value_parser = choice::<Level>(Level::WORDS))]
-    level: Option<Level>,
     /// The same as --level read
     #[arg(long, group = "preset", help_heading = "Containment")]
     read_only: bool,
@@ -111,15 +120,9 @@ pub(crate) struct Args {
     #[command(flatten)]
     limits: super::limits::LimitArgs,
 
-    /// The model; OpenCode takes provider/model
-    #[arg(long, help_heading = "Agent")]
-    model: Option<String>,
     /// The account to run under
     #[arg(long, help_heading = "Agent", value_name = "NAME")]
     identity: Option<String>,
-    /// Answer the agent's question about trusting the directory
-    #[arg(long, help_heading = "Agent")]
-    trust: bool,
     /// Give it a server from [mcp_servers], in place of the defaults; repeatable
     #[arg(long, help_heading = "Agent", value_name = "NAME")]
     mcp: Vec<String>,
@@ -164,9 +167,6 @@ pub(crate) struct Args {
     #[arg(long, allow_hyphen_values = true, help_heading = "Terminal")]
     title: Option<String>,
 
-    /// Wait for a task's end or a session's first turn, and add the answer
-    #[arg(long, help_heading = "Ending")]
-    wait: bool,
     /// With --wait: stop it after this many seconds, or a duration such as 10m
     #[arg(long, requires = "wait", help_heading = "Ending", value_name = "T", value_parser = values::timeout)]
     timeout: Option<Duration>,

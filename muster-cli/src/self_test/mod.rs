@@ -1,7 +1,6 @@
 //! `muster doctor --self-test`: uses this very program as a user would, in a throw-away home.
 
 pub(crate) mod attempts;
-mod world;
 
 use std::io;
 use std::net::TcpListener;
@@ -12,7 +11,7 @@ use serde::Serialize;
 use serde_json::Value;
 
 use self::attempts::{ATTEMPTS, Rule, Targets};
-use self::world::World;
+use crate::world::World;
 
 /// What must work in the fence: its name, the program that it needs, and a script.
 const COMMANDS: [(&str, &str, &str); 6] = [

@@ -19,6 +19,7 @@ mod limits;
 mod looking;
 mod merging;
 mod naming;
+mod newcomer;
 #[cfg(target_os = "linux")]
 mod overnight;
 mod project;

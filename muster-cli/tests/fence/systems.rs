@@ -13,7 +13,7 @@ const DEBIAN_12_IN_DOCKER: &str = "[fence]\nlandlock_abi = 2\nnamespace = false"
 const NO_FENCE: &str = "[fence]\nlandlock_abi = 0\nnamespace = false";
 
 #[test]
-fn the_readmes_first_command_is_confined() {
+fn a_shell_task_is_confined() {
     let env = test_env();
     let Some(()) = needs_fence(&env) else { return };
     let record = env.ok("run shell --kind task --wait --prompt 'uname; touch x || echo confined'");

@@ -1,4 +1,4 @@
-//! The self-test's throw-away home, with its own sockets and its own tmux server.
+//! A throw-away home for the self-test and the demo, with its own sockets and its own tmux server.
 
 use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
@@ -7,7 +7,7 @@ use std::{env, fs, io};
 
 use serde_json::Value;
 
-pub(super) struct World {
+pub(crate) struct World {
     root: PathBuf,
     executable: PathBuf,
     _removal: tempfile::TempDir,
@@ -26,13 +26,25 @@ impl World {
         self.root.join(below)
     }
 
-    /// What this program prints, or else its error. It gets none of the user's keys.
-    pub fn muster(&self, args: &[&str]) -> Result<Value, String> {
-        let mut command = Command::new(&self.executable);
-        command.args(args).current_dir(self.path("work")).stdin(Stdio::null()).env_clear();
-        command.envs(["PATH", "LANG", "TERM"].into_iter().filter_map(|name| Some((name, env::var_os(name)?))));
+    /// It runs in the directory `work`, and gets none of the user's keys.
+    pub fn command(&self, program: impl AsRef<OsStr>) -> Command {
+        let mut command = Command::new(program);
+        command.current_dir(self.path("work")).stdin(Stdio::null()).env_clear();
+        let kept = ["PATH", "LANG", "TERM", "NO_COLOR"];
+        command.envs(kept.into_iter().filter_map(|name| Some((name, env::var_os(name)?))));
         command.env("HOME", self.path("home")).env("MUSTER_RUNTIME_DIR", &self.root).env("TMUX_TMPDIR", &self.root);
-        let output = command.output().map_err(|cause| cause.to_string())?;
+        command
+    }
+
+    pub fn muster_command(&self, args: &[&str]) -> Command {
+        let mut command = self.command(&self.executable);
+        command.args(args);
+        command
+    }
+
+    /// What this program prints, or else its error.
+    pub fn muster(&self, args: &[&str]) -> Result<Value, String> {
+        let output = self.muster_command(args).output().map_err(|cause| cause.to_string())?;
         let printed: Value = serde_json::from_slice(&output.stdout).unwrap_or_default();
         if output.status.success() {
             return Ok(printed);
