@@ -6,6 +6,8 @@
 
 #[cfg(feature = "conformance")]
 pub mod conformance;
+#[cfg(all(feature = "launcher", any(test, fuzzing)))]
+pub mod fuzz;
 pub mod host;
 
 /// Keeps the launcher's items out of a host crate's build.

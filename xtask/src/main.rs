@@ -3,12 +3,16 @@
 mod bench;
 mod debian;
 mod dist;
+mod fuzz;
 mod isolate;
 mod lint;
 mod playground;
 mod proc;
 mod record;
 mod release;
+#[cfg(target_os = "linux")]
+mod soak;
+#[cfg(target_os = "linux")]
 mod stress;
 mod test;
 mod tools;
@@ -29,7 +33,13 @@ enum Task {
     /// Measure a release build beside bare tmux and the bare agents
     Bench(bench::Args),
     /// Provoke faults, and check the invariants after each
+    #[cfg(target_os = "linux")]
     Stress(stress::Args),
+    /// Talk to eight real agents for two hours, against a model that misbehaves
+    #[cfg(target_os = "linux")]
+    Soak(soak::Args),
+    /// Fuzz each reader of what an agent or another machine sends
+    Fuzz(fuzz::Args),
     /// Run tests as an ordinary user on Debian 12's kernels, in a virtual machine
     Vm(vm::Args),
     /// Write the CLI reference, the man page and the config schema
@@ -55,7 +65,11 @@ fn main() -> Result<()> {
     match Task::parse() {
         Task::Test(args) => test::run(args),
         Task::Bench(args) => bench::run(args),
+        #[cfg(target_os = "linux")]
         Task::Stress(args) => stress::run(args),
+        #[cfg(target_os = "linux")]
+        Task::Soak(args) => soak::run(args),
+        Task::Fuzz(args) => fuzz::run(args),
         Task::Vm(args) => vm::run(args),
         Task::Codegen => {
             run(cargo().args(["test", "--package=muster-cli", "--test=generated"]).env("MUSTER_CODEGEN", "write"))

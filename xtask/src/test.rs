@@ -15,7 +15,7 @@ pub struct Args {
 pub fn run(args: Args) -> Result<()> {
     let mut tools = tools::install()?;
     isolate::check()?;
-    let selection: &[&str] = if args.filters.is_empty() { &EVERYTHING } else { &["--package=muster-cli", "--tests"] };
+    let selection: &[&str] = if args.filters.is_empty() { &EVERYTHING } else { &["--package=muster-cli"] };
     if args.filters.is_empty() {
         lint::run(&tools)?;
         tools.add_semver_checks()?;

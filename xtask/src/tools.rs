@@ -4,14 +4,12 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
+use muster_testbed::RELEASED_COMMIT;
 
 use crate::debian::unpack_with_dependencies;
 use crate::{root, run, target_dir};
 
 pub const MACOS_TARGET: &str = "aarch64-apple-darwin";
-
-/// The commit of the latest release. `muster-cli/tests/released` runs its binary beside the new one.
-const RELEASED_COMMIT: &str = "4e9280fa5f1266f17633ba62338120bd8642bc12";
 
 /// The agents that Muster is tested against; docs/runtimes.md lists the same versions.
 const AGENTS: [(&str, &str, &str); 7] = [

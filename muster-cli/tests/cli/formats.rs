@@ -89,6 +89,14 @@ fn unpack(release: &Path, env: &TestEnv) {
     Finished::of(env.command("cp").arg("-R").arg(release.join("home")).arg(env.muster_home())).exits(0);
     let registry = rusqlite::Connection::open(env.muster_home().join("registry.db")).unwrap();
     registry.execute("UPDATE launches SET entry = replace(entry, ?, ?)", [WRITTEN_AT, &root]).unwrap();
+    if let archive = release.join("repositories.tar.gz")
+        && archive.exists()
+    {
+        let relocate =
+            format!("grep -rlI {WRITTEN_AT} work home/.muster/worktrees | xargs sed -i 's|{WRITTEN_AT}|{root}|g'");
+        env.sh(&format!("cd ..; tar -xzof '{}'; {relocate}", archive.display())).exits(0);
+        return;
+    }
     env.sh(&format!(
         r#"git clone -q -b main '{}' .
         for manifest in ~/.muster/worktrees/*/*.json; do
@@ -114,9 +122,19 @@ fn the_home_of_each_release_opens_whole() {
         let values = |json: &str| {
             Value::from_iter(serde_json::Deserializer::from_str(json).into_iter::<Value>().map(Result::unwrap))
         };
-        for command in ["list", "events", "identities"] {
-            let now = env.run(command).exits(0).out;
-            assert!(covers(&values(&now), &values(&then(&format!("{command}.json")))), "{command}: {now}");
+        for line in ["list", "events", "identities", "report --group night", "transcript good --format json"] {
+            let saved = then(&format!("{}.json", line.split(' ').next().unwrap()));
+            // The first release had no batches.
+            if !saved.is_empty() || !line.contains(' ') {
+                let now = env.run(line).exits(0).out;
+                assert!(covers(&values(&now), &values(&saved)), "{line}: {now}");
+            }
+        }
+        if env.path("night.toml").exists() {
+            env.sh("git config user.name Test; git config user.email test@example.invalid").exits(0);
+            let outcomes = crate::column(&env.ok("merge --group night"), "outcome");
+            assert_eq!(outcomes, ["up-to-date", "merged", "left-out", "left-out"]);
+            assert_eq!(env.sh("cat merged kept loose; git fsck --no-dangling").out, "merged\nkept\nloose\n");
         }
         assert_eq!(env.run("answer task").out, "to err\n");
         assert!(env.run("output session").out.contains("\n1\n2\n"));

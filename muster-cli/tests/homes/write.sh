@@ -23,11 +23,26 @@ muster run shell --name edit --kind task --level work --worktree edit --wait --p
 muster run broken --name failed || true
 kill -TERM "$(muster run shell --name lost --host pty | jq .supervisor_pid)"
 muster wait lost
+cat >../night.toml <<'BATCH'
+jobs = [
+  { name = "merged", prompt = "echo merged >merged" },
+  { name = "good", prompt = "echo kept >kept; git add .; git commit -qm kept; echo loose >loose", after = "merged" },
+  { name = "bad", prompt = "touch broken", allow_hosts = ["example.invalid"], memory = "1G", hide_secrets = true },
+  { name = "skipped", prompt = "true", after = "bad" },
+]
+defaults = { runtime = "shell", check = "test ! -e broken", retries = 1 }
+BATCH
+muster batch ../night.toml --wait || true
+muster merge merged
 for command in list events identities; do muster $command >../$command.json; done
-git bundle create -q ../checkout.bundle --branches
+muster report --group night | sed 's|^{"at":"[^"]*",|{|' >../report.json
+muster transcript good --format json >../transcript.json
 END
 
 sqlite3 "$root/home/.muster/registry.db" 'PRAGMA wal_checkpoint(TRUNCATE)' >/dev/null
-rm -rf "$root"/home/.muster/worktrees/*/edit "$root/home/.muster/cache" "$root/home/.muster/registry.bell"
+rm -rf "$root/home/.muster/cache" "$root/home/.muster/registry.bell"
+# Git cannot keep a repository inside another, or an empty directory.
+tar -czf "$out/repositories.tar.gz" --owner=0 --group=0 --exclude='*.sample' -C "$root" work night.toml home/.muster/worktrees
+rm -rf "$root/home/.muster/worktrees"
 cp -R "$root/home/.muster" "$out/home"
-cp "$root"/*.json "$root/checkout.bundle" "$out"
+cp "$root"/*.json "$out"

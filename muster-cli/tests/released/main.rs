@@ -3,6 +3,8 @@
 #[macro_use]
 extern crate muster_testbed;
 
+mod programs;
+
 use muster_testbed::{Finished, RELEASED_VARIABLE, TestEnv, skip};
 use serde_json::Value;
 

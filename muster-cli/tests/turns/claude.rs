@@ -87,7 +87,7 @@ fn the_view_of_agents_cannot_take_the_conversation_away(job: Job) {
 
 behaviour!(a_task_shows_a_rate_limit_and_counts_what_it_used_before_a_stop: [claude] as task);
 fn a_task_shows_a_rate_limit_and_counts_what_it_used_before_a_stop(mut job: Job) {
-    job.allow_retries();
+    job.env.let_agents_retry();
     job.start("%%run true%% %%fail 429%% %%retry-after 50%%");
     let limit = &job.until_state("waiting")["waiting_for"];
     assert!(limit["kind"] == "rate-limit" && limit["until"].is_string(), "{limit}");

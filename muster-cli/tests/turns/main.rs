@@ -88,19 +88,6 @@ impl Job {
         assert_eq!(tokens([&record]), served, "{}", self.env.run("transcript a").out);
         assert_eq!(tokens(&self.transcript()), served);
     }
-
-    /// Lets the agent try a failed request again.
-    fn allow_retries(&mut self) {
-        self.env.set("CLAUDE_CODE_MAX_RETRIES", "2");
-        self.edit(".codex/config.toml", "max_retries = 0", "max_retries = 1");
-        self.edit(".qwen/settings.json", r#""maxRetries":0"#, r#""maxRetries":2"#);
-    }
-
-    fn edit(&self, file: &str, from: &str, to: &str) {
-        let path = self.env.home().join(file);
-        assert!(self.env.read(&path).contains(from));
-        self.env.write(&path, self.env.read(&path).replace(from, to));
-    }
 }
 
 #[track_caller]

@@ -6,7 +6,11 @@ use serde_json::json;
 use crate::{Job, behaviour, texts};
 
 fn limit_context(job: &Job) {
-    job.edit(".config/opencode/opencode.json", r#""one":{}"#, r#""one":{"limit":{"context":100000,"output":4000}}"#);
+    job.env.edit_in_home(
+        ".config/opencode/opencode.json",
+        r#""one":{}"#,
+        r#""one":{"limit":{"context":100000,"output":4000}}"#,
+    );
 }
 
 behaviour!(a_turn_gets_over_a_full_context: [opencode] as session, task);

@@ -129,8 +129,16 @@ fn a_compaction_of_earlier_turns(job: Job) {
 
 behaviour!(a_compaction_is_part_of_the_turn: [claude, codex, opencode, copilot, qwen] as session, task);
 fn a_compaction_is_part_of_the_turn(job: Job) {
-    job.edit(".codex/config.toml", "model_provider =", "model_auto_compact_token_limit = 50000\nmodel_provider =");
-    job.edit(".config/opencode/opencode.json", r#""one":{}"#, r#""one":{"limit":{"context":100000,"output":4000}}"#);
+    job.env.edit_in_home(
+        ".codex/config.toml",
+        "model_provider =",
+        "model_auto_compact_token_limit = 50000\nmodel_provider =",
+    );
+    job.env.edit_in_home(
+        ".config/opencode/opencode.json",
+        r#""one":{}"#,
+        r#""one":{"limit":{"context":100000,"output":4000}}"#,
+    );
     let full = match job.agent {
         "claude" | "gemini" => 990_000,
         "qwen" => 170_000,
@@ -212,7 +220,7 @@ fn each_sender_gets_its_own_answer_or_a_mark(job: Job) {
 
 behaviour!(a_broken_stream_and_an_overloaded_model_are_got_over: [claude, codex, opencode, gemini, copilot, qwen] as session);
 fn a_broken_stream_and_an_overloaded_model_are_got_over(mut job: Job) {
-    job.allow_retries();
+    job.env.let_agents_retry();
     assert_eq!(job.answer("%%flake 529%% %%say recovered%%"), "recovered");
     let sent = job.env.run_with("send a --wait", &["%%think hm%% %%cut%% %%say the whole answer%%"]).json();
     match job.agent {
@@ -225,7 +233,7 @@ fn a_broken_stream_and_an_overloaded_model_are_got_over(mut job: Job) {
 
 behaviour!(a_long_rate_limit_shows_and_holds_the_queue: [codex, opencode, gemini] as session, task);
 fn a_long_rate_limit_shows_and_holds_the_queue(mut job: Job) {
-    job.allow_retries();
+    job.env.let_agents_retry();
     job.start("%%fail 429%% %%retry-after 3600%%");
     let limit = &job.until_state("waiting")["waiting_for"];
     assert_eq!(limit["kind"], "rate-limit");

@@ -10,10 +10,12 @@ mod decoder;
 mod dialect;
 mod open;
 mod permissions;
+#[cfg(any(test, fuzzing))]
+pub(crate) mod replay;
 mod session;
 mod setup;
 #[cfg(test)]
-pub(crate) mod tests;
+mod tests;
 mod view;
 mod wire;
 

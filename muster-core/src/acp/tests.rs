@@ -1,28 +1,6 @@
-use std::marker::PhantomData;
-
 use serde_json::json;
 
-use super::Dialect;
-use super::decoder::{AcpDecoder, Input};
 use super::wire::{stand_in, usage};
-use crate::runtime::{AgentEvent, Decoder, Situation};
-
-/// The decoder with one dialect, for replaying an agent's recordings.
-pub(crate) struct Speaking<D>(AcpDecoder, PhantomData<D>);
-
-impl<D: Dialect + Default + 'static> Default for Speaking<D> {
-    fn default() -> Self {
-        Self(AcpDecoder::new(Box::<D>::default()), PhantomData)
-    }
-}
-
-impl<D> Decoder for Speaking<D> {
-    type Input = Input;
-
-    fn decode(&mut self, input: Input, situation: Situation, events: &mut Vec<AgentEvent>) {
-        self.0.decode(input, situation, events);
-    }
-}
 
 #[test]
 fn the_total_tells_whether_cached_tokens_and_thoughts_are_counted_apart() {

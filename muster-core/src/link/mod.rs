@@ -2,6 +2,9 @@
 //!
 //! The far side speaks first, with a [`Hello`]. After that the near side makes one call at a time, and the far side
 //! sends a sign of life each second until it has replied.
+//!
+//! ssh holds standard input back for a round trip. So a short first call that only reads is also given as the command's
+//! argument, in base64. The far side answers that, and passes over the copy. A forced command may drop the argument.
 
 mod far_end;
 mod frame;
@@ -14,6 +17,8 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::mpsc;
 
 pub(crate) use self::far_end::FarEnd;
+#[cfg(any(test, fuzzing))]
+pub(crate) use self::frame::Decoder;
 pub(crate) use self::frame::{DATA_LIMIT, Frame, Stream};
 pub(crate) use self::near_end::{Fault, Links};
 pub(crate) use self::route::{Route, drop_near_variables};

@@ -192,6 +192,17 @@ pub(crate) fn is_public(address: IpAddr) -> bool {
     }
 }
 
+#[cfg(any(test, fuzzing))]
+inventory::submit!(crate::fuzz::Target {
+    name: "host",
+    samples: || ["*.Example.org.:443", "[::ffff:10.0.0.1]:80", "0x7f.1", "bücher.test"].map(str::to_owned).into(),
+    read: |bytes| {
+        if let Ok(host) = String::from_utf8_lossy(bytes).parse::<AllowedHost>() {
+            assert_eq!(host.to_string().parse::<AllowedHost>().ok(), Some(host));
+        }
+    },
+});
+
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;

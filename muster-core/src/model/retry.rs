@@ -63,6 +63,17 @@ pub(crate) fn time_named_in(error: &str, now: &ZonedDateTime) -> Option<Timestam
     Some(named.timestamp().min(now.timestamp() + LONGEST_WAIT))
 }
 
+#[cfg(any(test, fuzzing))]
+inventory::submit!(crate::fuzz::Target {
+    name: "retry-time",
+    samples: || ["try again in 1m 30.5s", "Retry-After: 120", "resets 3:15pm (Europe/Paris)"].map(str::to_owned).into(),
+    read: |bytes| {
+        let now: ZonedDateTime = "2026-03-02T12:00:00[UTC]".parse().expect("it is a time");
+        let named = time_named_in(&String::from_utf8_lossy(bytes), &now);
+        assert!(named.is_none_or(|named| named <= now.timestamp() + LONGEST_WAIT));
+    },
+});
+
 #[cfg(test)]
 mod tests {
     use super::*;

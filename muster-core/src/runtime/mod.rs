@@ -11,7 +11,7 @@ mod planning;
 mod probing;
 pub(crate) mod recording;
 mod registry;
-#[cfg(test)]
+#[cfg(any(test, fuzzing))]
 pub(crate) mod replay;
 mod request;
 mod session;

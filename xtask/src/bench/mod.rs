@@ -10,6 +10,7 @@ mod machines;
 mod measure;
 mod proxy;
 mod setup;
+mod sizes;
 
 use std::path::Path;
 
@@ -19,7 +20,7 @@ use muster_testbed::TestEnv;
 /// Each prints its rows of the table.
 type Group = fn(&Path);
 
-const GROUPS: [(&str, Group); 16] = [
+const GROUPS: [(&str, Group); 17] = [
     ("start", lifecycle::start_and_stop),
     ("setup", setup::lived_in),
     ("sandbox", lifecycle::sandbox),
@@ -31,6 +32,7 @@ const GROUPS: [(&str, Group); 16] = [
     ("list", crowd::list_and_top),
     ("memory", crowd::memory),
     ("records", crowd::records),
+    ("sizes", sizes::limits),
     ("git", git::private_and_merge),
     ("machines", machines::over_ssh),
     ("agents", agents::all),

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use muster_testbed::{Checkpoints, Finished, TestEnv, signal};
 use nix::sys::signal::SIGKILL;
 
-use super::{KINDS, Run, count};
+use super::{KINDS, Run, Tell, count};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 enum Victim {
@@ -96,15 +96,4 @@ pub fn run(run: &mut Run) -> String {
     }
     assert_eq!(count(&env.ok("list")), records, "a record was lost");
     format!("killed {victims:?}; states after a retry {states:?}")
-}
-
-/// Says something if it is dropped by a panic.
-struct Tell<'a>(&'a str);
-
-impl Drop for Tell<'_> {
-    fn drop(&mut self) {
-        if std::thread::panicking() {
-            eprintln!("in the round {}", self.0);
-        }
-    }
 }

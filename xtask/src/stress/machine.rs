@@ -6,17 +6,17 @@ use std::process::{Command, Stdio};
 use muster_testbed::{Finished, TestEnv, is_alive, signal};
 use nix::sys::signal::SIGKILL;
 
-use super::{CONFIG, KINDS, Run, count};
+use super::{KINDS, Run, count};
 
 /// Starts a launch of each kind, called `n0` and so on.
-fn one_of_each(env: &TestEnv) {
+pub(super) fn one_of_each(env: &TestEnv) {
     for (n, (kind, prompt)) in KINDS.into_iter().zip(["true", "true", "sleep 1000"]).enumerate() {
         env.ok(&format!("run shell --name n{n} {kind} --prompt '{prompt}'"));
     }
 }
 
 #[track_caller]
-fn assert_sessions_answer(env: &TestEnv) {
+pub(super) fn assert_sessions_answer(env: &TestEnv) {
     for name in ["n0", "n1"] {
         assert_eq!(env.ok_with("send --wait", &[name, "echo here"])["answer"], "here");
     }
@@ -24,43 +24,6 @@ fn assert_sessions_answer(env: &TestEnv) {
 
 fn sql(env: &TestEnv, statements: &str) {
     Finished::of(env.command("sqlite3").arg(env.muster_home().join("registry.db")).arg(statements)).exits(0);
-}
-
-pub fn full_disk(run: &mut Run) -> String {
-    const INSIDE: &str = "MUSTER_XTASK_MOUNTS";
-    if std::env::var_os(INSIDE).is_none() {
-        let mut again = Command::new("unshare");
-        again.args(["--map-root-user", "--mount"]).arg(std::env::current_exe().expect("it has a path"));
-        Finished::of(again.args(["stress", "full-disk"]).env(INSIDE, "1").env(crate::isolate::INSIDE, "1")).exits(0);
-        return "launches were refused by name, live ones went on, and `stop` ended them".to_owned();
-    }
-    let env = run.test_env();
-    env.sh("mount -t tmpfs -o size=4m full ~/.muster").exits(0);
-    env.config(CONFIG);
-    one_of_each(&env);
-    env.ok("wait n0 n1 --until idle");
-    let fill = || env.sh("cat /dev/zero >>~/.muster/filler").exits(1);
-    fill();
-    for kind in KINDS {
-        env.run(&format!("run shell {kind} --prompt 'touch started'")).fails_with(&["space"]);
-    }
-    assert_sessions_answer(&env);
-    let root = env.ok("show n0")["pid"].as_i64().expect("it is a number") as i32;
-    env.run("stop n0");
-    assert!(!is_alive(root) && !env.work.join("started").exists());
-    fill();
-    assert!(count(&env.ok("list")) >= 3);
-
-    fs::remove_file(env.muster_home().join("filler")).expect("it was just made");
-    assert_eq!(count(&env.ok("list --live")), 2);
-    // The turn that could not be recorded then is recorded now.
-    env.until("n1", |record| record["turns"] == 2);
-    assert_eq!(env.ok("send n1 --wait 'echo on'")["answer"], "on");
-    env.ok("stop --all");
-    env.ok("prune");
-    env.assert_nothing_left();
-    env.sh("umount ~/.muster").exits(0);
-    String::new()
 }
 
 pub fn reboot(run: &mut Run) -> String {

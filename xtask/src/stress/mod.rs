@@ -1,25 +1,31 @@
 //! `cargo xtask stress`: faults, with the invariants checked after each. A broken one is a panic.
 
+mod caps;
+mod disk;
 mod kills;
 mod load;
 mod machine;
+mod nights;
 
 use std::path::PathBuf;
 use std::time::Instant;
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use muster_testbed::TestEnv;
 
 /// Each says what it did.
 type Scenario = fn(&mut Run) -> String;
 
-const SCENARIOS: [(&str, Scenario); 9] = [
+const SCENARIOS: [(&str, Scenario); 12] = [
     ("kills", kills::run),
+    ("nights", nights::run),
+    ("caps", caps::run),
     ("launchers", load::launchers),
     ("sessions", load::sessions),
     ("output", load::output),
     ("viewer", load::stalled_viewer),
-    ("full-disk", machine::full_disk),
+    ("full-disk", disk::of_home),
+    ("full-checkout", disk::of_checkout),
     ("reboot", machine::reboot),
     ("upgrade", machine::upgrade),
     ("damage", machine::damaged_registry),
@@ -45,9 +51,9 @@ struct Run {
 }
 
 pub fn run(args: Args) -> Result<()> {
-    ensure!(cfg!(target_os = "linux"), "the stress run reads /proc, so it runs only on Linux");
     // Only this profile has the named steps.
     let muster = crate::build_muster("dev")?;
+    crate::isolate::restart()?;
     for (name, scenario) in SCENARIOS {
         if args.scenarios.is_empty() || args.scenarios.iter().any(|asked| asked == name) {
             let mut run =
@@ -80,4 +86,15 @@ const KINDS: [&str; 3] = ["--host tmux", "--host pty", "--kind task"];
 #[track_caller]
 fn count(list: &serde_json::Value) -> usize {
     list.as_array().expect("it is a list").len()
+}
+
+/// Says something if it is dropped by a panic.
+struct Tell<'a>(&'a str);
+
+impl Drop for Tell<'_> {
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            eprintln!("in the round {}", self.0);
+        }
+    }
 }

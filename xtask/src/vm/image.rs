@@ -8,12 +8,12 @@ use std::process::Command;
 use anyhow::{Context, Result, ensure};
 
 use super::packages::Packages;
-use super::{STATUS, System, Tests};
+use super::{RESTART, Restart, STATUS, System, Tests};
 use crate::tools::{self, Tools};
 
 /// In the order in which they load. Each kernel has only some of them as modules.
-const MODULES: &str =
-    "virtio_ring virtio virtio_pci_modern_dev virtio_pci_legacy_dev virtio_pci netfs fscache 9pnet 9pnet_virtio 9p";
+const MODULES: &str = "virtio_ring virtio virtio_pci_modern_dev virtio_pci_legacy_dev virtio_pci netfs fscache 9pnet 9pnet_virtio \
+    9p virtio_blk crc16 crc32c_generic mbcache jbd2 ext4";
 /// Makes the initial file system from the directory `root`. Its arguments are BusyBox and the kernel's files.
 const PACK: &str = r#"
 cd root; cp "$1" busybox; mkdir modules; n=10
@@ -48,7 +48,9 @@ impl Image {
         fs::create_dir(image.dir.path().join("drive"))?;
         fs::set_permissions(image.dir.path().join("drive"), fs::Permissions::from_mode(0o777))?;
         let path_of = |name: &str| built.iter().find(|(built, _)| built == name).map(|(_, path)| path);
-        for name in tests.iter().map(|(name, _)| *name).chain(["muster"]) {
+        fs::write(root.join("programs").join(RESTART), include_str!("restart.sh"))?;
+        fs::set_permissions(root.join("programs").join(RESTART), fs::Permissions::from_mode(0o755))?;
+        for name in tests.iter().map(|(name, _)| *name).filter(|name| *name != RESTART).chain(["muster"]) {
             let built = path_of(name).with_context(|| format!("cargo built no `{name}`"))?;
             quietly(Command::new("strip").arg(built).arg("-o").arg(root.join("programs").join(name)))?;
         }
@@ -59,6 +61,7 @@ impl Image {
             ("agents", tools.agents_path()?.to_string_lossy().into_owned()),
             ("user_namespaces", if system.has_user_namespaces { "1000" } else { "0" }.to_owned()),
             ("systemd", system.has_systemd.to_string()),
+            ("cuts_power", (system.restart == Some(Restart::PowerCut)).to_string()),
             ("tests", tests.iter().map(|(name, filters)| format!("{name} {filters}\n")).collect()),
             ("status", STATUS.to_owned()),
         ];

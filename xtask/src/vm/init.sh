@@ -1,6 +1,6 @@
 # shellcheck shell=sh
 # The guest's first process. The lines above this set these variables.
-: "${muster:?}" "${cache:?}" "${agents:?}" "${user_namespaces:?}" "${systemd:?}" "${tests:?}" "${status:?}"
+: "${muster:?}" "${cache:?}" "${agents:?}" "${user_namespaces:?}" "${systemd:?}" "${cuts_power:?}" "${tests:?}" "${status:?}"
 set -e
 
 if [ ! -e /is-root ]; then
@@ -33,6 +33,7 @@ share=trans=virtio,version=9p2000.L,msize=512000
 /busybox ip link set lo up
 /busybox mv /programs/muster "$muster"
 /busybox chmod 1777 /tmp /var/tmp
+if [ -e /dev/vda ]; then /busybox mount -t ext4 /dev/vda /home/user; fi
 /busybox chown 1000:1000 /home/user
 printf 'root:x:0:0::/root:/bin/sh\nuser:x:1000:1000::/home/user:/bin/bash\n' >/etc/passwd
 printf 'root:x:0:\nuser:x:1000:\ntty:x:5:\n' >/etc/group
@@ -45,7 +46,7 @@ cat >/run-tests <<END
 uname -r
 code=0
 while read -r program filters; do
-    env -i -C /home/user HOME=/home/user PATH=/usr/bin:/usr/sbin LANG=C.UTF-8 CI=true MUSTER_TEST_AGENTS='$agents' \\
+    env -i -C /home/user HOME=/home/user PATH='${muster%/*}':/usr/bin:/usr/sbin LANG=C.UTF-8 CI=true MUSTER_TEST_AGENTS='$agents' \\
         MUSTER_TEST_9P=/mnt/c MUSTER_TEST_CGROUPS=1 "/programs/\$program" \$filters --color=never </dev/null || code=1
 done </tests
 echo "$status\$code"
@@ -59,6 +60,13 @@ if ! "$systemd"; then
     echo $$ >/sys/fs/cgroup/user/login/cgroup.procs
     /busybox chown -R 1000 /sys/fs/cgroup/user
     PATH=/usr/bin /usr/bin/setpriv --reuid 1000 --regid 1000 --clear-groups /run-tests
+    if "$cuts_power"; then
+        # The worst moment: the disk has the names of the newest files, and not their content.
+        /busybox touch /home/user/moment && /busybox sync /home/user/moment
+        exec /busybox poweroff -f -n
+    fi
+    # As at a shutdown.
+    /busybox kill -TERM -1 2>/dev/null && /busybox sleep 10
     exec /busybox poweroff -f
 fi
 

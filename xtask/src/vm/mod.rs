@@ -22,6 +22,9 @@ const STATUS: &str = "muster-vm-status: ";
 /// A test program, and the filters to run it with.
 type Tests = (&'static str, &'static str);
 
+/// The name of `restart.sh` in the guest.
+const RESTART: &str = "restart";
+
 const TABLE: Tests = ("fence", "on_this_system_as_it_is the_readmes_first_command");
 const EVERYDAY: Tests = ("fence", "a_confined_conversation_on_this_system the_self_test_passes on_a_windows_drive");
 const ENDING: Tests = ("cli", "ending::");
@@ -36,20 +39,30 @@ struct System {
     has_landlock: bool,
     /// Without it, a cgroup is delegated to the user by hand.
     has_systemd: bool,
+    /// If it has one, it runs only `restart.sh`, with the user's home on a disk.
+    restart: Option<Restart>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Restart {
+    Reboot,
+    PowerCut,
 }
 
 const fn system(name: &'static str, kernel: &'static str, has_user_namespaces: bool, has_landlock: bool) -> System {
-    System { name, kernel, has_user_namespaces, has_landlock, has_systemd: false }
+    System { name, kernel, has_user_namespaces, has_landlock, has_systemd: false, restart: None }
 }
 
 /// The first has the weakest fence that rests on Landlock, and is the one that `--quick` tries.
-const SYSTEMS: [System; 6] = [
+const SYSTEMS: [System; 8] = [
     system("6.1-no-namespace", "6.1", false, true),
     system("6.1", "6.1", true, true),
     system("6.1-no-landlock", "6.1", true, false),
     system("6.12-no-namespace", "6.12", false, true),
     system("6.12", "6.12", true, true),
     System { has_systemd: true, ..system("6.12-systemd", "6.12", true, true) },
+    System { restart: Some(Restart::Reboot), ..system("reboot", "6.12", true, true) },
+    System { restart: Some(Restart::PowerCut), ..system("power-cut", "6.12", true, true) },
 ];
 
 #[derive(clap::Args)]
@@ -89,7 +102,14 @@ pub fn run(args: Args) -> Result<()> {
             (_, true) => &[LIMITS],
         };
         let began = Instant::now();
-        let has_passed = boot(&Image::new(&packages, &tools, system, &programs, tests)?)?;
+        let image = |tests: &[Tests]| Image::new(&packages, &tools, system, &programs, tests);
+        let has_passed = if system.restart.is_some() {
+            let disk = new_disk()?;
+            let boot_with = |part| boot(&image(&[(RESTART, part)])?, Some(disk.path()));
+            boot_with("before")? && boot_with("after")?
+        } else {
+            boot(&image(tests)?, None)?
+        };
         eprintln!("{} {} in {:.0?}", system.name, if has_passed { "passed" } else { "FAILED" }, began.elapsed());
         failed.extend((!has_passed).then_some(system.name));
     }
@@ -110,9 +130,20 @@ fn build_tests() -> Result<Vec<(String, PathBuf)>> {
     Ok(messages.filter_map(program).collect())
 }
 
+/// A file with an empty ext4 file system.
+fn new_disk() -> Result<tempfile::NamedTempFile> {
+    let disk = tempfile::NamedTempFile::new()?;
+    disk.as_file().set_len(256 << 20)?;
+    crate::run(std::process::Command::new("/sbin/mkfs.ext4").arg("-q").arg(disk.path())).map(|()| disk)
+}
+
 /// Prints the guest's console, and says whether its tests passed.
-fn boot(image: &Image) -> Result<bool> {
-    let mut qemu = image.qemu().stdin(Stdio::null()).stdout(Stdio::piped()).spawn().context("could not start QEMU")?;
+fn boot(image: &Image, disk: Option<&Path>) -> Result<bool> {
+    let mut qemu = image.qemu();
+    if let Some(disk) = disk {
+        qemu.arg("-drive").arg(format!("if=virtio,format=raw,file={}", disk.to_string_lossy().replace(',', ",,")));
+    }
+    let mut qemu = qemu.stdin(Stdio::null()).stdout(Stdio::piped()).spawn().context("could not start QEMU")?;
     let mut has_passed = false;
     for line in BufReader::new(qemu.stdout.take().expect("it was piped")).split(b'\n') {
         let line = String::from_utf8_lossy(&line?).trim_end().to_owned();

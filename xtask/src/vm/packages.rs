@@ -26,7 +26,7 @@ pub(super) fn require_debian() -> Result<()> {
 impl Packages {
     pub fn fetch() -> Result<Self> {
         require_debian()?;
-        tools::cached("vm-1", fill).map(Self)
+        tools::cached("vm-2", fill).map(Self)
     }
 
     /// The top of QEMU's and BusyBox's files.
@@ -46,7 +46,8 @@ fn fill(dir: &Path) -> Result<()> {
         let depends = output(Command::new("apt-cache").args(["depends", package]))?;
         let image = second_words(&depends, "Depends:").next().with_context(|| format!("apt has no {package}"))?;
         let wanted = ["./boot/vmlinuz*", "*/9p/*", "*/drivers/virtio/*", "*/fs/[nf][es][tc][fa]*"];
-        unpack(&[image], &dir.join(version), &wanted)?;
+        let for_disk = ["*/virtio_blk.ko*", "*/fs/ext4/*", "*/fs/jbd2/*", "*/mbcache.ko*", "*/crc16.ko*", "*/crc32c*"];
+        unpack(&[image], &dir.join(version), &[&wanted[..], &for_disk].concat())?;
     }
     Ok(())
 }

@@ -81,6 +81,21 @@ impl TestEnv {
         self.write(path, config.to_string());
     }
 
+    /// Lets each agent try a failed request again. It comes after [`Self::with_all_agents`].
+    pub fn let_agents_retry(&mut self) {
+        self.set("CLAUDE_CODE_MAX_RETRIES", "2");
+        self.edit_in_home(".codex/config.toml", "max_retries = 0", "max_retries = 1");
+        self.edit_in_home(".qwen/settings.json", r#""maxRetries":0"#, r#""maxRetries":2"#);
+    }
+
+    /// Replaces text in one of the user's files, which must hold it.
+    #[track_caller]
+    pub fn edit_in_home(&self, file: &str, from: &str, to: &str) {
+        let path = self.home().join(file);
+        assert!(self.read(&path).contains(from));
+        self.write(&path, self.read(&path).replace(from, to));
+    }
+
     fn seed_claude(&mut self, model: &Model) {
         let state = json!({
             "hasCompletedOnboarding": true,

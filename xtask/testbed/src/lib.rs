@@ -41,6 +41,9 @@ pub use self::terminal::Terminal;
 /// How long anything may take before a test gives up on it. It measures nothing.
 pub const TEST_TIMEOUT: Duration = Duration::from_secs(120);
 
+/// The commit of the latest release. `muster-cli/tests/released` holds the new build to it.
+pub const RELEASED_COMMIT: &str = "4e9280fa5f1266f17633ba62338120bd8642bc12";
+
 /// The variable that holds the path of the latest release's `muster`.
 pub const RELEASED_VARIABLE: &str = "MUSTER_TEST_RELEASED";
 

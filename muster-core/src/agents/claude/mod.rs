@@ -198,3 +198,6 @@ impl Runtime for Claude {
         true
     }
 }
+
+#[cfg(any(test, fuzzing))]
+crate::runtime::replay::fuzz_target!("claude", decoder::SessionDecoder, task::TaskDecoder);

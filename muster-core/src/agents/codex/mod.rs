@@ -147,3 +147,6 @@ impl Runtime for Codex {
         Ok(Some(Box::new(rollouts::Rollouts::open(&home, resumed.as_deref()))))
     }
 }
+
+#[cfg(any(test, fuzzing))]
+crate::runtime::replay::fuzz_target!("codex", decoder::SessionDecoder, task::TaskDecoder);

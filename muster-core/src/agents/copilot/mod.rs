@@ -132,3 +132,6 @@ fn prepare(setup: &mut Setup) -> Result<()> {
     }
     Ok(())
 }
+
+#[cfg(any(test, fuzzing))]
+crate::runtime::replay::fuzz_target!("copilot", crate::acp::replay::Speaking<dialect::Copilot>);

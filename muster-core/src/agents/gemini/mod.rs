@@ -148,3 +148,6 @@ fn is_listed_as_trusted(dir: &Path, cwd: &Path) -> bool {
     let rule = rules.as_object().into_iter().flatten().filter(applies).max_by_key(|(path, _)| path.len());
     rule.is_some_and(|(_, level)| level == "TRUST_FOLDER" || level == "TRUST_PARENT")
 }
+
+#[cfg(any(test, fuzzing))]
+crate::runtime::replay::fuzz_target!("gemini", crate::acp::replay::Speaking<dialect::Gemini>);

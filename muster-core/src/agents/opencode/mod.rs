@@ -142,3 +142,6 @@ impl Runtime for OpenCode {
         Ok(session::OpenCodeSession::start(context, context.details()?).await?)
     }
 }
+
+#[cfg(any(test, fuzzing))]
+crate::runtime::replay::fuzz_target!("opencode", decoder::SessionDecoder);

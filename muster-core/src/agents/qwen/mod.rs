@@ -127,3 +127,6 @@ fn refuse_bypass(setup: &Setup) -> Result<()> {
         _ => Ok(()),
     }
 }
+
+#[cfg(any(test, fuzzing))]
+crate::runtime::replay::fuzz_target!("qwen", crate::acp::replay::Speaking<dialect::Qwen>);

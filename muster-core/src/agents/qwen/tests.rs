@@ -1,4 +1,4 @@
-use crate::acp::tests::Speaking;
+use crate::acp::replay::Speaking;
 use crate::runtime::replay::replay_tests;
 
 type Decoder = Speaking<super::dialect::Qwen>;

@@ -7,6 +7,8 @@ mod call;
 mod cluster;
 mod controls;
 mod foreground;
+#[cfg(any(test, fuzzing))]
+mod fuzz;
 mod launching;
 mod ledger;
 mod machine;

@@ -172,6 +172,12 @@ impl Model {
         state.exchanges[taken..].to_vec()
     }
 
+    /// Drops the requests so far, which in a long run would fill the memory.
+    pub fn forget_exchanges(&self) {
+        let mut state = self.shared.lock();
+        (state.exchanges, state.taken) = (Vec::new(), 0);
+    }
+
     /// The first request whose prompts hold `text`, as soon as there is one.
     #[track_caller]
     pub fn heard(&self, text: &str) -> Exchange {

@@ -16,6 +16,7 @@
 //! | `%%await%%` | waits for the subagent that it has started, where that takes a call of its own |
 //! | `%%chat TEXT%%` | says `TEXT` before each call |
 //! | `%%think TEXT%%` | thinks `TEXT` before each reply |
+//! | `%%anew%%` | forgets what comes before, which an agent may have joined on from a prompt that got no answer |
 //! | `%%hold GATE%%` | replies only once the test has opened `GATE` |
 //! | `%%stall GATE%%` | does so once a tool has returned |
 //! | `%%slow GATE%%` | streams half of each reply, and the rest once `GATE` is open |
@@ -109,7 +110,8 @@ impl Script {
     pub fn of(exchange: &Exchange, state: &mut State) -> Self {
         let read = |prompt: &String| {
             let cued = state.cues.iter().find(|(words, _)| prompt.contains(words)).map(|(_, script)| script);
-            cued.unwrap_or(prompt).split("%%").skip(1).step_by(2).map(first_word).collect::<Vec<_>>()
+            let script = cued.unwrap_or(prompt).rsplit("%%anew%%").next().unwrap_or_default();
+            script.split("%%").skip(1).step_by(2).map(first_word).collect::<Vec<_>>()
         };
         let directives = exchange.prompts.iter().rev().map(read).find(|found| !found.is_empty()).unwrap_or_default();
         let attempts = state.attempts.entry(format!("{directives:?}")).or_default();

@@ -1,17 +1,14 @@
-//! Replays the recordings of real agents that `cargo xtask record` writes: whole, and damaged in every small way.
-
-use std::marker::PhantomData;
+//! What must hold of a recording: whole, and damaged in every small way.
 
 use proptest::prelude::*;
 use serde_json::Value;
 
-use super::recording::Line;
-use super::state::Effect;
-use super::{AgentEvent, Decoder, Situation, State, Status};
+use super::{Replay, Replayed};
 use crate::model::choice::Outcome;
 use crate::model::entry::Activity;
 use crate::model::transcript::TranscriptEntry;
-use crate::model::turn::Turn;
+use crate::runtime::recording::Line;
+use crate::runtime::{AgentEvent, Decoder};
 
 /// The tokens that the scripted model reports for each reply.
 const OUTPUT_TOKENS_PER_REPLY: u64 = 10;
@@ -19,55 +16,7 @@ const OUTPUT_TOKENS_PER_REPLY: u64 = 10;
 /// How many times a recording is replayed with one sort of damage.
 const STRIDE: usize = 16;
 
-pub(crate) struct Replay<D> {
-    lines: Vec<Value>,
-    decoder: PhantomData<D>,
-}
-
-/// What a replay came to.
-pub(crate) struct Replayed<D> {
-    pub decoder: D,
-    pub status: Status,
-    pub events: Vec<AgentEvent>,
-    pub turns: Vec<Turn>,
-    /// How many messages got a turn as their answer.
-    pub answered: usize,
-    pub entries: Vec<TranscriptEntry>,
-}
-
 impl<D: Decoder + Default> Replay<D> {
-    pub fn of(recording: &str) -> Self {
-        Self::of_lines(recording.lines().map(|line| serde_json::from_str(line).unwrap()).collect())
-    }
-
-    pub fn of_lines(lines: Vec<Value>) -> Self {
-        Self { lines, decoder: PhantomData }
-    }
-
-    /// A line that is no input any more is skipped. That happens only when a field of Muster's own was removed.
-    pub fn run(&self) -> Replayed<D> {
-        let (mut decoder, mut state) = (D::default(), State::new("Agent"));
-        let (mut all_events, mut turns, mut answered) = (Vec::new(), Vec::new(), 0);
-        for line in &self.lines {
-            let mut events = Vec::new();
-            match serde::Deserialize::deserialize(line) {
-                Ok(Line::Input(now, input)) => {
-                    decoder.decode(input, Situation { now, has_unanswered: state.has_unanswered() }, &mut events);
-                }
-                Ok(Line::Event(event)) => events.push(event),
-                Err(_) => continue,
-            }
-            for effect in events.iter().flat_map(|event| state.apply(event.clone())) {
-                if let Effect::TurnEnded(messages, turn) = effect {
-                    answered += messages.len();
-                    turns.push(turn);
-                }
-            }
-            all_events.extend(events);
-        }
-        Replayed { decoder, status: state.status(), events: all_events, turns, answered, entries: state.take_entries() }
-    }
-
     /// Checks the recording `session`, whose steps `xtask/src/record.rs` lists.
     pub fn assert_is_the_scripted_session(&self) {
         use Outcome::{Completed, Failed, Interrupted};
