@@ -132,13 +132,13 @@ impl Talker {
                 self.model.heard(script.trim());
                 self.env.ok_with("interrupt", &[&self.name]);
             }
-            Turn::TwoSenders => {
-                let other = result_of(self.send(&format!("%%say other-{word}%%")))?;
-                ensure!(other["answer"] == format!("other-{word}") || other["turn"]["merged"] == true, "{other}");
-            }
             _ => {}
         }
+        let other = (turn == Turn::TwoSenders).then(|| result_of(self.send(&format!("%%say other-{word}%%"))));
         let sent = result_of(sender)?;
+        if let Some(other) = other.transpose()? {
+            ensure!(other["answer"] == format!("other-{word}") || other["turn"]["merged"] == true, "{other}");
+        }
         let (outcome, answer) = (&sent["turn"]["outcome"], sent["answer"].as_str().unwrap_or_default());
         let is_right = match turn {
             Turn::Error => outcome == "failed" && answer.is_empty(),
