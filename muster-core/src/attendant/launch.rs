@@ -27,6 +27,7 @@ pub(super) struct Attendant {
     pub submission: Box<Submission>,
     has_gateway: bool,
     listener: Cell<Option<Box<Listener>>>,
+    is_capped: Cell<bool>,
     /// The dead supervisor whose processes it has ended.
     ended_for: Cell<Option<Process>>,
 }
@@ -39,6 +40,7 @@ impl Attendant {
         let attendant = Self {
             shared: Rc::clone(shared),
             id,
+            is_capped: Cell::new(submission.is_capped()),
             submission: Box::new(submission),
             has_gateway,
             listener: Cell::default(),
@@ -121,10 +123,11 @@ impl Attendant {
             };
             let run = async {
                 if must_start {
+                    let config = self.config_for_start();
+                    // The day's cap may have been set while it was queued.
+                    self.is_capped.set(self.is_capped.get() || muster.is_under_day_cap(&config, &self.submission));
                     // The record has the error too.
-                    Box::pin(muster.start_from_queue(&self.config_for_start(), &self.submission))
-                        .await
-                        .or_trace("start");
+                    Box::pin(muster.start_from_queue(&config, &self.submission)).await.or_trace("start");
                 }
                 retry(async || muster.watch(&ids, is_over).await).await
             };
@@ -142,8 +145,9 @@ impl Attendant {
 
     /// The processes of a launch with a cap, if its supervisor has died. Nobody would count what they spend.
     fn unmetered(&self, entry: &Entry) -> Option<Members> {
-        let is_orphaned = self.submission.is_capped() && entry.ending().is_none() && entry.live_owner().is_none();
-        entry.members().filter(|members| is_orphaned && self.ended_for.get() != Some(members.tree.supervisor))
+        let members = entry.members().filter(|_| self.is_capped.get() && entry.ending().is_none())?;
+        let supervisor = members.tree.supervisor;
+        (self.ended_for.get() != Some(supervisor) && !supervisor.is_alive()).then_some(members)
     }
 
     /// The settings that it was asked for with, but today's prices and budget, by which the queue let it through.

@@ -44,6 +44,12 @@ impl Muster {
         }
     }
 
+    /// Whether `[budget] per_day` holds for a launch that starts now.
+    pub(crate) fn is_under_day_cap(&self, config: &Config, submission: &Submission) -> bool {
+        let runtime = self.runtimes.find(&submission.request.runtime, config);
+        config.budget.per_day.is_some() && runtime.is_ok_and(|found| found.features().metering == Metering::EachCall)
+    }
+
     async fn bring_up_to_date(&self, config: &Arc<Config>, mut submission: Submission) -> Result<Submission> {
         let entry = self.store()?.get(submission.request.id)?;
         let features = self.runtimes.find(&submission.request.runtime, config)?.features();

@@ -172,7 +172,11 @@ impl Muster {
         }
         let store = self.store()?;
         store.log("stopped", entry.id, json!({"reason": ending.reason}));
-        store.update(entry.id, |entry| entry.end(ending))?;
+        store.update(entry.id, |entry| match entry.end_reason() {
+            // Another process has seen the killed supervisor first.
+            Some(EndReason::Lost) => entry.set_ended(entry.tree(), ending),
+            _ => entry.end(ending),
+        })?;
         cleanup::release(&store, &entry)?;
         let id = entry.id;
         if let Some(manifest) =
