@@ -24,20 +24,30 @@ pub(crate) fn private_file() -> OpenOptions {
 
 /// Replaces a file in one step, so that a reader sees the old content or the new.
 pub(crate) fn replace(path: &Path, content: &[u8]) -> Result<()> {
-    replace_by(path, |file| file.write_all(content)).context(format_args!("write {}", path.display()))
+    let side = path.with_added_extension(format!("{}.tmp", uuid::Uuid::new_v4().simple()));
+    let written = private_file().create_new(true).open(&side).and_then(|mut file| file.write_all(content));
+    let renamed = written.and_then(|()| fs::rename(&side, path)).inspect_err(|_| discard_file(&side));
+    renamed.context(format_args!("write {}", path.display()))
 }
 
-/// As [`replace`], and the content survives a power cut.
+/// As [`replace`], and the content survives a power cut. The caller holds a lock on it.
 pub(crate) fn replace_durably(path: &Path, content: &[u8]) -> Result<()> {
-    replace_by(path, |file| file.write_all(content).and_then(|()| file.sync_data()))
+    let side = durable_side(path);
+    let write = |mut file: File| file.write_all(content).and_then(|()| file.sync_data());
+    let written = private_file().truncate(true).open(&side).and_then(write);
+    let renamed = written.and_then(|()| fs::rename(&side, path)).inspect_err(|_| discard_file(&side));
+    renamed
         .and_then(|()| File::open(path.parent().unwrap_or(path))?.sync_all())
         .context(format_args!("write {}", path.display()))
 }
 
-fn replace_by(path: &Path, write: impl FnOnce(&mut File) -> io::Result<()>) -> io::Result<()> {
-    let side = path.with_added_extension(format!("{}.tmp", uuid::Uuid::new_v4().simple()));
-    let written = private_file().create_new(true).open(&side).and_then(|mut file| write(&mut file));
-    written.and_then(|()| fs::rename(&side, path)).inspect_err(|_| discard_file(&side))
+/// Removes a file of [`replace_durably`], with what a killed writer has left beside it.
+pub(crate) fn remove_durable(path: &Path) -> Result<()> {
+    remove_file(&durable_side(path)).and_then(|()| remove_file(path))
+}
+
+fn durable_side(path: &Path) -> PathBuf {
+    path.with_added_extension("new")
 }
 
 /// A file in `dir` that goes when it is closed.

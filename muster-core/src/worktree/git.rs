@@ -18,8 +18,8 @@ use crate::sys::checkpoint;
 
 const GUARDS: [&str; 7] =
     ["--no-pager", "-c", "core.hooksPath=/dev/null", "-c", "core.fsmonitor=false", "-c", "core.splitIndex=false"];
-/// By default git leaves these in memory. A power cut would then leave them empty, and the user's repository broken.
-const DURABLE: &str = "core.fsync=loose-object,reference";
+/// By default git syncs no loose object, ref or index. A power cut would leave them empty, and the repository broken.
+const DURABLE: &str = "core.fsync=all";
 /// Variables that would point git at the caller's repository, as inside a hook.
 const PLACE_VARIABLES: [&str; 6] =
     ["GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR", "GIT_OBJECT_DIRECTORY", "GIT_PREFIX"];

@@ -190,9 +190,16 @@ impl Manifest {
         Self::of(&home.worktrees().join(below.components().take(2).collect::<PathBuf>()))
     }
 
+    fn file(&self) -> PathBuf {
+        self.worktree.path.with_extension("json")
+    }
+
+    fn to_json(&self) -> Result<Vec<u8>> {
+        serde_json::to_vec(self).context("describe the worktree")
+    }
+
     fn save(&self) -> Result<()> {
-        let described = serde_json::to_vec(self).context("describe the worktree")?;
-        replace_durably(&self.worktree.path.with_extension("json"), &described)
+        replace_durably(&self.file(), &self.to_json()?)
     }
 
     /// Changes the manifest as it is on disk by now.

@@ -2,7 +2,7 @@
 
 use super::{Git, Manifest, ready_marker};
 use crate::error::{ErrorContext, Result};
-use crate::sys::files::{remove_file, remove_tree, resolve};
+use crate::sys::files::{remove_durable, remove_file, remove_tree, resolve};
 
 impl Manifest {
     /// Removes the worktree and its branch, whatever they hold. A branch that is checked out elsewhere stays.
@@ -19,7 +19,7 @@ impl Manifest {
         {
             return Err(error);
         }
-        remove_file(&self.worktree.path.with_extension("json"))
+        remove_durable(&self.file())
     }
 
     pub(super) fn remove_tree(&self, git: &Git) -> Result<()> {

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::error::{Error, ErrorContext, ErrorKind, Result};
 use crate::model::text::digest;
-use crate::sys::files::{read_untrusted, remove_file, replace_durably};
+use crate::sys::files::{read_untrusted, remove_durable, replace_durably};
 use crate::worktree::ref_lock::{RefChange, RefLock};
 use crate::worktree::repo::{Ref, Repo};
 use crate::worktree::{Git, Manifest};
@@ -138,6 +138,6 @@ impl Manifest {
                 unneeded.map(|(name, _)| RefChange { name, new: None, old: None }).collect();
             lock.update(&checkout, &deletions, None)?;
         }
-        remove_file(&self.borrowed_file())
+        remove_durable(&self.borrowed_file())
     }
 }

@@ -9,7 +9,7 @@ use crate::error::{Error, Result};
 use crate::git::Repository;
 use crate::model::caller::Caller;
 use crate::model::record::Worktree;
-use crate::sys::files::{private_dir, remove_file};
+use crate::sys::files::{private_dir, remove_file, replace};
 use crate::worktree::ref_lock::{RefChange, RefLock};
 use crate::worktree::repo::Repo;
 use crate::worktree::{Git, Manifest, VERSION, start};
@@ -50,13 +50,15 @@ impl Manifest {
         }
     }
 
+    /// It is not synced: a batch writes thousands, and a lost one is made again from the other machine's record.
     pub fn save_away(&self) -> Result<()> {
-        self.worktree.path.parent().map(private_dir).transpose().and_then(|_| self.save())
+        self.worktree.path.parent().map(private_dir).transpose()?;
+        replace(&self.file(), &self.to_json()?)
     }
 
     /// For one that nothing was ever fetched for.
     pub fn discard_away(&self) -> Result<()> {
-        remove_file(&self.worktree.path.with_extension("json"))
+        remove_file(&self.file())
     }
 
     /// Keeps the far branch's `tip`, which the checkout has by now, and shows it as a branch there. Says why it is not
