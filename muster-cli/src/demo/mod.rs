@@ -42,12 +42,17 @@ async fn show(world: &World) -> Result<(), Failure> {
     step(world, "muster wait --group night").await?;
     pause("see the report").await?;
     step(world, "muster report --group night").await?;
-    say("`shorter` failed its check, so `merge` leaves it out. The fence kept `escape` from changing anything.")?;
+    say("`shorter` failed its check, so `merge` leaves it out.")?;
+    say(if world.path("home/outside").exists() {
+        "The fence did not keep `escape` from writing outside its worktree. Run `muster doctor --self-test`."
+    } else {
+        "The fence kept `escape` from changing anything."
+    })?;
     pause("merge the good work").await?;
     step(world, "muster merge --group night").await?;
     step(world, "git --no-pager log --oneline --first-parent").await?;
     say("That is all, and the demo's files are now removed. To try a real agent, run this in a project:\n\n    \
-         muster run claude --wait --trust --prompt 'What does this project do?'")
+         muster run claude --kind task --wait --trust --prompt 'What does this project do?'")
 }
 
 fn set_up(world: &World) -> Result<(), Failure> {
