@@ -87,7 +87,7 @@ launcher! {
     pub use self::error::{Error, ErrorKind, Result};
     pub use self::launch::{Explanation, Hidden, Preview, Step};
     pub use self::model::choice::{
-        EndReason, Enforcement, Fence, Gap, GitMode, JobVerdict, Kind, Level, LimitedBy, MergeOutcome, Network, Outcome, Permissions, Sandbox, State, Until,
+        BatchAction, EndReason, Enforcement, Fence, Gap, GitMode, JobVerdict, Kind, Level, LimitedBy, MergeOutcome, Network, Outcome, Permissions, Sandbox, State, Until,
     };
     pub use self::model::diagnosis::{Check, Diagnosis, PluginCheck, Verdict};
     pub use self::model::duration::{TimeLimit, parse_duration};

@@ -6,7 +6,9 @@ use std::io::IsTerminal;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use muster_core::{Batch, BatchJob, BatchOptions, JobVerdict, Muster, ReportOptions, State, TimeLimit, Until};
+use muster_core::{
+    Batch, BatchAction, BatchJob, BatchOptions, JobVerdict, Muster, ReportOptions, State, TimeLimit, Until,
+};
 
 use super::job::JobArgs;
 use super::run::show_step;
@@ -70,7 +72,7 @@ pub(super) async fn run(args: Args, muster: &Muster, printer: &Printer) -> Resul
     batch.warnings.iter().map(plain).for_each(tell);
     let ids: Vec<String> = batch.jobs.iter().filter_map(|job| job.launch_id.clone()).collect();
     if !args.wait || ids.is_empty() {
-        let is_whole = batch.jobs.iter().all(|job| job.action != "unsent");
+        let is_whole = batch.jobs.iter().all(|job| job.action != BatchAction::Unsent);
         return printer.print(&batch, describe).map(|exit| if is_whole { exit } else { Exit::Failure });
     }
     let is_spread = batch.jobs.iter().any(|job| job.machine.is_some());
@@ -94,7 +96,9 @@ pub(super) async fn run(args: Args, muster: &Muster, printer: &Printer) -> Resul
     printer.print(&report, report::text)?;
     let wrong = report.jobs.iter().filter(|job| job.needs_you);
     Ok(match wrong.map(|job| job.verdict != Some(JobVerdict::CheckFailed)).max() {
-        _ if !report.unreachable.is_empty() || batch.jobs.iter().any(|job| job.action == "unsent") => Exit::Failure,
+        _ if !report.unreachable.is_empty() || batch.jobs.iter().any(|job| job.action == BatchAction::Unsent) => {
+            Exit::Failure
+        }
         None => Exit::Success,
         Some(false) => Exit::CheckFailed,
         Some(true) => Exit::Failure,
@@ -103,7 +107,8 @@ pub(super) async fn run(args: Args, muster: &Muster, printer: &Printer) -> Resul
 
 /// Prints a line for each job that ends, above one that counts them.
 async fn show_progress(muster: &Muster, batch: &Batch) -> muster_core::Result<Infallible> {
-    let open = batch.jobs.iter().filter(|job| job.action != "done").filter_map(|job| job.launch_id.as_deref());
+    let open =
+        batch.jobs.iter().filter(|job| job.action != BatchAction::Done).filter_map(|job| job.launch_id.as_deref());
     // Whether each that has not ended is at work.
     let mut open: HashMap<&str, bool> =
         open.map(|id| Ok((id, muster.show(id)?.state != State::Queued))).collect::<muster_core::Result<_>>()?;
@@ -139,8 +144,12 @@ fn show_counts(batch: &Batch, open: impl ExactSizeIterator<Item = bool>) {
 
 /// As [`show_progress`], for jobs on several machines, which have no events in common.
 async fn show_spread(muster: &Muster, batch: &Batch) -> Infallible {
-    let mut told: HashSet<String> =
-        batch.jobs.iter().filter(|job| job.action == "done").filter_map(|job| job.launch_id.clone()).collect();
+    let mut told: HashSet<String> = batch
+        .jobs
+        .iter()
+        .filter(|job| job.action == BatchAction::Done)
+        .filter_map(|job| job.launch_id.clone())
+        .collect();
     loop {
         let (muster, group, began) = (muster.clone(), batch.group.clone(), std::time::Instant::now());
         match tokio::task::spawn_blocking(move || muster.group(&group)).await {
@@ -161,7 +170,7 @@ async fn show_spread(muster: &Muster, batch: &Batch) -> Infallible {
 
 fn describe(batch: &Batch) -> String {
     let row = |job: &BatchJob| {
-        let action = job.verdict.map_or(job.action.clone(), |verdict| format!("{} ({verdict})", job.action));
+        let action = job.verdict.map_or(job.action.to_string(), |verdict| format!("{} ({verdict})", job.action));
         let cells = [
             job.machine.as_ref().map_or(job.name.clone(), |machine| format!("{}@{machine}", job.name)),
             action,
@@ -172,7 +181,7 @@ fn describe(batch: &Batch) -> String {
         (job.verdict.map_or_else(Default::default, render::verdict_style), cells.to_vec())
     };
     let table = render::table(&["JOB", "ACTION", "RUNTIME", "AFTER", "CHECK"], 1, batch.jobs.iter().map(row).collect());
-    let queued = batch.jobs.iter().filter(|job| ["start", "resume"].contains(&job.action.as_str())).count();
+    let queued = batch.jobs.iter().filter(|job| matches!(job.action, BatchAction::Start | BatchAction::Resume)).count();
     let (all, group) = (batch.jobs.len(), &batch.group);
     let top = if batch.jobs.iter().any(|job| job.machine.is_some()) { "top --on all" } else { "top" };
     match batch.dry_run {

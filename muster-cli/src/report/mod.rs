@@ -58,9 +58,9 @@ fn facts(job: &JobReport) -> String {
 }
 
 fn counts(totals: &Totals) -> String {
-    let of_verdict = |word: &&str| Some(format!("{} {word}", totals.verdicts.get(*word)?));
+    let finished = totals.verdicts.iter().map(|(verdict, count)| format!("{count} {verdict}"));
     let unfinished = (totals.unfinished > 0).then(|| format!("{} not finished", totals.unfinished));
-    let counts: Vec<String> = JobVerdict::WORDS.iter().filter_map(of_verdict).chain(unfinished).collect();
+    let counts: Vec<String> = finished.chain(unfinished).collect();
     format!("{} {}: {}", totals.jobs, if totals.jobs == 1 { "job" } else { "jobs" }, counts.join(", "))
 }
 

@@ -74,12 +74,7 @@ fn text(text: &str) -> String {
 }
 
 fn card(job: &JobReport, details: &JobDetails, zone: &TimeZone) -> Markup {
-    let JobDetails {
-        diff: (diff, is_diff_cut),
-        check_output: (output, is_output_cut),
-        transcript: (entries, is_cut),
-        ..
-    } = details;
+    let JobDetails { diff, check_output: output, transcript: entries, .. } = details;
     let rest = |is_cut: bool, part: &str, verb: &str| {
         html! { @if is_cut { p.dim { "This is its " (part) ". " code { "muster " (verb) " " (job.name) } " has all of it." } } }
     };
@@ -92,13 +87,13 @@ fn card(job: &JobReport, details: &JobDetails, zone: &TimeZone) -> Markup {
             @if let Some(answer) = &job.answer { blockquote { (text(answer)) } }
             @if let Some(next) = &job.next { code.next { (next) } }
             @if !diff.is_empty() {
-                details { summary { "Diff" } (patch(diff)) (rest(*is_diff_cut, "start", "diff")) }
+                details { summary { "Diff" } (patch(diff)) (rest(details.is_diff_cut, "start", "diff")) }
             }
             @if !output.is_empty() {
-                details { summary { "Check output" } pre { @if *is_output_cut { "…" } (text(output)) } }
+                details { summary { "Check output" } pre { @if details.is_check_output_cut { "…" } (text(output)) } }
             }
             @if !entries.is_empty() {
-                details { summary { "Transcript" } (rest(*is_cut, "end", "transcript")) (transcript(entries, zone)) }
+                details { summary { "Transcript" } (rest(details.is_transcript_cut, "end", "transcript")) (transcript(entries, zone)) }
             }
         }
     }

@@ -66,6 +66,22 @@ string_enum! {
 }
 
 string_enum! {
+    /// What a run of a batch did with one job, or would do.
+    pub enum BatchAction("an action of a batch") {
+        /// It is new, and is queued.
+        Start = "start",
+        /// It was cut off, and is queued to go on.
+        Resume = "resume",
+        /// It was under way already.
+        Running = "running",
+        /// It was over already.
+        Done = "done",
+        /// Its machine did not answer.
+        Unsent = "unsent",
+    }
+}
+
+string_enum! {
     /// What became of one launch's work in a merge, or would in a dry run.
     pub enum MergeOutcome("an outcome of a merge") {
         /// It is in the checkout now.

@@ -94,7 +94,7 @@ pub struct Totals {
     /// How many jobs there are.
     pub jobs: u64,
     /// How many have each verdict.
-    pub verdicts: BTreeMap<String, u64>,
+    pub verdicts: BTreeMap<JobVerdict, u64>,
     /// How many have none yet.
     pub unfinished: u64,
     /// Their time, added up.
@@ -109,12 +109,18 @@ pub struct Totals {
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct JobDetails {
-    /// The start of its diff as of its last turn, and whether there is more.
-    pub diff: (String, bool),
-    /// The end of its last check's output, and whether there is more.
-    pub check_output: (String, bool),
-    /// The end of its conversation, and whether there is more.
-    pub transcript: (Vec<TranscriptEntry>, bool),
+    /// The start of its diff as of its last turn.
+    pub diff: String,
+    /// The diff goes on.
+    pub is_diff_cut: bool,
+    /// The end of its last check's output.
+    pub check_output: String,
+    /// The check printed more before that.
+    pub is_check_output_cut: bool,
+    /// The end of its conversation.
+    pub transcript: Vec<TranscriptEntry>,
+    /// The conversation has earlier entries.
+    pub is_transcript_cut: bool,
 }
 
 /// The first `limit` bytes of a file that may be missing, and whether it has more.
@@ -151,7 +157,7 @@ impl Report {
             totals.usage += job.usage;
             totals.unpriced += u64::from(job.usage.tokens() > 0 && job.usage.cost_usd.is_none());
             match job.verdict {
-                Some(verdict) => *totals.verdicts.entry(verdict.to_string()).or_default() += 1,
+                Some(verdict) => *totals.verdicts.entry(verdict).or_default() += 1,
                 None => totals.unfinished += 1,
             }
         }
@@ -302,18 +308,19 @@ impl Muster {
         let states = || launches.iter().rev().map(|entry| self.caller_context.home.state(entry.id));
         let mut details = JobDetails::default();
         if let Some(patch) = states().map(|state| state.patch()).find(|patch| patch.exists()) {
-            details.diff = read_start(&patch, limit);
+            (details.diff, details.is_diff_cut) = read_start(&patch, limit);
         }
         if let Some(log) = states().map(|state| state.check_log()).find(|log| log.exists()) {
-            details.check_output = read_tail(&log, limit).or_trace("read a check's output").unwrap_or_default();
+            (details.check_output, details.is_check_output_cut) =
+                read_tail(&log, limit).or_trace("read a check's output").unwrap_or_default();
         }
-        let (mut room, (entries, is_cut)) = (limit, &mut details.transcript);
+        let (mut room, entries) = (limit, &mut details.transcript);
         for path in states().map(|state| state.transcript()).filter(|path| path.exists()) {
             let (text, has_more) = read_tail(&path, room).or_trace("read a transcript").unwrap_or_default();
             // Its first line is the header, or has been cut.
             entries.extend(text.lines().rev().filter_map(|line| serde_json::from_str::<TranscriptEntry>(line).ok()));
             room = room.saturating_sub(text.len());
-            *is_cut |= has_more;
+            details.is_transcript_cut |= has_more;
         }
         entries.reverse();
         Ok(details)

@@ -17,7 +17,7 @@ use super::group::{Chain, chains};
 use crate::config::Config;
 use crate::error::{Error, Result};
 use crate::launch::{Prepared, Submission, group_name};
-use crate::model::choice::{EndReason, JobVerdict, Network, State};
+use crate::model::choice::{BatchAction, EndReason, JobVerdict, Network, State};
 use crate::model::entry::{Ending, Entry, Exit};
 use crate::model::id::LaunchId;
 use crate::model::is_default;
@@ -68,9 +68,8 @@ pub struct BatchJob {
     /// The machine that has it, if the batch is on more than this one. While it is queued it may move to another.
     #[serde(default, skip_serializing_if = "is_default")]
     pub machine: Option<String>,
-    /// `start` for a new one, `resume` for one that was cut off, `running` for one that is under way, `done`, or `unsent`
-    /// if its machine did not answer.
-    pub action: String,
+    /// What this run did with it.
+    pub action: BatchAction,
     /// Its latest launch, unless that is yet to be made or has been pruned.
     pub launch_id: Option<String>,
     /// How it came out, if it is done.
@@ -162,26 +161,30 @@ impl Muster {
                     let message = format!("the worktree `{}` exists, and is not this batch's", tree.name);
                     return Err(job.blame(Error::refused(message, "Give the batch another `--group`.")));
                 }
-                None if store.has_key(&key)? => "done",
-                None => "start",
-                Some(entry) if entry.ending().is_none() => "running",
+                None if store.has_key(&key)? => BatchAction::Done,
+                None => BatchAction::Start,
+                Some(entry) if entry.ending().is_none() => BatchAction::Running,
                 Some(entry) if entry.verdict() == Some(JobVerdict::Skipped) => {
-                    if first.and_then(|first| first.verdict).is_none_or(JobVerdict::is_good) { "start" } else { "done" }
+                    if first.and_then(|first| first.verdict).is_none_or(JobVerdict::is_good) {
+                        BatchAction::Start
+                    } else {
+                        BatchAction::Done
+                    }
                 }
                 Some(entry) if was_cut_off(entry, &submission) && !entry.job.is_merged => {
                     let has_begun = chain.iter().flat_map(Chain::launches).any(|entry| entry.job.started_at.is_some());
-                    if has_begun { "resume" } else { "start" }
+                    if has_begun { BatchAction::Resume } else { BatchAction::Start }
                 }
-                Some(_) => "done",
+                Some(_) => BatchAction::Done,
             };
-            let is_queued = matches!(action, "start" | "resume");
+            let is_queued = matches!(action, BatchAction::Start | BatchAction::Resume);
             let id = if is_queued { Some(submission.request.id) } else { latest.map(|entry| entry.id) };
             let told = BatchJob {
                 name: job.name.clone(),
                 machine: None,
-                action: action.to_owned(),
+                action,
                 launch_id: id.filter(|_| !(is_queued && dry_run)).map(|id| id.to_string()),
-                verdict: latest.filter(|_| action == "done").and_then(Entry::verdict),
+                verdict: latest.filter(|_| action == BatchAction::Done).and_then(Entry::verdict),
                 runtime: submission.request.runtime.clone(),
                 check: submission.job.check.as_ref().map(|check| check.command.clone()),
                 after: first.map(|first| first.name.clone()),
@@ -189,7 +192,7 @@ impl Muster {
             batch.jobs.push(told);
             ids.push(id);
             if is_queued {
-                submission.job.after = job.after.filter(|_| action == "start").and_then(|index| ids[index]);
+                submission.job.after = job.after.filter(|_| action == BatchAction::Start).and_then(|index| ids[index]);
                 let kind = checked.add(self, &config, &mut submission).await.map_err(|error| job.blame(error))?;
                 if let Some(chain) = &chain {
                     self.continue_job(&config, &mut submission, chain)?;

@@ -10,6 +10,7 @@ use super::{Batch, BatchFile, BatchJob, BatchOptions, FileJob};
 use crate::config::{ALL, Config};
 use crate::error::{Error, ErrorKind, Result};
 use crate::launch::group_name;
+use crate::model::choice::BatchAction;
 use crate::model::limits::LimitOptions;
 use crate::model::record::LOCAL;
 use crate::ops::Muster;
@@ -159,7 +160,7 @@ impl Muster {
             let checked = self
                 .parcel(config, machine, &file.group, &file.jobs, &family.jobs)
                 .and_then(|parcel| parcel.check(&terms));
-            checked.is_ok_and(|batch| batch.jobs.iter().all(|job| job.action == "start"))
+            checked.is_ok_and(|batch| batch.jobs.iter().all(|job| job.action == BatchAction::Start))
         };
         (family.allowed.contains(machine) || found == Some(machine) || !is_yet_to_start()).then(|| machine.clone())
     }
@@ -229,7 +230,7 @@ impl Muster {
         batch.warnings.extend(away.map(|error| format!("{}; it gets no job until it answers", error.message())));
         gather(&mut batch, &file.jobs, &shares, outcomes);
         let is_movable = |family: &&Family| {
-            family.jobs.len() == 1 && family.allowed.len() > 1 && batch.jobs[family.jobs[0]].action != "done"
+            family.jobs.len() == 1 && family.allowed.len() > 1 && batch.jobs[family.jobs[0]].action != BatchAction::Done
         };
         let movable = families
             .iter()
@@ -276,7 +277,7 @@ fn gather(
         let unsent = |place: &usize| BatchJob {
             name: jobs[*place].name.clone(),
             machine: None,
-            action: "unsent".into(),
+            action: BatchAction::Unsent,
             launch_id: None,
             verdict: None,
             runtime: jobs[*place].request.runtime.clone(),

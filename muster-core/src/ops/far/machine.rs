@@ -27,11 +27,14 @@ impl Client for Error {
     }
 }
 
+/// Is told, in words for a person, that a machine has been lost.
+pub(super) type OutageNotices = Arc<dyn Fn(&str) + Send + Sync>;
+
 #[derive(Clone)]
 pub(in crate::ops) struct Machine {
     pub name: String,
     client: Arc<dyn Client>,
-    pub(super) on_outage: Option<fn(&str)>,
+    pub(super) on_outage: Option<OutageNotices>,
 }
 
 /// Writes a call's data to `out`.
@@ -55,7 +58,7 @@ pub(super) fn block_on<T: Send>(work: impl Future<Output = Result<T>> + Send) ->
 }
 
 impl Machine {
-    pub(super) fn new(name: &str, client: impl Client + 'static, on_outage: Option<fn(&str)>) -> Self {
+    pub(super) fn new(name: &str, client: impl Client + 'static, on_outage: Option<OutageNotices>) -> Self {
         Self { name: name.to_owned(), client: Arc::new(client), on_outage }
     }
 

@@ -60,7 +60,7 @@ pub(super) struct Fleet {
     /// The machines that have been used, by their names and settings. Each keeps its links open.
     known: Arc<Mutex<HashMap<String, Machine>>>,
     unreachable: Arc<Mutex<Vec<Unreachable>>>,
-    on_outage: Option<fn(&str)>,
+    on_outage: Option<machine::OutageNotices>,
     /// Set if this machine's launches are Slurm jobs.
     pub cluster: Option<Arc<Cluster>>,
     /// By mirror, the commit that the caller's checkout is at. Another caller may move the mirror's own `HEAD`.
@@ -133,8 +133,8 @@ impl Muster {
 
     /// Has `tell` called, with words for a person, when a method that waits loses a machine and goes on trying.
     #[must_use]
-    pub fn with_outage_notices(mut self, tell: fn(&str)) -> Self {
-        self.fleet.on_outage = Some(tell);
+    pub fn with_outage_notices(mut self, tell: impl Fn(&str) + Send + Sync + 'static) -> Self {
+        self.fleet.on_outage = Some(Arc::new(tell));
         self
     }
 
@@ -164,7 +164,8 @@ impl Muster {
         let context = &self.caller_context;
         let route = Route::of(&name, settings, &executable()?, &context.env, &context.opaque_env);
         let mut known = self.fleet.known.lock().unwrap_or_else(PoisonError::into_inner);
-        let new = || Machine::new(&name, Remote::of_machine(&name, settings, route, context), self.fleet.on_outage);
+        let new =
+            || Machine::new(&name, Remote::of_machine(&name, settings, route, context), self.fleet.on_outage.clone());
         Ok(known.entry(format!("{name} {settings:?}")).or_insert_with(new).clone())
     }
 

@@ -43,7 +43,7 @@ impl Machine {
                 return Err(error.of_kind(ErrorKind::Timeout).reworded(|why| format!("the time ran out, and {why}")));
             }
             pause = pause.filter(|_| tried_at.elapsed() < RECOVERY_TIME);
-            if let Some(tell) = self.on_outage.filter(|_| pause.is_none()) {
+            if let Some(tell) = self.on_outage.as_ref().filter(|_| pause.is_none()) {
                 tell(&format!("{}; trying again until it answers", error.message()));
             }
             let length = *pause.insert(pause.map_or(FIRST_PAUSE, |pause| LONGEST_PAUSE.min(pause * 2)));
