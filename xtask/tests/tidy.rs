@@ -91,8 +91,8 @@ fn each_module_uses_only_those_before_it() {
 #[test]
 fn no_agent_is_named_outside_its_folder() {
     // Where users read the comments, as help or as the description of a field, an example may name one.
-    const READ_BY_USERS: [&str; 4] =
-        ["muster-cli/src/commands/", "mcp/install.rs", "model/request.rs", "model/record.rs"];
+    const READ_BY_USERS: [&str; 5] =
+        ["muster-cli/src/commands/", "muster-cli/src/demo/", "mcp/install.rs", "model/request.rs", "model/record.rs"];
     const AGENTS: &str = "muster-core/src/agents";
     let folders = children(&root().join(AGENTS)).into_iter().filter(|dir| dir.join("recordings").exists());
     let agents: Vec<String> = folders.map(|dir| dir.file_name().unwrap().to_string_lossy().into_owned()).collect();

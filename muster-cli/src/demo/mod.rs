@@ -1,28 +1,38 @@
 //! `muster demo`: a small batch from its start to its merge, with a script in place of an agent.
 
 use std::io::{self, IsTerminal, Write};
+use std::pin::pin;
 use std::process::Stdio;
+use std::time::Duration;
 
 use muster_core::{Error, ErrorKind};
 use serde_json::json;
+use tokio::time::timeout;
 
 use crate::failure::{Exit, Failure};
 use crate::print::tell;
 use crate::signals::signalled;
 use crate::world::World;
 
+/// How long a signal may take to get through the event loop.
+const SIGNAL_DELAY: Duration = Duration::from_millis(200);
 const BATCH: &str = include_str!("night.toml");
 const STAND_IN: &str = include_str!("stand-in.sh");
 const PROJECT: &str = "git init -q && git symbolic-ref HEAD refs/heads/main
     echo 'echo Hello' >hello.sh && echo '# Greetings' >README.md && git add . && git commit -qm 'Say hello'";
 
 pub(crate) async fn run() -> Result<Exit, Failure> {
-    let interrupted = signalled()?;
+    let mut interrupted = pin!(signalled()?);
     let world = World::new()?;
     let shown = tokio::select! {
         biased;
-        exit = interrupted => Ok(exit),
+        exit = &mut interrupted => Ok(exit),
         shown = show(&world) => shown.map(|()| Exit::Success),
+    };
+    // Ctrl-C ends the running step too, and that may be noticed first.
+    let shown = match shown {
+        Err(failure) => timeout(SIGNAL_DELAY, interrupted).await.map_err(|_| failure),
+        shown => shown,
     };
     world.clean_up().unwrap_or_else(tell);
     shown
