@@ -20,7 +20,12 @@ fn main() -> Result<ExitCode, Box<dyn std::error::Error>> {
         task(&muster).await?;
         session(&muster).await?;
         // A caller may do its work on a task of its own.
-        tokio::spawn(async move { clean_up(&muster).await }).await??;
+        let shared = muster.clone();
+        tokio::spawn(async move { clean_up(&shared).await }).await??;
+        // Last, since it ends all of this process's children.
+        let mut reading = SandboxRequest::default();
+        reading.level = Some(Level::Read);
+        assert_eq!(muster.sandbox(&reading, &["touch".into(), "new".into()]).await?, 1);
         println!("all went as it did");
         Ok(ExitCode::SUCCESS)
     })
@@ -61,9 +66,6 @@ async fn session(muster: &Muster) -> muster_core::Result<()> {
     assert_eq!(muster.resume("talk", &ResumeOptions::default()).await?.state, State::Idle);
     assert_eq!((muster.list()?.len(), muster.list_live()?.len()), (3, 1));
     assert_eq!(muster.show("nobody").map(drop).map_err(|error| error.kind()), Err(ErrorKind::NotFound));
-    let mut reading = SandboxRequest::default();
-    reading.level = Some(Level::Read);
-    assert_eq!(muster.sandbox(&reading, &["touch".into(), "new".into()]).await?, 1);
     Ok(())
 }
 

@@ -155,7 +155,7 @@ behaviour!(an_agent_queued_before_the_day_had_a_cap_does_not_outlive_its_supervi
 fn an_agent_queued_before_the_day_had_a_cap_does_not_outlive_its_supervisor(job: Job) {
     job.env.config("max_concurrent = 1");
     job.env.ok("run shell --kind task --name first --prompt 'sleep 600'");
-    job.env.ok_with(&job.line("--queue --prompt"), &["%%hold never%%"]);
+    job.env.ok_with(&job.line("--model sonnet --queue --prompt"), &["%%hold never%%"]);
     job.env.config(&format!("max_concurrent = 1\nbudget.per_day = 50\n{PRICES}"));
     job.env.ok("stop first");
     job.model.heard("%%hold never%%");
