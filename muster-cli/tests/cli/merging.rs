@@ -292,6 +292,32 @@ fn a_merge_whose_git_is_killed_among_the_files_keeps_what_the_user_has_edited_si
 }
 
 #[test]
+fn a_git_that_is_killed_while_it_makes_or_deletes_a_branch_leaves_no_lock_in_the_way() {
+    let env = checkouts().last().unwrap();
+    let real = env.sh("command -v git").out;
+    // It dies once, in the command whose words are in `doom`, and leaves a lock as git would.
+    let dying = format!(
+        r#"#!/bin/sh
+        dir='{}/.git'
+        if test -e "$dir/doom" && echo "$*" | grep -qFf "$dir/doom"; then
+            rm "$dir/doom"; mkdir -p "$dir/refs/heads/muster"; touch "$dir/refs/heads/muster/a.lock"; kill -9 $$
+        fi
+        exec {} "$@""#,
+        env.work.display(),
+        real.trim()
+    );
+    env.install("git", &dying);
+    let run = "run shell --kind task --name a --worktree a --wait --prompt true";
+    env.write("work/.git/doom", "muster: created\n");
+    env.run(run).fails_with(&["SIGKILL"]);
+    env.ok(run);
+    env.write("work/.git/doom", "branch --quiet -D\n");
+    assert!(env.ok("prune a")["kept"].to_string().contains("SIGKILL"));
+    assert_eq!(env.ok("prune a --force")["kept"], json!([]));
+    assert_eq!(env.sh("find .git -name '*.lock'; git branch").out, "* main\n");
+}
+
+#[test]
 fn the_work_of_a_launch_whose_supervisor_was_killed_is_merged() {
     let env = checkouts().last().unwrap();
     let script = format!("touch a; git add a; git commit -qm a; echo ready; {}", crate::held(&env, "gate"));

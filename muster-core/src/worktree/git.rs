@@ -306,6 +306,12 @@ impl Ended {
         if status.success() {
             return Ok(());
         }
-        Err(Error::new(ErrorKind::System, format!("{program} failed in {} ({status}): {said}", cwd.display())))
+        let error = Error::new(ErrorKind::System, format!("{program} failed in {} ({status}): {said}", cwd.display()));
+        Err(if status.code().is_none() { error.with_source(Killed) } else { error })
     }
 }
+
+/// The source of an error from a git that had no chance to clear up.
+#[derive(Debug, thiserror::Error)]
+#[error("it was ended by a signal")]
+pub(super) struct Killed;

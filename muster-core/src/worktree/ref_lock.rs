@@ -1,14 +1,16 @@
 //! Changes to a checkout's refs: one at a time, and with no lock of git's left by a kill.
 
+use std::error::Error;
 use std::fs::File;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
+use super::git::Killed;
 use super::repo::Repo;
 use crate::error::{ErrorContext, Result};
 use crate::model::record::Worktree;
-use crate::sys::files::{lock_file, remove_file};
+use crate::sys::files::{lock_file, remove_file, resolve};
 
 /// A git that lives holds the lock on a ref for far less than this.
 const STALE_TIME: Duration = Duration::from_secs(1);
@@ -72,15 +74,40 @@ impl RefLock {
         let (own, common) = (&repo.place.git_dir, &repo.place.common_dir);
         let is_shared = |change: &RefChange| change.name.starts_with("refs/");
         let files = changes.iter().map(|change| if is_shared(change) { common } else { own }.join(&change.name));
-        let files = files.chain([own.join("HEAD"), common.join("reftable/tables.list")]);
-        self.note(&files.map(|file| file.with_added_extension("lock")).collect::<Vec<_>>())?;
+        let packed = changes.iter().any(|change| change.new.is_none()).then(|| packed_refs(repo));
+        self.while_noted(repo, files.chain(packed), || update_refs(repo, common, changes, reason))
+    }
+
+    /// Deletes a branch of the checkout with its config, unless it is checked out.
+    pub fn delete_branch(&self, repo: &Repo, branch: &str) -> Result<()> {
+        let common = &repo.place.common_dir;
+        let files = [common.join("refs/heads").join(branch), packed_refs(repo), common.join("config")];
+        self.while_noted(repo, files, || repo.run(&[common], &["branch", "--quiet", "-D", branch], &[]).map(drop))
+    }
+
+    /// Runs a git that may lock `files`. If it is killed, the next holder removes those locks.
+    fn while_noted(
+        &self,
+        repo: &Repo,
+        files: impl IntoIterator<Item = PathBuf>,
+        git: impl FnOnce() -> Result<()>,
+    ) -> Result<()> {
+        let always = [repo.place.git_dir.join("HEAD"), repo.place.common_dir.join("reftable/tables.list")];
+        self.note(&files.into_iter().chain(always).map(|file| file.with_added_extension("lock")).collect::<Vec<_>>())?;
         repo.git.checkpoint("refs-noted");
-        let updated = update_refs(repo, common, changes, reason);
-        self.note(&[]).and(updated)
+        match git() {
+            Err(error) if error.source().is_some_and(|source| source.is::<Killed>()) => Err(error),
+            ended => self.note(&[]).and(ended),
+        }
     }
 
     fn note(&self, locks: &[PathBuf]) -> Result<()> {
         let lines: String = locks.iter().map(|path| format!("{}\n", path.display())).collect();
         self.0.set_len(0).and_then(|()| self.0.write_all_at(lines.as_bytes(), 0)).context("note a change of refs")
     }
+}
+
+/// Git locks it for each deletion, at the end of any link.
+fn packed_refs(repo: &Repo) -> PathBuf {
+    resolve(&repo.place.common_dir.join("packed-refs"))
 }

@@ -1,5 +1,6 @@
 //! Removing a worktree.
 
+use super::ref_lock::RefLock;
 use super::{Git, Manifest, ready_marker};
 use crate::error::{ErrorContext, Result};
 use crate::sys::files::{remove_durable, remove_file, remove_tree, resolve};
@@ -9,9 +10,8 @@ impl Manifest {
     pub fn remove(&self, git: &Git) -> Result<()> {
         self.remove_tree(git)?;
         let checkout = self.checkout_repo(git);
-        let delete = ["branch", "--quiet", "-D", &self.worktree.branch];
         if self.has_checkout()
-            && let Err(error) = checkout.run(&[&self.common_dir], &delete, &[])
+            && let Err(error) = RefLock::take(&self.worktree)?.delete_branch(&checkout, &self.worktree.branch)
             && checkout
                 .refs(&[&self.branch_ref()])?
                 .get(&self.branch_ref())
