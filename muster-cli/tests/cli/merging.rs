@@ -318,6 +318,13 @@ fn a_git_that_is_killed_while_it_makes_or_deletes_a_branch_leaves_no_lock_in_the
 }
 
 #[test]
+fn the_scratch_of_a_merge_that_was_killed_while_making_it_is_pruned() {
+    let env = checkout();
+    let manifest = env.write("home/.muster/scratch/git/d83e3ba0-2f8b-406b-bab8-194ce5c439f4/.muster-owned", "");
+    assert_eq!(env.ok("prune")["removed"], json!([manifest.parent()]));
+}
+
+#[test]
 fn the_work_of_a_launch_whose_supervisor_was_killed_is_merged() {
     let env = checkouts().last().unwrap();
     let script = format!("touch a; git add a; git commit -qm a; echo ready; {}", crate::held(&env, "gate"));

@@ -24,6 +24,9 @@ use crate::sys::files::{list_dir, remove_tree};
 use crate::worktree::travel::mirrors;
 use crate::worktree::{self, Manifest};
 
+/// A command that lives writes the manifest of its new scratch directory in far less than this.
+const MAKING_TIME: Duration = Duration::from_secs(1);
+
 /// What to remove beside what crashes left.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
@@ -259,6 +262,12 @@ impl Muster {
                     report.remove(&dir, || scratch::remove(&dir));
                 }
                 (_, Err(_)) if dir.symlink_metadata().is_err() => {}
+                (None, Err(_)) if id.is_some() && scratch::is_blank(&dir) => {
+                    tokio::time::sleep(MAKING_TIME).await;
+                    if scratch::is_blank(&dir) {
+                        report.remove(&dir, || scratch::remove(&dir));
+                    }
+                }
                 (_, Err(why)) => report.keep(&dir, why),
             }
         }
