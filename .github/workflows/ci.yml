@@ -64,7 +64,7 @@ jobs:
 
       - name: The fence holds without a namespace
         run: |
-          cargo test --locked --test fence -- on_this_system_as_it_is the_readmes_first_command the_self_test
+          cargo test --locked --test fence -- on_this_system_as_it_is a_shell_task_is_confined the_self_test
           sudo install target/debug/muster /usr/local/bin/muster
           muster run shell --kind task --wait --prompt true | jq --exit-status '.fence.gaps | index("terminals")'
 

@@ -25,7 +25,7 @@ type Tests = (&'static str, &'static str);
 /// The name of `restart.sh` in the guest.
 const RESTART: &str = "restart";
 
-const TABLE: Tests = ("fence", "on_this_system_as_it_is the_readmes_first_command");
+const TABLE: Tests = ("fence", "on_this_system_as_it_is a_shell_task_is_confined");
 const EVERYDAY: Tests = ("fence", "a_confined_conversation_on_this_system the_self_test_passes on_a_windows_drive");
 const ENDING: Tests = ("cli", "ending::");
 const LIMITS: Tests = ("fence", "resources:: secrets::no_store secrets::a_store --test-threads=2");
