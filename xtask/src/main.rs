@@ -1,5 +1,6 @@
 //! The project's chores.
 
+#[cfg(target_os = "linux")]
 mod bench;
 mod debian;
 mod dist;
@@ -7,6 +8,7 @@ mod fuzz;
 mod isolate;
 mod lint;
 mod playground;
+#[cfg(target_os = "linux")]
 mod proc;
 mod record;
 mod release;
@@ -31,6 +33,7 @@ enum Task {
     /// Install what is missing, then check formatting, lints and the macOS build, and run every test
     Test(test::Args),
     /// Measure a release build beside bare tmux and the bare agents
+    #[cfg(target_os = "linux")]
     Bench(bench::Args),
     /// Provoke faults, and check the invariants after each
     #[cfg(target_os = "linux")]
@@ -64,6 +67,7 @@ fn main() -> Result<()> {
     }
     match Task::parse() {
         Task::Test(args) => test::run(args),
+        #[cfg(target_os = "linux")]
         Task::Bench(args) => bench::run(args),
         #[cfg(target_os = "linux")]
         Task::Stress(args) => stress::run(args),

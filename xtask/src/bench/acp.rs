@@ -5,43 +5,22 @@ use std::path::Path;
 use std::process::Stdio;
 use std::time::Instant;
 
-use muster_testbed::{Finished, TestEnv, eventually};
+use muster_testbed::{Finished, Model, TestEnv};
 use serde_json::{Value, json};
 
-use super::measure::{compare, median, report, since};
+use super::measure::{median, report, since};
+use super::visit::{IDLE_TIME, Visit, compare_visits};
 use crate::proc::kilobytes;
 
-pub fn agents(muster: &Path) {
-    for agent in ["gemini", "copilot", "qwen"] {
-        let mut env = TestEnv::new(muster);
-        let _model_guard = env.with_all_agents().expect("the agents are isolated");
-        start(agent, &env);
-        turns(agent, &env);
-    }
+pub fn measure(agent: &str, muster: &Path) {
+    let mut env = TestEnv::new(muster);
+    let model = env.with_all_agents().expect("the agents are isolated");
+    compare_visits(&env, &model, agent, "under a bare client", |prompt| visit_bare(agent, &env, &model, prompt));
+    turns(agent, &env);
 }
 
-fn start(agent: &str, env: &TestEnv) {
-    env.ok("run shell");
-    let at_rest = env.processes().len();
-    let until_gone = || eventually("the agent to exit", || (env.processes().len() <= at_rest).then_some(()));
-    let launch = || {
-        let began = Instant::now();
-        env.ok_with("run --name a", &[agent]);
-        let taken = since(began);
-        env.ok("stop a");
-        until_gone();
-        taken
-    };
-    let bare = || {
-        let taken = open_bare(agent, env);
-        until_gone();
-        taken
-    };
-    compare([&format!("`{agent}` ready, confined"), "under a bare client"], 1.1, 11, launch, bare);
-}
-
-/// The milliseconds until the agent has opened a session.
-fn open_bare(agent: &str, env: &TestEnv) -> f64 {
+/// A client that does no more than it must. The end of its input tells the agent to quit.
+fn visit_bare(agent: &str, env: &TestEnv, model: &Model, prompt: &str) -> Visit {
     let began = Instant::now();
     let mut command = env.command(agent);
     // Muster sets it too. Without it Gemini CLI starts twice.
@@ -50,19 +29,26 @@ fn open_bare(agent: &str, env: &TestEnv) -> f64 {
     let mut child = piped.spawn().expect("it is installed");
     let mut input = child.stdin.take().expect("it was piped");
     let mut lines = BufReader::new(child.stdout.take().expect("it was piped")).lines();
-    let calls =
-        [("initialize", json!({"protocolVersion": 1})), ("session/new", json!({"cwd": env.work, "mcpServers": []}))];
-    for (method, params) in calls {
-        let request = json!({"jsonrpc": "2.0", "id": method, "method": method, "params": params});
-        writeln!(input, "{request}").expect("it reads");
+    let mut call = |method: &str, params: Value| {
+        writeln!(input, "{}", json!({"jsonrpc": "2.0", "id": method, "method": method, "params": params}))
+            .expect("it reads");
         let mut messages = lines.by_ref().filter_map(|line| line.ok()?.parse::<Value>().ok());
-        let reply = messages.find(|message| message["id"] == method).expect("it replies");
+        let mut reply = messages.find(|message| message["id"] == method).expect("it replies");
         assert!(reply["result"].is_object(), "{reply}");
-    }
-    let taken = since(began);
+        reply["result"].take()
+    };
+    call("initialize", json!({"protocolVersion": 1}));
+    let session = call("session/new", json!({"cwd": env.work, "mcpServers": []}))["sessionId"].take();
+    let until_heard = std::thread::scope(|scope| {
+        let hearing = scope.spawn(|| (model.heard(prompt), since(began)).1);
+        call("session/prompt", json!({"sessionId": session, "prompt": [{"type": "text", "text": prompt}]}));
+        hearing.join().expect("the model hears it")
+    });
+    std::thread::sleep(IDLE_TIME);
+    let began = Instant::now();
     drop(input);
     child.wait().expect("it exits at the end of its input");
-    taken
+    Visit { until_heard, ending: since(began) }
 }
 
 /// They keep no time of their own for a turn's end. So the reply that ends it is copied to a file on its way to Muster.

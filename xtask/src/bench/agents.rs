@@ -1,13 +1,13 @@
 //! The real agents, with the scripted model.
 
-use std::cell::Cell;
 use std::path::Path;
 use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
-use muster_testbed::{Model, TestEnv, eventually};
+use muster_testbed::{Finished, Model, TEST_TIMEOUT, TestEnv, is_alive};
 
-use super::measure::{Warm, bare_tmux, compare, median, report, since, time};
+use super::measure::{Warm, bare_tmux, median, report, since};
+use super::visit::{IDLE_TIME, Visit, compare_visits};
 
 struct Agent {
     name: &'static str,
@@ -35,66 +35,36 @@ const AGENTS: [Agent; 3] = [
     },
 ];
 
-pub fn all(muster: &Path) {
-    for agent in &AGENTS {
-        for measure in [start, turns] {
-            let mut env = TestEnv::new(muster);
-            let model = env.with_agents().expect("the agents are isolated");
-            measure(agent, &env, &model);
-        }
+pub fn measure(name: &str, muster: &Path) {
+    let agent = AGENTS.iter().find(|agent| agent.name == name).expect("it is listed");
+    for measure in [start_and_stop, turns] {
+        let mut env = TestEnv::new(muster);
+        let model = env.with_agents().expect("the agents are isolated");
+        measure(agent, &env, &model);
     }
 }
 
-/// Claude Code is ready only once its transcript, which it writes in batches, has the prompt.
-fn wait_for_transcript(env: &TestEnv, prompt: &str) {
-    let list = |dir| std::fs::read_dir(dir).into_iter().flatten().flatten().map(|entry| entry.path());
-    while !list(env.home().join(".claude/projects")).flat_map(list).any(|file| env.read(file).contains(prompt)) {
-        std::thread::sleep(Duration::from_millis(1));
-    }
-}
-
-/// Both sides run until the model has their prompt; Muster's also until `run` has returned.
-fn start(agent: &Agent, env: &TestEnv, model: &Model) {
+fn start_and_stop(agent: &Agent, env: &TestEnv, model: &Model) {
     let _warm_guard = Warm::new(env);
-    let serial = Cell::new(0);
-    env.ok("run shell");
-    let at_rest = env.processes().len();
-    let until_heard = |start: &dyn Fn(&str), stop: &dyn Fn()| {
-        let prompt = format!("prompt {} here", serial.replace(serial.get() + 1));
+    let tmux = |args: &[&str]| Finished::of(&mut bare_tmux(env, args)).exits(0).out;
+    compare_visits(env, model, agent.name, "started bare", |prompt| {
         let began = Instant::now();
-        start(&prompt);
-        model.heard(&prompt);
-        if agent.name == "claude" {
-            wait_for_transcript(env, &prompt);
+        let new_session = ["new-session", "-dPF", "#{pane_pid}", "-s", "a", "-x", "120", "-y", "35"];
+        let pid = tmux(&[&new_session, agent.bare, &[prompt]].concat()).trim().parse().expect("it is a number");
+        model.heard(prompt);
+        let until_heard = since(began);
+        std::thread::sleep(IDLE_TIME);
+        tmux(&["send-keys", "-t", "=a:", "-l", "/exit"]);
+        // An Enter that comes sooner counts as part of a paste.
+        std::thread::sleep(Duration::from_millis(400));
+        let began = Instant::now();
+        tmux(&["send-keys", "-t", "=a:", "Enter"]);
+        while is_alive(pid) {
+            assert!(began.elapsed() < TEST_TIMEOUT, "it does not quit: {}", tmux(&["capture-pane", "-pt", "=a:"]));
+            std::thread::sleep(Duration::from_millis(1));
         }
-        let taken = since(began);
-        stop();
-        eventually("the agent to exit", || (env.processes().len() <= at_rest).then_some(()));
-        if agent.name == "claude" {
-            std::fs::remove_dir_all(env.home().join(".claude/projects")).expect("it holds the transcript");
-        }
-        taken
-    };
-    let launch = |prompt: &str| {
-        env.ok_with("run --name a --prompt", &[prompt, agent.name]);
-    };
-    let by_hand = |prompt: &str| {
-        let args = [&["new-session", "-d", "-s", "a", "-x", "120", "-y", "35"], agent.bare, &[prompt]].concat();
-        muster_testbed::Finished::of(&mut bare_tmux(env, &args)).exits(0);
-    };
-    let stop = || {
-        env.ok("stop a");
-    };
-    let kill_session = || {
-        time(bare_tmux(env, &["kill-session", "-t", "=a"]));
-    };
-    compare(
-        [&format!("`{}` ready, confined", agent.name), "started bare"],
-        1.1,
-        11,
-        || until_heard(&launch, &stop),
-        || until_heard(&by_hand, &kill_session),
-    );
+        Visit { until_heard, ending: since(began) }
+    });
 }
 
 fn turns(agent: &Agent, env: &TestEnv, _: &Model) {

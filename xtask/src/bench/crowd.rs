@@ -80,7 +80,7 @@ pub fn own_memory(env: &TestEnv) -> f64 {
 }
 
 pub fn memory(muster: &Path) {
-    for (host, target) in [("tmux", 2.0), ("pty", 3.0)] {
+    for (host, target) in [("tmux", 1.5), ("pty", 3.0)] {
         let env = roomy_env(muster);
         for n in 0..SESSIONS {
             env.ok(&format!("run shell --host {host} --name s{n}"));

@@ -21,8 +21,8 @@ pub fn start_and_stop(muster: &Path) {
     let new_session = || time(bare_tmux(&env, &["new-session", "-d", "-s", "timed", "/bin/sh", "-i"]));
     let kill_session = || time(bare_tmux(&env, &["kill-session", "-t", "=timed"]));
     let starts = [
-        ("Start a confined `shell` task", "run shell --name timed --kind task --prompt 'sleep 100'", 2.0),
-        ("`shell` session ready in tmux", "run shell --name timed", 4.0),
+        ("Start a confined `shell` task", "run shell --name timed --kind task --prompt 'sleep 100'", 1.5),
+        ("`shell` session ready in tmux", "run shell --name timed", 2.5),
     ];
     for (work, line, target) in starts {
         compare(
@@ -35,7 +35,7 @@ pub fn start_and_stop(muster: &Path) {
     }
     compare(
         ["`stop`", "`tmux kill-session`"],
-        2.0,
+        1.5,
         PAIRS,
         || (start(starts[1].1), stop()).1,
         || (new_session(), kill_session()).1,

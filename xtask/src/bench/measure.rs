@@ -51,15 +51,8 @@ impl Drop for Warm<'_> {
     }
 }
 
-/// Measures `count` pairs, taking turns to go first, after one that is thrown away. Prints the median
-/// of each side, and the median of the pairs' ratios.
-pub fn compare(
-    [work, against]: [&str; 2],
-    target: f64,
-    count: usize,
-    mut ours: impl FnMut() -> f64,
-    mut theirs: impl FnMut() -> f64,
-) {
+/// Measures `count` pairs, taking turns to go first, after one that is thrown away.
+pub fn in_pairs<T>(count: usize, mut ours: impl FnMut() -> T, mut theirs: impl FnMut() -> T) -> Vec<(T, T)> {
     let pair = |index: usize| match index % 2 {
         0 => (ours(), theirs()),
         _ => {
@@ -67,9 +60,20 @@ pub fn compare(
             (ours(), theirs)
         }
     };
-    let pairs: Vec<(f64, f64)> = (0..=count).map(pair).collect();
+    let mut pairs: Vec<(T, T)> = (0..=count).map(pair).collect();
+    pairs.remove(0);
+    pairs
+}
+
+/// Measures milliseconds [in pairs](in_pairs), and prints their row.
+pub fn compare(names: [&str; 2], target: f64, count: usize, ours: impl FnMut() -> f64, theirs: impl FnMut() -> f64) {
+    report_ratio(names, target, &in_pairs(count, ours, theirs));
+}
+
+/// Prints the median of each side, and the median of the pairs' ratios.
+pub fn report_ratio([work, against]: [&str; 2], target: f64, pairs: &[(f64, f64)]) {
     let [ours, theirs, ratio] = [|(ours, _)| ours, |(_, theirs)| theirs, |(ours, theirs)| ours / theirs]
-        .map(|of: fn((f64, f64)) -> f64| median(pairs[1..].iter().copied().map(of)));
+        .map(|of: fn((f64, f64)) -> f64| median(pairs.iter().copied().map(of)));
     println!(
         "| {work} | {ours:.1} ms | {against}: {theirs:.1} ms | {ratio:.2}× | ≤ {target}× | {} |",
         verdict(ratio, target)

@@ -11,16 +11,17 @@ mod measure;
 mod proxy;
 mod setup;
 mod sizes;
+mod visit;
 
 use std::path::Path;
 
-use anyhow::{Result, ensure};
-use muster_testbed::TestEnv;
+use anyhow::Result;
+use muster_testbed::{TestEnv, as_ordinary_user};
 
 /// Each prints its rows of the table.
 type Group = fn(&Path);
 
-const GROUPS: [(&str, Group); 17] = [
+const GROUPS: [(&str, Group); 21] = [
     ("start", lifecycle::start_and_stop),
     ("setup", setup::lived_in),
     ("sandbox", lifecycle::sandbox),
@@ -35,8 +36,12 @@ const GROUPS: [(&str, Group); 17] = [
     ("sizes", sizes::limits),
     ("git", git::private_and_merge),
     ("machines", machines::over_ssh),
-    ("agents", agents::all),
-    ("acp", acp::agents),
+    ("claude", |muster| agents::measure("claude", muster)),
+    ("codex", |muster| agents::measure("codex", muster)),
+    ("opencode", |muster| agents::measure("opencode", muster)),
+    ("gemini", |muster| acp::measure("gemini", muster)),
+    ("copilot", |muster| acp::measure("copilot", muster)),
+    ("qwen", |muster| acp::measure("qwen", muster)),
     ("transcript", acp::transcript),
 ];
 
@@ -48,13 +53,12 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Result<()> {
-    ensure!(cfg!(target_os = "linux"), "the benchmark reads /proc, so it runs only on Linux");
     let muster = crate::build_muster("release")?;
     crate::isolate::restart()?;
     println!("| Work | Muster | Against | Result | Target | Met |\n|---|---|---|---|---|---|");
     for (name, group) in GROUPS {
         if args.groups.is_empty() || args.groups.iter().any(|asked| asked == name) {
-            group(&muster);
+            as_ordinary_user(&[muster.clone(), crate::root().to_owned()], || group(&muster));
         }
     }
     Ok(())

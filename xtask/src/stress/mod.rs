@@ -11,7 +11,7 @@ use std::path::PathBuf;
 use std::time::Instant;
 
 use anyhow::Result;
-use muster_testbed::TestEnv;
+use muster_testbed::{TestEnv, as_ordinary_user};
 
 /// Each says what it did.
 type Scenario = fn(&mut Run) -> String;
@@ -30,6 +30,9 @@ const SCENARIOS: [(&str, Scenario); 12] = [
     ("upgrade", machine::upgrade),
     ("damage", machine::damaged_registry),
 ];
+
+/// The first two make their own ordinary user. The others mount a disk, as root of a user namespace.
+const CHOOSE_THEIR_USER: [&str; 4] = ["nights", "caps", "full-disk", "full-checkout"];
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -58,7 +61,11 @@ pub fn run(args: Args) -> Result<()> {
         if args.scenarios.is_empty() || args.scenarios.iter().any(|asked| asked == name) {
             let mut run =
                 Run { muster: muster.clone(), random: fastrand::Rng::with_seed(args.seed), is_quick: args.quick };
-            let (began, summary) = (Instant::now(), scenario(&mut run));
+            let began = Instant::now();
+            let summary = match CHOOSE_THEIR_USER.contains(&name) {
+                true => scenario(&mut run),
+                false => as_ordinary_user(std::slice::from_ref(&muster), || scenario(&mut run)),
+            };
             println!("{name}: ok in {:.0?}; {summary}", began.elapsed());
         }
     }

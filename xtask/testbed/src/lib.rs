@@ -37,6 +37,8 @@ pub use self::model::{Exchange, Model, Tokens};
 pub use self::slurm::Slurm;
 pub use self::sshd::Sshd;
 pub use self::terminal::Terminal;
+#[cfg(target_os = "linux")]
+pub use self::user::as_ordinary_user;
 
 /// How long anything may take before a test gives up on it. It measures nothing.
 pub const TEST_TIMEOUT: Duration = Duration::from_secs(120);

@@ -9,6 +9,7 @@ use std::process::Command;
 
 use nix::mount::{MsFlags, mount};
 use nix::sched::{CloneFlags, unshare};
+use rustix::thread::{Gid, Uid, set_thread_groups, set_thread_res_gid, set_thread_res_uid};
 
 use crate::{AGENTS_VARIABLE, Finished, TestEnv};
 
@@ -30,9 +31,7 @@ impl TestEnv {
         let path = [env.path("bin")].into_iter().chain(tools.iter().cloned()).chain(SYSTEM_PATH.map(PathBuf::from));
         env.set("PATH", std::env::join_paths(path).expect("no directory has a colon"));
         if nix::unistd::geteuid().is_root() {
-            let agents = std::env::var_os(AGENTS_VARIABLE).unwrap_or_default();
-            let needed = std::env::split_paths(&agents).chain(tools.iter().cloned()).chain([env.muster.clone()]);
-            enter_namespace(&needed.collect::<Vec<_>>());
+            enter_namespace(&[tools, std::slice::from_ref(&env.muster)].concat());
             chown(env.path(""), Some(USER), Some(USER)).expect("root can give the environment away");
             Finished::of(Command::new("chown").args(["-hR", &format!("{USER}:{USER}")]).args([home, env.path("bin")]))
                 .exits(0);
@@ -42,7 +41,27 @@ impl TestEnv {
     }
 }
 
-fn enter_namespace(needed: &[PathBuf]) {
+/// Runs `work` without privileges. If root calls this, `work` gets a thread that is itself the user, and that can reach
+/// `paths` and the agents. Its commands then start as fast as any, where a change of user would take a fork.
+pub fn as_ordinary_user<T: Send>(paths: &[PathBuf], work: impl FnOnce() -> T + Send) -> T {
+    if !nix::unistd::geteuid().is_root() {
+        return work();
+    }
+    let as_user = || {
+        enter_namespace(paths);
+        let (user, group) = (Uid::from_raw(USER), Gid::from_raw(USER));
+        set_thread_groups(&[])
+            .and_then(|()| set_thread_res_gid(group, group, group))
+            .and_then(|()| set_thread_res_uid(user, user, user))
+            .expect("root can become anyone");
+        work()
+    };
+    std::thread::scope(|scope| scope.spawn(as_user).join()).unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+}
+
+fn enter_namespace(paths: &[PathBuf]) {
+    let agents = std::env::var_os(AGENTS_VARIABLE).unwrap_or_default();
+    let needed: Vec<PathBuf> = std::env::split_paths(&agents).chain(paths.iter().cloned()).collect();
     thread_local!(static IS_INSIDE: Cell<bool> = const { Cell::new(false) });
     if !IS_INSIDE.replace(true) {
         unshare(CloneFlags::CLONE_NEWNS).expect("root can have a mount namespace");
