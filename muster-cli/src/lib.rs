@@ -24,7 +24,7 @@ mod world;
 
 use std::process::ExitCode;
 
-use clap::{CommandFactory, Parser};
+use clap::FromArgMatches;
 use muster_core::Muster;
 use muster_core::host::{Host, Hosts, Viewer};
 
@@ -74,7 +74,7 @@ impl Cli {
     // Not inlined, so that a helper process does not touch the pages of its large stack frame.
     #[inline(never)]
     fn dispatch(self) -> Result<Exit, Failure> {
-        let arguments = Arguments::try_parse()?;
+        let arguments = Arguments::from_arg_matches_mut(&mut commands::command().try_get_matches()?)?;
         let muster = Muster::new(self.hosts)?.with_delegation(mcp::delegation_args());
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
         let printer = Printer::new(arguments.format);
@@ -88,5 +88,5 @@ impl Cli {
 /// The command line, from which the reference and the man page are generated.
 #[doc(hidden)]
 pub fn command() -> clap::Command {
-    Arguments::command()
+    commands::command()
 }

@@ -94,6 +94,8 @@ impl Scratch {
 
     /// Makes it, owned by this process.
     pub fn create(&self, launch_id: LaunchId) -> Result<()> {
+        // A restart has emptied /tmp.
+        self.link.parent().map(|dir| RunDir(dir.to_owned()).create()).transpose()?;
         private_dir(&self.dir)?;
         let manifest = Manifest {
             version: MANIFEST_VERSION,

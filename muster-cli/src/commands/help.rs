@@ -1,6 +1,5 @@
 //! The layout of `muster --help`, which groups the commands by job.
 
-use clap::Subcommand;
 use clap::builder::Styles;
 
 const GROUPS: [(&str, &[&str]); 6] = [
@@ -14,8 +13,8 @@ const GROUPS: [(&str, &[&str]); 6] = [
 const NAME_WIDTH: usize = 16;
 
 /// clap has one heading for all commands, so their list is written into its template.
-pub(super) fn template() -> String {
-    let (commands, styles) = (super::Command::augment_subcommands(clap::Command::new("muster")), Styles::default());
+pub(super) fn template(commands: &clap::Command) -> String {
+    let styles = Styles::default();
     let (header, literal) = (styles.get_header(), styles.get_literal());
     let mut template = "{about}\n\n{usage-heading} {usage}\n".to_owned();
     for (heading, names) in GROUPS {

@@ -37,7 +37,6 @@ use crate::{demo, mcp, render, results, top};
 /// Launch coding agents, confined by the kernel, and talk to them
 #[derive(clap::Parser)]
 #[command(name = "muster", version, disable_version_flag = true, max_term_width = 100)]
-#[command(help_template = help::template())]
 #[command(after_help = "Example:\n  muster run claude --name docs --level work --prompt 'Fix the broken links'\n\n\
     An ID is a launch id or a unique prefix of one, the agent's own id, or a name.\n\
     With @NAME after it, it is a launch on that machine.")]
@@ -50,6 +49,13 @@ pub(crate) struct Arguments {
     /// Print version
     #[arg(short = 'v', long, short_alias = 'V', action = ArgAction::Version)]
     version: (),
+}
+
+/// The command line, with its help.
+pub(crate) fn command() -> clap::Command {
+    let command = Arguments::command();
+    let template = help::template(&command);
+    command.help_template(template)
 }
 
 #[derive(clap::Args)]
@@ -303,7 +309,7 @@ async fn without_command(muster: Muster, printer: &Printer) -> Result<Exit, Fail
     if !std::io::stdin().is_terminal() {
         return boxed(|| mcp::run(mcp::Args::default(), muster, printer)).await;
     }
-    Arguments::command().print_help()?;
+    command().print_help()?;
     writeln!(anstream::stdout(), "\n{}", render::records(&muster.list_live()?).trim_end())?;
     Ok(Exit::Success)
 }

@@ -121,8 +121,6 @@ impl Launcher {
 
     /// Lends `work` a directory that git may write.
     pub fn with_spare_dir<T>(&self, work: impl FnOnce(&Path) -> Result<T>) -> Result<T> {
-        // A restart has emptied /tmp.
-        self.caller_context.run_dir.create()?;
         let id = LaunchId::random();
         let spare = Scratch::of(&self.caller_context.home, &self.caller_context.run_dir, "git", id);
         let result = spare.create(id).and_then(|()| work(&spare.writable()));

@@ -15,7 +15,7 @@ use crate::mcp::Upstream;
 use crate::model::choice::Level;
 use crate::model::request::Request;
 use crate::network::Ports;
-use crate::runtime::{CommandSpec, Confinement, McpChoice, Runtime, SHELL};
+use crate::runtime::{CommandSpec, Confinement, McpChoice, OwnFence, PassedChecks, Runtime, SHELL};
 use crate::worktree;
 
 pub(crate) struct Prepared {
@@ -48,24 +48,25 @@ impl Launcher {
                 Err(why) => mcp_warnings.push(format!("{name}: {why}")),
             }
         }
-        Ok(Prepared { mcp_warnings, ..self.prepare_with(config, submission, working).await? })
+        let known = Known { mcp: working, passed: PassedChecks::in_home(&caller.home), ..Known::default() };
+        Ok(Prepared { mcp_warnings, ..self.prepare_with(config, submission, known).await? })
     }
 
-    /// What would be launched. No MCP server is started.
+    /// What would be launched. No MCP server is started, and every check is made afresh.
     pub async fn preview(&self, config: &Arc<Config>, submission: &Submission) -> Result<Preview> {
         let mcp = submission.request.mcp.iter().map(|choice| choice.name.clone()).collect();
-        let Prepared { plan, known, host, .. } = self.prepare_with(config, submission, mcp).await?;
+        let known = Known { mcp, ..Known::default() };
+        let Prepared { plan, known, host, .. } = self.prepare_with(config, submission, known).await?;
         let host = host.map(|host| host.description.name);
         Ok(plan.preview(submission, &self.caller_context.env, host, known.mcp))
     }
 
-    async fn prepare_with(&self, config: &Arc<Config>, submission: &Submission, mcp: Vec<String>) -> Result<Prepared> {
+    async fn prepare_with(&self, config: &Arc<Config>, submission: &Submission, mut known: Known) -> Result<Prepared> {
         let request = &submission.request;
         let host = match &request.host {
             Some(name) => Some(choose_host(self.env(config, &executable()?), Some(name)).await?),
             None => None,
         };
-        let mut known = Known { mcp, ..Known::default() };
         if let Some(chosen) = &host {
             if let Some(policy) = submission.policy.as_ref().filter(|_| submission.asked.host.is_some()) {
                 policy.admit_host(&chosen.description, config)?;
@@ -122,10 +123,19 @@ fn probe_and_plan(env: LaunchEnv, submission: &Submission, known: &mut Known, ru
     let first = plan(env, submission, known, &probes)?;
     let is_untried =
         matches!(first.command_spec.confinement, Confinement::Runtime { .. }) && known.own_fence_trial.is_none();
-    let Some(trial) = probes.agent.own_fence.as_ref().and_then(|own| own.trial.as_ref()).filter(|_| is_untried) else {
+    let Some(OwnFence { trial: Some(trial), trial_inputs, .. }) =
+        probes.agent.own_fence.as_ref().filter(|_| is_untried)
+    else {
         return Ok(first);
     };
-    let verdict = try_own_fence(env, &probes.site.context(env, &submission.request, known), trial);
+    let mut inputs = trial_inputs.clone();
+    if let Some(inputs) = &mut inputs {
+        // An administrator can take namespaces away without a reboot.
+        inputs.words.push(format!("{:?}", probes.system_fence.as_ref().map(|system| &system.kernel)));
+    }
+    let context = probes.site.context(env, &submission.request, known);
+    let name = format!("{}-sandbox-network-{}", runtime.name(), submission.request.network);
+    let verdict = known.passed.unless_passed(&name, inputs, || try_own_fence(env, &context, trial));
     match known.own_fence_trial.insert(verdict) {
         Ok(()) => Ok(first),
         Err(_) => plan(env, submission, known, &probes),

@@ -7,6 +7,7 @@ mod decoder;
 mod event;
 mod features;
 mod log_reader;
+mod passed;
 mod planning;
 mod probing;
 pub(crate) mod recording;
@@ -33,6 +34,7 @@ pub(crate) use self::decoder::{Decoder, Moment, Situation, TaskDecoder, TaskLine
 pub(crate) use self::event::{AgentEvent, Answered, Item, TaskExit, TurnResult, Unexpected, Work};
 pub(crate) use self::features::{AllowedArg, Features, Metering, ModelForm};
 pub(crate) use self::log_reader::LogReader;
+pub(crate) use self::passed::{CheckInputs, PassedChecks};
 pub(crate) use self::planning::{
     Confinement, CostReport, Denied, Invocation, McpRelay, OwnFence, PlanContext, Planner, Requirements, Tools, Trial,
 };

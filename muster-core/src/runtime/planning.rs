@@ -138,6 +138,8 @@ pub(crate) struct OwnFence {
     /// Given a directory, the start of a command line that runs the rest in this sandbox, with
     /// only that directory writable. A sandbox without one is never `kernel`.
     pub trial: Option<Trial>,
+    /// Set if a trial that has passed can stand for the next.
+    pub trial_inputs: Option<super::CheckInputs>,
 }
 
 pub(crate) type Trial = Box<dyn Fn(&Path) -> Result<Vec<String>, String> + Send>;

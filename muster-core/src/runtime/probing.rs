@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use std::process::Command;
 use std::sync::{Mutex, PoisonError};
 
-use super::{LoginCheck, OwnFence, PlanContext, Planner, Requirements};
+use super::{LoginCheck, OwnFence, PassedChecks, PlanContext, Planner, Requirements};
 use crate::error::{Error, Result};
 use crate::model::var;
 use crate::sys::command::run_with_input;
@@ -18,6 +18,7 @@ use crate::sys::paths::user_dir;
 pub(crate) struct ProbeContext<'a> {
     pub plan: PlanContext<'a>,
     pub programs: &'a ProgramRuns,
+    pub passed: &'a PassedChecks,
 }
 
 /// All that a runtime has found out for one launch.

@@ -128,7 +128,10 @@ pub(crate) fn expand_tilde(path: &Path, home: Option<&Path>) -> PathBuf {
 
 /// An absolute path with the links resolved in as much of it as exists.
 pub(crate) fn resolve(path: &Path) -> PathBuf {
-    if let Ok(real) = path.canonicalize() {
+    // `exists` is one system call, where `canonicalize` makes one for each directory before it fails.
+    if path.exists()
+        && let Ok(real) = path.canonicalize()
+    {
         return real;
     }
     match (path.parent(), path.components().next_back()) {

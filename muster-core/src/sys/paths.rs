@@ -90,6 +90,10 @@ impl Home {
         self.local_dir().join("scratch")
     }
 
+    pub fn probes(&self) -> PathBuf {
+        self.local_dir().join("probes")
+    }
+
     pub fn worktrees(&self) -> PathBuf {
         self.path.join("worktrees")
     }

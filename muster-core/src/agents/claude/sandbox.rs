@@ -35,6 +35,7 @@ pub(super) fn own_fence(context: &ProbeContext, config: &ConfigDir, settings: &S
         guarded: &[],
         objection,
         trial: Some(Box::new(trial)),
+        trial_inputs: None,
     }
 }
 

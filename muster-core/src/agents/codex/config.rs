@@ -12,6 +12,8 @@ use crate::runtime::{Confinement, PlanContext, ProbeContext};
 
 /// Where an administrator puts defaults.
 const SYSTEM_FILES: [&str; 2] = ["/etc/codex/config.toml", "/etc/codex/managed_config.toml"];
+/// Where an administrator limits what may be chosen.
+pub(super) const REQUIREMENTS_FILE: &str = "/etc/codex/requirements.toml";
 /// The keys whose value is a file, which may be named from the config's own directory.
 const FILE_KEYS: [&str; 3] = ["model_instructions_file", "experimental_compact_prompt_file", "model_catalog_json"];
 
@@ -132,6 +134,19 @@ impl CodexConfig {
     /// As [`Self::get`], without the project's files.
     pub fn of_user(&self, keys: &[&str]) -> Option<&Value> {
         self.system.iter().chain([&self.user]).rev().find_map(|file| file.get(keys))
+    }
+
+    /// The MCP servers of the user and the system. If the project names any, Codex decides which of those count.
+    pub fn expected_servers(&self) -> Option<Vec<String>> {
+        let names = |file: &ConfigFile| Vec::from_iter(file.entries(&["mcp_servers"]).map(|(name, _)| name.clone()));
+        self.project.iter().all(|file| names(file).is_empty()).then(|| self.files().flat_map(names).collect())
+    }
+
+    /// What it reads outside any project, as text. That leaves out the tables in which it keeps notes as it runs.
+    pub fn settings_outside_projects(&self) -> Vec<String> {
+        let tables = self.system.iter().chain([&self.user]).flat_map(|file| &file.table);
+        let settings = tables.filter(|(key, _)| !["notice", "projects", "tui"].contains(&key.as_str()));
+        settings.map(|(key, value)| format!("{key}={value}")).collect()
     }
 
     /// Whether its model is reached without a login of its own.

@@ -2,6 +2,7 @@
 
 mod access;
 mod account;
+mod app_server;
 mod commands;
 mod config;
 mod decoder;
@@ -12,10 +13,12 @@ mod observer;
 mod plan;
 mod policy;
 mod probe;
+mod program;
 mod refused;
 mod rollouts;
 mod rpc;
 mod rules;
+mod servers;
 mod session;
 mod task;
 #[cfg(test)]
@@ -56,6 +59,8 @@ struct Details {
     own_profile: Option<policy::Profile>,
     is_sealed: bool,
     mcp: Vec<McpRelay>,
+    /// The MCP servers that it is expected to have, unless only Codex can tell.
+    expected_servers: Option<Vec<String>>,
     /// The permission profile that each thread is given, unless the user's own settings apply.
     profile: Option<String>,
     skill_dirs: Vec<PathBuf>,
@@ -128,7 +133,7 @@ impl Runtime for Codex {
         let mut command = context.command();
         command
             .arg("exec")
-            .args(policy::with_servers(context, &details).await?)
+            .args(servers::options(context, &details).await?)
             .args(&context.command_spec.args)
             .args(last);
         Ok(command)

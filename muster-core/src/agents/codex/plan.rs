@@ -46,6 +46,7 @@ impl Planner for Setup {
             own_profile: policy::own_profile(confinement, &self.config),
             is_sealed: context.is_sealed(),
             mcp: context.mcp.to_vec(),
+            expected_servers: self.config.expected_servers(),
             profile: context.has_policy().then(|| policy::profile_name(confinement).to_owned()),
             skill_dirs: commands::skill_dirs(context, &home),
             resumed: request.resume.clone().filter(|_| !request.fork_session),

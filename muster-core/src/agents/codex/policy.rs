@@ -1,17 +1,14 @@
-//! The options that seal Codex, and set its sandbox and its MCP servers.
+//! The options that seal Codex, and set its sandbox.
 
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::Details;
 use super::config::{CodexConfig, ReadDenial};
-use super::wire::ListedServer;
-use crate::error::Result;
 use crate::model::choice::{Network, Permissions, Sandbox};
 use crate::provision::tools::ToolEnv;
-use crate::runtime::{AgentContext, Confinement, PlanContext};
+use crate::runtime::{Confinement, PlanContext};
 use crate::sys::files::list_dir;
 
 /// The name of Muster's permission profile.
@@ -23,7 +20,7 @@ pub(super) const GUARDED: [&str; 4] = [".agents", ".aws", ".codex", ".git"];
 const SEALED_OFF: [&str; 5] = ["hooks", "plugins", "remote_plugin", "apps", "skill_mcp_dependency_install"];
 
 /// `-c KEY=VALUE`, with the value in TOML.
-fn set(key: &str, value: Value) -> [String; 2] {
+pub(super) fn set(key: &str, value: Value) -> [String; 2] {
     let value = toml::Value::try_from(value).expect("it holds no null");
     ["-c".to_owned(), format!("{key}={value}")]
 }
@@ -173,53 +170,4 @@ pub(super) fn mode(context: &PlanContext, confinement: &Confinement) -> Vec<Stri
     // The TUI refuses these beside a conversation to resume; the profile alone holds then.
     let mode = [sandbox, "--ask-for-approval=never".into()].into_iter().filter(|_| context.request.resume.is_none());
     mode.chain(set("check_for_update_on_startup", json!(false))).collect()
-}
-
-/// The policy, with the user's own MCP servers off if it is sealed, and the selected ones on.
-pub(super) async fn with_servers(context: &AgentContext, details: &Details) -> Result<Vec<String>> {
-    let policy = [details.policy.clone(), details.own_profile.iter().flat_map(Profile::options).collect()].concat();
-    if !details.is_sealed && details.mcp.is_empty() {
-        return Ok(policy);
-    }
-    context.step("listing its MCP servers");
-    let inherited = servers(context, &policy).await?;
-    let off = inherited.iter().filter(|_| details.is_sealed).map(|(name, _)| (name.clone(), json!({"enabled": false})));
-    let mut table: serde_json::Map<_, _> = off.collect();
-    for relay in &details.mcp {
-        let mut names = [relay.name.clone()].into_iter().chain((1..).map(|n| format!("muster_{}_{n}", relay.name)));
-        let name = names.find(|name| inherited.iter().all(|(taken, _)| taken != name)).unwrap_or_default();
-        let server = json!({
-            "command": relay.program,
-            "args": relay.args,
-            "required": true,
-            "startup_timeout_sec": 70,
-            // A helper's whole task can be one call.
-            "tool_timeout_sec": 86_400,
-            "default_tools_approval_mode": "approve",
-        });
-        table.insert(name, server);
-    }
-    if table.is_empty() {
-        return Ok(policy);
-    }
-    let options = [policy, set("mcp_servers", table.into()).into()].concat();
-    if details.is_sealed && !inherited.is_empty() {
-        let is_inherited = |name: &String| inherited.iter().any(|(known, _)| known == name);
-        if let Some((name, _)) =
-            servers(context, &options).await?.iter().find(|(name, is_on)| *is_on && is_inherited(name))
-        {
-            return Err(context.protocol_error("being sealed", format_args!("its MCP server `{name}` stays on")));
-        }
-    }
-    Ok(options)
-}
-
-/// Each server that Codex would know under `options`, and whether it is on.
-async fn servers(context: &AgentContext, options: &[String]) -> Result<Vec<(String, bool)>> {
-    let mut command = context.command();
-    command.args(options).args(["mcp", "list", "--json"]);
-    let protocol_error = |what: &dyn std::fmt::Display| context.protocol_error("listing its MCP servers", what);
-    let listed = context.capture(command, "").await?.map_err(|how| protocol_error(&format_args!("it {how}")))?;
-    let listed: Vec<ListedServer> = serde_json::from_str(&listed).map_err(|cause| protocol_error(&cause))?;
-    Ok(listed.into_iter().map(|server| (server.name, server.enabled != Some(false))).collect())
 }

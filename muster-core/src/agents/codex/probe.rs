@@ -2,8 +2,9 @@
 
 use std::path::{Path, PathBuf};
 
-use super::config::CodexConfig;
+use super::config::{CodexConfig, REQUIREMENTS_FILE};
 use super::home::{CodexHome, Contents};
+use super::program::check_inputs;
 use super::rules::RulesFile;
 use super::{Codex, policy};
 use crate::error::{Error, Result};
@@ -152,6 +153,12 @@ impl Setup {
             guarded: &policy::GUARDED,
             objection: of_project.or(of_rules),
             trial: Some(Box::new(trial)),
+            trial_inputs: check_inputs(
+                context,
+                &requirements.program,
+                [REQUIREMENTS_FILE.into()],
+                self.config.settings_outside_projects(),
+            ),
         }
     }
 }

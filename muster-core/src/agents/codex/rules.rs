@@ -3,10 +3,10 @@
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
+use super::program::check_inputs;
 use crate::error::{Error, Result};
 use crate::model::text::output_tail;
 use crate::runtime::{ProbeContext, setup};
-
 use crate::sys::files::list_dir;
 
 /// Rules are a Starlark program, so they are filtered in that language, and not parsed here.
@@ -35,6 +35,11 @@ impl RulesFile {
         if !files.iter().any(|file| file.restricts()) {
             return Ok(());
         }
+        let inputs = check_inputs(context, codex, files.iter().map(|file| file.path.clone()), Vec::new());
+        context.passed.unless_passed("codex-rules", inputs, || Self::check(files, context, codex))
+    }
+
+    fn check(files: &[&Self], context: &ProbeContext, codex: &Path) -> Result<()> {
         let mut check = Command::new(codex);
         check.args(["execpolicy", "check"]).current_dir("/");
         check.args(files.iter().flat_map(|file| [Path::new("--rules"), &file.path])).args(["--", "true"]);

@@ -1,33 +1,27 @@
-//! Starting Codex's app-server and its TUI, and talking to them.
-//!
-//! The server is this launch's own. The user's shared daemon would run the tools outside the fence.
+//! Starting Codex's TUI on its app-server, and talking to both.
 
-use std::cell::RefCell;
 use std::path::PathBuf;
 use std::rc::Rc;
 
 use async_trait::async_trait;
 use futures_util::TryFutureExt;
 use serde_json::json;
-use tokio::io::{AsyncBufReadExt, BufReader};
-use tokio::net::unix::pipe;
-use tokio::sync::oneshot;
 use tokio::time::Instant;
 use uuid::Uuid;
 
+use super::Details;
+use super::app_server::AppServer;
 use super::commands::{self, Action};
 use super::decoder::Input;
 use super::observer::Observer;
 use super::rollouts::Rollouts;
 use super::rpc::{Fault, Rpc};
 use super::wire::Greeting;
-use super::{Details, policy};
 use crate::error::{Error, ErrorKind, Result};
 use crate::model::command::SlashCommand;
 use crate::model::entry::Activity;
 use crate::model::record::WaitingFor;
-use crate::model::text::{digest, output_tail, tail};
-use crate::runtime::{AgentContext, AgentEvent, AgentTerminal, Child, Message, Piped, Receipt, Session, TurnResult};
+use crate::runtime::{AgentContext, AgentEvent, AgentTerminal, Message, Receipt, Session, TurnResult};
 
 /// Only the TUI has it, and the TUI runs no tools.
 pub(super) const TOKEN_VARIABLE: &str = "MUSTER_CODEX_TOKEN";
@@ -62,18 +56,14 @@ pub(super) struct CodexSession {
     terminal: AgentTerminal,
     rpc: Rc<Rpc>,
     observer: Rc<Observer>,
-    server: Child,
+    server: AppServer,
     skill_dirs: Vec<PathBuf>,
-    /// The end of what the server has printed.
-    server_log: Rc<RefCell<String>>,
 }
 
 impl CodexSession {
     pub async fn start(context: &Rc<AgentContext>, details: Details) -> Result<Rc<Self>> {
-        let options = policy::with_servers(context, &details).await?;
         let token = format!("{}{}", Uuid::new_v4().simple(), Uuid::new_v4().simple());
-        context.step("starting its app-server");
-        let (server, url, server_log) = start_server(context, &options, &token).await?;
+        let (server, url) = AppServer::start(context, &details, &token).await?;
         let protocol_error = |cause: &dyn std::fmt::Display| context.protocol_error("greeting its app-server", cause);
         let (rpc, notices) = Rpc::connect(context, &url, &token).await.map_err(|cause| protocol_error(&cause))?;
         let client = json!({
@@ -102,7 +92,6 @@ impl CodexSession {
             observer,
             server,
             skill_dirs: details.skill_dirs,
-            server_log,
         });
         context.step("waiting for its thread");
         tokio::select! {
@@ -138,47 +127,6 @@ impl CodexSession {
         let kind =
             if matches!(fault, Fault::Refused(_)) { ErrorKind::NotDelivered } else { ErrorKind::DeliveryUnknown };
         self.context.protocol_error(step, fault).of_kind(kind)
-    }
-}
-
-async fn start_server(
-    context: &Rc<AgentContext>,
-    options: &[String],
-    token: &str,
-) -> Result<(Child, String, Rc<RefCell<String>>)> {
-    let mut command = context.command();
-    let address = format!("ws://127.0.0.1:{}", context.channel_port().unwrap_or(0));
-    command.args(["app-server", "--listen", &address, "--ws-auth", "capability-token"]);
-    command.args(["--ws-token-sha256", &digest(token.as_bytes())]).args(options);
-    let Piped { child, stdout, .. } = context.spawn_piped(command, None)?;
-    let log = Rc::new(RefCell::new(String::new()));
-    let (found, url) = oneshot::channel();
-    context.spawn_supervised("reading its app-server's log", read_log(stdout, Rc::clone(&log), found));
-    match url.await {
-        Ok(url) => Ok((child, url, log)),
-        Err(_) => {
-            let exit = child.exit.wait().await;
-            Err(context
-                .protocol_error("starting its app-server", format_args!("it {exit}:\n{}", output_tail(&log.borrow()))))
-        }
-    }
-}
-
-/// Keeps the end of what the server prints in `log`, and sends the first address that it names to `found`.
-async fn read_log(output: pipe::Receiver, log: Rc<RefCell<String>>, found: oneshot::Sender<String>) {
-    let mut lines = BufReader::new(output).split(b'\n');
-    let mut found = Some(found);
-    while let Ok(Some(line)) = lines.next_segment().await {
-        let line = String::from_utf8_lossy(&line);
-        if let Some(at) = line.find("ws://127.0.0.1:")
-            && let Some(found) = found.take()
-        {
-            let url = line[at..].split(|c: char| c.is_whitespace() || c.is_control()).next().unwrap_or_default();
-            if found.send(url.to_owned()).is_err() {
-                tracing::debug!("the start was given up before the app-server listened");
-            }
-        }
-        log.replace_with(|log| format!("{}{line}\n", tail(log, 2000)));
     }
 }
 
@@ -266,9 +214,7 @@ impl Session for CodexSession {
     }
 
     async fn lost(&self) -> Error {
-        let exit = self.server.exit.wait().await;
-        let message =
-            format!("the app-server of {} {exit}:\n{}", self.context.agent(), output_tail(&self.server_log.borrow()));
-        Error::new(ErrorKind::Agent, message)
+        let how = self.server.exited().await;
+        Error::new(ErrorKind::Agent, format!("the app-server of {} {how}", self.context.agent()))
     }
 }

@@ -120,5 +120,6 @@ fn own_fence(project_plugin: Option<PathBuf>) -> OwnFence {
         guarded: &[],
         objection: project_plugin.map(|plugin| format!("{} would run outside it", plugin.display())),
         trial: None,
+        trial_inputs: None,
     }
 }

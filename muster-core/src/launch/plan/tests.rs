@@ -87,6 +87,7 @@ impl Case {
             guarded: &[],
             objection: None,
             trial: None,
+            trial_inputs: None,
         };
         let requirements =
             Requirements { tools: Tools::Wrapped, agent_writable: paths(&["user/.agent"]), ..Requirements::default() };

@@ -27,7 +27,7 @@ use crate::model::record::Dropped;
 use crate::provision::tools::ToolEnv;
 use crate::provision::{Provisions, sockets};
 use crate::runtime::{
-    AgentProbes, LoginCheck, McpRelay, PlanContext, ProbeContext, ProgramRuns, ResolvedRequest, Runtime,
+    AgentProbes, LoginCheck, McpRelay, PassedChecks, PlanContext, ProbeContext, ProgramRuns, ResolvedRequest, Runtime,
 };
 use crate::scratch::Scratch;
 use crate::sys::anchor::Anchor;
@@ -50,6 +50,7 @@ pub(super) struct Known {
     /// The ports of a proxy to share.
     pub ports: Option<crate::network::Ports>,
     pub programs: ProgramRuns,
+    pub passed: PassedChecks,
     /// How the trial of the agent's own sandbox went. It is made only once a plan would use that sandbox.
     pub own_fence_trial: Option<Result<(), String>>,
 }
@@ -113,6 +114,15 @@ impl Site {
         })
     }
 
+    fn probe_context<'a>(
+        &'a self,
+        env: LaunchEnv<'a>,
+        request: &'a ResolvedRequest,
+        known: &'a Known,
+    ) -> ProbeContext<'a> {
+        ProbeContext { plan: self.context(env, request, known), programs: &known.programs, passed: &known.passed }
+    }
+
     pub fn context<'a>(
         &'a self,
         env: LaunchEnv<'a>,
@@ -139,7 +149,7 @@ pub(super) fn probe(env: LaunchEnv, submission: &Submission, known: &Known, runt
     submission.verify_anchors()?;
     let request = &submission.request;
     let site = Site::probe(env, submission, known, runtime)?;
-    let context = ProbeContext { plan: site.context(env, request, known), programs: &known.programs };
+    let context = site.probe_context(env, request, known);
     environment::require_unicode(env)?;
     let mut agent = runtime.probe(&context)?;
     let requirements = &mut agent.requirements;
@@ -188,8 +198,7 @@ pub(crate) fn login_check(env: LaunchEnv, submission: &Submission) -> Result<Log
     let account = runtime.account().ok_or_else(|| Error::usage("that runtime has no login", "Name an agent."))?;
     let known = Known::default();
     let site = Site::probe(env, submission, &known, &*runtime)?;
-    account
-        .login_check(&ProbeContext { plan: site.context(env, &submission.request, &known), programs: &known.programs })
+    account.login_check(&site.probe_context(env, &submission.request, &known))
 }
 
 /// The sockets of `[fence] sockets` that are there, and those that are not.

@@ -32,7 +32,7 @@ pub(crate) fn try_own_fence(env: LaunchEnv, context: &PlanContext, trial: &Trial
     let id = LaunchId::random();
     let scratch = Scratch::of(env.home, env.run_dir, "probe", id);
     let attempt = || {
-        env.run_dir.create().and_then(|()| scratch.create(id)).map_err(|error| error.message().to_owned())?;
+        scratch.create(id).map_err(|error| error.message().to_owned())?;
         let granted = scratch.writable();
         let inside = granted.join("inside");
         let outside = scratch.dir.join("outside");
