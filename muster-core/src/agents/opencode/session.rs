@@ -15,7 +15,7 @@ use super::check::{Addressing, check};
 use super::observer::Observer;
 use super::wire::{self, Health, Info, MessageModel, Named};
 use super::{Details, OVERLAY_VARIABLE, PASSWORD_VARIABLE};
-use crate::error::{Error, ErrorKind, Result, Trace};
+use crate::error::{Error, ErrorContext, ErrorKind, Result, Trace};
 use crate::model::command::SlashCommand;
 use crate::model::record::WaitingFor;
 use crate::runtime::{AgentContext, AgentEvent, AgentTerminal, Message, Piped, Receipt, Session, TYPED};
@@ -44,7 +44,9 @@ impl OpenCodeSession {
         let (api, port) = Api::reserve(context.channel_port())?;
         // Another program could take the port first. Only the real server can repeat this.
         let proof = uuid::Uuid::new_v4().simple().to_string();
-        let mut overlay: Value = serde_json::from_str(&context.command_spec.env[OVERLAY_VARIABLE]).unwrap_or_default();
+        let planned = &context.command_spec.env[OVERLAY_VARIABLE];
+        let mut overlay: Value =
+            serde_json::from_str(planned).context("read the config that was planned for OpenCode")?;
         overlay["server"] = json!({"hostname": "127.0.0.1", "mdns": false, "mdnsDomain": proof});
         let mut command = context.planned_command();
         command.args(["--hostname=127.0.0.1", &format!("--port={port}")]);
