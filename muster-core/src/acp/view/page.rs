@@ -87,6 +87,7 @@ impl Page {
                 let rows = [self.open_line.clone()];
                 return self.with_rows(drawn, &rows);
             }
+            Activity::Waiting(what) if what.is_rate_limit() => "it waits out a rate limit; Esc interrupts",
             Activity::Waiting(_) if self.draft.is_empty() => "y allows it once, n denies it, Esc ends the turn",
             Activity::Waiting(_) => "it waits for a permission; Ctrl-U empties the input, so that you can answer",
             Activity::Busy => "working; Esc interrupts",
