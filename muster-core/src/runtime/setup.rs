@@ -5,6 +5,8 @@ use std::fmt::Display;
 use std::io::{ErrorKind as IoKind, Read};
 use std::path::{Path, PathBuf};
 
+use serde_json::Value;
+
 use super::{Denied, ProbeContext};
 use crate::error::{Error, ErrorKind, Result};
 
@@ -29,6 +31,11 @@ pub(crate) fn read_settings(path: &Path) -> Result<Option<String>> {
         Err(cause) if cause.kind() == IoKind::FileTooLarge => Err(unreadable(path, None, "it is larger than 64 MiB")),
         Err(cause) => Err(unreadable(path, None, cause)),
     }
+}
+
+/// The JSON in a file, or null if it cannot be read. Not for a file that may hold deny rules.
+pub(crate) fn read_or_null(path: &Path) -> Value {
+    read_untrusted(path).ok().and_then(|text| serde_json::from_str(&text).ok()).unwrap_or_default()
 }
 
 /// The refusal of a settings file. `why` must not quote the file, which may hold keys.

@@ -8,11 +8,11 @@ use serde::de::IgnoredAny;
 use serde_json::Value;
 
 use super::config_dir::ConfigDir;
-use super::settings::{Settings, SettingsFile, read_or_null};
+use super::settings::{Settings, SettingsFile};
 use super::{rules, sandbox};
 use crate::model::choice::Sandbox;
 use crate::model::record::Dropped;
-use crate::runtime::setup::{self, BY_LEVEL, UNSEAL};
+use crate::runtime::setup::{self, BY_LEVEL, UNSEAL, read_or_null};
 use crate::runtime::{Confinement, PlanContext, ProbeContext};
 use crate::sys::files::read_untrusted;
 

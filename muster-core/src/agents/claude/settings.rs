@@ -8,7 +8,7 @@ use super::config_dir::ConfigDir;
 use crate::error::{Error, Result};
 use crate::model::choice::Permissions;
 use crate::runtime::{ProbeContext, setup};
-use crate::sys::files::{list_dir, read_untrusted};
+use crate::sys::files::list_dir;
 
 /// Where an administrator puts the settings that it must obey.
 const MANAGED_SETTINGS_DIR: &str =
@@ -157,7 +157,7 @@ impl Settings {
             config.dir.join("remote-settings.json"),
         ];
         let mut policies = list_dir(&managed.join("managed-settings.d")).into_iter().chain(fixed);
-        match policies.find(|path| read_or_null(path).as_object().is_some_and(|policy| !policy.is_empty())) {
+        match policies.find(|path| setup::read_or_null(path).as_object().is_some_and(|policy| !policy.is_empty())) {
             Some(path) => Err(Error::refused(
                 format!("the managed policy in {} would override a sealed launch's settings", path.display()),
                 "Use `--level normal`, which runs Claude Code under that policy.",
@@ -165,9 +165,4 @@ impl Settings {
             None => Ok(()),
         }
     }
-}
-
-/// A JSON file that holds no deny rule, or null if it cannot be read.
-pub(super) fn read_or_null(path: &Path) -> Value {
-    read_untrusted(path).ok().and_then(|text| serde_json::from_str(&text).ok()).unwrap_or_default()
 }

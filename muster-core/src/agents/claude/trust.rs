@@ -7,9 +7,10 @@ use std::time::Duration;
 use serde_json::{Value, json};
 
 use super::config_dir::ConfigDir;
-use super::settings::{Settings, read_or_null};
+use super::settings::Settings;
 use crate::error::{Error, ErrorContext, ErrorKind, Result, Tolerate, Trace};
 use crate::runtime::ProbeContext;
+use crate::runtime::setup::read_or_null;
 use crate::sys::files::{private_dir, read_untrusted, replace, resolve};
 
 /// Claude Code takes a lock that has not been touched for this long to be abandoned.

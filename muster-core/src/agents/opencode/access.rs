@@ -6,11 +6,12 @@ use super::config::Layers;
 use super::dirs::Dirs;
 use super::own_keys::OwnKeys;
 use crate::model::{Env, var};
+use crate::runtime::setup::read_or_null;
 use crate::runtime::{ModelAccess, PlanContext, SecretStore};
-use crate::sys::files::read_untrusted;
+use crate::sys::files::{expand_tilde, read_untrusted};
 use crate::sys::paths::user_dir;
 
-/// The providers whose address is in their package, and not in its catalogue. Each has its key's variable and its hosts.
+/// The providers whose address is not in OpenCode's catalogue: the name, the variable with the key, and the hosts.
 const PROVIDERS: [(&str, &str, &[&str]); 10] = [
     ("anthropic", "ANTHROPIC_API_KEY", &["api.anthropic.com"]),
     ("cerebras", "CEREBRAS_API_KEY", &["api.cerebras.ai"]),
@@ -31,9 +32,8 @@ pub(super) fn secret_stores(env: &Env) -> Vec<SecretStore> {
     logins.into_iter().chain(super::config::FILE_NAMES.map(|name| SecretStore::Settings(config.join(name)))).collect()
 }
 
-pub(super) fn of(context: &PlanContext, keys: &OwnKeys, dirs: &Dirs, layers: &Layers) -> ModelAccess {
-    let json =
-        |path: &std::path::Path| std::fs::read(path).ok().and_then(|text| serde_json::from_slice::<Value>(&text).ok());
+/// The providers that the launch may use.
+fn providers(context: &PlanContext, keys: &OwnKeys, dirs: &Dirs, layers: &Layers) -> Vec<String> {
     let names =
         |table: &Value| table.as_object().into_iter().flatten().map(|(name, _)| name.clone()).collect::<Vec<_>>();
     let model = context.request.model_name().or(layers.of_user("model").as_str());
@@ -41,7 +41,7 @@ pub(super) fn of(context: &PlanContext, keys: &OwnKeys, dirs: &Dirs, layers: &La
     providers.extend(keys.opencode.provider.keys().map(|name| name.to_string()));
     if model.is_none() {
         // Its file tools can write that file, so it counts only where nothing else says which model is used.
-        let logins = names(&json(&dirs.login()).unwrap_or_default());
+        let logins = names(&read_or_null(&dirs.login()));
         providers.extend(logins.into_iter().filter(|name| PROVIDERS.iter().any(|(known, ..)| known == name)));
     }
     let models = model.into_iter().chain(layers.of_user("small_model").as_str());
@@ -50,11 +50,14 @@ pub(super) fn of(context: &PlanContext, keys: &OwnKeys, dirs: &Dirs, layers: &La
     providers.extend(with_key.map(|(name, ..)| (*name).to_owned()));
     providers.sort_unstable();
     providers.dedup();
+    providers
+}
 
+pub(super) fn of(context: &PlanContext, keys: &OwnKeys, dirs: &Dirs, layers: &Layers) -> ModelAccess {
     let mut access = ModelAccess::default();
     access.add_variables(&["OPENCODE_*"]);
-    let catalogue = std::cell::LazyCell::new(|| json(&dirs.catalogue()).unwrap_or_default());
-    for name in &providers {
+    let catalogue = std::cell::LazyCell::new(|| read_or_null(&dirs.catalogue()));
+    for name in &providers(context, keys, dirs, layers) {
         let configured = layers.user.iter().rev().map(|layer| &layer.values["provider"][name]);
         let own_url = keys.opencode.provider.get(name.as_str()).and_then(|provider| provider.base_url.as_deref());
         let url = own_url.or(configured
@@ -88,10 +91,9 @@ pub(super) fn of(context: &PlanContext, keys: &OwnKeys, dirs: &Dirs, layers: &La
     for text in of_files.chain(of_keys) {
         let named = |mark| text.split(mark).skip(1).filter_map(|rest: &str| Some(rest.split_once('}')?.0));
         access.variables.extend(named("{env:").map(str::to_owned));
-        access.files.extend(
-            named("{file:")
-                .map(|path| dirs.config.join(crate::sys::files::expand_tilde(path.as_ref(), Some(context.user_home)))),
-        );
+        access
+            .files
+            .extend(named("{file:").map(|path| dirs.config.join(expand_tilde(path.as_ref(), Some(context.user_home)))));
     }
     access
 }
