@@ -11,6 +11,7 @@ use tokio::net::unix::pipe;
 use tokio::sync::{mpsc, oneshot};
 
 use super::wire::{self, Refusal};
+use crate::error::Trace;
 use crate::model::text::head;
 use crate::runtime::AgentContext;
 
@@ -105,7 +106,8 @@ impl Connection {
 pub(super) async fn read_line(output: &mut BufReader<pipe::Receiver>) -> Option<Line> {
     let mut piece = async |limit| {
         let mut line = Vec::new();
-        (&mut *output).take(limit).read_until(b'\n', &mut line).await.ok().filter(|length| *length > 0).map(|_| line)
+        let read = (&mut *output).take(limit).read_until(b'\n', &mut line).await;
+        read.or_trace("read the agent's output").filter(|length| *length > 0).map(|_| line)
     };
     let line = piece(MESSAGE_LIMIT).await?;
     let is_too_long = line.len() as u64 == MESSAGE_LIMIT && !line.ends_with(b"\n");

@@ -47,7 +47,7 @@ impl Draft {
 /// Whether `bytes` are only a terminal's replies to queries, and its reports of focus.
 pub(super) fn is_reply(bytes: &[u8]) -> bool {
     const REPLIES: &str = r"^(\x1b\[([0-9;]+[Rnt]|[?>][0-9;]*(c|u|\$y)|[IO])|\x1b[\]P][^\x07\x1b]*(\x07|\x1b\\))+$";
-    regex_lite::Regex::new(REPLIES).is_ok_and(|replies| replies.is_match(&String::from_utf8_lossy(bytes)))
+    regex_lite::Regex::new(REPLIES).expect("it is a pattern").is_match(&String::from_utf8_lossy(bytes))
 }
 
 impl Perform for Input {

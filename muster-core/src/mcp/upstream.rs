@@ -1,4 +1,4 @@
-//! The MCP servers that agents are given. They run outside the fence, behind a filter.
+//! Starts one MCP server outside the fence, and serves it to the agent through a filter.
 
 use std::path::Path;
 use std::process::Stdio;
@@ -24,7 +24,7 @@ use crate::sys::time::wait_at_most;
 
 /// The variables that a server inherits even if its config does not name them.
 const USUAL_VARIABLES: [&str; 8] = ["HOME", "LANG", "LOGNAME", "PATH", "SHELL", "TERM", "TMPDIR", "USER"];
-/// So it does these, without which `npx` and `uvx` cannot fetch it behind a proxy.
+/// It inherits these too. Without them, `npx` and `uvx` cannot fetch it behind a proxy.
 const NETWORK_VARIABLES: [&str; 13] = [
     "ALL_PROXY",
     "HTTPS_PROXY",
@@ -128,7 +128,7 @@ impl Upstream {
 
     /// Hangs up, which is how MCP tells a server to end, and kills what is then left of it.
     pub async fn close(self) {
-        let process = self.process.as_ref().and_then(|group| Process::with_pid(group.0.id()? as i32));
+        let process = self.leader();
         let ended = async {
             self.client.cancel().await.or_trace("close the connection to an MCP server");
             if let Some(process) = process {
@@ -143,25 +143,35 @@ impl Upstream {
         self,
         streams: (impl AsyncRead + Send + Unpin + 'static, impl AsyncWrite + Send + Unpin + 'static),
     ) {
-        if let Ok(service) = self.filter.clone().serve(streams).await {
-            let agent = service.peer().clone();
-            let process = self.process.as_ref().and_then(|group| Process::with_pid(group.0.id()? as i32));
-            let server_is_gone = async {
-                match process {
-                    Some(process) => process.exited().await,
-                    None => std::future::pending().await,
+        match self.filter.clone().serve(streams).await {
+            Ok(service) => {
+                let agent = service.peer().clone();
+                tokio::select! {
+                    ended = service.waiting() => {
+                        ended.or_trace("serve an MCP server's tools");
+                    }
+                    () = server_is_gone(self.leader()) => {}
+                    never = self.filter.follow_tools(agent) => match never {},
                 }
-                // The agent is still to get the errors of its open calls.
-                tokio::time::sleep(CLOSING_TIME / 4).await;
-            };
-            tokio::select! {
-                ended = service.waiting() => ended.map(drop).unwrap_or_else(|cause| tracing::warn!(%cause, "an MCP server's filter failed")),
-                () = server_is_gone => {}
-                never = self.filter.follow_tools(agent) => match never {},
             }
+            Err(cause) => tracing::debug!(%cause, "the agent did not greet an MCP server"),
         }
         self.close().await;
     }
+
+    /// The server's own process, unless it is reached by a URL.
+    fn leader(&self) -> Option<Process> {
+        Process::with_pid(self.process.as_ref()?.0.id()? as i32)
+    }
+}
+
+/// Returns a moment after `process` has exited, so that the agent still gets the errors of its open calls.
+async fn server_is_gone(process: Option<Process>) {
+    match process {
+        Some(process) => process.exited().await,
+        None => std::future::pending().await,
+    }
+    tokio::time::sleep(CLOSING_TIME / 4).await;
 }
 
 /// The innermost cause of an error. The HTTP client's own message says only that it could not send.

@@ -89,7 +89,12 @@ pub(crate) fn last_segment(dir: &Path) -> Option<PathBuf> {
 pub(crate) fn copy_scrollback(dir: &Path, from: Position, to: Option<Position>, out: &mut dyn Write) -> io::Result<()> {
     let is_wanted = |&segment: &u64| segment >= from.segment && to.is_none_or(|to| segment <= to.segment);
     for segment in segments(dir).into_iter().filter(is_wanted) {
-        let Ok(mut file) = File::open(segment_path(dir, segment)) else { continue };
+        let opened = match File::open(segment_path(dir, segment)) {
+            // The supervisor has removed it since it was listed.
+            Err(cause) if cause.kind() == io::ErrorKind::NotFound => continue,
+            opened => opened.or_trace("open a file of the scrollback"),
+        };
+        let Some(mut file) = opened else { continue };
         let start = if segment == from.segment { from.offset } else { 0 };
         let end = to.filter(|to| to.segment == segment).map_or(u64::MAX, |to| to.offset);
         file.seek(SeekFrom::Start(start))?;

@@ -6,7 +6,7 @@ use tokio::time::{Instant, sleep_until, timeout_at};
 
 use crate::config::{CustomRuntime, Pattern};
 use crate::console::{Console, Keyboard};
-use crate::error::{Error, ErrorKind, Result};
+use crate::error::{Error, ErrorKind, Result, Trace};
 use crate::runtime::Message;
 
 /// How long an agent gets to show typed text, or an emptied input.
@@ -232,8 +232,8 @@ impl Typist<'_> {
     /// Takes the text out of the input again, and gives the error for `why`.
     async fn withdraw(&self, why: &str) -> Error {
         self.console.pty().take_back_unread_input();
-        match self.clear().await {
-            Ok(true) => Error::new(ErrorKind::NotDelivered, format!("{why}; its input was cleared")),
+        match self.clear().await.or_trace("clear the agent's input") {
+            Some(true) => Error::new(ErrorKind::NotDelivered, format!("{why}; its input was cleared")),
             _ => Error::new(ErrorKind::DeliveryUnknown, format!("{why}, and the text may still be in its input")),
         }
     }

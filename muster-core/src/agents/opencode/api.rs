@@ -31,6 +31,13 @@ pub(super) enum Fault {
     Unreadable(String),
 }
 
+impl Fault {
+    fn silent(path: &str, cause: &reqwest::Error) -> Self {
+        tracing::debug!(%cause, path, "OpenCode's server did not answer");
+        Self::Silent(path.to_owned())
+    }
+}
+
 impl Api {
     /// For a server that is yet to be started, on `port` or else on one that is free now.
     pub fn reserve(port: Option<u16>) -> Result<(Self, u16)> {
@@ -47,14 +54,14 @@ impl Api {
     }
 
     async fn send(path: &str, request: RequestBuilder) -> Result<reqwest::Response, Fault> {
-        match request.send().await.map_err(|_| Fault::Silent(path.to_owned()))? {
+        match request.send().await.map_err(|cause| Fault::silent(path, &cause))? {
             reply if reply.status().is_success() => Ok(reply),
             reply => Err(Fault::Refused(path.to_owned(), reply.status().as_u16())),
         }
     }
 
     async fn exchange<T: DeserializeOwned>(path: &str, request: RequestBuilder) -> Result<T, Fault> {
-        let body = Self::send(path, request).await?.bytes().await.map_err(|_| Fault::Silent(path.to_owned()))?;
+        let body = Self::send(path, request).await?.bytes().await.map_err(|cause| Fault::silent(path, &cause))?;
         // The parser's message is left out, since it may quote a key.
         serde_json::from_slice(if body.is_empty() { b"null" } else { &body })
             .map_err(|_| Fault::Unreadable(path.to_owned()))
