@@ -18,13 +18,14 @@ use super::decoder::{AcpDecoder, Input};
 use super::open::Opener;
 use super::view::{Action, View};
 use super::{Details, Dialect};
-use crate::error::{Error, ErrorContext, ErrorKind, Result};
+use crate::error::{Error, ErrorKind, Result};
 use crate::model::command::SlashCommand;
 use crate::model::entry::{Activity, Conversation};
 use crate::model::record::WaitingFor;
 use crate::model::text::{output_tail, tail};
 use crate::runtime::{
-    AgentContext, AgentEvent, Child, Item, Message, Piped, Receipt, Session, Status, TurnResult, join_briefly,
+    AgentContext, AgentEvent, Child, Item, Message, Piped, Receipt, Session, Status, TurnResult, error_pipe,
+    join_briefly,
 };
 use crate::sys::time::wait_at_most;
 
@@ -58,9 +59,8 @@ struct AcpSession {
 pub(crate) async fn start(context: &Rc<AgentContext>, dialect: Box<dyn Dialect>) -> Result<Rc<dyn Session>> {
     let details: Details = context.details()?;
     let view = context.console.as_ref().map(|console| View::open(context, console)).transpose()?;
-    let (errors, stderr) = std::io::pipe().context("make a pipe")?;
-    let errors = pipe::Receiver::from_owned_fd(errors.into()).context("make a pipe")?;
-    let Piped { child, stdin, stdout } = context.spawn_piped(context.planned_command(), Some(stderr.into()))?;
+    let (errors, stderr) = error_pipe()?;
+    let Piped { child, stdin, stdout } = context.spawn_piped(context.planned_command(), Some(stderr))?;
     (context.on_root)(&child);
     let session = Rc::new(AcpSession {
         context: Rc::clone(context),

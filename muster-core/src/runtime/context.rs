@@ -1,42 +1,30 @@
-//! What a supervisor lends to a runtime: the means to start processes, a console, and a record.
+//! What a supervisor lends to a runtime: the planned command, a console, and the tracker of the agent's events.
 
 use std::cell::{Cell, OnceCell};
-use std::io;
-use std::os::fd::OwnedFd;
-use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
-use std::process::{Command, Stdio};
+use std::process::Command;
 use std::rc::Rc;
 use std::time::Duration;
 
-use nix::sys::signal::{SigHandler, Signal, signal};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
-use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt};
-use tokio::net::unix::pipe;
 use tokio::task::JoinHandle;
 use tokio::time::{Instant, timeout_at};
 
-use super::{AgentEvent, Confinement, Message, Receipt, Session, SessionTracker, Status, Ticket, Unexpected};
+use super::{AgentEvent, Child, Confinement, Message, Receipt, Session, SessionTracker, Status, Ticket, Unexpected};
 use crate::console::Console;
-use crate::error::{Error, ErrorContext, ErrorKind, Result, Tolerate, Trace};
-use crate::fence::Spec;
+use crate::error::{Error, ErrorContext, ErrorKind, Result};
 use crate::limits::Enforcer;
 use crate::model::choice::Kind;
 use crate::model::command::SlashCommand;
-use crate::model::entry::Exit;
-use crate::model::id::{LaunchId, Process};
-use crate::model::text::{head, output_tail};
+use crate::model::id::LaunchId;
+use crate::model::text::head;
 use crate::model::{Env, OpaqueEnv};
 use crate::scratch::Scratch;
-use crate::sys::os;
-use crate::sys::reaper::{ExitWatch, Reaper};
-use crate::sys::terminal::take_control_of_stdin;
+use crate::sys::reaper::Reaper;
 use crate::sys::time::wait_at_most;
 
-/// The most that is kept of a helper's output.
-const CAPTURE_LIMIT: u64 = 16 << 20;
-
+/// How long the agent gets to print its version.
 const VERSION_TIME: Duration = Duration::from_secs(5);
 
 /// The agent to start, exactly.
@@ -92,20 +80,6 @@ pub(crate) struct AgentContext {
 
 type OnPrint = Box<dyn Fn(&[u8])>;
 
-#[derive(Clone)]
-pub(crate) struct Child {
-    pub process: Process,
-    pub exit: ExitWatch,
-}
-
-/// A child whose streams lead to the supervisor.
-pub(crate) struct Piped {
-    pub child: Child,
-    pub stdin: pipe::Sender,
-    /// Has its standard error too, unless that was asked for apart.
-    pub stdout: pipe::Receiver,
-}
-
 impl AgentContext {
     /// Starts a task that the session cannot do without. `what` completes "Muster failed while".
     pub fn spawn_supervised(self: &Rc<Self>, what: &'static str, work: impl Future<Output = ()> + 'static) {
@@ -152,71 +126,6 @@ impl AgentContext {
         let mut command = self.command();
         command.args(&self.command_spec.args);
         command
-    }
-
-    /// Starts a process whose standard error goes to `stderr`, or else along with its output.
-    pub fn spawn_piped(&self, command: Command, stderr: Option<OwnedFd>) -> Result<Piped> {
-        self.spawn_piped_within(command, self.command_spec.confinement.spec(), stderr)
-    }
-
-    /// As [`Self::spawn_piped`], in a fence that is not the agent's.
-    pub fn spawn_piped_within(&self, command: Command, fence: Option<&Spec>, stderr: Option<OwnedFd>) -> Result<Piped> {
-        let connect = || {
-            let ((input, stdin), (stdout, output)) = (io::pipe()?, io::pipe()?);
-            let stderr = stderr.map_or_else(|| output.try_clone().map(OwnedFd::from), Ok)?;
-            let ours = (pipe::Sender::from_owned_fd(stdin.into())?, pipe::Receiver::from_owned_fd(stdout.into())?);
-            io::Result::Ok((ours, [input.into(), output.into(), stderr.into()]))
-        };
-        let ((stdin, stdout), streams) = connect().context("make a pipe")?;
-        Ok(Piped { child: self.spawn(command, fence, streams, false)?, stdin, stdout })
-    }
-
-    /// Runs a helper to its end. Returns its standard output, or else how it failed.
-    pub async fn capture(&self, command: Command, input: &str) -> Result<Result<String, String>> {
-        Ok(self.capture_within(command, self.command_spec.confinement.spec(), input.to_owned())?.1.await)
-    }
-
-    /// As [`Self::capture`], in a fence that is not the agent's. It gives the helper at once.
-    pub fn capture_within(
-        &self,
-        command: Command,
-        fence: Option<&Spec>,
-        input: String,
-    ) -> Result<(Child, impl Future<Output = Result<String, String>> + use<>)> {
-        let (errors, stderr) = io::pipe().context("make a pipe")?;
-        let errors = pipe::Receiver::from_owned_fd(errors.into()).context("make a pipe")?;
-        let Piped { child, stdin, stdout } = self.spawn_piped_within(command, fence, Some(stderr.into()))?;
-        let exit = child.exit.clone();
-        let captured = async move {
-            let ((), output, errors, exit) =
-                tokio::join!(write_input(stdin, input), read_all(stdout), read_all(errors), exit.wait());
-            match exit {
-                Exit::Code(0) => Ok(output),
-                exit => Err(format!("{exit}:\n{}", output_tail(&format!("{output}\n{errors}")))),
-            }
-        };
-        Ok((child, captured))
-    }
-
-    /// Every process of a launch starts here: inside the fence, leading a session of its own.
-    pub(super) fn spawn(
-        &self,
-        command: Command,
-        fence: Option<&Spec>,
-        streams: [Stdio; 3],
-        has_terminal: bool,
-    ) -> Result<Child> {
-        let is_in_own_sandbox = matches!(self.command_spec.confinement, Confinement::Runtime { .. });
-        let adjust = |command: &mut Command| {
-            let [stdin, stdout, stderr] = streams;
-            command.stdin(stdin).stdout(stdout).stderr(stderr);
-            // SAFETY: `detach` makes only system calls.
-            unsafe { command.pre_exec(move || detach(has_terminal, is_in_own_sandbox)) };
-        };
-        let pid = self.enforcer.get().expect("the start begins with that").spawn(command, fence, adjust)?.id() as i32;
-        let exit = self.reaper.expect(pid);
-        // macOS does not describe a child that has already exited; no process has the start time 0.
-        Ok(Child { process: Process::with_pid(pid).unwrap_or(Process { pid, start: 0 }), exit })
     }
 
     /// The agent, by name and version.
@@ -288,31 +197,6 @@ pub(crate) async fn join_briefly(reading: Option<JoinHandle<()>>) {
     if let Some(reading) = reading {
         wait_at_most(Duration::from_secs(2), reading).await;
     }
-}
-
-/// Writes a child's whole input, and closes it. The child need not read it.
-pub(crate) async fn write_input(mut stdin: pipe::Sender, input: String) {
-    stdin.write_all(input.as_bytes()).await.tolerate(io::ErrorKind::BrokenPipe).or_trace("write a child's input");
-}
-
-async fn read_all(mut stream: impl AsyncRead + Unpin) -> String {
-    let mut bytes = Vec::new();
-    (&mut stream).take(CAPTURE_LIMIT).read_to_end(&mut bytes).await.or_trace("read a helper's output");
-    String::from_utf8_lossy(&bytes).into_owned()
-}
-
-fn detach(has_terminal: bool, is_in_own_sandbox: bool) -> io::Result<()> {
-    // Muster's fence sets this mark itself.
-    if is_in_own_sandbox {
-        os::mark_confined()?;
-    }
-    // Hosts and callers such as `nohup` leave signals ignored, and that is inherited.
-    for each in Signal::iterator().filter(|each| !matches!(each, Signal::SIGKILL | Signal::SIGSTOP)) {
-        // SAFETY: the default action runs no code of ours.
-        unsafe { signal(each, SigHandler::SigDfl) }?;
-    }
-    nix::unistd::setsid()?;
-    if has_terminal { take_control_of_stdin() } else { Ok(()) }
 }
 
 /// How far the launch's prompt has got. Unless it is held, a start that goes wrong is not safe to repeat.
