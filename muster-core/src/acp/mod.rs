@@ -8,6 +8,7 @@ mod calls;
 mod connection;
 mod decoder;
 mod dialect;
+mod env_file;
 mod open;
 mod permissions;
 #[cfg(any(test, fuzzing))]

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 
 use serde_json::{Value, json};
 
-use super::{BuiltIn, Details};
+use super::{BuiltIn, Details, env_file};
 use crate::error::{Error, Result};
 use crate::model::choice::{Gap, Permissions};
 use crate::model::record::Dropped;
@@ -85,23 +85,15 @@ impl<'a> Setup<'a> {
 
     /// Whether one of `names` is set in the environment, or in a `.env` file that the agent may load.
     pub fn has_variable(&self, names: &[&str]) -> bool {
-        let own_files = [self.dir.join(".env"), self.context.user_home.join(".env")];
-        let mut files = self.project_env_files().into_iter().chain(own_files);
+        let mut files = self.project_env_files().into_iter().chain(self.own_env_files());
         names.iter().any(|name| var(self.context.env, name).is_some())
-            || files.any(|file| set_in(&file, names).is_some())
+            || files.any(|file| env_file::first_set(&file, names).is_some())
     }
 
     /// The variable's value in the environment, or in one of the user's own `.env` files.
     pub fn own_variable(&self, name: &str) -> Option<String> {
-        let in_file = |file: PathBuf| {
-            let text = read_untrusted(&file).ok()?;
-            let value = text.lines().find_map(|line| {
-                line.trim().trim_start_matches("export ").strip_prefix(name)?.trim().strip_prefix('=')
-            })?;
-            shlex::split(value)?.into_iter().next()
-        };
-        let files = [self.dir.join(".env"), self.context.user_home.join(".env")];
-        var(self.context.env, name).map(str::to_owned).or_else(|| files.into_iter().find_map(in_file))
+        let in_files = || self.own_env_files().iter().find_map(|file| env_file::value(file, name));
+        var(self.context.env, name).map(str::to_owned).or_else(in_files)
     }
 
     /// What every such agent needs: its keys in `variables`, the gateways that `routes` name, and the user's proxy.
@@ -117,7 +109,7 @@ impl<'a> Setup<'a> {
     /// The user's `~/.env` is the agent's own only if it has one of the agent's keys.
     pub(super) fn add_env_file(&self, access: &mut ModelAccess) {
         let file = self.context.user_home.join(".env");
-        if names_in(&file).iter().any(|name| access.needs_variable(name)) {
+        if env_file::names(&file).iter().any(|name| access.needs_variable(name)) {
             access.files.push(file);
         }
     }
@@ -210,11 +202,16 @@ impl<'a> Setup<'a> {
         let proxies = ["HTTPS_PROXY", "https_proxy", "HTTP_PROXY", "http_proxy"];
         let unset = names.iter().copied().chain(proxies).filter(|name| var(self.context.env, name).is_none());
         let unset: Vec<&str> = unset.collect();
-        let found = self.project_env_files().into_iter().find_map(|file| Some((set_in(&file, &unset)?, file)));
+        let found =
+            self.project_env_files().into_iter().find_map(|file| Some((env_file::first_set(&file, &unset)?, file)));
         found.map_or(Ok(()), |(name, file)| {
             let cure = format!("Export {name} yourself, which wins over the file, or use `--level normal`.");
             Err(self.refusal(&format!("the variable {name}"), &file, &cure))
         })
+    }
+
+    fn own_env_files(&self) -> [PathBuf; 2] {
+        [self.dir.join(".env"), self.context.user_home.join(".env")]
     }
 
     fn project_env_files(&self) -> Vec<PathBuf> {
@@ -274,17 +271,4 @@ impl<'a> Setup<'a> {
 
 fn is_set(value: &Value) -> bool {
     ![json!(null), json!({}), json!([]), json!("")].contains(value)
-}
-
-/// The first of `names` that a `.env` file sets.
-fn set_in<'n>(file: &Path, names: &[&'n str]) -> Option<&'n str> {
-    let set = names_in(file);
-    names.iter().copied().find(|name| set.iter().any(|known| known == name))
-}
-
-fn names_in(file: &Path) -> Vec<String> {
-    let name_in = |line: &str| {
-        line.trim().trim_start_matches("export ").split(['=', ':']).next().unwrap_or_default().trim().to_owned()
-    };
-    read_untrusted(file).unwrap_or_default().lines().map(name_in).collect()
 }
