@@ -38,7 +38,7 @@ pub(crate) struct TranscriptWriter {
     /// The last write failed, and may have left half a line.
     is_torn: bool,
     /// Why the entries since the last one that was written are missing.
-    gap: Option<io::Error>,
+    loss: Option<io::Error>,
 }
 
 impl TranscriptWriter {
@@ -46,23 +46,23 @@ impl TranscriptWriter {
         let file = private_file().append(true).open(path).context(format_args!("create {}", path.display()))?;
         // An earlier run of the launch has begun it, and may have been killed in the middle of a line.
         let is_begun = file.metadata().is_ok_and(|found| found.len() > 0);
-        let mut writer = Self { file, is_torn: is_begun, gap: None };
+        let mut writer = Self { file, is_torn: is_begun, loss: None };
         if !is_begun {
             writer.write_line(&Header { version: VERSION }).context(format_args!("write {}", path.display()))?;
         }
         Ok(writer)
     }
 
-    /// A full disk costs entries, and not the launch. The next one that is written comes after a note of the gap.
+    /// A full disk costs entries, and not the launch. The next one that is written comes after a note of the loss.
     pub fn add(&mut self, entry: &TranscriptEntry) {
-        if let Err(cause) = self.note_gap().and_then(|()| self.write_line(entry)) {
+        if let Err(cause) = self.note_loss().and_then(|()| self.write_line(entry)) {
             tracing::warn!(%cause, "could not add to the transcript");
-            self.gap = Some(cause);
+            self.loss = Some(cause);
         }
     }
 
-    fn note_gap(&mut self) -> io::Result<()> {
-        if let Some(cause) = self.gap.take() {
+    fn note_loss(&mut self) -> io::Result<()> {
+        if let Some(cause) = self.loss.take() {
             let text = format!("A part of the transcript is missing here, since it could not be written: {cause}");
             self.write_line(&TranscriptEntry::new(kind::ERROR, &text))?;
         }

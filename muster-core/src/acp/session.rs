@@ -151,13 +151,13 @@ impl AcpSession {
     async fn prompt(&self, text: &str, message: &Message, is_command: bool) -> Result<Receipt> {
         let tracker = &self.context.tracker;
         let not_delivered = |why: &str| Error::new(ErrorKind::NotDelivered, why);
-        let turn = async {
+        let when_idle = async {
             let prompting_guard = self.prompting.lock().await;
             // The protocol has no queue.
             tracker.until(|now| now.takes_a_new_turn() || matches!(now.activity, Activity::Unreachable(_))).await;
             prompting_guard
         };
-        let _prompting_guard = timeout_at(message.deadline, turn)
+        let _prompting_guard = timeout_at(message.deadline, when_idle)
             .await
             .map_err(|_| not_delivered("the agent did not become idle in time"))?;
         if *self.is_closed.borrow() || !tracker.status().takes_a_new_turn() {
@@ -167,7 +167,7 @@ impl AcpSession {
         let ticket = tracker.expect(&key, &message.text);
         let id = self.connection.request("session/prompt", PromptRequest::new(self.id(), vec![text.into()]));
         self.feed(Input::Prompted { id, key: key.clone(), is_command });
-        let probe = async {
+        let ping = async {
             sleep(SILENCE).await;
             // It need not know the method. Any response shows that it has read what came before.
             if self.connection.call("_muster/ping", json!({})).await.is_some() {
@@ -178,7 +178,7 @@ impl AcpSession {
         tokio::select! {
             biased;
             receipt = self.context.confirm("acp", ticket, message) => receipt,
-            never = probe => never,
+            never = ping => never,
         }
     }
 

@@ -18,7 +18,7 @@ pub(crate) use self::keyboard::Keyboard;
 pub(crate) use self::output_queue::OutputQueue;
 use self::viewer::{Viewer, ViewerSizes};
 use crate::error::{Tolerate, Trace};
-use crate::screen::{Prompt, Screen, Scrollback};
+use crate::screen::{Screen, Scrollback, ShellPrompt};
 use crate::sys::terminal::{Pty, Size};
 
 /// More than the kernel holds; only a process that still writes can give more.
@@ -40,7 +40,7 @@ pub(crate) struct Console {
     /// Notified when a person presses Ctrl-Z.
     ctrl_z: Notify,
     /// The latest prompt that a shell marked, and how many it has marked.
-    prompt: Cell<(u64, Option<Prompt>)>,
+    prompt: Cell<(u64, Option<ShellPrompt>)>,
     /// The time of the last output or input.
     active: watch::Sender<Instant>,
 }
@@ -83,7 +83,7 @@ impl Console {
         self.screen.borrow_mut()
     }
 
-    pub fn prompt(&self) -> (u64, Option<Prompt>) {
+    pub fn prompt(&self) -> (u64, Option<ShellPrompt>) {
         self.prompt.get()
     }
 

@@ -11,10 +11,10 @@ mod passed;
 mod planning;
 mod probing;
 pub(crate) mod recording;
-mod registry;
 #[cfg(any(test, fuzzing))]
 pub(crate) mod replay;
 mod request;
+mod runtimes;
 mod session;
 pub(crate) mod setup;
 mod spawn;
@@ -40,8 +40,8 @@ pub(crate) use self::planning::{
     Confinement, CostReport, Denied, Invocation, McpRelay, OwnFence, PlanContext, Planner, Requirements, Tools, Trial,
 };
 pub(crate) use self::probing::{AgentProbes, ProbeContext, ProgramRuns};
-pub(crate) use self::registry::Runtimes;
 pub(crate) use self::request::{Budget, Limits, McpChoice, ResolvedRequest, Title};
+pub(crate) use self::runtimes::Runtimes;
 pub(crate) use self::session::{Message, Receipt, Session, TYPED};
 pub(crate) use self::spawn::{Child, Piped, error_pipe, write_input};
 pub(crate) use self::state::{Hold, State, Status};

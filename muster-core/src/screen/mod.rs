@@ -10,7 +10,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use avt::{Observation, Observer, Row, Terminal};
 
 use self::modes::Scanner;
-pub(crate) use self::modes::{Notices, Prompt, RESET};
+pub(crate) use self::modes::{Notices, RESET, ShellPrompt};
 pub(crate) use self::scrollback::{Position, Scrollback, copy_scrollback, last_segment};
 use crate::model::text::MESSAGE_LIMIT;
 use crate::sys::terminal::Size;

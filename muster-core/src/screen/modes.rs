@@ -21,12 +21,12 @@ pub(crate) struct Notices {
     pub answers: Vec<u8>,
     pub set_title: bool,
     /// The last prompt that a shell marked.
-    pub prompt: Option<Prompt>,
+    pub prompt: Option<ShellPrompt>,
 }
 
 /// A shell's prompt, as marked with OSC 133.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Prompt {
+pub(crate) enum ShellPrompt {
     /// It is ready, and this is the status of its last command.
     Ready(i32),
     /// It wants the rest of an incomplete command.
@@ -162,9 +162,9 @@ impl Perform for Seen {
             }
             [b"10", b"?"] => self.answer(&format!("\x1b]10;rgb:ffff/ffff/ffff{end}")),
             [b"11", b"?"] => self.answer(&format!("\x1b]11;rgb:0000/0000/0000{end}")),
-            [b"133", b"A", b"k=s"] => self.notices.prompt = Some(Prompt::Continuation),
+            [b"133", b"A", b"k=s"] => self.notices.prompt = Some(ShellPrompt::Continuation),
             [b"133", b"D", status] => {
-                self.notices.prompt = Some(Prompt::Ready(String::from_utf8_lossy(status).parse().unwrap_or(0)));
+                self.notices.prompt = Some(ShellPrompt::Ready(String::from_utf8_lossy(status).parse().unwrap_or(0)));
             }
             _ => {}
         }

@@ -10,7 +10,7 @@ pub(super) const NOTIFICATION: &str = "<task-notification>";
 pub(super) const REPORT: &str = "<agent-message from=";
 
 #[derive(Clone, Copy, PartialEq)]
-enum Sort {
+enum WorkKind {
     Subagent,
     /// Subagents and workflows that only a count tells of.
     Counted,
@@ -20,7 +20,7 @@ enum Sort {
 
 #[derive(Default)]
 pub(super) struct Background {
-    running: Vec<(Sort, Work)>,
+    running: Vec<(WorkKind, Work)>,
     turns: u64,
 }
 
@@ -30,7 +30,7 @@ impl Background {
     }
 
     pub fn has_subagents(&self) -> bool {
-        self.running.iter().any(|(sort, _)| matches!(sort, Sort::Subagent | Sort::Counted))
+        self.running.iter().any(|(kind, _)| matches!(kind, WorkKind::Subagent | WorkKind::Counted))
     }
 
     /// `details` is what the transcript has beside the result.
@@ -38,11 +38,11 @@ impl Background {
         if call.name == "TaskStop" {
             self.running.retain(|(_, work)| call.input["task_id"] != work.id.as_str());
         } else if let Some(id) = details["backgroundTaskId"].as_str() {
-            self.running.push((Sort::Command, Work::command(id, &call.detail())));
+            self.running.push((WorkKind::Command, Work::command(id, &call.detail())));
         } else if let Some(id) = details["agentId"].as_str().filter(|_| details["isAsync"] == true) {
-            self.running.push((Sort::Subagent, Work::call(id, "a subagent")));
+            self.running.push((WorkKind::Subagent, Work::call(id, "a subagent")));
         } else if let Some(id) = moved_call(&result.content.text()).filter(|_| call.name.starts_with("mcp__")) {
-            self.running.push((Sort::McpCall, Work::call(id, &call.name)));
+            self.running.push((WorkKind::McpCall, Work::call(id, &call.name)));
         }
     }
 
@@ -53,27 +53,27 @@ impl Background {
     /// Takes the counts on the row that ends one of Claude Code's own turns.
     pub fn take_counts(&mut self, row: &SystemRow) {
         self.turns += 1;
-        self.running.retain(|(sort, _)| *sort != Sort::Counted);
+        self.running.retain(|(kind, _)| *kind != WorkKind::Counted);
         if row.pending_workflow_count > 0 || (row.pending_background_agent_count > 0 && !self.has_subagents()) {
-            self.running.push((Sort::Counted, Work::call(&format!("after turn {}", self.turns), "subagents")));
+            self.running.push((WorkKind::Counted, Work::call(&format!("after turn {}", self.turns), "subagents")));
         }
     }
 
     /// Whether some of it cannot be running if the session has `status`. Its notification is then due.
     pub fn is_overdue(&self, status: &SessionStatus) -> bool {
-        self.running.iter().any(|(sort, _)| is_ruled_out(*sort, status))
+        self.running.iter().any(|(kind, _)| is_ruled_out(*kind, status))
     }
 
     pub fn forget_overdue(&mut self, status: &SessionStatus) {
-        self.running.retain(|(sort, _)| !is_ruled_out(*sort, status));
+        self.running.retain(|(kind, _)| !is_ruled_out(*kind, status));
     }
 }
 
-fn is_ruled_out(sort: Sort, status: &SessionStatus) -> bool {
-    match sort {
-        Sort::Subagent | Sort::Counted => matches!(status, SessionStatus::Idle | SessionStatus::Shell),
-        Sort::Command => *status == SessionStatus::Idle,
-        Sort::McpCall => false,
+fn is_ruled_out(kind: WorkKind, status: &SessionStatus) -> bool {
+    match kind {
+        WorkKind::Subagent | WorkKind::Counted => matches!(status, SessionStatus::Idle | SessionStatus::Shell),
+        WorkKind::Command => *status == SessionStatus::Idle,
+        WorkKind::McpCall => false,
     }
 }
 

@@ -191,7 +191,7 @@ impl Runtime for Claude {
     }
 
     fn task_log(&self, context: &AgentContext) -> Result<Option<Box<dyn TaskLog>>> {
-        Ok(Some(Box::new(task_log::TotalsLog::open(context.details()?, context.command_spec.cwd.clone()))))
+        Ok(Some(Box::new(task_log::TaskTranscripts::open(context.details()?, context.command_spec.cwd.clone()))))
     }
 
     fn task_tells_version(&self) -> bool {

@@ -11,23 +11,23 @@ use super::decoder::Input;
 use super::subagents::Subagents;
 use crate::runtime::{Moment, TaskLog};
 
-pub(super) struct TotalsLog {
+pub(super) struct TaskTranscripts {
     config: ConfigDir,
     cwd: PathBuf,
     rows: VecDeque<Value>,
     subagents: Option<Subagents>,
-    is_read: bool,
+    has_given_totals: bool,
 }
 
-impl TotalsLog {
+impl TaskTranscripts {
     pub fn open(Details { config, resume, .. }: Details, cwd: PathBuf) -> Self {
         let before = resume.as_ref().and_then(|id| config.totals(&cwd, id));
         let subagents = resume.and_then(|id| config.transcript(&cwd, &id)).map(|path| Subagents::from_now(&path));
-        Self { rows: before.into_iter().collect(), subagents, config, cwd, is_read: false }
+        Self { rows: before.into_iter().collect(), subagents, config, cwd, has_given_totals: false }
     }
 }
 
-impl TaskLog for TotalsLog {
+impl TaskLog for TaskTranscripts {
     fn next_row(&mut self, conversation: Option<&str>, moment: Moment) -> Option<Value> {
         if let Some(id) = conversation.filter(|_| self.rows.is_empty() && moment != Moment::Output) {
             if self.subagents.is_none() {
@@ -40,7 +40,7 @@ impl TaskLog for TotalsLog {
                 });
             }
             // A task that is stopped prints no totals.
-            if self.rows.is_empty() && moment == Moment::End && !std::mem::replace(&mut self.is_read, true) {
+            if self.rows.is_empty() && moment == Moment::End && !std::mem::replace(&mut self.has_given_totals, true) {
                 return self.config.totals(&self.cwd, id);
             }
         }

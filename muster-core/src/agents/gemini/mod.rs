@@ -80,7 +80,7 @@ fn prepare(setup: &mut Setup) -> Result<()> {
     setup.add_args(&["--acp"]);
     // It would start a second Node process, only to give that more memory.
     setup.set_variable("GEMINI_CLI_NO_RELAUNCH", "true");
-    let is_trusted = settle_trust(setup)?;
+    let is_trusted = decide_trust(setup)?;
     if context.request.sandbox.confines() {
         setup.set_variable("GEMINI_SANDBOX", "false");
         setup.drop_setting("/tools/sandbox", "its own sandbox", "Muster's fence takes its place.");
@@ -111,7 +111,7 @@ fn prepare(setup: &mut Setup) -> Result<()> {
 }
 
 /// Says whether it will load the project's files. It never asks here, and passes over them in silence.
-fn settle_trust(setup: &mut Setup) -> Result<bool> {
+fn decide_trust(setup: &mut Setup) -> Result<bool> {
     let context = setup.context;
     let by_hand = var(context.env, TRUST_VARIABLE) == Some("true")
         || setup.settings["security"]["folderTrust"]["enabled"] == false

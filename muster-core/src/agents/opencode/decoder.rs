@@ -56,7 +56,7 @@ struct OpenSession {
     /// The ids of Muster's messages that it has not yet shown.
     sent: Vec<String>,
     /// The user's messages that no reply has taken in yet, in order.
-    unanswered: Vec<Prompt>,
+    unanswered: Vec<UserMessage>,
     /// The ids of all the user's messages. One is told again whenever its summary changes.
     prompts: HashSet<String>,
     turn: Option<OpenTurn>,
@@ -69,7 +69,7 @@ struct OpenSession {
     requests: Vec<(String, WaitingFor)>,
 }
 
-struct Prompt {
+struct UserMessage {
     id: String,
     author: Author,
 }
@@ -332,16 +332,17 @@ impl OpenSession {
         }
         let is_own = self.sent.extract_if(.., |sent| *sent == message.id).count() > 0;
         events.extend(is_own.then(|| AgentEvent::MessageAccepted(message.id.clone())));
-        self.unanswered.push(Prompt { id: message.id, author: if is_own { Author::Muster } else { Author::OpenCode } });
+        self.unanswered
+            .push(UserMessage { id: message.id, author: if is_own { Author::Muster } else { Author::OpenCode } });
     }
 
     fn take_reply(&mut self, reply: Message, events: &mut Vec<AgentEvent>) {
         // One reply answers its parent and every message before that.
         let answered = self.unanswered.iter().position(|prompt| Some(&prompt.id) == reply.parent.as_ref());
-        let prompts: Vec<Prompt> = self.unanswered.drain(..answered.map_or(0, |last| last + 1)).collect();
+        let prompts: Vec<UserMessage> = self.unanswered.drain(..answered.map_or(0, |last| last + 1)).collect();
         // Outside a turn it is a copy, as a fork makes them.
         let Some(turn) = &mut self.turn else { return };
-        let consumed = prompts.into_iter().filter_map(|Prompt { id, author }| match author {
+        let consumed = prompts.into_iter().filter_map(|UserMessage { id, author }| match author {
             Author::Muster => Some(AgentEvent::MessageConsumed(id)),
             Author::Person(text) => Some(AgentEvent::TypedConsumed(text)),
             Author::OpenCode => None,

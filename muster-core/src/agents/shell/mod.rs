@@ -17,7 +17,7 @@ use crate::runtime::{
     AgentContext, AgentEvent, AgentProbes, AgentTerminal, Features, Invocation, LoginCheck, Message, Metering,
     ProbeContext, Receipt, Requirements, Runtime, Session, TYPED, TurnResult,
 };
-use crate::screen::Prompt;
+use crate::screen::ShellPrompt;
 use crate::sys::files::replace;
 
 /// The prompts carry OSC 133 marks, which tell when a command is over and with what status.
@@ -30,7 +30,7 @@ const RUN_STDIN: &str = r#"exec "$0" /dev/fd/3 3<&0 </dev/null"#;
 const LINE_BYTES: usize = 900;
 /// A shell that holds its terminal is looked at again for this long after a change: a command
 /// takes the terminal without printing anything.
-const WATCHFUL: Duration = Duration::from_millis(200);
+const POLL_TIME: Duration = Duration::from_millis(200);
 
 struct Shell;
 
@@ -109,8 +109,8 @@ impl ShellSession {
             let quiet = changes.borrow_and_update().elapsed();
             let holds_terminal = console.pty().foreground() == Some(self.pid);
             self.look(holds_terminal).await;
-            let is_at_rest = self.context.tracker.activity() == Activity::Idle && quiet > WATCHFUL;
-            wait_at_most(if is_at_rest { Duration::MAX } else { WATCHFUL / 4 }, changes.changed()).await;
+            let is_at_rest = self.context.tracker.activity() == Activity::Idle && quiet > POLL_TIME;
+            wait_at_most(if is_at_rest { Duration::MAX } else { POLL_TIME / 4 }, changes.changed()).await;
         }
     }
 
@@ -121,14 +121,14 @@ impl ShellSession {
         let typed_at = self.command.borrow().as_ref().map(|running| running.prompts);
         match (typed_at, prompt) {
             _ if !holds_terminal => tracker.emit(AgentEvent::Activity(Activity::Busy)),
-            (Some(before), Some(Prompt::Ready(status))) if prompts > before => self.finish(status),
-            (Some(before), Some(Prompt::Continuation)) if prompts > before => {
+            (Some(before), Some(ShellPrompt::Ready(status))) if prompts > before => self.finish(status),
+            (Some(before), Some(ShellPrompt::Continuation)) if prompts > before => {
                 if let Some(running) = self.command.borrow_mut().as_mut() {
                     *running = Running { prompts, cut: Some(TurnResult::failed("the command is incomplete")) };
                 }
                 console.keyboard().await.press("\x03").await.or_trace("cancel an incomplete command");
             }
-            (None, Some(Prompt::Ready(_))) => tracker.emit(AgentEvent::Activity(Activity::Idle)),
+            (None, Some(ShellPrompt::Ready(_))) => tracker.emit(AgentEvent::Activity(Activity::Idle)),
             _ => tracker.emit(AgentEvent::Activity(Activity::Busy)),
         }
     }
