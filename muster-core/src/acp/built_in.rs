@@ -60,6 +60,12 @@ impl Layout {
     }
 }
 
+impl BuiltIn {
+    fn login_in(&self, setup: &Setup) -> LoginCheck {
+        if (self.is_logged_in)(setup) { LoginCheck::Present } else { LoginCheck::Absent }
+    }
+}
+
 #[async_trait(?Send)]
 impl Runtime for BuiltIn {
     fn name(&self) -> &str {
@@ -106,7 +112,7 @@ impl Runtime for BuiltIn {
     fn probe(&self, context: &ProbeContext) -> Result<AgentProbes> {
         let program = context.program(self.name, self.how_to_install)?;
         let mut setup = Setup::read(context, self)?;
-        let login = if (self.is_logged_in)(&setup) { LoginCheck::Present } else { LoginCheck::Absent };
+        let login = self.login_in(&setup);
         let mut access = ModelAccess::default();
         if context.limits_access() {
             access = (self.access)(&setup);
@@ -142,7 +148,7 @@ impl Account for BuiltIn {
     }
 
     fn login_check(&self, context: &ProbeContext) -> Result<LoginCheck> {
-        Ok(if (self.is_logged_in)(&Setup::read(context, self)?) { LoginCheck::Present } else { LoginCheck::Absent })
+        Ok(self.login_in(&Setup::read(context, self)?))
     }
 
     fn path_variables(&self) -> &[&str] {

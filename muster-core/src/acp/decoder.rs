@@ -243,6 +243,13 @@ impl AcpDecoder {
         }
     }
 
+    /// A tool call is work, and ends whatever text came before it.
+    fn note_call(&mut self, events: &mut Vec<AgentEvent>) {
+        self.note_work(events);
+        self.end_aside(events);
+        self.is_between_replies = true;
+    }
+
     fn take_update(&mut self, update: SessionUpdate, events: &mut Vec<AgentEvent>) {
         match update {
             SessionUpdate::AvailableCommandsUpdate(listed) => {
@@ -269,9 +276,7 @@ impl AcpDecoder {
     }
 
     fn take_call(&mut self, update: acp::ToolCallUpdate, events: &mut Vec<AgentEvent>) {
-        self.note_work(events);
-        self.end_aside(events);
-        self.is_between_replies = true;
+        self.note_call(events);
         self.calls.take(update, false, events);
     }
 
@@ -312,9 +317,7 @@ impl AcpDecoder {
         let Some(RequestPermissionRequest { tool_call, options, .. }) = parse("request", params, events) else {
             return self.outbox.push(wire::refusal(id, acp::Error::invalid_params()));
         };
-        self.note_work(events);
-        self.end_aside(events);
-        self.is_between_replies = true;
+        self.note_call(events);
         let Some(call) = self.calls.take(tool_call, true, events) else { return };
         self.request_count += 1;
         let what = WaitingFor::permission(format!("r{}", self.request_count), Some(&call.tool()), &call.detail());

@@ -43,6 +43,9 @@ pub(crate) const FEATURES: Features = Features {
     ..Features::PROGRAM
 };
 
+/// The cure for an agent that fails for a reason of its own.
+const TRY_BY_HAND: &str = "Start it by hand in that directory to see what it needs.";
+
 /// What the supervisor needs in order to open the agent's session.
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Details {

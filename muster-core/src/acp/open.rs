@@ -10,8 +10,8 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::Details;
 use super::connection::Connection;
+use super::{Details, TRY_BY_HAND};
 use crate::error::{Error, Result, choose_from};
 use crate::model::text::head;
 use crate::runtime::{AgentContext, AgentEvent, McpRelay};
@@ -116,7 +116,7 @@ impl Opener<'_> {
             }
             Some(Err(refusal)) => Err(Error::unavailable(
                 format!("{agent} failed while {step}: {}", head(&refusal.to_string(), 2000)),
-                "Start it by hand in that directory to see what it needs.",
+                TRY_BY_HAND,
             )),
             None => Err(self.context.protocol_error(step, "it closed its output")),
         }

@@ -17,14 +17,14 @@ use super::connection::{self, Connection, Line};
 use super::decoder::{AcpDecoder, Input};
 use super::open::Opener;
 use super::view::{Action, View};
-use super::{Details, Dialect};
+use super::{Details, Dialect, TRY_BY_HAND};
 use crate::error::{Error, ErrorKind, Result};
 use crate::model::command::SlashCommand;
 use crate::model::entry::{Activity, Conversation};
 use crate::model::record::WaitingFor;
 use crate::model::text::{output_tail, tail};
 use crate::runtime::{
-    AgentContext, AgentEvent, Child, Item, Message, Piped, Receipt, Session, Status, TurnResult, error_pipe,
+    AgentContext, AgentEvent, Child, Item, Message, NOT_IDLE, Piped, Receipt, Session, Status, TurnResult, error_pipe,
     join_briefly,
 };
 use crate::sys::time::wait_at_most;
@@ -157,9 +157,7 @@ impl AcpSession {
             tracker.until(|now| now.takes_a_new_turn() || matches!(now.activity, Activity::Unreachable(_))).await;
             prompting_guard
         };
-        let _prompting_guard = timeout_at(message.deadline, when_idle)
-            .await
-            .map_err(|_| not_delivered("the agent did not become idle in time"))?;
+        let _prompting_guard = timeout_at(message.deadline, when_idle).await.map_err(|_| not_delivered(NOT_IDLE))?;
         if *self.is_closed.borrow() || !tracker.status().takes_a_new_turn() {
             return Err(not_delivered("the agent can no longer be followed"));
         }
@@ -272,9 +270,6 @@ impl Session for AcpSession {
         wait_at_most(EXIT_TIME, self.child.exit.wait()).await;
         let how = self.child.exit.now().map_or("closed its output".to_owned(), |exit| exit.to_string());
         let message = format!("{} {how}:\n{}", self.context.agent(), output_tail(&self.log.borrow()));
-        Error::unavailable(
-            message.trim_end_matches([':', '\n']),
-            "Start it by hand in that directory to see what it needs.",
-        )
+        Error::unavailable(message.trim_end_matches([':', '\n']), TRY_BY_HAND)
     }
 }

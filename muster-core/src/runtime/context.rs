@@ -11,7 +11,9 @@ use serde::{Deserialize, Serialize};
 use tokio::task::JoinHandle;
 use tokio::time::{Instant, timeout_at};
 
-use super::{AgentEvent, Child, Confinement, Message, Receipt, Session, SessionTracker, Status, Ticket, Unexpected};
+use super::{
+    AgentEvent, Child, Confinement, Message, NOT_IDLE, Receipt, Session, SessionTracker, Status, Ticket, Unexpected,
+};
 use crate::console::Console;
 use crate::error::{Error, ErrorContext, ErrorKind, Result};
 use crate::limits::Enforcer;
@@ -174,9 +176,7 @@ impl AgentContext {
     /// Returns once the agent is idle, for a command that must not run during a turn.
     pub async fn until_idle(&self, deadline: Instant) -> Result<()> {
         let idle = self.tracker.until(Status::takes_a_new_turn);
-        timeout_at(deadline, idle)
-            .await
-            .map_err(|_| Error::new(ErrorKind::NotDelivered, "the agent did not become idle in time"))
+        timeout_at(deadline, idle).await.map_err(|_| Error::new(ErrorKind::NotDelivered, NOT_IDLE))
     }
 
     /// Asks the program for its version, unless that is known.

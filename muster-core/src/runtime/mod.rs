@@ -42,7 +42,7 @@ pub(crate) use self::planning::{
 pub(crate) use self::probing::{AgentProbes, ProbeContext, ProgramRuns};
 pub(crate) use self::request::{Budget, Limits, McpChoice, ResolvedRequest, Title};
 pub(crate) use self::runtimes::Runtimes;
-pub(crate) use self::session::{Message, Receipt, Session, TYPED};
+pub(crate) use self::session::{Message, NOT_IDLE, Receipt, Session, TYPED};
 pub(crate) use self::spawn::{Child, Piped, error_pipe, write_input};
 pub(crate) use self::state::{Hold, State, Status};
 pub(crate) use self::terminal::AgentTerminal;

@@ -12,6 +12,8 @@ use crate::model::record::WaitingFor;
 
 /// The channel of a typed message, and its key: only one is ever on its way.
 pub(crate) const TYPED: &str = "typed";
+/// Why a message that waited for its turn was not delivered.
+pub(crate) const NOT_IDLE: &str = "the agent did not become idle in time";
 /// How long an agent gets to show a message that it was handed.
 const EVIDENCE_TIME: Duration = Duration::from_secs(30);
 /// A message that has gone out gets this long, even if the caller's time is up.

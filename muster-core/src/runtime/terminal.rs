@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use tokio::time::{Instant, timeout, timeout_at};
 
-use super::{AgentContext, AgentEvent, Child, Message, Receipt, Session, TYPED, Ticket};
+use super::{AgentContext, AgentEvent, Child, Message, NOT_IDLE, Receipt, Session, TYPED, Ticket};
 use crate::console::{Console, Keyboard};
 use crate::error::{Error, ErrorContext, ErrorKind, Result, Trace};
 use crate::model::entry::{Activity, Conversation};
@@ -54,7 +54,7 @@ impl AgentTerminal {
                     "there is unsent text in the agent's input; attach, and send or clear it"
                 }
                 _ if now.takes_a_new_turn() => return Ok(keyboard),
-                _ => "the agent did not become idle in time",
+                _ => NOT_IDLE,
             };
             drop(keyboard);
             let changed = async {

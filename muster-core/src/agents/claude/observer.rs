@@ -231,15 +231,17 @@ impl Observer {
 
     async fn read_transcript(&mut self) {
         let next = if self.has_transcript() { None } else { self.find_transcript() };
-        while self.read_rows() {
-            tokio::task::yield_now().await;
-        }
+        self.read_to_end().await;
         if let Some(path) = next {
             self.feed(Input::Closed);
             self.open_transcript(&path);
-            while self.read_rows() {
-                tokio::task::yield_now().await;
-            }
+            self.read_to_end().await;
+        }
+    }
+
+    async fn read_to_end(&mut self) {
+        while self.read_rows() {
+            tokio::task::yield_now().await;
         }
     }
 

@@ -49,7 +49,7 @@ const HARMLESS: [&str; 27] = [
     "spinnerVerbs",
 ];
 /// Settings that run a command by themselves.
-pub(super) const HOOK_KEYS: [&str; 3] = ["hooks", "statusLine", "fileSuggestion"];
+const HOOK_KEYS: [&str; 3] = ["hooks", "statusLine", "fileSuggestion"];
 /// Settings that approve the project's MCP servers.
 const SERVER_KEYS: [&str; 2] = ["enableAllProjectMcpServers", "enabledMcpjsonServers"];
 /// Variables with these words in their name are meant for Claude Code itself: its route, its login or its limits.
@@ -69,6 +69,11 @@ const OWN_VARIABLES: [&str; 13] = [
     "HTTPS_PROXY",
 ];
 
+/// The directory that stands for the top of the project.
+pub(super) fn stand_in_root(context: &PlanContext) -> PathBuf {
+    context.setup_dir().join("project")
+}
+
 /// Plans the stand-in with links to `linked`, and gives the directory in it that stands for the working directory.
 pub(super) fn stand_in(
     context: &PlanContext,
@@ -77,7 +82,7 @@ pub(super) fn stand_in(
     tools: &ToolEnv,
     invocation: &mut Invocation,
 ) -> PathBuf {
-    let root = context.setup_dir().join("project");
+    let root = stand_in_root(context);
     let dirs = context.project_dirs();
     let top = dirs.last().map_or(context.cwd, PathBuf::as_path);
     let counterpart = |path: &Path| -> PathBuf {

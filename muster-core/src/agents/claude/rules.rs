@@ -8,6 +8,7 @@ use std::path::Path;
 use serde_json::{Value, json};
 
 use super::probe::Setup;
+use super::project::stand_in_root;
 use super::settings::SettingsFile;
 use crate::error::{Error, Result};
 use crate::model::choice::{Network, Permissions, Sandbox};
@@ -60,7 +61,7 @@ impl Rules {
         let settings = &setup.settings;
         let mut rules = Self::of_level(context, setup, confinement);
         // Skills may be read, wherever they are.
-        let stand_in = context.setup_dir().join("project");
+        let stand_in = stand_in_root(context);
         rules.allow.extend(setup.skill_dirs.iter().chain([&stand_in]).map(|dir| path_rule("Read", dir, "/**")));
         for file in settings.all() {
             rules.deny.extend(anchored(file, "deny"));

@@ -9,10 +9,13 @@ use super::{OVERLAY_VARIABLE, restrictions};
 use crate::error::{Error, ErrorKind, Result};
 use crate::model::var;
 use crate::runtime::{ProbeContext, setup};
+use crate::sys::files::list_dir;
 
 pub(super) const FILE_NAMES: [&str; 3] = ["config.json", "opencode.json", "opencode.jsonc"];
 /// Holds rules alone, and wins over the overlay.
 pub(super) const RULES_VARIABLE: &str = "OPENCODE_PERMISSION";
+pub(super) const PLUGIN_DIRS: [&str; 2] = ["plugin", "plugins"];
+pub(super) const TOOL_DIRS: [&str; 2] = ["tool", "tools"];
 /// The directories of Markdown files, each with the section that its files go into, and the key for their text.
 const MARKDOWN: [(&str, &str, &str); 6] = [
     ("command", "command", "template"),
@@ -60,6 +63,11 @@ pub(super) fn merge(base: &mut Value, more: Value) {
     }
 }
 
+/// What is in the directories `names` of each of `dirs`.
+pub(super) fn files_in(dirs: &[PathBuf], names: [&str; 2]) -> Vec<PathBuf> {
+    dirs.iter().flat_map(|dir| names.map(|name| list_dir(&dir.join(name)))).flatten().collect()
+}
+
 impl Layers {
     pub fn read(context: &ProbeContext, config_dir: &Path) -> Result<Self> {
         let named = |variable| var(context.env, variable).map(|path| context.cwd.join(path));
@@ -92,7 +100,7 @@ impl Layers {
             reader.add_markdown(dir, &MARKDOWN)?;
         }
         let user_dirs: Vec<PathBuf> = [config_dir.to_owned()].into_iter().chain(more_dirs).collect();
-        let user_tools = super::project::files_in(&user_dirs, ["tool", "tools"]);
+        let user_tools = files_in(&user_dirs, TOOL_DIRS);
         Ok(Self { user_dirs, user, user_tools, project: reader.layers, project_dirs, inherited })
     }
 

@@ -73,7 +73,7 @@ impl Dirs {
         let shared = [
             (self.login(), "data/opencode/auth.json"),
             (self.data.join("mcp-auth.json"), "data/opencode/mcp-auth.json"),
-            (self.cache.join("models.json"), "cache/opencode/models.json"),
+            (self.catalogue(), "cache/opencode/models.json"),
             (self.cache.join("bin/rg"), "cache/opencode/bin/rg"),
         ];
         Contents {

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use serde_json::{Map, Value, json};
 
-use super::config::{Layers, merge};
+use super::config::{Layers, PLUGIN_DIRS, files_in, merge};
 use super::own_keys::{OwnKeys, Plugin, Provider};
 use super::project;
 use crate::error::{Error, Result};
@@ -12,8 +12,6 @@ use crate::model::record::Dropped;
 use crate::model::var;
 use crate::runtime::setup::UNSEAL;
 use crate::runtime::{Invocation, ProbeContext};
-
-const PLUGIN_DIRS: [&str; 2] = ["plugin", "plugins"];
 
 pub(super) struct Overlay {
     pub config: Value,
@@ -71,11 +69,10 @@ fn add_plugins(
         let listing =
             own.user.iter().filter(|layer| layer.values["plugin"].as_array().is_some_and(|list| !list.is_empty()));
         dropped.extend(listing.map(|layer| Dropped::new("plugins", &layer.path, cure)));
-        dropped.extend(
-            project::files_in(&own.user_dirs, PLUGIN_DIRS).into_iter().map(|file| Dropped::new("a plugin", file, cure)),
-        );
+        dropped
+            .extend(files_in(&own.user_dirs, PLUGIN_DIRS).into_iter().map(|file| Dropped::new("a plugin", file, cure)));
     }
-    for file in project::files_in(&own.project_dirs, PLUGIN_DIRS) {
+    for file in files_in(&own.project_dirs, PLUGIN_DIRS) {
         if context.is_sealed() {
             dropped.push(Dropped::new("the hooks of a plugin of the project's", file, UNSEAL));
         } else if context.has_policy() && file.extension().is_some_and(|end| end == "js" || end == "ts") {

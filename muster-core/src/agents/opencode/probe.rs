@@ -2,11 +2,11 @@
 
 use std::path::{Path, PathBuf};
 
-use super::config::Layers;
+use super::OpenCode;
+use super::config::{Layers, PLUGIN_DIRS, files_in};
 use super::dirs::{Contents, Dirs};
 use super::overlay::{self, Overlay};
 use super::own_keys::OwnKeys;
-use super::{OpenCode, project};
 use crate::error::{Error, Result};
 use crate::fence::tool::Shell;
 use crate::model::choice::{Enforcement, Gap};
@@ -62,7 +62,7 @@ pub(super) fn probe(context: &ProbeContext) -> Result<AgentProbes> {
     }
     requirements.readable.extend(overlay::plugin_files(context, &keys));
     // It loads the project's plugin files even when told to ignore the project.
-    let project_plugin = project::files_in(&layers.project_dirs, ["plugin", "plugins"]).into_iter().next();
+    let project_plugin = files_in(&layers.project_dirs, PLUGIN_DIRS).into_iter().next();
     if project_plugin.is_some() {
         // A plugin runs in its own process, which has the network and its state.
         requirements.gaps.extend([Gap::Network, Gap::AgentState, Gap::Credentials]);

@@ -3,17 +3,16 @@
 //! Anyone may have written a project's config, and it can name a provider or a command. So OpenCode is told to ignore
 //! it, and gets the harmless part in the overlay.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use serde_json::{Value, json};
 
-use super::config::{Layer, Layers, merge};
+use super::config::{Layer, Layers, TOOL_DIRS, files_in, merge};
 use crate::model::record::Dropped;
 use crate::model::var;
 use crate::provision::NewFile;
 use crate::runtime::setup::{MOVE_TO_USER, UNSEAL};
 use crate::runtime::{Invocation, ProbeContext};
-use crate::sys::files::list_dir;
 
 /// Keys that say how to work. A key that is in no list here is dropped.
 const HARMLESS: [&str; 14] = [
@@ -51,17 +50,12 @@ pub(super) fn kept(context: &ProbeContext, config: &Layers, invocation: &mut Inv
             }
         }
     }
-    for file in files_in(&config.project_dirs, ["tool", "tools"]) {
+    for file in files_in(&config.project_dirs, TOOL_DIRS) {
         invocation.dropped.push(Dropped::new("a tool of the project's", file, MOVE_TO_USER));
     }
     kept["instructions"] = json!(instructions(context, config, &mut invocation.dropped));
     kept["skills"] = json!({"paths": skill_dirs(config, &mut invocation.dropped)});
     kept
-}
-
-/// What is in the directories `names` of each of `dirs`.
-pub(super) fn files_in(dirs: &[PathBuf], names: [&str; 2]) -> Vec<PathBuf> {
-    dirs.iter().flat_map(|dir| names.map(|name| list_dir(&dir.join(name)))).flatten().collect()
 }
 
 /// A value of `layer`, as it must be written in the overlay.
