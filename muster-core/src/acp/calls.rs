@@ -1,11 +1,13 @@
 //! The tool calls of a turn. An agent tells of each in pieces, and may begin with any of them.
 
-use agent_client_protocol_schema::v1::{ContentBlock, ToolCallContent, ToolCallStatus, ToolCallUpdate, ToolKind};
+use agent_client_protocol_schema::v1::{
+    ContentBlock, ToolCallContent, ToolCallStatus, ToolCallUpdate, ToolCallUpdateFields, ToolKind,
+};
 use serde_json::{Map, Value};
 
 use crate::runtime::{AgentEvent, Item};
 
-/// An agent that ends no call cannot make Muster remember more than this many.
+/// The most open calls that are remembered, in case an agent never ends them.
 const OPEN_LIMIT: usize = 1000;
 
 #[derive(Default)]
@@ -21,6 +23,7 @@ pub(super) struct Call {
     title: String,
     input: Map<String, Value>,
     output: String,
+    /// The transcript has the call.
     is_told: bool,
 }
 
@@ -30,48 +33,39 @@ impl Calls {
         self.0.iter().rfind(|call| call.is_told && call.starts_subagent()).map(|call| call.id.as_str())
     }
 
-    /// Takes a piece of a call. `is_asking` is set if it comes with a request for permission.
+    /// Takes a piece of a call, and gives the call unless that has ended it.
+    ///
+    /// `is_asking` is set if it comes with a request for permission.
     pub fn take(&mut self, update: ToolCallUpdate, is_asking: bool, events: &mut Vec<AgentEvent>) -> Option<&Call> {
         let ToolCallUpdate { tool_call_id, fields, meta, .. } = update;
-        let (id, meta) = (tool_call_id.to_string(), Value::from(meta.unwrap_or_default()));
-        let at = self.0.iter().position(|call| call.id == id).unwrap_or_else(|| {
-            let parent = self.parent_in(&meta);
-            self.0.drain(..self.0.len().saturating_sub(OPEN_LIMIT));
-            self.0.push(Call { id, parent, ..Call::default() });
-            self.0.len() - 1
-        });
+        let meta = Value::from(meta.unwrap_or_default());
+        let at = self.find_or_add(tool_call_id.to_string(), &meta);
         let call = &mut self.0[at];
-        call.kind = fields.kind.unwrap_or(call.kind);
-        call.name = fields.name.or(meta["toolName"].as_str().map(str::to_owned)).or(call.name.take());
-        call.title = fields.title.unwrap_or(std::mem::take(&mut call.title));
-        if let Some(Value::Object(input)) = fields.raw_input {
-            call.input.extend(input);
-        }
-        let shown = fields.content.map(|content| content.iter().filter_map(text_of).collect::<Vec<_>>().join("\n"));
-        let is_over = matches!(fields.status, Some(ToolCallStatus::Completed | ToolCallStatus::Failed));
-        // Some show the input as JSON while the model still writes it.
-        let shown_input = shown.as_ref().filter(|text| !is_over && call.input.is_empty() && text.starts_with('{'));
-        let is_input_shown = shown_input.is_some();
-        call.input
-            .extend(shown_input.and_then(|text| serde_json::from_str::<Map<_, _>>(text).ok()).unwrap_or_default());
-        let raw = || fields.raw_output.map(|raw| raw.as_str().map_or_else(|| raw.to_string(), str::to_owned));
-        // What comes with a call that has not begun describes it.
-        let has_begun = !is_asking && !is_input_shown && fields.status != Some(ToolCallStatus::Pending);
-        if let Some(output) = shown.filter(|text| !text.is_empty()).or_else(raw).filter(|_| has_begun) {
-            call.output = output;
-        }
-        let is_known = is_asking || !call.input.is_empty() || fields.status.is_some_and(|_| has_begun);
+        let status = fields.status;
+        let has_begun = call.merge(fields, &meta, is_asking);
+        let is_known = is_asking || !call.input.is_empty() || (status.is_some() && has_begun);
         if is_known && !std::mem::replace(&mut call.is_told, true) {
             let item = Item::ToolCall { id: call.id.clone(), tool: call.tool(), detail: call.detail() };
             events.push(AgentEvent::item_of(call.parent.as_deref(), item));
         }
-        let has_failed = fields.status == Some(ToolCallStatus::Failed);
-        if is_asking || !is_over {
+        if is_asking || !is_over(status) {
             return self.0.get(at);
         }
         let Call { id, parent, output, .. } = self.0.remove(at);
+        let has_failed = status == Some(ToolCallStatus::Failed);
         events.push(AgentEvent::item_of(parent.as_deref(), Item::ToolResult { id, text: output, has_failed }));
         None
+    }
+
+    /// The index of the call `id`, which is added if it is new.
+    fn find_or_add(&mut self, id: String, meta: &Value) -> usize {
+        if let Some(at) = self.0.iter().position(|call| call.id == id) {
+            return at;
+        }
+        let parent = self.parent_in(meta);
+        self.0.drain(..self.0.len().saturating_sub(OPEN_LIMIT));
+        self.0.push(Call { id, parent, ..Call::default() });
+        self.0.len() - 1
     }
 
     /// Agents mark a subagent's call in their own ways, some of them one level down.
@@ -85,6 +79,36 @@ impl Calls {
 }
 
 impl Call {
+    /// Adds what one piece tells. Says whether the call has begun to run, as far as this piece shows.
+    fn merge(&mut self, fields: ToolCallUpdateFields, meta: &Value, is_asking: bool) -> bool {
+        self.kind = fields.kind.unwrap_or(self.kind);
+        self.name = fields.name.or(meta["toolName"].as_str().map(str::to_owned)).or(self.name.take());
+        if let Some(title) = fields.title {
+            self.title = title;
+        }
+        if let Some(Value::Object(input)) = fields.raw_input {
+            self.input.extend(input);
+        }
+        let shown = fields.content.map(|content| content.iter().filter_map(text_of).collect::<Vec<_>>().join("\n"));
+        // Some agents show the input as JSON while the model still writes it, so it may not be whole yet.
+        if let Some(text) = shown.as_ref().filter(|text| text.starts_with('{'))
+            && self.input.is_empty()
+            && !is_over(fields.status)
+        {
+            self.input = serde_json::from_str(text).unwrap_or_default();
+            return false;
+        }
+        // Until the call has begun, what is shown describes it and is not its output.
+        if is_asking || fields.status == Some(ToolCallStatus::Pending) {
+            return false;
+        }
+        let raw = || fields.raw_output.map(|raw| raw.as_str().map_or_else(|| raw.to_string(), str::to_owned));
+        if let Some(output) = shown.filter(|text| !text.is_empty()).or_else(raw) {
+            self.output = output;
+        }
+        true
+    }
+
     pub fn tool(&self) -> String {
         let kind = || serde_json::json!(self.kind).as_str().unwrap_or_default().to_owned();
         self.name.clone().unwrap_or_else(kind)
@@ -99,6 +123,10 @@ impl Call {
     fn starts_subagent(&self) -> bool {
         ["agent_type", "subagent_type", "agent_name"].iter().any(|key| self.input.contains_key(*key))
     }
+}
+
+fn is_over(status: Option<ToolCallStatus>) -> bool {
+    matches!(status, Some(ToolCallStatus::Completed | ToolCallStatus::Failed))
 }
 
 fn text_of(content: &ToolCallContent) -> Option<String> {

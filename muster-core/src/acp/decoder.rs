@@ -113,7 +113,9 @@ impl Decoder for AcpDecoder {
             }
             Input::Cancelled => self.cancel_requests(),
         }
-        events.extend(self.session.is_some().then(|| AgentEvent::Activity(self.activity())));
+        if self.session.is_some() {
+            events.push(AgentEvent::Activity(self.activity()));
+        }
     }
 }
 
@@ -171,7 +173,9 @@ impl AcpDecoder {
     fn take_message(&mut self, message: Value, events: &mut Vec<AgentEvent>) {
         let signs = if self.session.is_some() { self.dialect.read(&message) } else { Vec::new() };
         let is_skipped = signs.iter().any(|sign| matches!(sign, Sign::Skip));
-        signs.into_iter().for_each(|sign| self.take_sign(sign, events));
+        for sign in signs {
+            self.take_sign(sign, events);
+        }
         let Some(Envelope { id, method, params, result, error }) = parse("message", message, events) else { return };
         match (id, method.as_deref()) {
             (Some(id), Some("session/request_permission")) => self.take_request(id, params, events),
@@ -179,8 +183,11 @@ impl AcpDecoder {
             (None, Some("session/update")) if !is_skipped => {
                 let is_text = params["update"]["sessionUpdate"] == "agent_message_chunk";
                 let Some(SessionNotification { session_id, update, .. }) = parse("update", params, events) else {
-                    let lost = || AgentEvent::Item(Item::Error("a piece of the agent's text could not be read".into()));
-                    return events.extend(is_text.then(lost));
+                    if is_text {
+                        let lost = "a piece of the agent's text could not be read";
+                        events.push(AgentEvent::Item(Item::Error(lost.to_owned())));
+                    }
+                    return;
                 };
                 if self.session.as_ref().is_none_or(|own| *own == session_id.to_string()) {
                     self.take_update(update, events);
@@ -236,10 +243,12 @@ impl AcpDecoder {
     fn note_work(&mut self, events: &mut Vec<AgentEvent>) {
         match &mut self.prompt {
             Some(prompt) => {
-                (prompt.has_worked, prompt.rate_limit) = (true, None);
+                prompt.has_worked = true;
+                prompt.rate_limit = None;
                 events.push(AgentEvent::MessageConsumed(prompt.key.clone()));
             }
-            None => events.extend(self.is_in_own_turn.then_some(AgentEvent::Resumed)),
+            None if self.is_in_own_turn => events.push(AgentEvent::Resumed),
+            None => {}
         }
     }
 

@@ -24,7 +24,7 @@ use crate::model::entry::{Activity, Conversation};
 use crate::model::record::WaitingFor;
 use crate::model::text::{output_tail, tail};
 use crate::runtime::{
-    AgentContext, AgentEvent, Child, Item, Message, NOT_IDLE, Piped, Receipt, Session, Status, TurnResult, error_pipe,
+    AgentContext, AgentEvent, Child, Item, Message, NOT_IDLE, Piped, Receipt, Session, TurnResult, error_pipe,
     join_briefly,
 };
 use crate::sys::time::wait_at_most;
@@ -101,7 +101,9 @@ impl AcpSession {
     fn feed(&self, input: Input) {
         let mut decoder = self.decoder.borrow_mut();
         self.context.tracker.feed(&mut *decoder, input);
-        decoder.take_outbox().into_iter().for_each(|reply| self.connection.send(reply));
+        for reply in decoder.take_outbox() {
+            self.connection.send(reply);
+        }
     }
 
     async fn read_messages(&self, output: pipe::Receiver) {
@@ -230,7 +232,7 @@ impl Session for AcpSession {
     async fn interrupt(&self) -> Result<()> {
         self.connection.notify("session/cancel", CancelNotification::new(self.id()));
         self.feed(Input::Cancelled);
-        if let Status { hold: Some(_), .. } = self.context.tracker.status() {
+        if self.context.tracker.status().hold.is_some() {
             self.context.tracker.emit(AgentEvent::turn_ended(TurnResult::Interrupted));
         }
         Ok(())

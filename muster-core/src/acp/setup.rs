@@ -101,7 +101,6 @@ impl<'a> Setup<'a> {
         let mut access = ModelAccess::default();
         access.add_variables(variables);
         access.endpoints.extend(routes.iter().filter_map(|name| self.own_variable(name)));
-
         access.proxy.extend(self.settings["proxy"].as_str().map(|url| ("HTTPS_PROXY".to_owned(), url.to_owned())));
         access
     }

@@ -9,7 +9,6 @@ use serde_json::Value;
 
 use super::{Denied, ProbeContext};
 use crate::error::{Error, ErrorKind, Result};
-
 use crate::model::var;
 use crate::sys::files::{expand_tilde, list_dir, open_untrusted, read_untrusted, resolve};
 

@@ -132,7 +132,9 @@ fn act_on(key: Key, draft: &mut String, activity: Activity) -> Option<Action> {
             return Some(Action::Decide(request, letter == 'y'));
         }
         (Key::Typed(letter) | Key::Pasted(letter), _) => {
-            draft.extend((draft.len() < MESSAGE_LIMIT - 4).then_some(letter))
+            if draft.len() < MESSAGE_LIMIT - 4 {
+                draft.push(letter);
+            }
         }
         (Key::Enter, _) if !draft.trim().is_empty() => return Some(Action::Send(std::mem::take(draft))),
         (Key::Backspace, _) => draft.truncate(draft.floor_char_boundary(draft.len().saturating_sub(1))),

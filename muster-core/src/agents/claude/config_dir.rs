@@ -7,11 +7,9 @@ use std::process::Command;
 use serde::{Deserialize, Serialize};
 
 use super::wire::AuthStatus;
-
 use crate::model::choice::{Gap, Sandbox};
 use crate::model::{Env, var};
-use crate::runtime::LogReader;
-use crate::runtime::{PlanContext, ProbeContext, Requirements, setup};
+use crate::runtime::{LogReader, PlanContext, ProbeContext, Requirements, setup};
 use crate::sys::files::resolve;
 use crate::sys::paths::{user_dir, user_home};
 

@@ -23,7 +23,6 @@ mod task;
 mod task_log;
 #[cfg(test)]
 mod tests;
-
 mod trust;
 mod wire;
 
@@ -36,11 +35,12 @@ use serde::{Deserialize, Serialize};
 use self::config_dir::ConfigDir;
 use crate::config::Config;
 use crate::error::{Error, Result};
+use crate::model::Env;
 use crate::model::choice::Permissions;
 use crate::model::request::Request;
 use crate::runtime::{
     Account, AgentContext, AgentProbes, AllowedArg, CommandSpec, Features, ProbeContext, ResolvedRequest, Runtime,
-    ServerList, Session, TaskDecoder, TaskLog,
+    SecretStore, ServerList, Session, TaskDecoder, TaskLog,
 };
 
 /// What addresses call it.
@@ -130,11 +130,11 @@ impl Runtime for Claude {
         ]
     }
 
-    fn sockets(&self, env: &crate::model::Env) -> Vec<PathBuf> {
+    fn sockets(&self, env: &Env) -> Vec<PathBuf> {
         config_dir::inboxes(env)
     }
 
-    fn secret_stores(&self, env: &crate::model::Env) -> Vec<crate::runtime::SecretStore> {
+    fn secret_stores(&self, env: &Env) -> Vec<SecretStore> {
         access::secret_stores(&ConfigDir::of(env, "/".as_ref()))
     }
 

@@ -19,7 +19,7 @@ use crate::provision::NewFile;
 use crate::provision::tools::ToolEnv;
 use crate::runtime::{Confinement, Invocation, McpRelay, PlanContext, Planner, ResolvedRequest};
 
-fn text(path: &Path) -> String {
+fn path_text(path: &Path) -> String {
     path.to_string_lossy().into_owned()
 }
 
@@ -40,12 +40,12 @@ impl Setup {
             variables.push(("CLAUDE_CODE_DISABLE_AGENT_VIEW", "1".to_owned()));
         }
         if let Some(scratch) = context.scratch {
-            variables.push(("CLAUDE_CODE_TMPDIR", text(&scratch.temporary())));
+            variables.push(("CLAUDE_CODE_TMPDIR", path_text(&scratch.temporary())));
             if confinement.wraps_tools() {
                 let shell = invocation.shell.insert(Shell::ChosenOr(self.shell.clone()));
-                variables.push(("CLAUDE_CODE_SHELL_PREFIX", text(&shell.wrapper(&scratch.tool()))));
+                variables.push(("CLAUDE_CODE_SHELL_PREFIX", path_text(&shell.wrapper(&scratch.tool()))));
                 // It would tell hooks of the stand-in.
-                invocation.tool_env.insert("CLAUDE_PROJECT_DIR".into(), text(context.cwd));
+                invocation.tool_env.insert("CLAUDE_PROJECT_DIR".into(), path_text(context.cwd));
             }
         }
         for (name, value) in variables {
@@ -161,7 +161,7 @@ impl Planner for Setup {
 
         let is_default_memory = self.settings.effective("/autoMemoryDirectory").is_none();
         if let Some(dir) = self.config.memory_of_checkout(context).filter(|_| is_default_memory) {
-            settings["autoMemoryDirectory"] = text(&dir).into();
+            settings["autoMemoryDirectory"] = path_text(&dir).into();
         }
 
         let mut args = Vec::new();

@@ -15,7 +15,6 @@ use crate::runtime::{AgentEvent, Decoder, Item, Situation, TaskLine, TurnResult,
 pub(super) struct TaskDecoder {
     replies: Replies,
     has_begun: bool,
-
     /// The newest text that is no subagent's.
     last_text: String,
 }

@@ -80,7 +80,7 @@ impl Observer {
                 None => tokio::select! {
                     biased;
                     notice = notices.recv() => {
-                                                if notice.as_ref().is_some_and(may_follow_a_command) {
+                        if notice.as_ref().is_some_and(may_follow_a_command) {
                             self.feed_refused_commands(&mut rollouts);
                         }
                         self.feed(notice.map_or(Input::Closed, Input::Notice));

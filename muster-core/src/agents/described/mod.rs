@@ -10,16 +10,13 @@ use async_trait::async_trait;
 use tokio::time::Instant;
 
 use self::submit::{Reading, submit};
-
 use crate::config::CustomRuntime;
 use crate::error::{Error, ErrorKind, Result};
-
 use crate::model::entry::Activity;
 use crate::model::record::WaitingFor;
 use crate::model::text::digest;
-use crate::sys::time::wait_at_most;
-
 use crate::runtime::{AgentContext, AgentEvent, AgentTerminal, Message, Receipt, Session, TYPED, TurnResult};
+use crate::sys::time::wait_at_most;
 
 /// A ready screen must stand this long: programs draw in pieces.
 const STEADY: Duration = Duration::from_millis(25);

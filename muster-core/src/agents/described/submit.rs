@@ -216,17 +216,10 @@ impl Typist<'_> {
         let keys = self.described.clear_input.as_deref().unwrap_or("\x15");
         let before = self.read();
         // Ctrl-U usually takes one line, and once more for the break before it.
-        self.keyboard
-            .press(&keys.repeat(if self.described.clear_input.is_some() {
-                1
-            } else {
-                2 * self.message.text.lines().count()
-            }))
-            .await?;
-        Ok(self
-            .watch(Instant::now() + ECHO_TIME, |now| (now.is_idle() && *now != before).then_some(()))
-            .await
-            .is_some())
+        let presses = if self.described.clear_input.is_some() { 1 } else { 2 * self.message.text.lines().count() };
+        self.keyboard.press(&keys.repeat(presses)).await?;
+        let is_emptied = |now: &Reading| (now.is_idle() && *now != before).then_some(());
+        Ok(self.watch(Instant::now() + ECHO_TIME, is_emptied).await.is_some())
     }
 
     /// Takes the text out of the input again, and gives the error for `why`.

@@ -47,19 +47,7 @@ pub(super) async fn check(context: &AgentContext, api: &Api, details: &Details, 
     let configured = config.model.map(|name| find_model(&providers, &name)).transpose()?;
     let own = persona.and_then(|persona| persona.model.clone()).filter(|_| !details.has_model);
     let model = configured.map(|configured| own.unwrap_or(configured));
-    let price = |model: &ModelRef| {
-        Some(
-            providers
-                .providers
-                .iter()
-                .find(|provider| provider.id == model.provider)?
-                .models
-                .get(&model.model)?
-                .cost
-                .output,
-        )
-    };
-    if details.needs_own_price && model.as_ref().and_then(price).is_none_or(|price| price <= 0.0) {
+    if details.needs_own_price && !model.as_ref().is_some_and(|model| has_price(&providers, model)) {
         let cure = "Pass `--model`, and put that model's price under [prices] in config.toml.";
         return Err(Error::refused(
             "a cap on cost cannot be enforced, since OpenCode knows no price for its model",
@@ -67,6 +55,11 @@ pub(super) async fn check(context: &AgentContext, api: &Api, details: &Details, 
         ));
     }
     Ok(Addressing { agent: details.agent.clone(), variant: details.variant.clone(), model })
+}
+
+fn has_price(Providers { providers }: &Providers, model: &ModelRef) -> bool {
+    let provider = providers.iter().find(|provider| provider.id == model.provider);
+    provider.and_then(|provider| provider.models.get(&model.model)).is_some_and(|info| info.cost.output > 0.0)
 }
 
 /// The persona called `name`, or else the default one, which is listed first.

@@ -18,7 +18,6 @@ mod project;
 mod restrictions;
 mod rules;
 mod session;
-
 #[cfg(test)]
 mod tests;
 mod wire;
@@ -36,12 +35,11 @@ use self::own_keys::OwnKeys;
 use crate::config::Config;
 use crate::error::{Error, Result, Trace};
 use crate::model::Env;
-
 use crate::model::diagnosis::Findings;
 use crate::model::request::Request;
 use crate::runtime::{
     Account, AgentContext, AgentProbes, AllowedArg, Features, ModelForm, ProbeContext, ResolvedRequest, Runtime,
-    Session,
+    SecretStore, Session,
 };
 
 /// What addresses call it.
@@ -104,7 +102,7 @@ impl Runtime for OpenCode {
         &["OPENCODE", "OPENCODE_PID", "OPENCODE_SERVER_*"]
     }
 
-    fn secret_stores(&self, env: &crate::model::Env) -> Vec<crate::runtime::SecretStore> {
+    fn secret_stores(&self, env: &Env) -> Vec<SecretStore> {
         access::secret_stores(env)
     }
 

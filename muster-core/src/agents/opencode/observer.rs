@@ -5,7 +5,6 @@ use std::rc::Rc;
 
 use futures_util::{Stream, StreamExt};
 use jiff::Timestamp;
-
 use serde_json::{Value, json};
 use tokio::sync::watch;
 use tokio::time::timeout;

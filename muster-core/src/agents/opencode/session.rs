@@ -7,7 +7,6 @@ use async_trait::async_trait;
 use futures_util::TryFutureExt;
 use serde_json::{Value, json};
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, BufReader};
-
 use tokio::time::{Instant, sleep, timeout_at};
 
 use super::api::{Api, Fault};

@@ -1,7 +1,6 @@
 use serde_json::{Value, json};
 
 use super::decoder::SessionDecoder;
-
 use crate::model::choice::Outcome;
 use crate::model::entry::Activity;
 use crate::runtime::replay::{Replay, Replayed, input_at, replay_tests};

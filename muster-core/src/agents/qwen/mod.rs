@@ -60,7 +60,8 @@ fn has_chosen_provider(setup: &Setup) -> bool {
 }
 
 fn access(setup: &Setup) -> ModelAccess {
-    let (mut access, settings) = (setup.access(&["QWEN_*"], &ROUTE_VARIABLES), &setup.settings);
+    let mut access = setup.access(&["QWEN_*"], &ROUTE_VARIABLES);
+    let settings = &setup.settings;
     let auth = &settings["security"]["auth"];
     let lists = settings["modelProviders"].as_object().into_iter().flat_map(|providers| providers.values());
     let models = lists.filter_map(|list| list.as_array().or(list["models"].as_array())).flatten();

@@ -8,17 +8,15 @@ use async_trait::async_trait;
 use tokio::time::Instant;
 
 use crate::error::{Error, ErrorKind, Result, Trace};
-use crate::sys::time::wait_at_most;
-
 use crate::model::entry::Activity;
 use crate::model::record::WaitingFor;
-
 use crate::runtime::{
     AgentContext, AgentEvent, AgentProbes, AgentTerminal, Features, Invocation, LoginCheck, Message, Metering,
     ProbeContext, Receipt, Requirements, Runtime, Session, TYPED, TurnResult,
 };
 use crate::screen::ShellPrompt;
 use crate::sys::files::replace;
+use crate::sys::time::wait_at_most;
 
 /// The prompts carry OSC 133 marks, which tell when a command is over and with what status.
 /// Ctrl-A and Ctrl-B tell a line editor that the marks take no room.

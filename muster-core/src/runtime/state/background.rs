@@ -30,10 +30,12 @@ impl Background {
     }
 
     pub fn hold(&self) -> Option<Hold> {
-        match self.own.iter().all(|work| work.may_not_end) {
-            _ if self.own.is_empty() => None,
-            true => Some(Hold::Commands(self.own.len())),
-            false => Some(Hold::Calls),
+        if self.own.is_empty() {
+            None
+        } else if self.own.iter().all(|work| work.may_not_end) {
+            Some(Hold::Commands(self.own.len()))
+        } else {
+            Some(Hold::Calls)
         }
     }
 

@@ -12,12 +12,11 @@ use self::entries::Entries;
 use self::open_turn::OpenTurn;
 use super::{AgentEvent, Answered, Item, TYPED, TaskExit, TurnResult, Unexpected};
 use crate::error::{Error, ErrorKind};
-use crate::model::transcript::{TranscriptEntry, kind};
-
 use crate::model::budget::Price;
 use crate::model::entry::{Activity, Conversation, Exit};
 use crate::model::record::{TurnEnd, Usage};
 use crate::model::text::output_tail;
+use crate::model::transcript::{TranscriptEntry, kind};
 use crate::model::turn::Turn;
 
 /// All that is recorded about a working agent.
