@@ -6,6 +6,7 @@ use std::io::{self, Read, Write};
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
+use std::time::Instant;
 
 use serde::{Deserialize, Serialize};
 
@@ -15,7 +16,10 @@ use crate::model::choice::Network;
 use crate::model::text::output_tail;
 use crate::model::{Env, var};
 use crate::sys::checkpoint;
+use crate::sys::files::resolve;
 
+const LOGGED_ARGS: usize = 6;
+/// They keep git from starting a pager, a hook or a file monitor, and from writing an index in two files.
 const GUARDS: [&str; 7] =
     ["--no-pager", "-c", "core.hooksPath=/dev/null", "-c", "core.fsmonitor=false", "-c", "core.splitIndex=false"];
 /// By default git syncs no loose object, ref or index. A power cut would leave them empty, and the repository broken.
@@ -111,7 +115,7 @@ impl Git {
     /// work lands.
     pub(super) fn unfenced(&self, checkout: &Path) -> Self {
         let is_safe =
-            |dir: &&str| dir.starts_with('/') && !crate::sys::files::resolve(dir.as_ref()).starts_with(checkout);
+            |dir: &&str| dir.starts_with('/') && !resolve(dir.as_ref()).starts_with(checkout);
         let path: Vec<&str> = var(&self.env, "PATH").unwrap_or_default().split(':').filter(is_safe).collect();
         let path = if path.is_empty() { "/usr/bin:/bin".to_owned() } else { path.join(":") };
         Self { fence: None, ..self.clone() }.with([("PATH", path)])
@@ -144,7 +148,7 @@ impl Git {
     /// Keeps `paths` read-only inside what is writable, where the fence can.
     pub(super) fn protecting(mut self, paths: Vec<PathBuf>) -> Self {
         if let Some(fence) = &mut self.fence {
-            fence.read_only.extend(paths.iter().map(|path| crate::sys::files::resolve(path)));
+            fence.read_only.extend(paths.iter().map(|path| resolve(path)));
         }
         self
     }
@@ -196,7 +200,7 @@ impl Git {
     }
 
     pub(super) fn stream(&self, cwd: &Path, writable: &[&Path], args: &[&str], out: &mut dyn Write) -> Result<()> {
-        self.run(self.command(args), cwd, writable, Input::NONE, out)?.check("git", cwd)
+        self.pipe(cwd, writable, args, Input::NONE, out)
     }
 
     /// As [`Self::stream`], with an input.
@@ -208,13 +212,13 @@ impl Git {
         input: Input,
         out: &mut dyn Write,
     ) -> Result<()> {
-        self.run(self.command(args), cwd, writable, input, out)?.check("git", cwd)
+        self.run(self.command(), args, cwd, writable, input, out)?.check("git", cwd)
     }
 
     /// For a command that exits 1 to say no. Gives the answer, and what it printed.
     pub(super) fn ask(&self, cwd: &Path, writable: &[&Path], args: &[&str]) -> Result<(bool, Vec<u8>)> {
         let mut printed = Vec::new();
-        let ended = self.run(self.command(args), cwd, writable, Input::NONE, &mut printed)?;
+        let ended = self.run(self.command(), args, cwd, writable, Input::NONE, &mut printed)?;
         match ended.status.code() {
             Some(1) => Ok((false, printed)),
             _ => ended.check("git", cwd).map(|()| (true, printed)),
@@ -230,41 +234,45 @@ impl Git {
         args: &[impl AsRef<OsStr>],
     ) -> Result<()> {
         let mut shell = Command::new("/bin/sh");
-        shell.args(["-c", script]).args(args);
-        self.run(shell, cwd, writable, Input::NONE, &mut io::sink())?.check("sh", cwd)
+        shell.args(["-c", script]);
+        self.run(shell, args, cwd, writable, Input::NONE, &mut io::sink())?.check("sh", cwd)
     }
 
-    fn command(&self, args: &[impl AsRef<OsStr>]) -> Command {
+    /// Git, with the options that every call has.
+    fn command(&self) -> Command {
         let mut command = Command::new("git");
-        command.args(GUARDS).args(["-c", if self.is_temporary { "core.fsync=none" } else { DURABLE }]).args(args);
+        command.args(GUARDS).args(["-c", if self.is_temporary { "core.fsync=none" } else { DURABLE }]);
         command
     }
 
+    /// The fence for one command.
+    fn fence_for(&self, cwd: &Path, writable: &[&Path]) -> Result<Option<Spec>> {
+        let Some(mut fence) = self.fence.clone() else { return Ok(None) };
+        fence.outer.writable.extend(writable.iter().map(|path| resolve(path)));
+        fence.visible.push(cwd.to_owned());
+        if !fence.outer.unreadable.is_empty() && !fence.kernel.makes_exceptions() {
+            fence.outer.unreadable.extend_from_slice(&fence.hidden);
+            fence.outer.readable.clone_from(&fence.visible);
+        }
+        fence.kernel = fence::fit_kernel(fence.kernel.clone(), &fence.outer.writable)
+            .map_err(|why| Error::unavailable(why, "Make a worktree yourself, and pass it with `--cwd`."))?;
+        Ok(Some(fence))
+    }
+
+    /// Runs `command` with `args` added. The log shows the first few of those.
     fn run(
         &self,
         mut command: Command,
+        args: &[impl AsRef<OsStr>],
         cwd: &Path,
         writable: &[&Path],
         input: Input,
         out: &mut dyn Write,
     ) -> Result<Ended> {
         let name = command.get_program().to_string_lossy().into_owned();
-        let mut fence = self.fence.clone();
-        if let Some(fence) = &mut fence {
-            fence.outer.writable.extend(writable.iter().map(|path| crate::sys::files::resolve(path)));
-            fence.visible.push(cwd.to_owned());
-            if !fence.outer.unreadable.is_empty() && !fence.kernel.makes_exceptions() {
-                fence.outer.unreadable.extend_from_slice(&fence.hidden);
-                fence.outer.readable.clone_from(&fence.visible);
-            }
-            fence.kernel = fence::fit_kernel(fence.kernel.clone(), &fence.outer.writable)
-                .map_err(|why| Error::unavailable(why, "Make a worktree yourself, and pass it with `--cwd`."))?;
-        }
-        command.env_clear().envs(&self.env).current_dir(cwd);
-        let (began, args) = (
-            std::time::Instant::now(),
-            format!("{:?}", command.get_args().skip(GUARDS.len() + 2).take(6).collect::<Vec<_>>()),
-        );
+        let fence = self.fence_for(cwd, writable)?;
+        command.args(args).env_clear().envs(&self.env).current_dir(cwd);
+        let began = Instant::now();
         let stdin = match input {
             Input::Bytes(_) => Stdio::piped(),
             Input::File(file) | Input::Lock(file) => file.try_clone().context("pass a file to git")?.into(),
@@ -294,7 +302,8 @@ impl Git {
             (copied, said.join().unwrap_or_default())
         });
         let status = child.wait().context(format_args!("wait for {name}"))?;
-        tracing::debug!(args, taken = ?began.elapsed(), "{name} has ended");
+        let args: Vec<&OsStr> = args.iter().take(LOGGED_ARGS).map(|arg| arg.as_ref()).collect();
+        tracing::debug!(args = format!("{args:?}"), taken = ?began.elapsed(), "{name} has ended");
         copied.context(format_args!("pass on what {name} printed"))?;
         Ok(Ended { status, said: output_tail(&String::from_utf8_lossy(&said)) })
     }
