@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use glob::Pattern;
 
 use super::Git;
+use super::git::PATHS_PER_COMMAND;
 use crate::error::{Error, Result};
 use crate::sys::files::{list_dir, resolve};
 
@@ -12,8 +13,6 @@ use crate::sys::files::{list_dir, resolve};
 const SCRIPT: &str = r#"for path; do
     [ -e "./$path" ] || [ -L "./$path" ] || { mkdir -p "./$(dirname "./$path")" && cp -pRP "$0/$path" "./$path"; } || exit
 done"#;
-/// How many paths go on one command line.
-const BATCH: usize = 200;
 
 fn refuse(pattern: &str, why: &str) -> Error {
     Error::usage(format!("`worktree.copy` holds `{pattern}`, which {why}"), "Use glob patterns inside the checkout.")
@@ -72,7 +71,7 @@ fn with_dirs_below(mut pending: Vec<PathBuf>) -> Vec<PathBuf> {
 
 pub(super) fn copy(git: &Git, checkout: &Path, worktree: &Path, patterns: &[String]) -> Result<()> {
     for pattern in patterns {
-        for paths in matches(checkout, pattern)?.chunks(BATCH) {
+        for paths in matches(checkout, pattern)?.chunks(PATHS_PER_COMMAND) {
             git.seeing(checkout).run_script(
                 SCRIPT,
                 worktree,

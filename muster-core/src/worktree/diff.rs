@@ -61,7 +61,7 @@ impl Manifest {
             let inner = part.write(&own.git, &spare, form, out)?;
             // The patch has only a pointer to a changed LFS file. As by hand, the file is stored where `git apply` finds it.
             if form == Form::Patch && count == 1 {
-                lfs::copy(&spare.join("lfs"), &self.checkout_repo(git))?;
+                lfs::copy(&lfs::spare_store(&spare), &self.checkout_repo(git))?;
             }
             pending.extend(inner.into_iter().rev());
         }
@@ -159,7 +159,7 @@ impl Part {
             ("GIT_OBJECT_DIRECTORY", text(&objects)),
             ("GIT_ALTERNATE_OBJECT_DIRECTORIES", serde_json::json!(self.common_dir.join("objects")).to_string()),
         ]);
-        let storage = format!("lfs.storage={}", spare.join("lfs").display());
+        let storage = lfs::spare_store_setting(spare);
         let run =
             |args: &[&str], out: &mut dyn Write| git.stream(top, &[spare], &[&["-c", &storage], args].concat(), out);
 

@@ -18,6 +18,8 @@ use crate::model::{Env, var};
 use crate::sys::checkpoint;
 use crate::sys::files::resolve;
 
+/// How many paths go on one command line.
+pub(super) const PATHS_PER_COMMAND: usize = 200;
 const LOGGED_ARGS: usize = 6;
 /// They keep git from starting a pager, a hook or a file monitor, and from writing an index in two files.
 const GUARDS: [&str; 7] =
@@ -114,8 +116,7 @@ impl Git {
     /// For a command that reads no config of an agent's making. It finds no program in `checkout`, where an agent's
     /// work lands.
     pub(super) fn unfenced(&self, checkout: &Path) -> Self {
-        let is_safe =
-            |dir: &&str| dir.starts_with('/') && !resolve(dir.as_ref()).starts_with(checkout);
+        let is_safe = |dir: &&str| dir.starts_with('/') && !resolve(dir.as_ref()).starts_with(checkout);
         let path: Vec<&str> = var(&self.env, "PATH").unwrap_or_default().split(':').filter(is_safe).collect();
         let path = if path.is_empty() { "/usr/bin:/bin".to_owned() } else { path.join(":") };
         Self { fence: None, ..self.clone() }.with([("PATH", path)])

@@ -3,12 +3,10 @@
 use std::fs::File;
 use std::path::Path;
 
-use super::Git;
+use super::git::PATHS_PER_COMMAND;
+use super::{Git, lfs};
 use crate::error::{ErrorContext, Result};
 use crate::sys::files::{open_untrusted, private_dir};
-
-/// How many paths go on one command line.
-const BATCH: usize = 200;
 
 /// A git that uses a copy in `spare`. In it, no file that exists is marked as one that git need not look at.
 pub(super) fn unmarked_copy(git: &Git, git_dir: &Path, top: &Path, spare: &Path) -> Result<Git> {
@@ -23,8 +21,8 @@ pub(super) fn unmarked_copy(git: &Git, git_dir: &Path, top: &Path, spare: &Path)
     let paths = marked.filter_map(|line| std::str::from_utf8(&line[2..]).ok());
     let present: Vec<&str> = paths.filter(|path| top.join(path).exists()).collect();
     // Writing an index can pass a file through the filter of LFS, which stores it.
-    let storage = format!("lfs.storage={}", spare.join("lfs").display());
-    for paths in present.chunks(BATCH) {
+    let storage = lfs::spare_store_setting(spare);
+    for paths in present.chunks(PATHS_PER_COMMAND) {
         for option in ["--no-skip-worktree", "--no-assume-unchanged"] {
             git.change(top, &[spare], &[&["-c", &storage, "update-index", option, "--"], paths].concat())?;
         }

@@ -1,4 +1,4 @@
-//! Copies large files from an agent's LFS store into the checkout's.
+//! The stores of git-lfs: where they are, and copying large files from an agent's into the checkout's.
 
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, Write};
@@ -32,6 +32,16 @@ pub(super) fn copy(from: &Path, to: &Repo) -> Result<()> {
 
 pub(super) fn store_of(repo: &Repo) -> Result<PathBuf> {
     Ok(repo.place.common_dir.join(repo.read(&["config", "--type=path", "--default=lfs", "lfs.storage"])?))
+}
+
+/// A store in `spare`, for a git that must leave the repository's own as it is.
+pub(super) fn spare_store(spare: &Path) -> PathBuf {
+    spare.join("lfs")
+}
+
+/// The setting, for `git -c`, that has git use the [`spare_store`].
+pub(super) fn spare_store_setting(spare: &Path) -> String {
+    format!("lfs.storage={}", spare_store(spare).display())
 }
 
 /// Where a store has the object `id`, if that is the name of one.

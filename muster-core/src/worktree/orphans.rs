@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use super::repo::Repo;
-use super::submodules::{gitlinks, is_git_dir, submodule_path};
+use super::submodules::{declared, gitlinks, is_git_dir};
 use super::{Git, Manifest};
 use crate::error::Result;
 use crate::git::Repository;
@@ -34,14 +34,10 @@ struct Orphan {
 fn find(git: &Git, top: &Path, parent: Repository) -> Result<Vec<Orphan>> {
     let (mut orphans, mut pending) = (Vec::new(), vec![parent]);
     while let Some(parent) = pending.pop().filter(|parent| parent.top.starts_with(top)) {
-        if !parent.top.join(".gitmodules").is_file() {
-            continue;
-        }
         let repo = Repo::new(git, parent.clone());
-        let settings = repo.git.list(repo.top(), &["config", "-z", "--file=.gitmodules", "--list"])?;
         let mut listed = None;
-        for (name, path) in settings.iter().filter_map(|setting| submodule_path(setting)) {
-            let dir = parent.top.join(path);
+        for (name, path) in declared(&repo.git, repo.top())? {
+            let dir = parent.top.join(&path);
             if dir == parent.top || crate::sys::files::resolve(&dir).as_os_str() != dir.as_os_str() {
                 continue;
             }
@@ -50,7 +46,7 @@ fn find(git: &Git, top: &Path, parent: Repository) -> Result<Vec<Orphan>> {
                 None if list_dir(&dir).is_empty() => {}
                 None => {
                     let known = listed.take().map_or_else(|| gitlinks(&repo.git, repo.top()), Ok)?;
-                    if let Some(below) = dir.strip_prefix(top).ok().filter(|_| known.iter().any(|link| link == path)) {
+                    if let Some(below) = dir.strip_prefix(top).ok().filter(|_| known.contains(&path)) {
                         orphans.push(Orphan {
                             path: below.to_owned(),
                             git_dir: parent.git_dir.join("modules").join(name),

@@ -22,14 +22,23 @@ pub(super) struct RefLock(File);
 pub(super) struct RefChange {
     pub name: String,
     /// `None` deletes it.
-    pub new: Option<String>,
+    new: Option<String>,
     /// The value that it must have until then.
-    pub old: Option<String>,
+    old: Option<String>,
 }
 
 impl RefChange {
     pub fn set(name: impl Into<String>, value: &str) -> Self {
         Self { name: name.into(), new: Some(value.to_owned()), old: None }
+    }
+
+    /// Sets it only if it is at `old` until then, or with `None`, if it does not exist.
+    pub fn replace(name: impl Into<String>, old: Option<String>, value: &str) -> Self {
+        Self { old: Some(old.unwrap_or_else(|| "0".repeat(value.len()))), ..Self::set(name, value) }
+    }
+
+    pub fn delete(name: impl Into<String>, old: Option<String>) -> Self {
+        Self { name: name.into(), new: None, old }
     }
 
     fn command(&self) -> String {

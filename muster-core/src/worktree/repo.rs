@@ -50,6 +50,11 @@ pub(super) fn is_object_id(text: &str) -> bool {
     [40, 64].contains(&text.len()) && text.bytes().all(|byte| byte.is_ascii_hexdigit())
 }
 
+/// The option for `git init` that suits a repository with the object `id`.
+pub(super) fn object_format_option(id: &str) -> String {
+    format!("--object-format={}", if id.len() == 64 { "sha256" } else { "sha1" })
+}
+
 /// The items of what git prints with `-z`.
 pub(super) fn items(printed: &[u8]) -> impl Iterator<Item = &[u8]> {
     printed.split_inclusive(|byte| *byte == 0).map(|item| item.strip_suffix(&[0]).unwrap_or(item))

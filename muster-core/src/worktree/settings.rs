@@ -16,6 +16,11 @@ pub(super) struct Setting {
 }
 
 impl Setting {
+    /// One for a repository's own config.
+    pub fn local(key: &str, value: &str) -> Self {
+        Self { scope: "local".into(), key: key.into(), value: value.into() }
+    }
+
     /// Whether a file of the repository's has it, or one that such a file includes.
     pub fn is_repositorys(&self) -> bool {
         self.scope == "local" || self.scope == "worktree"

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use super::diff::inner_repository;
 use super::repo::{Repo, items, nul_terminated, path_of};
-use super::{index, submodules};
+use super::{index, lfs, submodules};
 use crate::error::Result;
 use crate::model::text::digest;
 use crate::sys::files::read_untrusted;
@@ -86,7 +86,7 @@ impl Snapshot {
             head_tree,
             tree,
             submodules: Vec::new(),
-            lfs_stores: vec![spare.join("lfs")],
+            lfs_stores: vec![lfs::spare_store(spare)],
             unfinished: None,
         };
         let list =
@@ -169,7 +169,8 @@ impl Snapshot {
         });
         let declared =
             if added.is_empty() { Vec::new() } else { submodules::declared(&self.repo.git, self.repo.top())? };
-        Ok(added.into_iter().map(|change| change.path).filter(|path| !declared.contains(path)).collect())
+        added.retain(|change| declared.iter().all(|(_, path)| Path::new(path) != change.path));
+        Ok(added.into_iter().map(|change| change.path).collect())
     }
 
     /// Takes the files of a repository inside this one as plain files.
@@ -204,7 +205,7 @@ impl Snapshot {
     }
 
     fn run(&self, args: &[&str], input: &[u8]) -> Result<Vec<u8>> {
-        let storage = format!("lfs.storage={}", self.spare.join("lfs").display());
+        let storage = lfs::spare_store_setting(&self.spare);
         let options = ["-c", &storage, "-c", "index.skipHash=true", "-c", "core.safecrlf=false"];
         self.repo.run(&[&self.spare], &[&options, args].concat(), input)
     }

@@ -2,8 +2,8 @@
 
 use std::path::Path;
 
-use super::Git;
 use super::repo::{Repo, items};
+use super::{Git, lfs};
 use crate::error::{Error, Result};
 use crate::git::Repository;
 
@@ -128,7 +128,7 @@ impl Source {
         if self.0.place.is_beside_its_worktrees() {
             return Ok(Vec::new());
         }
-        let storage = format!("lfs.storage={}", spare.join("lfs").display());
+        let storage = lfs::spare_store_setting(spare);
         let status = ["-c", &storage, "status", "--porcelain", "-z", "--no-renames", "--untracked-files=normal"];
         let printed = self.0.run(&[spare], &status, &[])?;
         Ok(items(&printed).filter_map(|line| line.get(3..)).map(|path| String::from_utf8_lossy(path).into()).collect())

@@ -34,16 +34,13 @@ pub(super) fn fill(git: &Git, checkout: &Path, worktree: &Repository) -> Result<
     let mut pending = vec![PathBuf::new()];
     while let Some(below) = pending.pop() {
         let parent = worktree.top.join(&below);
-        if !parent.join(".gitmodules").is_file() {
+        let declared = declared(&git, &parent)?;
+        if declared.is_empty() {
             continue;
         }
         let gitlinks = gitlinks(&git, &parent)?;
-        for setting in git.list(&parent, &["config", "-z", "--file=.gitmodules", "--list"])? {
-            let Some((name, path)) =
-                submodule_path(&setting).filter(|(_, path)| gitlinks.iter().any(|known| known == path))
-            else {
-                continue;
-            };
+        for (name, path) in declared.iter().filter(|(_, path)| gitlinks.contains(path)) {
+            let path = path.as_str();
             let source = checkout.join(&below).join(path);
             if !source.join(".git").exists() {
                 continue;
@@ -82,10 +79,16 @@ pub(super) fn fill(git: &Git, checkout: &Path, worktree: &Repository) -> Result<
     Ok(())
 }
 
-/// The name and the path in a line `submodule.NAME.path`, as `git config -z` prints it.
-pub(super) fn submodule_path(setting: &str) -> Option<(&str, &str)> {
-    let (key, path) = setting.split_once('\n')?;
-    Some((key.strip_prefix("submodule.")?.strip_suffix(".path")?, path))
+/// The name and the path of each submodule that `.gitmodules` in `top` declares.
+pub(super) fn declared(git: &Git, top: &Path) -> Result<Vec<(String, String)>> {
+    if !top.join(".gitmodules").is_file() {
+        return Ok(Vec::new());
+    }
+    let name_and_path = |setting: &String| {
+        let (key, path) = setting.split_once('\n')?;
+        Some((key.strip_prefix("submodule.")?.strip_suffix(".path")?.to_owned(), path.to_owned()))
+    };
+    Ok(git.list(top, &["config", "-z", "--file=.gitmodules", "--list"])?.iter().filter_map(name_and_path).collect())
 }
 
 /// The paths at which the index of the repository in `top` has another repository's commit.
@@ -95,15 +98,6 @@ pub(super) fn gitlinks(git: &Git, top: &Path) -> Result<Vec<String>> {
     let mut paths: Vec<String> = paths.map(|(_, path)| path.to_owned()).collect();
     paths.dedup();
     Ok(paths)
-}
-
-/// The paths that `.gitmodules` in `top` names.
-pub(super) fn declared(git: &Git, top: &Path) -> Result<Vec<PathBuf>> {
-    if !top.join(".gitmodules").is_file() {
-        return Ok(Vec::new());
-    }
-    let settings = git.list(top, &["config", "-z", "--file=.gitmodules", "--list"])?;
-    Ok(settings.iter().filter_map(|setting| submodule_path(setting)).map(|(_, path)| path.into()).collect())
 }
 
 impl Manifest {

@@ -8,7 +8,7 @@ use super::ref_lock::{RefChange, RefLock};
 use super::repo::Repo;
 use super::snapshot::Snapshot;
 use super::submodules::is_git_dir;
-use super::{BRANCH_PREFIX, Git, Manifest, index};
+use super::{BRANCH_PREFIX, Git, Manifest, index, lfs};
 use crate::error::{ErrorContext, Result};
 use crate::git::Repository;
 use crate::sys::files::read_untrusted;
@@ -137,7 +137,7 @@ impl Manifest {
 }
 
 fn has_uncommitted_changes(own: &Repo, spare: &Path) -> Result<bool> {
-    let storage = format!("lfs.storage={}", spare.join("lfs").display());
+    let storage = lfs::spare_store_setting(spare);
     let status = ["-c", &storage, "status", "--porcelain", "--untracked-files=normal", "--ignore-submodules=none"];
     let mut changes = Vec::new();
     let git = index::unmarked_copy(&own.git, &own.place.git_dir, own.top(), spare)?;

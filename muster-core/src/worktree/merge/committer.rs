@@ -40,11 +40,10 @@ impl Committer {
             is_command && (setting.is_repositorys() || names_a_tracked_file)
         };
         let is_signer_trusted = !kept.iter().any(is_doubtful);
-        let own = |key: &str, value: &str| Setting { scope: "local".into(), key: key.into(), value: value.into() };
         let format = settings::last(config, "extensions.objectformat").map_or("sha1", |setting| &setting.value);
-        kept.extend([own("core.repositoryformatversion", "1"), own("extensions.objectformat", format)]);
+        kept.extend([Setting::local("core.repositoryformatversion", "1"), Setting::local("extensions.objectformat", format)]);
         if is_trial {
-            kept.extend([own("user.name", "Muster"), own("user.email", "muster@localhost")]);
+            kept.extend([Setting::local("user.name", "Muster"), Setting::local("user.email", "muster@localhost")]);
         }
         let dir = spare.join("committer");
         private_dir(&dir.join("refs"))?;

@@ -137,7 +137,7 @@ impl Landing {
         index_lock.commit()?;
         checkout.git.checkpoint("merge-index");
         let changes =
-            [RefChange { old: Some(from.clone()), ..RefChange::set(branch, to) }, RefChange::set("ORIG_HEAD", from)];
+            [RefChange::replace(branch, Some(from.clone()), to), RefChange::set("ORIG_HEAD", from)];
         RefLock::take(&self.worktree)?.update(&self.checkout, &changes, Some(reason))?;
         checkout.git.checkpoint("merge-branch");
         Ok(Ok(()))

@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 use super::recovery::hash_files;
 use crate::error::Result;
 use crate::sys::files::list_dir;
+use crate::worktree::lfs;
 use crate::worktree::repo::{PathChange, Repo, items, path_of};
 
 /// Up to this many paths are named to git. Past that it is quicker to look at all.
@@ -18,7 +19,7 @@ const FEW: usize = 100;
 ///
 /// If `writable` holds the index of `checkout`, that is refreshed for these paths.
 pub(super) fn find(checkout: &Repo, changes: &[PathChange], writable: &[&Path], spare: &Path) -> Result<Vec<PathBuf>> {
-    let storage = format!("lfs.storage={}", spare.join("lfs").display());
+    let storage = lfs::spare_store_setting(spare);
     let status = ["-c", &storage, "--literal-pathspecs", "status", "--porcelain", "-z", "--no-renames"];
     let status = status.into_iter().chain(["--untracked-files=no", "--ignore-submodules=all", "--"]).map(OsStr::new);
     let named = changes.iter().filter(|_| changes.len() <= FEW).map(|change| change.path.as_os_str());

@@ -7,10 +7,8 @@ use std::path::{Path, PathBuf};
 
 use crate::error::{Error, ErrorContext, Result};
 use crate::sys::files::{open_untrusted, remove_file, resolve};
+use crate::worktree::git::PATHS_PER_COMMAND;
 use crate::worktree::repo::{PathChange, Repo, TreeEntry, items, nul_terminated, path_of};
-
-/// How many paths go on one command line.
-const BATCH: usize = 200;
 
 pub(super) enum Progress {
     /// No file is as the merge would leave it.
@@ -157,7 +155,7 @@ pub(super) fn hash_files<'a>(
         |change: &&PathChange| file_of(checkout, change).is_some_and(|file| file.is_file() && !file.is_symlink());
     let paths: Vec<&Path> = changes.into_iter().filter(is_plain).map(|change| &*change.path).collect();
     let mut hashes = HashMap::new();
-    for batch in paths.chunks(BATCH) {
+    for batch in paths.chunks(PATHS_PER_COMMAND) {
         let args = [&["hash-object", "--"].map(Path::new), batch].concat();
         let printed = String::from_utf8_lossy(&checkout.run(writable, &args, &[])?).into_owned();
         hashes.extend(batch.iter().map(|path| path.to_path_buf()).zip(printed.lines().map(str::to_owned)));

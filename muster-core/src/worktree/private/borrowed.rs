@@ -135,7 +135,7 @@ impl Manifest {
             let unneeded =
                 checkout.refs(&[&self.pin_prefix()])?.into_iter().filter(|(_, pin)| !needed.contains(&pin.value));
             let deletions: Vec<RefChange> =
-                unneeded.map(|(name, _)| RefChange { name, new: None, old: None }).collect();
+                unneeded.map(|(name, _)| RefChange::delete(name, None)).collect();
             lock.update(&checkout, &deletions, None)?;
         }
         remove_durable(&self.borrowed_file())

@@ -23,7 +23,7 @@ impl Manifest {
         let lock = RefLock::take(&self.worktree)?;
         let mut borrowed = Borrowed::at(base);
         let lent = self.lend(&lock, checkout, &mut borrowed)?;
-        let create = RefChange { old: Some("0".repeat(base.len())), ..RefChange::set(self.branch_ref(), base) };
+        let create = RefChange::replace(self.branch_ref(), None, base);
         lock.update(checkout, &[create], Some("muster: created"))?;
         self.save_borrowed(&lock, &borrowed)?;
         drop(lock);

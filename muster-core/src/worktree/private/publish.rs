@@ -42,12 +42,8 @@ impl Manifest {
         // The agent's own `git gc` drops its copy of whatever the checkout has.
         borrowed.published.insert(tip.clone());
         self.pin(&lock, &checkout, &borrowed)?;
-        let old = present.map_or_else(|| "0".repeat(tip.len()), |present| present.value);
-        lock.update(
-            &checkout,
-            &[RefChange { old: Some(old), ..RefChange::set(name, &tip) }],
-            Some("muster: from its launch"),
-        )?;
+        let change = RefChange::replace(name, present.map(|present| present.value), &tip);
+        lock.update(&checkout, &[change], Some("muster: from its launch"))?;
         borrowed.branch_at = tip;
         self.save_borrowed(&lock, &borrowed).map(|()| None)
     }

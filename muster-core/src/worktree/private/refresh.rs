@@ -37,8 +37,7 @@ impl Manifest {
             !borrowed.refs.contains_key(name) && before.refs.get(name) == Some(&found.value) && !found.is_checked_out
         };
         let gone = present.extract_if(.., |name, found| is_gone(name, found));
-        let deletions: Vec<RefChange> =
-            gone.map(|(name, found)| RefChange { name, new: None, old: Some(found.value) }).collect();
+        let deletions: Vec<RefChange> = gone.map(|(name, found)| RefChange::delete(name, Some(found.value))).collect();
         update_refs(&own, own.top(), &deletions, None)?;
 
         let mut changes = Vec::new();

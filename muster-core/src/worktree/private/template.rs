@@ -6,7 +6,7 @@ use std::path::Path;
 
 use crate::error::{ErrorContext, Result};
 use crate::sys::files::{copy_tree, list_dir, private_dir, remove_tree, replace, resolve};
-use crate::worktree::repo::{Ref, Repo};
+use crate::worktree::repo::{Ref, Repo, object_format_option};
 use crate::worktree::settings::{self, Setting};
 use crate::worktree::{Git, Manifest};
 
@@ -62,7 +62,7 @@ impl Manifest {
         let options = [
             format!("--template={}", dir.display()),
             format!("--initial-branch={}", self.worktree.branch),
-            format!("--object-format={}", if tip.len() == 64 { "sha256" } else { "sha1" }),
+            object_format_option(tip),
         ];
         let init: Vec<&str> = ["init", "--quiet"].into_iter().chain(options.iter().map(String::as_str)).collect();
         git.change(path, &[path], &init)?;
@@ -91,11 +91,7 @@ fn config(git: &Git, checkout: &Repo, spare: &Path) -> Result<Vec<Setting>> {
         }
     }
     // The user's store cannot be written from inside the fence.
-    kept.extend(has_own_store.then(|| Setting {
-        scope: "local".into(),
-        key: "lfs.storage".into(),
-        value: "lfs".into(),
-    }));
+    kept.extend(has_own_store.then(|| Setting::local("lfs.storage", "lfs")));
     Ok(kept)
 }
 

@@ -80,8 +80,8 @@ impl Manifest {
                 self.branch_ref()
             )));
         }
-        let old = Some(present.map_or_else(|| "0".repeat(tip.len()), |found| found.value));
-        lock.update(checkout, &[RefChange { old, ..RefChange::set(name, tip) }], Some("muster: from its launch"))?;
+        let change = RefChange::replace(name, present.map(|found| found.value), tip);
+        lock.update(checkout, &[change], Some("muster: from its launch"))?;
         drop(lock);
         self.amend(|manifest| manifest.away.iter_mut().for_each(|away| away.branch_at = Some(tip.to_owned())))?;
         Ok(None)
@@ -117,7 +117,7 @@ impl Manifest {
                     kept = Some(kept.map_or(name.clone(), |branch| format!("{branch}, with {name},")));
                 }
             }
-            changes.extend(refs.into_iter().map(|(name, found)| RefChange { name, new: None, old: Some(found.value) }));
+            changes.extend(refs.into_iter().map(|(name, found)| RefChange::delete(name, Some(found.value))));
             RefLock::take(&self.worktree)?.update(&checkout, &changes, None)?;
         }
         self.pass_on_merges()?;

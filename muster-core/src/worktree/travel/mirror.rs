@@ -13,7 +13,7 @@ use crate::sys::files::{list_dir, lock_file, private_dir, read_untrusted, remove
 use crate::sys::paths::Home;
 use crate::worktree::git::Input;
 use crate::worktree::ref_lock::{RefChange, RefLock};
-use crate::worktree::repo::{Repo, revisions};
+use crate::worktree::repo::{Repo, object_format_option, revisions};
 use crate::worktree::{Git, lfs, locate, manifests_in, start};
 
 /// No project's directory is called so.
@@ -127,7 +127,7 @@ impl<'a> Mirror<'a> {
         // Git makes the objects' directory last.
         if !git_dir.join("objects").is_dir() || !top.join(".git").exists() {
             private_dir(&git_dir)?;
-            let format = format!("--object-format={}", if head.len() == 64 { "sha256" } else { "sha1" });
+            let format = object_format_option(head);
             let apart = (top != self.top).then(|| format!("--separate-git-dir={}", git_dir.display()));
             let init: Vec<&str> = ["init", "--quiet", &format].into_iter().chain(apart.as_deref()).collect();
             git.with([("GIT_DEFAULT_REF_FORMAT", "files".to_owned())]).change(&top, &[&self.top], &init)?;
@@ -184,7 +184,7 @@ impl<'a> Mirror<'a> {
             part.tips.iter().map(|tip| RefChange::set(format!("{SENT}/{tip}"), tip)).collect();
         for name in String::from_utf8_lossy(&repo.run(&[], &list, &[])?).lines() {
             if changes.iter().all(|change| change.name != name) {
-                changes.push(RefChange { name: name.to_owned(), new: None, old: None });
+                changes.push(RefChange::delete(name, None));
             }
         }
         lock.update(repo, &changes, None)?;

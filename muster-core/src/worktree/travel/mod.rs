@@ -23,8 +23,7 @@ pub(crate) use self::mirror::{Mirror, is_mirror, mirrors};
 pub(crate) use self::outgoing::{Departure, send};
 use super::git::Input;
 use super::repo::{Repo, is_object_id, revisions};
-use super::settings;
-use super::submodules::submodule_path;
+use super::{settings, submodules};
 use crate::error::Result;
 use crate::git::Repository;
 
@@ -91,17 +90,13 @@ struct Submodule {
 
 impl Repo {
     fn checked_out_submodules(&self) -> Result<Vec<Submodule>> {
-        if !self.top().join(".gitmodules").is_file() {
-            return Ok(Vec::new());
-        }
-        let settings = self.git.list(self.top(), &["config", "-z", "--file=.gitmodules", "--list"])?;
-        let open = |(name, path): (&str, &str)| {
-            let top = self.top().join(path);
+        let open = |(name, path): (String, String)| {
+            let top = self.top().join(&path);
             let place = Repository::containing(&top).filter(|found| found.top == top)?;
-            let submodule = Submodule { name: name.into(), path: path.into(), repo: Repo::new(&self.git, place) };
-            [name, path].iter().all(|below| is_plain(below.as_ref())).then_some(submodule)
+            let stays_inside = is_plain(Path::new(&name)) && is_plain(Path::new(&path));
+            stays_inside.then(|| Submodule { name, path, repo: Repo::new(&self.git, place) })
         };
-        Ok(settings.iter().filter_map(|setting| submodule_path(setting)).filter_map(open).collect())
+        Ok(submodules::declared(&self.git, self.top())?.into_iter().filter_map(open).collect())
     }
 
     /// Those of `ids` that are commits here.
