@@ -2,10 +2,9 @@
 
 use std::path::Path;
 
+use super::manifest::{PLAIN_VERSION, VERSION};
 use super::repo::Repo;
-use super::{
-    BRANCH_PREFIX, Git, LOCK_FILE, Manifest, PLAIN_VERSION, VERSION, copy, lock, start, submodules, write_lock,
-};
+use super::{BRANCH_PREFIX, Git, LOCK_FILE, Manifest, copy, lock, start, submodules, write_lock};
 use crate::error::{Error, Result, Trace};
 use crate::git::Repository;
 use crate::model::caller::Caller;

@@ -4,11 +4,12 @@ use std::collections::HashSet;
 use std::io::Write;
 use std::path::{Path, PathBuf};
 
+use super::repo::inner_repository;
 use super::{Git, Manifest, index, lfs, submodules};
 use crate::error::{Error, ErrorContext, Result, Trace};
 use crate::git::Repository;
 use crate::model::record::Changes;
-use crate::sys::files::{private_dir, replace, resolve};
+use crate::sys::files::{private_dir, replace};
 
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Form {
@@ -117,15 +118,6 @@ impl Manifest {
             _ => base,
         })
     }
-}
-
-/// The repository whose working tree is `top`, a directory inside a worktree.
-pub(super) fn inner_repository(top: &Path) -> Result<Repository> {
-    Repository::containing(top).filter(|found| found.top == top && resolve(top) == top).ok_or_else(|| {
-        let message =
-            format!("{} is left out: its `.git` is not a repository that Muster can vouch for", top.display());
-        Error::refused(message, "Look at it yourself.")
-    })
 }
 
 /// Adds up what git prints with `--numstat`. A binary file has no lines.

@@ -6,9 +6,9 @@ use std::path::{Path, PathBuf};
 
 use super::git::Input;
 use super::{Git, lenders};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::git::Repository;
-use crate::sys::files::private_dir;
+use crate::sys::files::{private_dir, resolve};
 
 #[derive(Clone)]
 pub(super) struct Repo {
@@ -72,6 +72,15 @@ pub(super) fn nul_terminated<'a>(paths: impl IntoIterator<Item = &'a PathBuf>) -
 /// The commits `wanted`, less what `known` reaches, as git reads them with `--stdin`.
 pub(super) fn revisions<'a>(wanted: &[String], known: impl IntoIterator<Item = &'a String>) -> String {
     wanted.iter().map(|id| format!("{id}\n")).chain(known.into_iter().map(|id| format!("^{id}\n"))).collect()
+}
+
+/// The repository whose working tree is `top`, a directory inside a worktree.
+pub(super) fn inner_repository(top: &Path) -> Result<Repository> {
+    Repository::containing(top).filter(|found| found.top == top && resolve(top) == top).ok_or_else(|| {
+        let message =
+            format!("{} is left out: its `.git` is not a repository that Muster can vouch for", top.display());
+        Error::refused(message, "Look at it yourself.")
+    })
 }
 
 impl Repo {

@@ -2,8 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use super::diff::inner_repository;
-use super::repo::{Repo, items, nul_terminated, path_of};
+use super::repo::{Repo, inner_repository, items, nul_terminated, path_of};
 use super::{index, lfs, submodules};
 use crate::error::Result;
 use crate::model::text::digest;

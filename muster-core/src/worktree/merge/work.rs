@@ -7,8 +7,8 @@ use serde::{Deserialize, Serialize};
 use super::Job;
 use super::committer::Committer;
 use crate::error::{Error, Result};
-use crate::worktree::diff::inner_repository;
-use crate::worktree::repo::Repo;
+use crate::worktree::repo::{Repo, inner_repository};
+use crate::worktree::settings::Setting;
 use crate::worktree::snapshot::{Snapshot, Unfinished};
 use crate::worktree::travel::Fetched;
 use crate::worktree::{Git, Manifest, lfs};
@@ -55,6 +55,12 @@ pub(super) struct Collector {
 }
 
 impl Collector {
+    pub fn new(git: &Git, checkout: Repo, config: &[Setting], is_trial: bool, spare: &Path) -> Result<Self> {
+        let committer = Committer::new(git, &checkout, config, spare, is_trial)?;
+        let checkout = if is_trial { checkout.writing_to(&spare.join("trial"))? } else { checkout };
+        Ok(Self { git: git.clone(), checkout, committer, is_trial })
+    }
+
     /// What is not committed gets a commit on top of the worktree's `HEAD`. The worktree stays as it is.
     pub fn collect(&self, manifest: &mut Manifest, job: &Job, spare: &Path) -> Result<Result<Work, Unfinished>> {
         let git = &self.git;

@@ -10,9 +10,10 @@ use crate::git::Repository;
 use crate::model::caller::Caller;
 use crate::model::record::Worktree;
 use crate::sys::files::{private_dir, remove_file, replace};
+use crate::worktree::manifest::VERSION;
 use crate::worktree::ref_lock::{RefChange, RefLock};
 use crate::worktree::repo::Repo;
-use crate::worktree::{Git, Manifest, VERSION, start};
+use crate::worktree::{Git, Manifest, start};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Away {
