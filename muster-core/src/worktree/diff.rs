@@ -23,9 +23,9 @@ pub(crate) enum Form {
 }
 
 /// Keeps the first MiB of what is written to it.
-struct Start(Vec<u8>);
+struct FirstMib(Vec<u8>);
 
-impl Write for Start {
+impl Write for FirstMib {
     fn write(&mut self, bytes: &[u8]) -> std::io::Result<usize> {
         self.0.extend(bytes.iter().take((1 << 20) - self.0.len()));
         Ok(bytes.len())
@@ -69,9 +69,9 @@ impl Manifest {
         Ok(())
     }
 
-    /// It also keeps the start of the diff in the file `patch`.
+    /// Counts the files and lines of the diff. It also keeps the start of the diff in the file `patch`.
     pub(super) fn count_changes(&self, git: &Git, spare: &Path, patch: &Path) -> Result<Changes> {
-        let (mut lines, mut start) = (Vec::new(), Start(Vec::new()));
+        let (mut lines, mut start) = (Vec::new(), FirstMib(Vec::new()));
         self.diff(git, &spare.join("count"), Form::Numbers, &mut lines)?;
         if !lines.is_empty() {
             self.diff(git, &spare.join("text"), Form::Text, &mut start).or_trace("make the diff");

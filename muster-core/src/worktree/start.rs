@@ -45,7 +45,7 @@ pub(super) fn require_free_branch(checkout: &Repo, branch: &str) -> Result<()> {
     Ok(())
 }
 
-/// The branch that a checkout is on, by its whole name. `remedy` is another way out than to finish or to switch.
+/// The branch that a checkout is on, by its whole name. `remedy` is added to the cure if it is on none.
 pub(super) fn require_branch(checkout: &Repo, remedy: &str) -> Result<String> {
     let top = checkout.top().display();
     if let Some(command) = checkout.place.unfinished() {
@@ -72,7 +72,7 @@ impl Source {
         head(&self.0)
     }
 
-    /// Refuses a `HEAD` that is only on its way somewhere.
+    /// Refuses a checkout that has a detached `HEAD`, or is in the middle of a merge, a rebase or the like.
     pub fn require_settled(&self) -> Result<()> {
         require_branch(&self.0, " Or say where to start, with `--base`; `--base HEAD` starts here.").map(drop)
     }

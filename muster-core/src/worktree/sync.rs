@@ -42,7 +42,7 @@ impl Report {
         Self { changes: None, warnings: vec![format!("its worktree could not be read: {error}")] }
     }
 
-    /// A count that could not be renewed is dropped, since it would pass for today's.
+    /// If the changes could not be counted, the entry loses its old count, which would pass for a current one.
     pub fn apply(&self, entry: &mut Entry) {
         entry.changes = self.changes;
         entry.sync_warnings.clone_from(&self.warnings);
@@ -77,10 +77,10 @@ impl Manifest {
     /// Makes sure that the checkout has the launch's branch as it is now. Gives what a person should hear about that.
     pub fn catch_up(&self, git: &Git, spare: &Path, is_at_work: bool) -> Result<Vec<String>> {
         let mut warnings = Vec::new();
-        if !is_at_work && self.repair(git, spare)? {
-            warnings.push("its repository was damaged, and was made again around its files".to_owned());
-        }
         if !is_at_work {
+            if self.repair(git, spare)? {
+                warnings.push("its repository was damaged, and was made again around its files".to_owned());
+            }
             let lost = self.restore_submodules(git)?;
             warnings.extend(lost.iter().map(|path| {
                 format!("git cannot see the files in {}, a submodule that is not checked out", path.display())

@@ -41,7 +41,10 @@ impl Committer {
         };
         let is_signer_trusted = !kept.iter().any(is_doubtful);
         let format = settings::last(config, "extensions.objectformat").map_or("sha1", |setting| &setting.value);
-        kept.extend([Setting::local("core.repositoryformatversion", "1"), Setting::local("extensions.objectformat", format)]);
+        kept.extend([
+            Setting::local("core.repositoryformatversion", "1"),
+            Setting::local("extensions.objectformat", format),
+        ]);
         if is_trial {
             kept.extend([Setting::local("user.name", "Muster"), Setting::local("user.email", "muster@localhost")]);
         }
@@ -72,7 +75,7 @@ impl Committer {
     }
 
     /// A commit that no branch will have. It tells git that two histories have `parents` in common.
-    pub fn helper(&self, repo: &Repo, tree: &str, parents: &[String]) -> Result<String> {
+    pub fn temporary_commit(&self, repo: &Repo, tree: &str, parents: &[String]) -> Result<String> {
         self.make(repo, tree, parents, "A step of `muster merge`", false)
     }
 

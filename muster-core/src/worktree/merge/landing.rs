@@ -57,6 +57,7 @@ impl Landing {
         checkout.git = checkout.git.protecting(checkout.place.trusted_files());
         let index_lock = checkout.place.git_dir.join("index.lock");
         if index_lock.read_link().is_ok_and(|target| target == Path::new(NEW_INDEX)) {
+            // A killed merge has left it. Dropping the lock removes its files.
             drop(IndexLock(checkout.place.git_dir.clone()));
         }
         Ok(Self { checkout, worktree: worktree.clone(), journal, lock })
@@ -70,7 +71,7 @@ impl Landing {
         // Taking it clears the locks that a killed git has left.
         RefLock::take(&self.worktree).map(drop)?;
         let text = read_untrusted(&self.journal).context(format_args!("read {}", self.journal.display()))?;
-        // One that was cut short itself was written before anything else.
+        // The journal is written first, so if it is not whole, nothing else has been changed.
         let unfinished = serde_json::from_str::<Move>(&text).ok();
         if unfinished.as_ref().is_some_and(|found| found.version != JOURNAL_VERSION) {
             return Err(Error::refused(
@@ -136,8 +137,7 @@ impl Landing {
         checkout.git.checkpoint("merge-files");
         index_lock.commit()?;
         checkout.git.checkpoint("merge-index");
-        let changes =
-            [RefChange::replace(branch, Some(from.clone()), to), RefChange::set("ORIG_HEAD", from)];
+        let changes = [RefChange::replace(branch, Some(from.clone()), to), RefChange::set("ORIG_HEAD", from)];
         RefLock::take(&self.worktree)?.update(&self.checkout, &changes, Some(reason))?;
         checkout.git.checkpoint("merge-branch");
         Ok(Ok(()))

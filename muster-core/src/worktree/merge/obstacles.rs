@@ -57,12 +57,12 @@ pub(super) fn find(checkout: &Repo, changes: &[PathChange], writable: &[&Path], 
     let deleted = changes.iter().filter(|change| change.new.is_none());
     let going: HashSet<(u64, u64)> = deleted.filter_map(|change| inode(&top.join(&change.path))).collect();
     let is_dir = |path: &Path| path.symlink_metadata().is_ok_and(|found| found.is_dir());
-    let was_a_directory = |change: &&PathChange| match (&change.old, &change.new) {
+    let needs_a_free_place = |change: &&PathChange| match (&change.old, &change.new) {
         (None, _) => true,
         (Some(old), Some(new)) => old.is_submodule() && !new.is_submodule(),
         _ => false,
     };
-    for change in changes.iter().filter(was_a_directory) {
+    for change in changes.iter().filter(needs_a_free_place) {
         let mut place = top.to_owned();
         for name in change.path.components() {
             place.push(name);

@@ -79,14 +79,13 @@ pub(super) fn restore(checkout: &Repo, to: &str, changes: &[PathChange], writabl
         return Ok(());
     }
     for added in changes.iter().filter(|change| change.old.is_none()) {
-        // The first one that is not empty ends it.
-        let dirs = added
-            .path
-            .ancestors()
-            .skip(1)
-            .filter(|dir| !dir.as_os_str().is_empty())
-            .map(|dir| checkout.top().join(dir));
-        dirs.take_while(|dir| resolve(dir) == *dir && std::fs::remove_dir(dir).is_ok()).for_each(drop);
+        // Its directories go too, up to the first that is not empty.
+        for dir in added.path.ancestors().skip(1).filter(|dir| !dir.as_os_str().is_empty()) {
+            let dir = checkout.top().join(dir);
+            if resolve(&dir) != dir || std::fs::remove_dir(&dir).is_err() {
+                break;
+            }
+        }
     }
     let old = changes.iter().filter(|change| change.old.as_ref().is_some_and(|old| !old.is_submodule()));
     let paths = nul_terminated(old.map(|change| &change.path));

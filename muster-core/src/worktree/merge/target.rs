@@ -202,7 +202,7 @@ impl Target {
             for side in &mut sides {
                 let parents: Vec<String> =
                     [side.clone()].into_iter().chain(shared.iter().filter(|it| *it != side).cloned()).collect();
-                *side = committer.helper(checkout, &format!("{side}^{{tree}}"), &parents)?;
+                *side = committer.temporary_commit(checkout, &format!("{side}^{{tree}}"), &parents)?;
             }
         }
         let merge = ["merge-tree", "--write-tree", "--name-only", "--no-messages", "-z", &sides[0], &sides[1]];

@@ -13,12 +13,13 @@ use crate::model::text::digest;
 use crate::sys::files::{read_untrusted, remove_durable, replace_durably};
 use crate::worktree::ref_lock::{RefChange, RefLock};
 use crate::worktree::repo::{Ref, Repo};
-use crate::worktree::{Git, Manifest};
+use crate::worktree::{BRANCH_PREFIX, Git, Manifest};
 
 const VERSION: u32 = 1;
-/// A pin for each of more tags would slow the user's own git, and tags are seldom deleted.
+/// With more tags than this, none is pinned: so many pins would slow the user's own git, and tags are seldom deleted.
 const MOST_PINNED_TAGS: usize = 200;
-/// With more, no launch sees the branches of the others. Each job of a large batch would copy all those before it.
+/// With more launches' branches than this, none is copied. Otherwise each job of a large batch would copy all those
+/// before it.
 const MOST_LENT_OF_LAUNCHES: usize = 100;
 /// The refs that are copied.
 pub(super) const LENT: [&str; 5] = ["refs/heads", "refs/remotes", "refs/tags", "refs/notes", "refs/replace"];
@@ -104,7 +105,8 @@ impl Manifest {
     ) -> Result<BTreeMap<String, Ref>> {
         let mut lent = checkout.refs(&LENT)?;
         lent.remove(&self.branch_ref());
-        let is_a_launchs = |name: &String| name.starts_with("refs/heads/muster/");
+        let prefix = format!("refs/heads/{BRANCH_PREFIX}");
+        let is_a_launchs = |name: &String| name.starts_with(&prefix);
         if lent.keys().filter(|name| is_a_launchs(name)).count() > MOST_LENT_OF_LAUNCHES {
             lent.retain(|name, _| !is_a_launchs(name));
         }
@@ -114,8 +116,8 @@ impl Manifest {
             let is_tag = |name: &str| name.starts_with("refs/tags/");
             let pins_tags = refs.keys().filter(|name| is_tag(name)).count() <= MOST_PINNED_TAGS;
             for (name, value) in &refs {
-                if pins_tags || !is_tag(name) { &mut borrowed.copied } else { &mut borrowed.unpinned }
-                    .insert(value.clone());
+                let values = if pins_tags || !is_tag(name) { &mut borrowed.copied } else { &mut borrowed.unpinned };
+                values.insert(value.clone());
             }
             self.pin(lock, checkout, borrowed)?;
             borrowed.refs = refs;
@@ -134,8 +136,7 @@ impl Manifest {
             let checkout = self.checkout_repo(git);
             let unneeded =
                 checkout.refs(&[&self.pin_prefix()])?.into_iter().filter(|(_, pin)| !needed.contains(&pin.value));
-            let deletions: Vec<RefChange> =
-                unneeded.map(|(name, _)| RefChange::delete(name, None)).collect();
+            let deletions: Vec<RefChange> = unneeded.map(|(name, _)| RefChange::delete(name, None)).collect();
             lock.update(&checkout, &deletions, None)?;
         }
         remove_durable(&self.borrowed_file())

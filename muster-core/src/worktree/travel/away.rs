@@ -84,7 +84,11 @@ impl Manifest {
         let change = RefChange::replace(name, present.map(|found| found.value), tip);
         lock.update(checkout, &[change], Some("muster: from its launch"))?;
         drop(lock);
-        self.amend(|manifest| manifest.away.iter_mut().for_each(|away| away.branch_at = Some(tip.to_owned())))?;
+        self.amend(|manifest| {
+            if let Some(away) = &mut manifest.away {
+                away.branch_at = Some(tip.to_owned());
+            }
+        })?;
         Ok(None)
     }
 

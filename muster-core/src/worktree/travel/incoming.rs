@@ -8,9 +8,9 @@ use serde::{Deserialize, Serialize};
 use super::{MirrorRequest, Peer, Submodule, large};
 use crate::error::{Error, ErrorKind, Result};
 use crate::sys::files::unnamed_file;
-use crate::worktree::merge::{Receipt, some_of};
-use crate::worktree::repo::{Repo, is_object_id};
-use crate::worktree::{Git, Manifest, lfs, start};
+use crate::worktree::merge::{Job, Receipt, some_of};
+use crate::worktree::repo::{Repo, is_object_id, revisions};
+use crate::worktree::{Git, Manifest, lfs, start, submodules};
 
 /// The most bytes in one pack, and in the large files of one launch.
 const MOST_BYTES: u64 = 8 << 30;
@@ -39,17 +39,20 @@ pub(crate) struct Fetched {
 }
 
 /// Takes no more than so many bytes.
-struct Capped<W>(W, u64);
+struct Capped<W> {
+    out: W,
+    room: u64,
+}
 
 impl<W: Write> Write for Capped<W> {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         let too_much = || io::Error::other("it is more than was asked for, or than the limit of 8 GiB");
-        self.1 = self.1.checked_sub(bytes.len() as u64).ok_or_else(too_much)?;
-        self.0.write_all(bytes).map(|()| bytes.len())
+        self.room = self.room.checked_sub(bytes.len() as u64).ok_or_else(too_much)?;
+        self.out.write_all(bytes).map(|()| bytes.len())
     }
 
     fn flush(&mut self) -> io::Result<()> {
-        self.0.flush()
+        self.out.flush()
     }
 }
 
@@ -63,13 +66,7 @@ struct Fetch<'a> {
 impl Manifest {
     /// What the far side offers. With `job`, all of the work, and else only the branch. `is_at_work` is whether its agent
     /// may be changing it.
-    pub fn offer(
-        &mut self,
-        git: &Git,
-        job: Option<&crate::worktree::merge::Job>,
-        is_at_work: bool,
-        spare: &Path,
-    ) -> Result<Offer> {
+    pub fn offer(&mut self, git: &Git, job: Option<&Job>, is_at_work: bool, spare: &Path) -> Result<Offer> {
         let mut offer = Offer { base: self.worktree.base.clone(), ..Offer::default() };
         match job.map(|job| self.collect(git, job, false, spare)).transpose()? {
             Some(Ok((receipt, warnings))) => {
@@ -133,10 +130,10 @@ impl Fetch<'_> {
         if repo.present(tips)? != tips {
             let newest = ["for-each-ref", "--format=%(objectname)", "--sort=-committerdate", MOST_KNOWN];
             let known = [known, &repo.lines(&[], &newest, "")?].concat();
-            let mut pack = Capped(unnamed_file(self.spare)?, MOST_BYTES);
+            let mut pack = Capped { out: unnamed_file(self.spare)?, room: MOST_BYTES };
             self.peer.ask(MirrorRequest::GetPack { path: path.into(), tips: tips.into(), known }, None, &mut pack)?;
-            if pack.1 < MOST_BYTES {
-                repo.take_pack(pack.0)?;
+            if pack.room < MOST_BYTES {
+                repo.take_pack(pack.out)?;
             }
         }
         let arrived = repo.present(tips)?;
@@ -158,7 +155,7 @@ impl Fetch<'_> {
             return Ok(());
         }
         let bytes = wanted.iter().fold(0, |sum, file| file.size.saturating_add(sum));
-        let mut contents = Capped(unnamed_file(self.spare)?, bytes.min(MOST_BYTES));
+        let mut contents = Capped { out: unnamed_file(self.spare)?, room: bytes.min(MOST_BYTES) };
         let sent = self
             .peer
             .ask(MirrorRequest::GetLarge { path: path.into(), files: wanted.clone() }, None, &mut contents)?
@@ -166,7 +163,7 @@ impl Fetch<'_> {
         if sent.iter().any(|file| wanted.binary_search(file).is_err()) {
             return Err(garbled("has sent a large file that was not asked for"));
         }
-        large::read(&store, &sent, contents.0)?;
+        large::read(&store, &sent, contents.out)?;
         let missing: Vec<String> = wanted.into_iter().filter(|file| !file.is_in(&store)).map(|file| file.id).collect();
         if !missing.is_empty() {
             self.warnings.push(format!("its machine lacks the content of the LFS objects {}", some_of(&missing)));
@@ -187,9 +184,8 @@ impl Fetch<'_> {
         let log =
             ["--literal-pathspecs", "log", "--stdin", "--raw", "-m", "--full-history", "--no-abbrev", "--no-renames"];
         let more = ["--no-show-signature", "--ignore-submodules=none", "--format=", "--", below];
-        let changes = repo.lines(&[], &[&log[..], &more].concat(), &crate::worktree::repo::revisions(tips, known))?;
-        let mut named: Vec<String> =
-            changes.iter().filter_map(|line| crate::worktree::submodules::new_gitlink(line)).collect();
+        let changes = repo.lines(&[], &[&log[..], &more].concat(), &revisions(tips, known))?;
+        let mut named: Vec<String> = changes.iter().filter_map(|line| submodules::new_gitlink(line)).collect();
         named.sort_unstable();
         named.dedup();
         if tips.is_empty() || named.is_empty() {

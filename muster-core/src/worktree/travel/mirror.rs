@@ -151,7 +151,9 @@ impl<'a> Mirror<'a> {
 
     fn with_lfs(&self, git: &Git, path: &Path) -> Result<Repo> {
         let (repo, _lock_guard) = (self.repo(git, path)?, self.lock()?);
-        if repo.read(&["config", "--local", "--default=", LFS_SETTINGS[4].0])?.is_empty() {
+        // They are set in order, so a repository that has the last has them all.
+        let [.., (last_key, _)] = LFS_SETTINGS;
+        if repo.read(&["config", "--local", "--default=", last_key])?.is_empty() {
             repo.read(&["lfs", "version"]).map_err(|error| {
                 Error::unavailable("the checkout has files in LFS, and git-lfs is missing", "Install it there.")
                     .with_source(error)
