@@ -4,7 +4,7 @@ use std::fs::File;
 use std::io::{self, Read, Write};
 use std::os::fd::AsFd;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use base64::Engine;
@@ -12,7 +12,7 @@ use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 use tokio::sync::{mpsc, watch};
 
 use super::frame::Decoder;
-use super::{DATA_LIMIT, Frame, Hello, PROTOCOL, REPLY_LIMIT};
+use super::{DATA_LIMIT, Frame, Hello, PROTOCOL, REPLY_LIMIT, lock};
 use crate::error::{Error, Trace};
 
 /// Room for a batch's 64 MiB of prompts, with their escapes.
@@ -46,16 +46,25 @@ impl FarEnd {
             reader.is_closed.send_replace(true);
         });
         std::thread::spawn(move || {
-            while !(pulse.is_in_call.load(Ordering::Relaxed) || pulse.is_receiving()) || pulse.write(b"\n").is_ok() {
-                std::thread::sleep(PULSE);
-            }
+            pulse.give_signs_of_life();
             pulse.is_closed.send_replace(true);
         });
         Ok((end, frames))
     }
 
     fn write(&self, bytes: &[u8]) -> io::Result<()> {
-        self.out.lock().unwrap_or_else(PoisonError::into_inner).write_all(bytes)
+        lock(&self.out).write_all(bytes)
+    }
+
+    /// Writes an empty line each second while a call comes in or is answered. Returns once that fails.
+    fn give_signs_of_life(&self) {
+        loop {
+            let is_awaited = self.is_in_call.load(Ordering::Relaxed) || self.is_receiving();
+            if is_awaited && self.write(b"\n").is_err() {
+                return;
+            }
+            std::thread::sleep(PULSE);
+        }
     }
 
     pub fn begin_call(&self) {
@@ -83,7 +92,7 @@ impl FarEnd {
 
     /// Whether a long call is on its way in.
     pub fn is_receiving(&self) -> bool {
-        self.part_at.lock().unwrap_or_else(PoisonError::into_inner).is_some_and(|at| at.elapsed() < PULSE * 3)
+        lock(&self.part_at).is_some_and(|at| at.elapsed() < PULSE * 3)
     }
 
     fn read_frames(&self, early_call: &[u8], frames: &mpsc::Sender<Frame>) -> io::Result<()> {
@@ -92,14 +101,14 @@ impl FarEnd {
         if let Some(call) = decoder.frame()? {
             frames.blocking_send(call).map_err(io::Error::other)?;
         }
+        // Standard input starts with a copy of the early call.
         io::stdin().read_exact(&mut vec![0; early_call.len()])?;
         while let length @ 1.. = io::stdin().read(&mut bytes)? {
             decoder.feed(&bytes[..length]);
             while let Some(frame) = decoder.frame()? {
                 frames.blocking_send(frame).map_err(io::Error::other)?;
             }
-            *self.part_at.lock().unwrap_or_else(PoisonError::into_inner) =
-                (!decoder.unfinished().is_empty()).then(Instant::now);
+            *lock(&self.part_at) = (!decoder.unfinished().is_empty()).then(Instant::now);
         }
         Ok(())
     }

@@ -12,6 +12,7 @@ mod near_end;
 mod route;
 
 use std::io;
+use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use serde::{Deserialize, Serialize};
 use tokio::sync::mpsc;
@@ -36,6 +37,10 @@ struct Hello {
     muster: String,
     /// The versions of the protocol that it speaks.
     protocols: Vec<u32>,
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 /// What flows during a call, beside the call and its reply.

@@ -6,7 +6,7 @@ use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
 use std::process::{Child, Command, Stdio};
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, SystemTime};
 
 use base64::Engine;
@@ -18,7 +18,7 @@ use tokio::net::unix::ReadHalf;
 use tokio::time::{Instant, sleep, timeout};
 
 use super::frame::Decoder;
-use super::{DATA_LIMIT, Frame, Hello, PROTOCOL, REPLY_LIMIT, Route, Streams};
+use super::{DATA_LIMIT, Frame, Hello, PROTOCOL, REPLY_LIMIT, Route, Streams, lock};
 use crate::error::{Error, ErrorContext, ErrorKind, Trace};
 use crate::model::text::{output_tail, spell_out_controls, tail};
 use crate::sys::files::expand_tilde;
@@ -31,7 +31,7 @@ const BANNER_LIMIT: usize = 64 << 10;
 /// The longest call that is also given as an argument.
 const ARGUMENT_LIMIT: usize = 1024;
 /// How long a command that has closed its output gets to exit, and to say why.
-const LAST_WORDS: Duration = Duration::from_millis(300);
+const EXIT_GRACE: Duration = Duration::from_millis(300);
 
 /// Why a call has no result.
 pub(crate) enum Fault {
@@ -59,12 +59,8 @@ struct Link {
     /// What came before the hello.
     banner: String,
     /// The end of the command's standard error.
-    complaints: Arc<Mutex<String>>,
-    reading_complaints: std::thread::JoinHandle<()>,
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+    stderr_tail: Arc<Mutex<String>>,
+    stderr_reader: std::thread::JoinHandle<()>,
 }
 
 impl Links {
@@ -116,9 +112,9 @@ impl Link {
                 format!("{} cannot be reached, since {} cannot be run: {cause}", route.title, program.display());
             Error::unavailable(message, format!("Install it, or correct {} in config.toml.", route.table))
         })?;
-        let complaints = Arc::<Mutex<String>>::default();
-        let (mut stderr, kept) = (child.stderr.take().expect("it was piped"), Arc::clone(&complaints));
-        let reading_complaints = std::thread::spawn(move || {
+        let stderr_tail = Arc::<Mutex<String>>::default();
+        let (mut stderr, kept) = (child.stderr.take().expect("it was piped"), Arc::clone(&stderr_tail));
+        let stderr_reader = std::thread::spawn(move || {
             let mut bytes = [0; 4096];
             while let Ok(length @ 1..) = stderr.read(&mut bytes) {
                 let mut kept = lock(&kept);
@@ -132,12 +128,12 @@ impl Link {
             decoder,
             is_greeted: false,
             banner: String::new(),
-            complaints,
-            reading_complaints,
+            stderr_tail,
+            stderr_reader,
         })
     }
 
-    /// Between calls only a late sign of life can come.
+    /// Whether the far side is still there. Between calls only a late sign of life can come.
     fn is_open(&mut self) -> bool {
         let mut byte = [0];
         loop {
@@ -196,12 +192,16 @@ impl Link {
         Ok((reply, is_sent.into_inner()))
     }
 
-    /// Says whether there was more.
+    /// Feeds the decoder once. Says whether there was anything left to read.
     async fn fill(&mut self, reader: &mut ReadHalf<'_>) -> bool {
         let mut bytes = vec![0; DATA_LIMIT];
         let length = reader.read(&mut bytes).await.or_trace("read from a link").unwrap_or(0);
         self.decoder.feed(&bytes[..length]);
         length > 0
+    }
+
+    fn is_banner_too_long(&self) -> bool {
+        self.banner.len() + self.decoder.unfinished().len() > BANNER_LIMIT
     }
 
     /// Reads past whatever a login prints, up to the hello.
@@ -210,7 +210,7 @@ impl Link {
             return Ok(());
         }
         let find = async {
-            while self.banner.len() + self.decoder.unfinished().len() <= BANNER_LIMIT && self.fill(reader).await {
+            while !self.is_banner_too_long() && self.fill(reader).await {
                 while let Ok(Some(line)) = self.decoder.line() {
                     match serde_json::from_slice::<Hello>(line) {
                         Ok(hello) => return Some((hello, line.ends_with(b"\r"))),
@@ -236,14 +236,14 @@ impl Link {
                 let message = format!("{title} has Muster {theirs}, which cannot talk to this one, {ours}");
                 Err(Error::unavailable(message, format!("Upgrade Muster {side}.")))
             }
-            Ok(None) if self.banner.len() + self.decoder.unfinished().len() > BANNER_LIMIT => Err(Error::unavailable(
+            Ok(None) if self.is_banner_too_long() => Err(Error::unavailable(
                 format!("{title} prints more than 64 KiB before its Muster answers"),
                 "Have its login scripts print nothing when there is no terminal.",
             )),
             silence => {
-                let status = if silence.is_ok() { self.last_words().await } else { None };
+                let status = if silence.is_ok() { self.wait_for_exit().await } else { None };
                 let prompt = String::from_utf8_lossy(self.decoder.unfinished());
-                Err(route.diagnose(&format!("{}{prompt}\n{}", self.banner, lock(&self.complaints)), status))
+                Err(route.diagnose(&format!("{}{prompt}\n{}", self.banner, lock(&self.stderr_tail)), status))
             }
         }
     }
@@ -263,8 +263,8 @@ impl Link {
             match timeout(route.patience, self.fill(reader)).await {
                 Ok(true) => {}
                 Ok(false) => {
-                    self.last_words().await;
-                    let said = spell_out_controls(&output_tail(&lock(&self.complaints)));
+                    self.wait_for_exit().await;
+                    let said = spell_out_controls(&output_tail(&lock(&self.stderr_tail)));
                     let said = said.lines().last().map(|line| format!(" ({})", line.trim_end_matches('.')));
                     return Err(route.unreachable(format_args!("the link was closed{}", said.unwrap_or_default())));
                 }
@@ -276,11 +276,11 @@ impl Link {
     }
 
     /// Gives a command that has closed its output a moment to exit.
-    async fn last_words(&mut self) -> Option<std::process::ExitStatus> {
-        let deadline = Instant::now() + LAST_WORDS;
+    async fn wait_for_exit(&mut self) -> Option<std::process::ExitStatus> {
+        let deadline = Instant::now() + EXIT_GRACE;
         let mut status = None;
         // An ssh that stays behind to share the connection may keep the standard error open.
-        while (status.is_none() || !self.reading_complaints.is_finished()) && Instant::now() < deadline {
+        while (status.is_none() || !self.stderr_reader.is_finished()) && Instant::now() < deadline {
             sleep(Duration::from_millis(2)).await;
             status = status.or_else(|| self.child.as_mut()?.try_wait().or_trace("wait for a link's command")?);
         }

@@ -43,14 +43,16 @@ const LOGIN_VARIABLES: [&str; 13] = [
     "USER",
 ];
 
-/// Set for the command to the names of its other variables, with `=` between, which no name holds. A command may need
-/// them itself, and may pass them all on, as `apptainer exec` does. This one then arrives too.
+/// The link's command gets the caller's variables, since it may need them, and may pass them all on, as
+/// `apptainer exec` does. So this one lists those that the far side must drop, with `=` between, which no name holds.
 const NEAR_VARIABLES: &str = "MUSTER_NEAR_VARIABLES";
 
 /// On the far side: removes the variables that the link's command has brought along.
 pub(crate) fn drop_near_variables(env: &mut Env, opaque_env: &mut OpaqueEnv) {
     if let Some(names) = env.remove(NEAR_VARIABLES) {
-        names.split('=').for_each(|name| _ = env.remove(name));
+        for name in names.split('=') {
+            env.remove(name);
+        }
         opaque_env.clear();
     }
 }
