@@ -51,7 +51,7 @@ impl Enforcer {
     /// Holds `members` to the limits for as long as it is awaited, and calls `on_look` after each look at them.
     pub async fn watch(&self, members: impl Fn() -> Vec<Stat>, on_look: impl Fn()) -> std::convert::Infallible {
         let Some(limiter) = &self.limiter else { return std::future::pending().await };
-        // A command that is over at once still has a peak.
+        // The first looks come quickly, so that a short command gets a peak too.
         let mut most = Duration::from_millis(5);
         loop {
             let pause = limiter.look(&members);

@@ -5,6 +5,7 @@
 
 mod http;
 mod route;
+mod settings;
 pub(crate) mod ssh;
 mod traffic;
 mod upstream;
@@ -16,18 +17,19 @@ use std::thread::JoinHandle;
 use std::time::Duration;
 
 use rustix::process::{Resource, getrlimit};
-use serde::{Deserialize, Serialize};
 use tokio::io::{AsyncRead, AsyncWrite, copy_bidirectional_with_sizes};
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
 use tokio::runtime::Handle;
 use tokio::sync::{Notify, OwnedSemaphorePermit, Semaphore};
 
+use self::settings::loopback_address;
+pub(crate) use self::settings::{Ports, Settings};
 use self::traffic::Traffic;
 pub(crate) use self::traffic::{load as load_traffic, save as save_traffic};
 pub(crate) use self::upstream::{PROXY_VARIABLES, Upstream};
 use crate::error::{Error, ErrorContext, Result, Trace};
-use crate::fence::{Kernel, Loopback};
-use crate::model::hosts::{AllowedHost, Host};
+use crate::fence::Loopback;
+use crate::model::hosts::AllowedHost;
 use crate::model::limits::HostTraffic;
 
 /// For each direction of a connection.
@@ -38,58 +40,6 @@ const MOST_INCOMING: usize = 48;
 /// The descriptors that those and the rest of a supervisor may need.
 const SPARE_DESCRIPTORS: u64 = 400;
 const BACKLOG: u32 = 1024;
-
-/// What a proxy is started with. It may hold the password of the user's own proxy.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub(crate) struct Settings {
-    pub kernel: Kernel,
-    pub ports: Ports,
-    pub hosts: Vec<AllowedHost>,
-    /// The agent's model and login. The user's own settings name them, so they may be on a private network.
-    pub endpoints: Vec<AllowedHost>,
-    pub upstream: Upstream,
-    /// The launch's own ports, which a browser outside can reach.
-    pub published: Vec<u16>,
-}
-
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub(crate) struct Ports {
-    pub proxy: u16,
-    /// For the agent's own server. With 0, the proxy chooses one.
-    pub channel: u16,
-}
-
-impl Ports {
-    pub fn choose() -> Result<Self> {
-        if Loopback::IS_PRIVATE {
-            // It is below the ports of worktrees, and those that the system hands out.
-            return Ok(Self { proxy: 19_128, channel: 0 });
-        }
-        let free = || std::net::TcpListener::bind((Ipv4Addr::LOCALHOST, 0));
-        let both = || {
-            let (first, second) = (free()?, free()?);
-            io::Result::Ok(Self { proxy: first.local_addr()?.port(), channel: second.local_addr()?.port() })
-        };
-        both().context("find a free port")
-    }
-}
-
-impl Settings {
-    /// The loopback ports that the launch may connect to, where it shares the machine's loopback.
-    pub fn open_ports(&self) -> Vec<u16> {
-        let listed =
-            self.hosts.iter().chain(&self.endpoints).filter_map(loopback_address).map(|address| address.port());
-        [self.ports.proxy, self.ports.channel].into_iter().chain(self.published.clone()).chain(listed).collect()
-    }
-}
-
-/// The address of a listed server on this machine. Programs use no proxy for those.
-fn loopback_address(listed: &AllowedHost) -> Option<SocketAddr> {
-    match listed.host {
-        Host::Address(address) if address.is_loopback() => Some((address, listed.port?).into()),
-        _ => None,
-    }
-}
 
 pub(crate) struct Proxy {
     shared: Arc<Shared>,
@@ -112,7 +62,7 @@ struct Shared {
 struct State {
     hosts: Vec<AllowedHost>,
     /// The listed servers of this machine that have a stand-in on the launch's loopback.
-    mirrored: Vec<SocketAddr>,
+    served_inside: Vec<SocketAddr>,
     traffic: Traffic,
     /// Why the proxy has stopped.
     error: Option<String>,
@@ -160,7 +110,7 @@ impl Proxy {
         settings.hosts.iter().try_for_each(|host| self.allow(host))?;
         for endpoint in &settings.endpoints {
             // A system without IPv6 has only one of the two addresses of `localhost`.
-            self.mirror(endpoint).or_trace("serve the agent's model inside the fence");
+            self.serve_inside(endpoint).or_trace("serve the agent's model inside the fence");
         }
         if !Loopback::IS_PRIVATE {
             return Ok(settings.ports.channel);
@@ -174,7 +124,7 @@ impl Proxy {
 
     /// Admits `host` from now on.
     pub fn allow(&self, host: &AllowedHost) -> Result<()> {
-        self.mirror(host).map_err(|cause| {
+        self.serve_inside(host).map_err(|cause| {
             let message = format!("could not serve {host} inside the fence: {cause}");
             Error::unavailable(message, "The launch has a loopback of its own. End its server on that port first.")
         })?;
@@ -184,12 +134,13 @@ impl Proxy {
     }
 
     /// Has a listed server of this machine answer at the same address inside.
-    fn mirror(&self, listed: &AllowedHost) -> io::Result<()> {
-        let is_new = |address: &SocketAddr| Loopback::IS_PRIVATE && !self.shared.state().mirrored.contains(address);
+    fn serve_inside(&self, listed: &AllowedHost) -> io::Result<()> {
+        let is_new =
+            |address: &SocketAddr| Loopback::IS_PRIVATE && !self.shared.state().served_inside.contains(address);
         let Some(address) = loopback_address(listed).filter(is_new) else { return Ok(()) };
         let _runtime_guard = self.runtime.enter();
         let listener = self.shared.listen_inside(address)?;
-        self.shared.state().mirrored.push(address);
+        self.shared.state().served_inside.push(address);
         let shared = Arc::clone(&self.shared);
         self.serve(listener, &self.shared.connections, move |client, permit| {
             let shared = Arc::clone(&shared);

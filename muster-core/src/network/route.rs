@@ -1,7 +1,7 @@
 //! Decides where a connection may go, and makes it.
 
 use std::io;
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -48,7 +48,7 @@ impl Shared {
         if target.host.is_loopback()
             && let Some(stream) = self.own_server(target.port).await
         {
-            return Ok(Connection { stream: Counted::not(stream), proxy: None });
+            return Ok(Connection { stream: Counted::ignored(stream), proxy: None });
         }
         let late = |_| Err(Fault::Failed(format!("did not answer within {CONNECT_TIME:?}")));
         let connected = timeout(CONNECT_TIME, self.connect_outside(target, purpose)).await.unwrap_or_else(late);
@@ -62,13 +62,12 @@ impl Shared {
     /// A connection to a server of the launch's own, if one listens on `port`.
     pub(super) async fn own_server(&self, port: u16) -> Option<TcpStream> {
         let settings = &self.settings;
-        let is_musters = port == settings.ports.proxy || self.state().mirrored.iter().any(|at| at.port() == port);
+        let is_musters = port == settings.ports.proxy || self.state().served_inside.iter().any(|at| at.port() == port);
         let is_own = Loopback::IS_PRIVATE || port == settings.ports.channel || settings.published.contains(&port);
-        for address in [IpAddr::from(Ipv4Addr::LOCALHOST), Ipv6Addr::LOCALHOST.into()]
-            .into_iter()
-            .filter(|_| is_own && !is_musters)
-        {
-            let address = SocketAddr::new(address, port);
+        if !is_own || is_musters {
+            return None;
+        }
+        for address in loopback_addresses(port) {
             match async { self.socket_inside(address)?.connect(address).await }.await {
                 Ok(stream) => return stream.set_nodelay(true).map(|()| stream).or_trace("turn off Nagle's algorithm"),
                 Err(cause) => tracing::trace!(%cause, %address, "the launch has no server there"),
@@ -85,13 +84,9 @@ impl Shared {
         let admits = |list: &[AllowedHost], target: &Target| list.iter().any(|listed| listed.admits(target));
         let is_endpoint = |target: &Target| admits(&self.settings.endpoints, target);
         let is_listed = |target: &Target| is_endpoint(target) || admits(&self.state().hosts, target);
-        let on_loopback = || {
-            let addresses = [IpAddr::from(Ipv4Addr::LOCALHOST), Ipv6Addr::LOCALHOST.into()];
-            addresses.map(|address| SocketAddr::new(address, target.port))
-        };
         let is_listed_by_address = matches!(target.host, Host::Name(_))
             && target.host.is_loopback()
-            && on_loopback().into_iter().any(|address| is_listed(&address.into()));
+            && loopback_addresses(target.port).into_iter().any(|address| is_listed(&address.into()));
         // This comes first, since even looking a name up sends it out.
         if !is_listed(target) && !is_listed_by_address {
             return Err(Fault::Refused("is not on the launch's list of hosts".into()));
@@ -102,7 +97,7 @@ impl Shared {
         }
         let found: Vec<SocketAddr> = match &target.host {
             Host::Address(address) => vec![(*address, target.port).into()],
-            host if host.is_loopback() => on_loopback().into(),
+            host if host.is_loopback() => loopback_addresses(target.port).into(),
             Host::Name(name) => {
                 let found = lookup_host((name.as_str(), target.port)).await;
                 found.map_err(|cause| Fault::Failed(format!("has no address: {cause}")))?.collect()
@@ -120,6 +115,10 @@ impl Shared {
             first_to_answer(allowed).await.map_err(|cause| Fault::Failed(format!("cannot be reached: {cause}")))?;
         Ok((stream, None))
     }
+}
+
+fn loopback_addresses(port: u16) -> [SocketAddr; 2] {
+    [(Ipv4Addr::LOCALHOST, port).into(), (Ipv6Addr::LOCALHOST, port).into()]
 }
 
 /// Tries each address once the one before has failed, or has had its head start.

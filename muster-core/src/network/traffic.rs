@@ -113,7 +113,8 @@ impl Counted {
         Self { stream, bytes, shared: Some(shared) }
     }
 
-    pub fn not(stream: TcpStream) -> Self {
+    /// For a connection that stays inside the launch.
+    pub fn ignored(stream: TcpStream) -> Self {
         Self { stream, bytes: Arc::default(), shared: None }
     }
 }

@@ -94,7 +94,7 @@ impl Cgroup {
 }
 
 /// Has the kernel kill this process before the agent, however small it is.
-pub(super) fn offer_first(command: &Stat) {
+pub(super) fn prefer_for_oom_kill(command: &Stat) {
     if let Err(cause) = fs::write(format!("/proc/{}/oom_score_adj", command.pid), "1000") {
         tracing::trace!(%cause, "a command has gone, or is not the user's");
     }

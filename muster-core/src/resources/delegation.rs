@@ -56,7 +56,7 @@ impl Delegation {
         if Path::new("/run/systemd/system").is_dir() {
             return Self::of_systemd(env, limits);
         }
-        // Root owns them all, and has been given none.
+        // Root owns every cgroup, so for root that does not show that one is delegated.
         let user = Some(geteuid()).filter(|user| !user.is_root()).map(|user| user.as_raw());
         let is_users = |dir: &&Path| fs::metadata(dir).is_ok_and(|found| Some(found.uid()) == user);
         let top = own.ancestors().take_while(is_users).last();

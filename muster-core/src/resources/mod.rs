@@ -26,7 +26,7 @@ const LONGEST_PAUSE: Duration = Duration::from_millis(500);
 /// How often the watchdog counts processes.
 const COUNTING_PAUSE: Duration = Duration::from_millis(100);
 /// An agent that fails this soon after a kill has died of it.
-const AFTERMATH: Duration = Duration::from_secs(2);
+const RECENT_KILL: Duration = Duration::from_secs(2);
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Settings {
@@ -112,7 +112,7 @@ impl Limiter {
             Some(cgroup) => {
                 let used = cgroup.measure(&mut counts).or_trace("read the launch's cgroup").unwrap_or_default();
                 if self.limits.memory.is_some_and(|limit| used > limit.bytes() / 2) {
-                    members().iter().filter(|member| is_command(member)).for_each(cgroup::offer_first);
+                    members().iter().filter(|member| is_command(member)).for_each(cgroup::prefer_for_oom_kill);
                 }
                 (used, LONGEST_PAUSE)
             }
@@ -138,6 +138,6 @@ impl Limiter {
 
     /// Whether a process was killed for memory just now.
     pub fn has_just_killed(&self) -> bool {
-        self.last_kill.get().is_some_and(|at| at.elapsed() < AFTERMATH)
+        self.last_kill.get().is_some_and(|at| at.elapsed() < RECENT_KILL)
     }
 }

@@ -38,7 +38,7 @@ pub(super) fn enforce(
     }
     counts.memory_kills += for_memory.len() as u64;
     counts.processes_refused += for_number.len() as u64;
-    // None may use the room that another leaves.
+    // All are stopped first, so that none can use the room that the death of another leaves.
     for signal in [SIGSTOP, SIGKILL] {
         for_memory.iter().chain(&for_number).for_each(|victim| victim.process().signal(&[signal]));
     }
