@@ -66,7 +66,9 @@ pub(crate) async fn keep(home: &str, id: &str) -> Result<()> {
             _ = terminated.recv() => SIGTERM,
             _ = asked_to_stop.recv() => SIGUSR1,
         };
-        worker.inspect(|worker| worker.signal(&[passed]));
+        if let Some(worker) = worker {
+            worker.signal(&[passed]);
+        }
     };
     let tree = Tree { supervisor: Process::current().context("identify this process")?, root: worker };
     Members { launch, tree, spare_launches: false }.end_below_supervisor(&reaper).await;
@@ -84,7 +86,7 @@ pub(crate) async fn work(hosts: &Hosts, id: &str) -> Result<()> {
     let mut asked_to_stop = signal(SignalKind::user_defined1()).context("handle signals")?;
     let mut muster = Muster::new(hosts.clone())?;
     let files = JobFiles::of(&muster.caller_context.home, id);
-    let Some(order) = files.claim()? else { return Ok(()) };
+    let Some(order) = files.take_order()? else { return Ok(()) };
     let order: JobOrder = handover::open(serde_json::from_slice(&order).map_err(io::Error::from))?;
     if let Some(args) = order.delegation.clone() {
         muster = muster.with_delegation(args);
@@ -106,7 +108,7 @@ pub(crate) async fn work(hosts: &Hosts, id: &str) -> Result<()> {
             let notifier = store.notifier();
             let live = store.live()?;
             if live.iter().all(|entry| entry.id != id) {
-                return settle(&store.get(id)?).await;
+                return wait_for_quiet(&store.get(id)?).await;
             }
             reporter.publish(&store, false).or_trace("add to the job's report");
             sleep(REPORT_PAUSE).await;
@@ -115,9 +117,7 @@ pub(crate) async fn work(hosts: &Hosts, id: &str) -> Result<()> {
     };
     let stop = async {
         while asked_to_stop.recv().await.is_some() {
-            let asked =
-                std::fs::read(files.stop_request()).and_then(|asked| Ok(serde_json::from_slice::<Ending>(&asked)?));
-            let asked = asked.or_trace("read why to stop").unwrap_or(Ending::now(EndReason::Stop));
+            let asked = files.requested_ending().or_trace("read why to stop").unwrap_or(Ending::now(EndReason::Stop));
             muster.end(id, Ending { at: jiff::Timestamp::now(), ..asked }).await.or_trace("stop the launch");
         }
         std::future::pending().await
@@ -152,7 +152,7 @@ pub(crate) async fn work(hosts: &Hosts, id: &str) -> Result<()> {
 }
 
 /// Waits for what is still written after the end, and for a signal that may have caused it.
-async fn settle(entry: &Entry) -> Result<()> {
+async fn wait_for_quiet(entry: &Entry) -> Result<()> {
     let last = entry.tree().map(|tree| tree.supervisor).into_iter().chain(entry.live_attendant());
     wait_at_most(LEAVING_TIME, futures_util::future::join_all(last.map(Process::exited))).await;
     let ending = entry.ending().expect("it is not live");

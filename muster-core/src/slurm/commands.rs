@@ -7,7 +7,7 @@ use std::process::{Command, Stdio};
 
 use serde::{Deserialize, Serialize};
 
-use crate::error::{Error, ErrorContext, Result, Tolerate};
+use crate::error::{Error, ErrorContext, ErrorKind, Result, Tolerate};
 use crate::model::text::output_tail;
 use crate::model::{Env, var};
 
@@ -90,7 +90,9 @@ impl Slurm {
         let own = ["--parsable", "--no-requeue", "--nodes=1", "--ntasks=1", "--chdir=/", "--export=ALL"];
         let printed = self.run("sbatch", &[options, &own.map(str::to_owned)].concat(), script, env)?;
         let id = printed.lines().rev().find_map(|line| line.split(';').next()?.trim().parse().ok());
-        id.ok_or_else(|| Error::unavailable(format!("`sbatch` gave no job id, but: {}", output_tail(&printed)), ""))
+        id.ok_or_else(|| {
+            Error::new(ErrorKind::Unavailable, format!("`sbatch` gave no job id, but: {}", output_tail(&printed)))
+        })
     }
 
     /// All of the user's jobs that the controller still remembers.

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 
 use crate::error::{Error, ErrorContext, ErrorKind, Result};
-use crate::model::entry::Entry;
+use crate::model::entry::{Ending, Entry};
 use crate::model::event::Event;
 use crate::model::id::LaunchId;
 use crate::sys::files::{private_dir, private_file, replace};
@@ -44,9 +44,18 @@ impl JobFiles {
         self.0.join("slurm.log")
     }
 
-    /// The ending that the launch is to get.
-    pub fn stop_request(&self) -> PathBuf {
+    fn stop_request(&self) -> PathBuf {
         self.0.join("slurm.stop")
+    }
+
+    /// Notes the ending that the launch is to get.
+    pub(super) fn request_stop(&self, ending: &Ending) -> Result<()> {
+        replace(&self.stop_request(), &serde_json::to_vec(ending).context("describe the end")?)
+    }
+
+    /// Fails if no stop was requested.
+    pub fn requested_ending(&self) -> io::Result<Ending> {
+        Ok(serde_json::from_slice(&fs::read(self.stop_request())?)?)
     }
 
     fn link_to_executable(&self) -> PathBuf {
@@ -81,7 +90,7 @@ impl JobFiles {
     }
 
     /// The order, unless it has been taken back. It holds the prompt, and is not kept.
-    pub fn claim(&self) -> Result<Option<Vec<u8>>> {
+    pub fn take_order(&self) -> Result<Option<Vec<u8>>> {
         let claimed = self.claimed();
         match fs::rename(self.order(), &claimed) {
             Err(cause) if cause.kind() == NotFound => return Ok(None),

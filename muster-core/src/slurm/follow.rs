@@ -2,8 +2,8 @@
 
 use std::collections::HashMap;
 
-use super::Cluster;
 use super::queue::Queue;
+use super::{Cluster, SUBMITTING_LOCK};
 use crate::error::{Result, Trace};
 use crate::model::choice::EndReason;
 use crate::model::entry::{Ending, Entry, Phase};
@@ -13,7 +13,7 @@ use crate::model::text::output_tail;
 use crate::store::Store;
 use crate::sys::files::read_tail;
 
-/// Of more pending jobs, only the first are looked at before Slurm says that they run.
+/// How many pending jobs have their reports read. The others are left until Slurm says that they run.
 const WATCHED_PENDING: usize = 32;
 
 /// The states of a job that is over: what each means for a launch that has not ended, and what the job did.
@@ -29,7 +29,7 @@ const ENDINGS: [(&str, EndReason, &str); 9] = [
     ("TIMEOUT", EndReason::TimeLimit, "reached its time limit"),
 ];
 /// What Slurm writes into the log of a job that it ends, and the state that this stands for.
-const LAST_WORDS: [(&str, &str); 4] = [
+const LOG_PHRASES: [(&str, &str); 4] = [
     ("DUE TO TIME LIMIT", "TIMEOUT"),
     ("DUE TO PREEMPTION", "PREEMPTED"),
     ("DUE TO NODE FAILURE", "NODE_FAIL"),
@@ -50,7 +50,7 @@ impl Cluster {
         if unended.is_empty() {
             return Ok(Vec::new());
         }
-        // Asked before the reports are read: that of a job which is over is then whole.
+        // Slurm is asked first, so that if it says that a job is over, the report that is read next is whole.
         let queue = self.queue(&unended);
         let (mut pending, mut reasons, mut cut_off) = (0, HashMap::new(), Vec::new());
         for entry in &unended {
@@ -105,7 +105,7 @@ impl Cluster {
             return None;
         }
         let log = read_tail(&self.files(launch).log(), 16 << 10).or_trace("read a job's log").unwrap_or_default().0;
-        let state = state.or(LAST_WORDS.iter().find(|(words, _)| log.contains(words)).map(|(_, state)| *state));
+        let state = state.or(LOG_PHRASES.iter().find(|(words, _)| log.contains(words)).map(|(_, state)| *state));
         let (reason, what) = match ENDINGS.iter().find(|(known, ..)| Some(*known) == state) {
             Some((_, reason, what)) => (*reason, *what),
             None => (EndReason::Lost, "has ended, and Slurm no longer knows how"),
@@ -122,8 +122,7 @@ impl Cluster {
         let files = self.files(id);
         files.take_back()?;
         // A job that did not end when it was asked to has been cancelled.
-        let asked =
-            std::fs::read(files.stop_request()).ok().and_then(|asked| serde_json::from_slice::<Ending>(&asked).ok());
+        let asked = files.requested_ending().ok();
         let ending = asked.filter(|_| ending.reason == EndReason::Cancelled).unwrap_or(ending);
         let mut ids = vec![id];
         let mut next = 0;
@@ -142,7 +141,7 @@ impl Cluster {
 
     /// Ends the launches whose launchers died before Slurm had named their jobs.
     fn end_unsubmitted(&self, store: &Store) -> Result<()> {
-        let lock = self.open_lock("submitting.lock")?;
+        let lock = self.open_lock(SUBMITTING_LOCK)?;
         if lock.try_lock().is_err() {
             return Ok(());
         }

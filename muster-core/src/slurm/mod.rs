@@ -33,12 +33,13 @@ use crate::model::limits::Resources;
 use crate::model::record::SlurmJob;
 use crate::model::text::digest;
 use crate::store::{LazyStore, Store};
-use crate::sys::files::{list_dir, private_dir, private_file, replace};
+use crate::sys::files::{list_dir, private_dir, private_file};
 use crate::sys::paths::Home;
 
 /// The first argument of a job's process. The home and the launch's id follow it.
 pub(crate) const JOB_ROLE: &str = "muster-job";
 const JOURNAL: &str = "journal.jsonl";
+const SUBMITTING_LOCK: &str = "submitting.lock";
 const POLL: Duration = Duration::from_secs(10);
 
 pub(crate) struct Cluster {
@@ -105,7 +106,7 @@ impl Cluster {
     /// To be held from before a launch is recorded until it is submitted. Without it, a launch that has no job has lost
     /// its launcher.
     pub fn begin_submitting(&self) -> Result<File> {
-        let lock = self.open_lock("submitting.lock")?;
+        let lock = self.open_lock(SUBMITTING_LOCK)?;
         lock.lock_shared().context("lock the cluster's queue")?;
         Ok(lock)
     }
@@ -114,7 +115,7 @@ impl Cluster {
     pub fn submit(&self, order: Order, executable: &Path, env: &Env) -> Result<()> {
         let Order { id, resources, ttl, first, .. } = order;
         let files = self.files(id);
-        files.create(&order.content, &self.pin(executable)?)?;
+        files.create(&order.content, &self.copy_executable(executable)?)?;
         // A stop that came before the order was there could not take it back.
         let store = self.store()?;
         if store.catch_up().and_then(|()| store.get(id))?.ending().is_some() {
@@ -149,22 +150,22 @@ impl Cluster {
     }
 
     /// A copy of `executable` that the nodes can run, and that no upgrade replaces while a job waits.
-    fn pin(&self, executable: &Path) -> Result<PathBuf> {
+    fn copy_executable(&self, executable: &Path) -> Result<PathBuf> {
         let found = executable.metadata().context("find Muster's executable")?;
         let edition = digest(format!("{} {:?}", found.len(), found.modified().ok()).as_bytes());
         let dir = self.dir.join("bin").join(&edition[..12]);
-        let (pinned, side) = (dir.join("muster"), dir.join(format!("{}.tmp", LaunchId::random())));
-        if !pinned.exists() {
+        let (copy, side) = (dir.join("muster"), dir.join(format!("{}.tmp", LaunchId::random())));
+        if !copy.exists() {
             private_dir(&dir)?;
-            let copied = std::fs::copy(executable, &side).and_then(|_| std::fs::rename(&side, &pinned));
-            copied.context(format_args!("copy Muster to {}", pinned.display()))?;
+            let copied = std::fs::copy(executable, &side).and_then(|_| std::fs::rename(&side, &copy));
+            copied.context(format_args!("copy Muster to {}", copy.display()))?;
         }
-        Ok(pinned)
+        Ok(copy)
     }
 
     /// The copies of Muster, if no job needs one, with the lock that keeps it so.
     pub fn unused_executables(&self) -> Result<(Vec<PathBuf>, File)> {
-        let lock = self.open_lock("submitting.lock")?;
+        let lock = self.open_lock(SUBMITTING_LOCK)?;
         let is_idle =
             lock.try_lock().is_ok() && self.store()?.catch_up().and_then(|()| self.store()?.live())?.is_empty();
         Ok((if is_idle { list_dir(&self.dir.join("bin")) } else { Vec::new() }, lock))
@@ -178,7 +179,7 @@ impl Cluster {
             if files.take_back()? {
                 pending.push(entry);
             } else {
-                replace(&files.stop_request(), &serde_json::to_vec(ending).context("describe the end")?)?;
+                files.request_stop(ending)?;
                 started.push(entry);
             }
         }
