@@ -4,13 +4,14 @@ use std::fs::File;
 use std::io::ErrorKind::{FileTooLarge, NotFound};
 use std::path::Path;
 
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+
 use super::Config;
 use crate::error::{Error, ErrorKind, Result, suggestion};
 use crate::host::Hosts;
 use crate::model::choice::LimitedBy;
 use crate::sys::files::read_text;
-use serde::de::DeserializeOwned;
-use serde_json::Value;
 
 const SIZE_LIMIT: usize = 1 << 20;
 

@@ -5,6 +5,7 @@ mod machines;
 mod mcp;
 pub(crate) mod project;
 mod requesters;
+mod runtimes;
 mod tables;
 mod values;
 
@@ -19,6 +20,7 @@ pub(crate) use self::load::invalid;
 pub(crate) use self::machines::*;
 pub(crate) use self::mcp::*;
 pub(crate) use self::requesters::*;
+pub(crate) use self::runtimes::*;
 pub(crate) use self::tables::*;
 pub(crate) use self::values::{ConfigPath, Name, Pattern, SocketName};
 use crate::host::Description;
