@@ -27,7 +27,7 @@ const NOTIFY_TIME: Duration = Duration::from_secs(60);
 /// The longest text that goes into an environment variable.
 const VARIABLE_BYTES: usize = 4000;
 
-/// A thousand jobs can end in one moment, as when the one before them fails.
+/// Limits how many commands run at once. A thousand jobs can end in one moment, as when the one before them fails.
 static RUNNING: tokio::sync::Semaphore = tokio::sync::Semaphore::const_new(32);
 
 fn occasions(event: &Event) -> Vec<Occasion> {
@@ -53,7 +53,7 @@ fn open_log(state: &StateDir) -> Result<File> {
 impl Attendant {
     pub(super) async fn run_on_exit(&self, entry: &Entry) -> Result<()> {
         let Some(script) = self.submission.on_exit.clone() else { return Ok(()) };
-        let _turn_guard = RUNNING.acquire().await;
+        let _permit_guard = RUNNING.acquire().await;
         let store = self.shared.muster.open_or_create_store()?;
         let mut run = HookRun { claimed_at: Timestamp::now(), result: None };
         // An attendant that this one has replaced may have begun it.
@@ -100,7 +100,7 @@ impl Attendant {
     }
 
     async fn notify_once(&self, command: &CommandLine, entry: &Entry, event: &Event, occasion: Occasion) {
-        let _turn_guard = RUNNING.acquire().await;
+        let _permit_guard = RUNNING.acquire().await;
         let text = self.notification_text(entry, event, occasion);
         let input = json!({"occasion": occasion, "text": text, "event": event, "record": entry.record()});
         let variables = [

@@ -76,9 +76,9 @@ impl Attendant {
         }
         self.shared.active.send_modify(|active| *active += 1);
         let life = async { self.follow_end(&self.run_to_end().await?).await };
-        let attended = Box::pin(async { tokio::join!(life, self.notify()) }).await;
+        let (followed, notified) = Box::pin(async { tokio::join!(life, self.notify()) }).await;
         self.shared.active.send_modify(|active| *active -= 1);
-        attended.0.and(attended.1)
+        followed.and(notified)
     }
 
     fn forget_if_moved(&self) -> Result<bool> {
@@ -86,7 +86,7 @@ impl Attendant {
         let store = muster.open_or_create_store()?;
         let entry = store.get(self.id)?;
         if entry.job.is_moved {
-            crate::cleanup::forget(&store, &muster.caller_context.home, std::slice::from_ref(&entry))?;
+            crate::cleanup::forget_or_trace(&store, &muster.caller_context.home, std::slice::from_ref(&entry))?;
         }
         Ok(entry.job.is_moved)
     }

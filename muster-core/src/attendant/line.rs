@@ -94,7 +94,8 @@ impl Line {
             };
             let Advance { admitted, wait } = retry(async || store.advance(&holder)).await?;
             if swept_at.elapsed() >= SWEEP_INTERVAL {
-                (cursor, swept_at) = (None, Instant::now());
+                cursor = None;
+                swept_at = Instant::now();
             }
             cursor = Some(retry(async || self.let_go(&store, &admitted, cursor)).await?);
             if !self.waiting.borrow().contains_key(&first) {

@@ -47,13 +47,21 @@ pub(crate) fn forget(store: &Store, home: &Home, entries: &[Entry]) -> Result<Ve
     store.forget(&gone).map(|()| kept)
 }
 
+/// As [`forget`], where nobody waits to hear of the launches that stay.
+pub(crate) fn forget_or_trace(store: &Store, home: &Home, entries: &[Entry]) -> Result<()> {
+    for (id, error) in forget(store, home, entries)? {
+        tracing::warn!(%id, %error, "could not remove an ended launch");
+    }
+    Ok(())
+}
+
 /// Removes scratch directories and launches whose time to be kept is over. Worktrees are left to `prune`.
 pub(crate) fn expire(store: &Store, home: &Home, history: Option<Duration>) -> Result<()> {
     for entry in store.with_expired_scratch()? {
         release(store, &entry).or_trace("remove an expired scratch directory");
     }
     match history {
-        Some(keep) => forget(store, home, &store.plainly_expired(Timestamp::now() - keep)?).map(drop),
+        Some(keep) => forget_or_trace(store, home, &store.plainly_expired(Timestamp::now() - keep)?),
         None => Ok(()),
     }
 }
