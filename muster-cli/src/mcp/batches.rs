@@ -1,4 +1,4 @@
-//! Gathers the responses to a batch of requests, which go out together.
+//! Gathers the responses to a JSON-RPC batch of requests, which go out together.
 
 use serde_json::Value;
 
@@ -17,7 +17,7 @@ impl Batches {
 
     /// What to write for a message of the server's: itself, nothing yet, or its whole batch.
     pub fn take(&mut self, message: Value) -> Option<Value> {
-        match message.get("method").is_none().then(|| self.settle(&message["id"])).flatten() {
+        match message.get("method").is_none().then(|| self.mark_answered(&message["id"])).flatten() {
             Some(batch) => {
                 batch.responses.push(message);
                 self.take_whole()
@@ -30,11 +30,11 @@ impl Batches {
     pub fn take_notification(&mut self, notification: &Value) -> Option<Value> {
         let cancelled =
             notification["params"].get("requestId").filter(|_| notification["method"] == "notifications/cancelled");
-        self.settle(cancelled?)?;
+        self.mark_answered(cancelled?)?;
         self.take_whole()
     }
 
-    fn settle(&mut self, id: &Value) -> Option<&mut Batch> {
+    fn mark_answered(&mut self, id: &Value) -> Option<&mut Batch> {
         self.0.iter_mut().find_map(|batch| {
             batch.owed.remove(batch.owed.iter().position(|owed| owed == id)?);
             Some(batch)

@@ -5,12 +5,13 @@ mod clients;
 mod install;
 mod schema;
 mod server;
+mod tool;
 mod tools;
 mod transport;
 
 use muster_core::Muster;
 
-use self::tools::Access;
+use self::tool::Access;
 use crate::failure::{Exit, Failure};
 use crate::print::Printer;
 

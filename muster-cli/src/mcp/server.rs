@@ -14,7 +14,7 @@ use serde_json::json;
 use tokio::sync::{RwLock, watch};
 
 use super::clients;
-use super::tools::{Call, Tool};
+use super::tool::{Call, Tool};
 use super::transport::Stdio;
 use crate::failure::{Exit, Failure};
 use crate::print::tell;

@@ -10,7 +10,6 @@ use std::sync::Arc;
 use rmcp::model::{ClientJsonRpcMessage, ErrorData, RequestId, ServerJsonRpcMessage};
 use rmcp::service::RoleServer;
 use rmcp::transport::Transport;
-
 use serde::Deserialize;
 use serde_json::{Value, json};
 use tokio::io::AsyncWriteExt;
@@ -43,7 +42,7 @@ impl Stdio {
         std::thread::spawn(move || {
             let mut input = io::stdin().lock();
             while let Ok(Some(line)) = read_line(&mut input)
-                && judge_all(&line).into_iter().all(|line| sender.blocking_send(line).is_ok())
+                && parse_line(&line).into_iter().all(|line| sender.blocking_send(line).is_ok())
             {}
         });
         Self { lines, out: Arc::new(Mutex::new(tokio::io::stdout())), batches: Batches::default(), writing: None }
@@ -79,10 +78,10 @@ struct Envelope {
 }
 
 /// Version 2025-03-26 of the protocol lets a line hold several messages.
-fn judge_all(line: &[u8]) -> Vec<Line> {
+fn parse_line(line: &[u8]) -> Vec<Line> {
     let batch = (line.len() <= MESSAGE_LIMIT).then(|| serde_json::from_slice::<Vec<Value>>(line).ok()).flatten();
-    let Some(batch) = batch.filter(|batch| !batch.is_empty()) else { return judge(line).into_iter().collect() };
-    let lines: Vec<Line> = batch.iter().filter_map(|message| judge(message.to_string().as_bytes())).collect();
+    let Some(batch) = batch.filter(|batch| !batch.is_empty()) else { return parse_message(line).into_iter().collect() };
+    let lines: Vec<Line> = batch.iter().filter_map(|message| parse_message(message.to_string().as_bytes())).collect();
     let owed = |line: &Line| match line {
         Line::Message(ClientJsonRpcMessage::Request(request)) => Some(json!(request.id)),
         Line::Refusal(refusal) => Some(json!(refusal)["id"].take()),
@@ -92,7 +91,7 @@ fn judge_all(line: &[u8]) -> Vec<Line> {
 }
 
 /// Nothing for a blank line, and for a notification that makes no sense: none is ever answered.
-fn judge(line: &[u8]) -> Option<Line> {
+fn parse_message(line: &[u8]) -> Option<Line> {
     let text = Some(line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(line).trim_ascii()).filter(|t| !t.is_empty())?;
     let parsed = (line.len() <= MESSAGE_LIMIT).then(|| serde_json::from_slice(text));
     let Envelope { id, method } = serde_json::from_slice(text).unwrap_or_default();
