@@ -20,6 +20,8 @@ pub(crate) const BAD: Style = AnsiColor::Red.on_default();
 pub(crate) const BOLD: Style = Style::new().bold();
 pub(crate) const DIM: Style = Style::new().dimmed();
 
+pub(crate) const NO_LAUNCHES: &str = "No launches. `muster run shell` starts one.";
+
 pub(crate) fn styled(style: Style, text: impl Display) -> String {
     format!("{style}{text}{style:#}")
 }
@@ -342,7 +344,7 @@ pub(crate) fn table(header: &[&str], painted: usize, rows: Vec<(Style, Vec<Strin
 
 pub(crate) fn records(records: &[Record]) -> String {
     if records.is_empty() {
-        return "No launches. `muster run shell` starts one.".to_owned();
+        return NO_LAUNCHES.to_owned();
     }
     let mut live_uses: HashMap<String, usize> = HashMap::new();
     for record in records.iter().filter(|record| !record.state.has_ended()) {

@@ -71,8 +71,8 @@ pub(super) async fn run(args: Args, muster: &Muster, printer: &Printer) -> Resul
     let batch = muster.batch(&args.file, &options).await?;
     batch.warnings.iter().map(plain).for_each(tell);
     let ids: Vec<String> = batch.jobs.iter().filter_map(|job| job.launch_id.clone()).collect();
+    let is_whole = batch.jobs.iter().all(|job| job.action != BatchAction::Unsent);
     if !args.wait || ids.is_empty() {
-        let is_whole = batch.jobs.iter().all(|job| job.action != BatchAction::Unsent);
         return printer.print(&batch, describe).map(|exit| if is_whole { exit } else { Exit::Failure });
     }
     let is_spread = batch.jobs.iter().any(|job| job.machine.is_some());
@@ -96,9 +96,7 @@ pub(super) async fn run(args: Args, muster: &Muster, printer: &Printer) -> Resul
     printer.print(&report, report::text)?;
     let wrong = report.jobs.iter().filter(|job| job.needs_you);
     Ok(match wrong.map(|job| job.verdict != Some(JobVerdict::CheckFailed)).max() {
-        _ if !report.unreachable.is_empty() || batch.jobs.iter().any(|job| job.action == BatchAction::Unsent) => {
-            Exit::Failure
-        }
+        _ if !report.unreachable.is_empty() || !is_whole => Exit::Failure,
         None => Exit::Success,
         Some(false) => Exit::CheckFailed,
         Some(true) => Exit::Failure,

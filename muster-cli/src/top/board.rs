@@ -89,7 +89,7 @@ fn urgency(record: &Record) -> u8 {
 impl Board {
     /// Fails if this machine is the only one, and cannot be read.
     pub fn take_look(&mut self, index: usize, look: muster_core::Result<Look>) -> muster_core::Result<()> {
-        let look = if matches!(&self.machines[..], [only] if only.turn.is_none()) { Ok(look?) } else { look };
+        let look = if matches!(&self.machines[..], [only] if only.is_local()) { Ok(look?) } else { look };
         if self.machines[index].take(look) {
             self.replace(self.machines.iter().flat_map(|machine| machine.records.clone()).collect());
         }
@@ -166,12 +166,12 @@ impl Board {
     }
 
     /// The launches whose screens to read now: the selected one and, if `all`, those in sight.
-    /// Each comes with the turn to take for that, if its machine has turns.
+    /// Each comes with the lock to hold meanwhile, if it is on another machine.
     pub fn take_unread(&mut self, all: bool) -> Vec<(String, Option<Arc<tokio::sync::Mutex<()>>>)> {
         let in_sight = self.rows().into_iter().skip(self.table.offset()).take(if all { self.page } else { 0 });
         let readable = self.selected().into_iter().chain(in_sight).filter(|record| !self.is_stale(record));
         let mut wanted: Vec<_> =
-            readable.map(|record| (record.launch_id.clone(), self.machine_of(record).turn.clone())).collect();
+            readable.map(|record| (record.launch_id.clone(), self.machine_of(record).reading.clone())).collect();
         wanted.retain(|(launch, _)| self.not_to_read.insert(launch.clone()));
         wanted
     }

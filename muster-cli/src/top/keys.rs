@@ -101,7 +101,7 @@ fn browse(board: &mut Board, code: KeyCode) -> Option<Action> {
         }
     }
     let Some(record) = board.selected() else { return review(board, code) };
-    let (launch, label) = (record.launch_id.clone(), render::label(record).to_owned());
+    let (launch, label) = (record.launch_id.clone(), render::label(record));
     let request = record.waiting_for.as_ref().and_then(|what| what.request.clone());
     match (code, request) {
         (KeyCode::Enter, _) => return Some(Action::Attach(launch)),
@@ -121,8 +121,7 @@ fn review(board: &mut Board, code: KeyCode) -> Option<Action> {
         board.mode = Mode::Help;
     }
     let record = board.subject()?;
-    let (launch, label, has_ended) =
-        (record.launch_id.clone(), render::label(record).to_owned(), record.state.has_ended());
+    let (launch, label, has_ended) = (record.launch_id.clone(), render::label(record), record.state.has_ended());
     match code {
         KeyCode::Char('d') => return Some(Action::Diff(launch)),
         KeyCode::Char('t') => return Some(Action::Transcript(launch)),

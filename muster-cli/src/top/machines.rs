@@ -21,7 +21,7 @@ pub(super) struct Watched {
     cursor: Option<u64>,
     pub is_being_asked: bool,
     /// Another machine's screens are read one at a time, since each read under way takes a link.
-    pub turn: Option<Arc<Mutex<()>>>,
+    pub reading: Option<Arc<Mutex<()>>>,
 }
 
 /// What a machine has said.
@@ -36,7 +36,7 @@ impl Watched {
         let watch = |name: String| {
             Ok(Self {
                 muster: muster.on(&name)?,
-                turn: (name != "local").then(Arc::default),
+                reading: (name != "local").then(Arc::default),
                 name,
                 records: Vec::new(),
                 loads: Loads::default(),
@@ -46,6 +46,10 @@ impl Watched {
             })
         };
         muster.machine_names().into_iter().map(watch).collect()
+    }
+
+    pub fn is_local(&self) -> bool {
+        self.reading.is_none()
     }
 
     /// The work of asking it, which blocks. A sweep also finds what no event tells of.
@@ -69,6 +73,8 @@ impl Watched {
         if let Some(used) = used {
             self.loads.replace(used);
         }
-        records.map(|records| self.records = records).is_some()
+        let Some(records) = records else { return false };
+        self.records = records;
+        true
     }
 }

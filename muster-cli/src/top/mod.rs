@@ -62,10 +62,10 @@ async fn show(muster: &Muster, board: &mut Board, terminal: &mut DefaultTerminal
     let mut refreshes = 0;
     let mut refresh = tokio::time::interval(REFRESH);
     refresh.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
-    let mut is_stale = false;
+    let mut must_draw = false;
     board.read_again();
     loop {
-        if std::mem::take(&mut is_stale) {
+        if std::mem::take(&mut must_draw) {
             terminal.draw(|frame| view::draw(frame, board))?;
         }
         tokio::select! {
@@ -73,7 +73,7 @@ async fn show(muster: &Muster, board: &mut Board, terminal: &mut DefaultTerminal
             _ = refresh.tick() => {
                 let is_sweep = refreshes % REFRESHES_PER_SWEEP == 1;
                 // Another machine is asked once a second.
-                let is_due = |machine: &Watched| !machine.is_being_asked && (machine.turn.is_none() || is_sweep || refreshes == 0);
+                let is_due = |machine: &Watched| !machine.is_being_asked && (machine.is_local() || is_sweep || refreshes == 0);
                 for (index, machine) in board.machines.iter_mut().enumerate().filter(|(_, machine)| is_due(machine)) {
                     let ask = machine.ask(is_sweep);
                     looks.spawn_blocking(move || (index, ask()));
@@ -81,7 +81,7 @@ async fn show(muster: &Muster, board: &mut Board, terminal: &mut DefaultTerminal
                 read_screens(muster, board, is_sweep, &mut reads);
                 refreshes += 1;
                 // The first frame waits a moment for the first answer.
-                is_stale |= refreshes > 1;
+                must_draw |= refreshes > 1;
             }
             Some(Ok((index, look))) = looks.join_next() => {
                 let is_first = board.selected().is_none();
@@ -89,15 +89,21 @@ async fn show(muster: &Muster, board: &mut Board, terminal: &mut DefaultTerminal
                 if is_first {
                     read_screens(muster, board, false, &mut reads);
                 }
-                is_stale = true;
+                must_draw = true;
             }
-            Some(Ok(news)) = reads.join_next() => is_stale = take(board, news),
-            Some(Ok(news)) = actions.join_next() => is_stale = take(board, news),
+            Some(Ok(news)) = reads.join_next() => {
+                take(board, news);
+                must_draw = true;
+            }
+            Some(Ok(news)) = actions.join_next() => {
+                take(board, news);
+                must_draw = true;
+            }
             () = tokio::time::sleep(KEY_TIME) => {}
         }
         // Read here, not on a thread: that would take keys from a session that is attached.
         while event::poll(Duration::ZERO)? {
-            is_stale = true;
+            must_draw = true;
             let key = match event::read()? {
                 Event::Key(key) if key.kind != KeyEventKind::Release => key,
                 Event::Paste(text) => {
@@ -123,11 +129,11 @@ async fn show(muster: &Muster, board: &mut Board, terminal: &mut DefaultTerminal
 }
 
 fn read_screens(muster: &Muster, board: &mut Board, all: bool, reads: &mut JoinSet<News>) {
-    for (launch, turn) in board.take_unread(all) {
+    for (launch, reading) in board.take_unread(all) {
         let read = read_screen(muster.clone(), launch);
         reads.spawn(async move {
-            let _turn_guard = match turn {
-                Some(turn) => Some(turn.lock_owned().await),
+            let _reading_guard = match reading {
+                Some(reading) => Some(reading.lock_owned().await),
                 None => None,
             };
             read.await
@@ -135,8 +141,8 @@ fn read_screens(muster: &Muster, board: &mut Board, all: bool, reads: &mut JoinS
     }
 }
 
-/// Puts a result on the board. Returns whether the screen must be drawn again.
-fn take(board: &mut Board, news: News) -> bool {
+/// Puts a result on the board.
+fn take(board: &mut Board, news: News) {
     match news {
         News::Screen { launch, text, answer } => board.set_screen(launch, &text, &answer),
         News::Notice(notice) => board.notice = Some(notice),
@@ -149,5 +155,4 @@ fn take(board: &mut Board, news: News) -> bool {
             board.notice = None;
         }
     }
-    true
 }

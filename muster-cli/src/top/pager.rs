@@ -20,8 +20,16 @@ pub(super) struct Pager {
     lines: Vec<String>,
     /// The first line on the screen, once the text is wrapped.
     top: usize,
-    /// The wrapped lines with their styles, and the width that they are for.
-    wrapped: (usize, Vec<(String, Style, bool)>),
+    wrapped: Vec<WrappedLine>,
+    /// The width that `wrapped` is for.
+    width: usize,
+}
+
+struct WrappedLine {
+    text: String,
+    style: Style,
+    /// A file's diff or a message begins here.
+    is_start: bool,
 }
 
 impl Pager {
@@ -35,7 +43,8 @@ impl Pager {
             title,
             lines: text.split_terminator('\n').map(safe).collect(),
             top,
-            wrapped: (0, Vec::new()),
+            wrapped: Vec::new(),
+            width: 0,
         }
     }
 
@@ -45,28 +54,29 @@ impl Pager {
 
     /// Goes to the next file or message, or to the one before.
     pub fn jump(&mut self, is_forward: bool) {
-        let mut starts = self.wrapped.1.iter().enumerate().filter(|(_, (.., is_start))| *is_start).map(|(at, _)| at);
+        let mut starts = self.wrapped.iter().enumerate().filter(|(_, line)| line.is_start).map(|(at, _)| at);
         let found = if is_forward { starts.find(|at| *at > self.top) } else { starts.rfind(|at| *at < self.top) };
         self.top = found.unwrap_or(self.top);
     }
 
     /// Which lines were drawn last, of how many.
     pub fn position(&self, height: usize) -> String {
-        let total = self.wrapped.1.len();
+        let total = self.wrapped.len();
         format!("{}-{}/{total}", self.top.saturating_add(1).min(total), self.top.saturating_add(height).min(total))
     }
 
     /// The lines to draw. A long one is wrapped, so that no part of a change is out of sight.
     pub fn page(&mut self, width: usize, height: usize) -> Vec<Line<'static>> {
-        if self.wrapped.0 != width {
-            self.wrapped = (width, self.wrap(width));
+        if self.width != width {
+            self.wrapped = self.wrap(width);
+            self.width = width;
         }
-        let wrapped = &self.wrapped.1;
+        let wrapped = &self.wrapped;
         self.top = self.top.min(wrapped.len().saturating_sub(height));
-        wrapped[self.top..].iter().take(height).map(|(text, style, _)| Line::styled(text.clone(), *style)).collect()
+        wrapped[self.top..].iter().take(height).map(|line| Line::styled(line.text.clone(), line.style)).collect()
     }
 
-    fn wrap(&self, width: usize) -> Vec<(String, Style, bool)> {
+    fn wrap(&self, width: usize) -> Vec<WrappedLine> {
         let (mut wrapped, mut is_in_header) = (Vec::new(), false);
         for line in &self.lines {
             let is_start = match self.subject {
@@ -82,7 +92,11 @@ impl Pager {
                 _ => Style::new(),
             };
             let pieces = pieces(line, width).into_iter().enumerate();
-            wrapped.extend(pieces.map(|(index, piece)| (piece.to_owned(), style, is_start && index == 0)));
+            wrapped.extend(pieces.map(|(index, piece)| WrappedLine {
+                text: piece.to_owned(),
+                style,
+                is_start: is_start && index == 0,
+            }));
         }
         wrapped
     }

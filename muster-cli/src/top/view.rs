@@ -182,11 +182,7 @@ fn draw_list(frame: &mut Frame, board: &mut Board, area: Rect) {
 
 fn draw_preview(frame: &mut Frame, board: &Board, area: Rect) {
     let Some(record) = board.selected() else {
-        let hint = if board.filter.is_empty() {
-            "No launches. `muster run shell` starts one."
-        } else {
-            "Nothing matches. Esc shows all."
-        };
+        let hint = if board.filter.is_empty() { render::NO_LAUNCHES } else { "Nothing matches. Esc shows all." };
         return frame.render_widget(Paragraph::new(hint), area);
     };
     let level = record.level.map_or(record.sandbox.as_str(), |level| level.as_str());
