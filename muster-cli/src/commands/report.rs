@@ -46,7 +46,8 @@ pub(super) fn run(args: Args, muster: &Muster, printer: &Printer) -> Result<Exit
 /// Replaces the file in one step, with one that only the user can read: transcripts may hold secrets.
 fn write(path: &Path, page: &str) -> std::io::Result<()> {
     // A pipe or a device, such as /dev/stdout, must stay what it is. Any other link is replaced: an agent may have left it.
-    if path.starts_with("/dev") || path.symlink_metadata().is_ok_and(|found| !found.is_file() && !found.is_symlink()) {
+    let is_device = path.starts_with("/dev") && !path.starts_with("/dev/shm");
+    if is_device || path.symlink_metadata().is_ok_and(|found| !found.is_file() && !found.is_symlink()) {
         return std::fs::write(path, page);
     }
     let mut file = tempfile::NamedTempFile::new_in(std::path::absolute(path)?.parent().unwrap_or(path))?;
