@@ -35,9 +35,9 @@ pub(crate) struct BuiltIn {
 pub(crate) struct Layout {
     /// Its directory in the user's home.
     pub dir: &'static str,
-    /// Moves that directory.
+    /// The variable that moves that directory.
     pub variable: &'static str,
-    /// Set if the variable moves its whole idea of the home, with what else it reads from there.
+    /// Set if the variable replaces the user's home, and not just `dir`. It lists what else the agent reads there.
     pub beside: Option<&'static [&'static str]>,
     /// The directories that hold its conversations. A confined launch writes in the real ones.
     pub state: &'static [&'static str],
@@ -162,7 +162,7 @@ impl Account for BuiltIn {
     fn credential(&self, identity: &Identity, _: &Env) -> Result<(String, Env), String> {
         let below = if self.layout.beside.is_some() { format!("{}/", self.layout.dir) } else { String::new() };
         let file = |name: &str| identity.credential_file(&format!("{below}{name}"));
-        // A key is kept in one of the other two.
+        // An API key is kept in `.env` or in the settings.
         file(self.layout.login_file)
             .or_else(|missing| file(".env").or_else(|_| file("settings.json")).map_err(|_| missing))
     }

@@ -16,7 +16,7 @@ use crate::model::text::head;
 use crate::runtime::AgentContext;
 
 const MESSAGE_LIMIT: u64 = 16 << 20;
-/// So many messages wait for an agent that does not read. Later ones are lost, as they would be on it.
+/// The most messages that wait for an agent that does not read. Later ones are dropped.
 const BACKLOG_LIMIT: usize = 1000;
 /// How much of a line that is no message is passed on.
 const SHOWN_BYTES: usize = 500;
@@ -35,7 +35,7 @@ pub(super) enum Line {
     Message(Value),
     /// Text such as a banner.
     Noise(String),
-    /// With what is wrong with it, and a message that stands for it.
+    /// A message that cannot be read: what is wrong with it, and any [stand-in](wire::stand_in) for it.
     Broken(&'static str, Option<Value>),
 }
 

@@ -17,7 +17,7 @@ use crate::model::record::{Usage, WaitingFor};
 use crate::model::text::MESSAGE_LIMIT;
 use crate::runtime::{AgentEvent, Decoder, Item, Situation, TurnResult, parse};
 
-/// An agent that asks for more at once is refused.
+/// The most requests for permission that can be open at once. Further ones are denied.
 const REQUEST_LIMIT: usize = 100;
 
 #[derive(Serialize, Deserialize)]
@@ -51,7 +51,7 @@ pub(crate) struct AcpDecoder {
     session: Option<String>,
     policy: Policy,
     prompt: Option<Prompt>,
-    /// It works on after its prompt was answered.
+    /// The agent is at work although no prompt is open.
     is_in_own_turn: bool,
     calls: Calls,
     /// The next text begins a reply.
@@ -64,8 +64,9 @@ pub(crate) struct AcpDecoder {
     commands: Option<Vec<String>>,
     /// The agent's last totals: its tokens, if it reports totals, and its cost.
     total: Usage,
-    /// The next such total holds what was used before this launch, and nothing says how much that was.
+    /// The next total of tokens includes an unknown amount from before this launch, so it is not counted.
     is_total_unknown: bool,
+    /// The same, for the next total of cost.
     is_cost_unknown: bool,
     /// The cost that no count of tokens has come with yet.
     unreported_cost: Option<f64>,
@@ -75,7 +76,7 @@ pub(crate) struct AcpDecoder {
 struct Prompt {
     id: u64,
     key: String,
-    /// The agent has done something, or need not.
+    /// The agent has done something for it. A slash command needs no such sign.
     has_worked: bool,
     failure: Option<TurnResult>,
     /// It holds until the agent next does something.

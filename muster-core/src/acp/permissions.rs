@@ -14,7 +14,7 @@ use crate::runtime::ResolvedRequest;
 pub(crate) enum Policy {
     #[default]
     Ask,
-    /// The fence holds it, or the user has said that nothing need.
+    /// It may do anything, since it is in a fence or the user has bypassed permissions.
     Allow { is_offline: bool },
     /// It may look. Inside a fence, it may run commands and the tools of its MCP servers too.
     Look { is_confined: bool, is_offline: bool },

@@ -29,7 +29,7 @@ use crate::runtime::{
 };
 use crate::sys::time::wait_at_most;
 
-/// An agent that has said nothing this long after a prompt is asked something else, to see that it has read that far.
+/// An agent that is silent this long after a prompt is pinged, to learn whether it has read the prompt.
 const SILENCE: Duration = Duration::from_millis(200);
 
 /// How long an agent gets to exit once its input or its output is closed.
@@ -49,7 +49,7 @@ struct AcpSession {
     view: Option<Rc<View>>,
     /// The end of what the agent has printed beside the protocol.
     log: RefCell<String>,
-    /// Changes with each line of its output, and says whether that is closed.
+    /// Whether the agent's output is closed. It also wakes its subscribers at each line.
     is_closed: watch::Sender<bool>,
     reading: Cell<Option<JoinHandle<()>>>,
     /// Held while a prompt is delivered, since a person sends them too.

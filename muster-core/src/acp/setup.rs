@@ -113,7 +113,7 @@ impl<'a> Setup<'a> {
         }
     }
 
-    /// The launch's proxy takes its place, and goes through it.
+    /// Takes the user's proxy out of the settings. The agent uses the launch's, which goes through the user's.
     pub(super) fn forget_own_proxy(&mut self) {
         if let Some(settings) = self.settings.as_object_mut() {
             settings.shift_remove("proxy");
@@ -131,7 +131,7 @@ impl<'a> Setup<'a> {
         }
     }
 
-    /// Says that the user's and the project's key at `pointer` has no effect. Something else must see to the project's.
+    /// Drops the user's key at `pointer`, and lists the project's as dropped. The caller must turn the project's off.
     pub fn seal_off(&mut self, pointer: &str, what: &str) {
         self.drop_setting(pointer, what, UNSEAL);
         let files = self.project.iter().filter(|(_, values)| values.pointer(pointer).is_some_and(is_set));
@@ -147,7 +147,7 @@ impl<'a> Setup<'a> {
         self.left_out.push(entry);
     }
 
-    /// Says that the hooks and MCP servers of its extensions have no effect. Something else must see to that.
+    /// Lists the hooks and MCP servers of its extensions as dropped. The caller must turn them off.
     pub fn note_extensions(&mut self) {
         for extension in list_dir(&self.dir.join("extensions")) {
             let is_manifest = |path: &PathBuf| path.to_string_lossy().ends_with("-extension.json");
@@ -238,6 +238,7 @@ impl<'a> Setup<'a> {
         (requirements, self.invocation)
     }
 
+    /// Plans the home of its own that the top of this file describes.
     fn make_home(&mut self, requirements: &mut Requirements) {
         let (context, layout) = (self.context, &self.agent.layout);
         let top = context.scratch.map_or_else(|| context.state_dir(), |scratch| scratch.writable()).join("agent-home");

@@ -105,8 +105,9 @@ pub(super) fn stand_in(start: &str, why: &str) -> Option<Value> {
     let Envelope { id, method, .. } = serde_json::from_str(&format!("{envelope}}}")).ok()?;
     Some(match method {
         Some(method) => json!({"id": id?, "method": method}),
-        // Its id may come after its body. Only a prompt's reply is ever long.
+        // A notification, whose method comes after its parameters.
         None if id.is_none() && start[before_body?..].starts_with("\"params\"") => return None,
+        // A response. If its id comes after its body, it is taken for the prompt's, since no other is ever long.
         None => json!({"id": id.unwrap_or(UNKNOWN_ID.into()), "error": format!("the agent's reply {why}")}),
     })
 }

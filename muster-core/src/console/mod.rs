@@ -21,7 +21,7 @@ use crate::error::{Tolerate, Trace};
 use crate::screen::{Screen, Scrollback, ShellPrompt};
 use crate::sys::terminal::{Pty, Size};
 
-/// More than the kernel holds; only a process that still writes can give more.
+/// The most that [`Console::catch_up`] reads. It is more than a pty holds, so only a process that still writes hits it.
 const BACKLOG_BYTES: usize = 256 << 10;
 
 pub(crate) struct Console {
@@ -172,7 +172,7 @@ impl Console {
             for output_queue in self.live_queues() {
                 output_queue.room().await;
             }
-            // After each read, or the terminals stand idle meanwhile and a `stop` waits.
+            // Otherwise a flood of output would keep the terminals from being written, and a `stop` from being heard.
             tokio::task::yield_now().await;
         }
     }

@@ -50,7 +50,7 @@ async fn continue_agent(pty: &Pty) {
     }
 }
 
-/// The foreground process group, if it is the session leader's. Any other is a job, which its shell controls.
+/// The foreground process group, if it is the session leader's. Any other is under a shell's job control.
 fn orphaned_foreground(pty: &Pty) -> Option<Pid> {
     let group = Pid::from_raw(pty.foreground().filter(|group| *group > 1)?);
     (getsid(Some(group)) == Ok(group)).then_some(group)

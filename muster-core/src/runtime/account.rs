@@ -19,7 +19,7 @@ pub(crate) trait Account {
     /// How to tell whether the agent has a model to talk to. A launch's probe goes by the same code.
     fn login_check(&self, context: &ProbeContext) -> Result<LoginCheck>;
 
-    /// Reads what it said to [`LoginCheck::Ask`]. Any other trouble shows when it is started.
+    /// Whether its reply to [`LoginCheck::Ask`] says that it is logged out. Any other trouble shows when it is started.
     fn says_logged_out(&self, _said: &Result<String, String>) -> bool {
         false
     }

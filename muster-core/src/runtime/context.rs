@@ -192,19 +192,22 @@ impl AgentContext {
     }
 }
 
-/// Waits for a task that reads what a dead agent has left. A process that was spared could keep it reading.
+/// Waits a short time for the task that reads an ended agent's last output. A process that outlives the agent could
+/// keep the pipe open for ever.
 pub(crate) async fn join_briefly(reading: Option<JoinHandle<()>>) {
     if let Some(reading) = reading {
         wait_at_most(Duration::from_secs(2), reading).await;
     }
 }
 
-/// How far the launch's prompt has got. Unless it is held, a start that goes wrong is not safe to repeat.
+/// How far the launch's prompt has got. A failed start is safe to repeat only while it is `Held`.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub(crate) enum Prompt {
+    /// The agent has not been given it.
     #[default]
     Held,
     /// In the arguments of an agent that has not been seen to start. It may be answering, unless it gives up by itself.
     InArguments,
+    /// The agent may have acted on it.
     Out,
 }

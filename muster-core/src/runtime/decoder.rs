@@ -49,14 +49,16 @@ pub(crate) enum TaskLine {
 
 /// The files in which a task's agent tells what its output leaves out.
 pub(crate) trait TaskLog {
-    /// The next row, if there is one now; `null` for one to pass over. `conversation` is the agent's id for it, once that is known.
+    /// The next row, if there is one now, or `null` for a row to pass over.
+    ///
+    /// `conversation` is the agent's id for the task's conversation, once that is known.
     fn next_row(&mut self, conversation: Option<&str>, moment: Moment) -> Option<Value>;
 }
 
 /// Why a [`TaskLog`] is read.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Moment {
-    /// A line of output has come. This is often.
+    /// A line of output has come. That happens often, so the read must be cheap.
     Output,
     /// Some time has passed.
     Tick,

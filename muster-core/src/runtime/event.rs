@@ -78,7 +78,7 @@ pub(crate) enum AgentEvent {
     /// What a task's agent says of its work so far. The turn ends only with [`Self::TaskExited`].
     TaskResult(Option<TurnResult>),
     TaskExited(TaskExit),
-    /// The launch is over. A turn that is still open ends so.
+    /// The launch is over. A turn that is still open ends with this result.
     Ended(TurnResult),
 
     /// A message of this kind did not have the form that Muster knows, and was skipped.
@@ -144,7 +144,7 @@ pub(crate) enum TurnResult {
 pub(crate) enum Answered {
     /// Those whose messages the turn took in.
     Consumed,
-    /// Those as well whose messages are still in the agent's queue, since it will not get to them. They get no answer.
+    /// The agent has dropped its queue too. Those whose messages were in it get a failure or an interruption.
     Accepted,
 }
 

@@ -9,7 +9,7 @@ pub(crate) struct Features {
     pub tasks_are_sessions: bool,
     /// What it draws as it exits would hide the conversation.
     pub clears_screen_at_exit: bool,
-    /// A table of its name under `[runtimes]` takes its place. Such tables are older than it is.
+    /// A table of the same name under `[runtimes]` replaces it, so that a config which has one keeps working.
     pub yields_to_config: bool,
     pub model: ModelForm,
     pub metering: Metering,
@@ -18,7 +18,7 @@ pub(crate) struct Features {
     pub takes_mcp: bool,
     pub takes_commands: bool,
     pub takes_plugins: bool,
-    /// It has settings of the user's, which hold it back at `normal` and which the other levels seal.
+    /// It reads settings of the user's. They limit it at `normal`, and the other levels seal them off.
     pub has_settings: bool,
     pub has_own_sandbox: bool,
     /// What may follow `--`, beside the model. Any other argument could undo the fence.
@@ -46,16 +46,16 @@ pub(crate) enum ModelForm {
 pub(crate) enum Metering {
     /// It has no model, and runs what it is sent.
     NoModel,
-    /// Nothing, not all, or only at the end of a turn. No cap can be enforced.
+    /// It reports no tokens, only some, or only at the end of a turn. No cap can be enforced.
     Partial,
-    /// Those of each call as it ends, its subagents' included.
+    /// It reports the tokens of each call to the model as that ends, those of its subagents included.
     EachCall,
 }
 
 /// A flag that takes a value.
 pub(crate) struct AllowedArg {
     pub flag: &'static str,
-    /// It is then only for the user's own launches, at `normal`.
+    /// The flag makes the agent load code, so only the user's own launches may pass it, and only at `normal`.
     pub loads_code: bool,
 }
 

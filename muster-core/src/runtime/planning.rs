@@ -62,7 +62,7 @@ pub(crate) struct McpRelay {
     pub args: Vec<String>,
 }
 
-/// How an agent's tool commands stand to its own process.
+/// How an agent's tool commands are confined, compared with its own process.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub(crate) enum Tools {
     /// There is no agent: the whole tree is tool commands.
@@ -95,7 +95,7 @@ pub(crate) struct Requirements {
     pub objection: Option<String>,
     /// What these grants leave open.
     pub gaps: Vec<Gap>,
-    /// What they leave open besides, where its commands can have no layer of their own.
+    /// What else they leave open if its commands cannot have a narrower fence of their own.
     pub gaps_in_one_layer: Vec<Gap>,
     /// Glob patterns of the files that it leaves behind.
     pub stale_files: Vec<String>,
@@ -109,10 +109,12 @@ pub(crate) struct Requirements {
 /// How an agent can be held to a cap on its cost, if the config has no price for its model.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub(crate) enum CostReport {
+    /// It cannot be: it tells no cost, or tells it too late.
     #[default]
     TooLate,
     /// It stops by itself at a cap on its own cost, and tells that cost at its end.
     KeepsOwnCap,
+    /// It tells the cost of each call to the model.
     EachCall,
 }
 
@@ -195,7 +197,7 @@ pub(crate) struct Invocation {
     pub args: Vec<String>,
     /// Variables to add.
     pub env: Env,
-    /// Those of them that are the agent's own business: tool commands get the caller's value.
+    /// The names of those that only the agent is to see. Tool commands get the caller's value.
     pub private_env: Vec<String>,
     /// Paths that the tool wrapper sets as variables.
     pub tool_env: Env,

@@ -29,7 +29,7 @@ pub(crate) struct ResolvedRequest {
     /// The directory that was asked for, with its links resolved.
     pub cwd: PathBuf,
     pub worktree: Option<Worktree>,
-    /// The first of its ports. Until it starts, this is only the one that it would try first.
+    /// The first of its ports. Until the launch starts, it is only the first one to try.
     pub port: Option<u16>,
     /// A host's name or `auto`, for a session that has a terminal.
     pub host: Option<String>,

@@ -10,16 +10,16 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::model::command::SlashCommand;
 use crate::model::record::WaitingFor;
 
-/// The channel of a typed message, and its key: only one is ever on its way.
+/// The channel of a typed message. It is the message's key too, since only one is typed at a time.
 pub(crate) const TYPED: &str = "typed";
-/// Why a message that waited for its turn was not delivered.
+/// Why a message was not delivered, if it had to wait for the agent.
 pub(crate) const NOT_IDLE: &str = "the agent did not become idle in time";
 /// How long an agent gets to show a message that it was handed.
 const EVIDENCE_TIME: Duration = Duration::from_secs(30);
 /// A message that has gone out gets this long, even if the caller's time is up.
 const LEAST_TIME: Duration = Duration::from_secs(2);
 
-/// A reachable session. It reports what the agent does to the context's [`SessionTracker`].
+/// A reachable session. It reports what the agent does to the context's [`SessionTracker`](super::SessionTracker).
 #[async_trait(?Send)]
 pub(crate) trait Session {
     /// Returns once there is evidence that the agent took the message. Never called twice at once.

@@ -146,7 +146,7 @@ impl AgentTerminal {
         }
     }
 
-    /// A busy agent can still take Enter for part of the paste. On an input that it has emptied, another does nothing.
+    /// An agent under load can still mistake Enter for part of the paste. Enter on an empty input does nothing.
     async fn press_enter_again(&self) -> std::convert::Infallible {
         for _ in 0..3 {
             tokio::time::sleep(Duration::from_secs(2)).await;

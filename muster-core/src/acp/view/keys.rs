@@ -7,7 +7,7 @@ use vte::{Params, Parser, Perform};
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Key {
     Typed(char),
-    /// It is text, whatever it is.
+    /// Always text, and never a shortcut such as `y`.
     Pasted(char),
     Enter,
     Backspace,

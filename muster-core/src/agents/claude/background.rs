@@ -6,7 +6,7 @@ use crate::runtime::{AgentEvent, Work};
 /// How a message begins that tells of the end of such work.
 pub(super) const NOTIFICATION: &str = "<task-notification>";
 
-/// How a message from a subagent begins. In the automatic mode, its report comes so.
+/// How a message from a subagent begins. In the automatic mode, a subagent's report is such a message.
 pub(super) const REPORT: &str = "<agent-message from=";
 
 #[derive(Clone, Copy, PartialEq)]

@@ -25,13 +25,13 @@ use crate::runtime::{AgentEvent, Answered, Decoder, Item, Situation, TYPED, Turn
 const FLUSH_TIME: Duration = Duration::from_millis(1500);
 /// The record can tell of a dialog this long before the transcript has the tool that asks.
 const DIALOG_LEAD: Duration = Duration::from_millis(500);
-/// Work in the background that the record no longer shows, and of which no notification has come by then, is over.
+/// How long to wait for the notification of background work that the record no longer shows.
 const NOTIFICATION_TIME: Duration = Duration::from_secs(5);
 
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(super) enum Input {
-    /// The launch began then. A resumed or forked conversation starts with rows that are older.
+    /// When the launch began. A resumed or forked conversation starts with rows that are older.
     Began(Timestamp),
     Record(Value),
     /// The rows from now on are of another conversation, which had used this much.

@@ -1,7 +1,7 @@
 //! Plans a launch of Claude Code.
 //!
-//! It loads the user's own settings, skills and instructions as it does by hand, so their keys pass through no
-//! hands of Muster's. On top of them come Muster's settings, which turn hooks off, and its [rules](super::rules).
+//! It loads the user's own settings, skills and instructions as it does by hand, so Muster never handles the keys in
+//! them. On top of them come Muster's settings, which turn hooks off, and its [rules](super::rules).
 
 use std::path::Path;
 
@@ -24,7 +24,7 @@ fn path_text(path: &Path) -> String {
 }
 
 impl Setup {
-    /// The variables that are its own business.
+    /// Sets the variables that only Claude Code is to see, and not its commands.
     fn set_variables(&self, context: &PlanContext, confinement: &Confinement, invocation: &mut Invocation) {
         let mut variables = Vec::new();
         if context.request.sandbox.confines() {
@@ -44,7 +44,7 @@ impl Setup {
             if confinement.wraps_tools() {
                 let shell = invocation.shell.insert(Shell::ChosenOr(self.shell.clone()));
                 variables.push(("CLAUDE_CODE_SHELL_PREFIX", path_text(&shell.wrapper(&scratch.tool()))));
-                // It would tell hooks of the stand-in.
+                // Hooks would otherwise get the stand-in's path in place of the project's.
                 invocation.tool_env.insert("CLAUDE_PROJECT_DIR".into(), path_text(context.cwd));
             }
         }
@@ -145,7 +145,7 @@ impl Planner for Setup {
             false => (Vec::new(), json!({})),
         };
         setup_args.extend(context.request.args.iter().map(|(flag, value)| format!("{flag}={value}")));
-        // `unattended` promises never to ask; neither does it about these.
+        // The level `unattended` never asks, so both of these questions are answered in advance.
         let is_unattended = context.request.permissions == Permissions::Bypass && context.request.sandbox.confines();
         if context.request.has_switch(ACCEPT_BYPASS_WARNING) || is_unattended {
             settings["skipDangerousModePermissionPrompt"] = true.into();

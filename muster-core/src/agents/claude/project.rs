@@ -52,7 +52,7 @@ const HARMLESS: [&str; 27] = [
 const HOOK_KEYS: [&str; 3] = ["hooks", "statusLine", "fileSuggestion"];
 /// Settings that approve the project's MCP servers.
 const SERVER_KEYS: [&str; 2] = ["enableAllProjectMcpServers", "enabledMcpjsonServers"];
-/// Variables with these words in their name are meant for Claude Code itself: its route, its login or its limits.
+/// Variables whose names start so are meant for Claude Code itself: its route, its login or its limits.
 const OWN_VARIABLES: [&str; 13] = [
     "ANTHROPIC_",
     "CLAUDE_",

@@ -9,7 +9,7 @@ use crate::runtime::{AgentEvent, Item};
 /// How Claude Code asks the model to go on after its limit on output.
 const GO_ON: &str = "Output token limit hit";
 
-/// More than can be written at once, by the agent and all its subagents.
+/// More replies than the agent and all its subagents can have in progress at once.
 const REMEMBERED_REPLIES: usize = 256;
 
 #[derive(Default)]
@@ -23,8 +23,9 @@ pub(super) struct Replies {
     blocks: u64,
     /// The newest replies, and what was counted of each. Each block repeats the usage.
     counted_replies: VecDeque<(String, Usage)>,
+    /// The sum over all replies.
     in_replies: Usage,
-    /// The larger of that sum and Claude Code's own total, whichever came first.
+    /// What has been reported: the larger of that sum and Claude Code's own total.
     counted: Usage,
     /// What the conversation had used before this launch.
     baseline: Usage,

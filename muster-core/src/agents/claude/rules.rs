@@ -87,7 +87,7 @@ impl Rules {
                 rules.deny.extend(["/*.json", "/.*.json"].map(|files| path_rule("Edit", &config.dir, files)));
                 rules.deny.push(path_rule("Edit", &config.state_file, ""));
                 if let Confinement::Runtime { fence_status } = confinement {
-                    // Its sandbox closes to commands what these rules name, even over a grant inside.
+                    // Its sandbox applies these rules to commands too, and they would win over a grant inside.
                     for (part, is_dir) in &setup.musters_home {
                         if !fence_status.fence.writable.iter().any(|dir| dir.starts_with(part)) {
                             rules.deny.push(path_rule("Edit", part, if *is_dir { "/**" } else { "" }));

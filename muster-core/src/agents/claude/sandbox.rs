@@ -14,7 +14,7 @@ use crate::sys::files::expand_tilde;
 pub(super) fn own_fence(context: &ProbeContext, config: &ConfigDir, settings: &Settings) -> OwnFence {
     let path = var(context.env, "PATH").map(str::to_owned);
     let trial = move |inside: &Path| mechanism(path.as_deref(), &inside.to_string_lossy());
-    // It takes a directory back only as a whole, and a denial beats every grant inside.
+    // Its sandbox can close a directory only as a whole, since a denial wins over every grant inside.
     let is_at_read = context.request.sandbox == Sandbox::ReadOnly;
     let grants = context.request.writable.iter().map(PathBuf::as_path).chain([context.home.path()]);
     let grants: Vec<&Path> = grants.chain((!is_at_read).then_some(context.cwd)).collect();

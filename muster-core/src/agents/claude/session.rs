@@ -90,7 +90,7 @@ impl ClaudeSession {
         session.observing.set(Some(context.spawn_to_join("following the agent", observer.run())));
 
         context.step("waiting for its session record");
-        // A dialog comes before the prompt.
+        // If it stops at a dialog, it has not read the prompt yet.
         session.registered().await.inspect_err(|_| mark(Prompt::Held))?;
         mark(Prompt::Out);
         context.step("connecting to its socket");
@@ -216,9 +216,9 @@ impl ClaudeSession {
         Ok(ticket)
     }
 
-    /// Escape does not reach them. The model is then told, and begins to reply.
+    /// Stops the subagents, which Escape does not reach. The model is told of that, and begins to reply.
     async fn stop_subagents(&self, keyboard: &Keyboard<'_>) -> Result<()> {
-        // The first time, it asks to be told again.
+        // Ctrl-X Ctrl-K, twice: the first time, it only asks for confirmation.
         for _ in 0..2 {
             keyboard.press("\x18\x0b").await?;
             keyboard.wait_until_read(Duration::from_secs(1)).await;

@@ -13,7 +13,7 @@ use crate::sys::files::list_dir;
 /// Where an administrator puts the settings that it must obey.
 const MANAGED_SETTINGS_DIR: &str =
     if cfg!(target_os = "macos") { "/Library/Application Support/ClaudeCode" } else { "/etc/claude-code" };
-/// A project's files, the one that wins last.
+/// A project's files. The later one wins.
 const IN_PROJECT: [&str; 2] = [".claude/settings.json", ".claude/settings.local.json"];
 
 /// The lists by which settings let its sandbox write more.
@@ -32,7 +32,7 @@ pub(super) struct SettingsFile {
 
 pub(super) struct Settings {
     pub user: SettingsFile,
-    /// Those of the working directory, the one that wins last.
+    /// Those of the working directory. The later one wins.
     pub project: Vec<SettingsFile>,
     /// Those above it, and the local ones of a worktree's checkout. Only what they deny counts.
     pub around: Vec<SettingsFile>,
@@ -114,7 +114,7 @@ impl Settings {
         Ok(Self { user, project, around })
     }
 
-    /// Those that it would load by hand, the one that wins last.
+    /// The files that it would load by hand. A later one wins.
     pub fn loaded(&self) -> impl DoubleEndedIterator<Item = &SettingsFile> {
         [&self.user].into_iter().chain(&self.project)
     }

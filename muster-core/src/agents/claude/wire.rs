@@ -122,7 +122,7 @@ pub(super) struct AssistantRow {
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub(super) struct UserRow {
-    /// It does not wake the model. Such is the notice of a subagent that has reported already.
+    /// The row does not wake the model. An example is the notice of a subagent that has reported already.
     pub queue_transcript_only: bool,
     pub origin: Option<Origin>,
     pub message: Message,

@@ -110,7 +110,7 @@ fn prepare(setup: &mut Setup) -> Result<()> {
     Ok(())
 }
 
-/// Says whether it will load the project's files. It never asks here, and passes over them in silence.
+/// Says whether it will load the project's files. Over ACP it never asks, and silently skips an untrusted project's.
 fn decide_trust(setup: &mut Setup) -> Result<bool> {
     let context = setup.context;
     let by_hand = var(context.env, TRUST_VARIABLE) == Some("true")

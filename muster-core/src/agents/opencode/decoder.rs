@@ -76,9 +76,10 @@ struct UserMessage {
 
 enum Author {
     Muster,
-    /// With the text.
+    /// A person, with the text of the message.
     Person(String),
-    /// It asks for a compaction, or to go on after one. Also a person's message until its text is known.
+    /// OpenCode itself, which asks for a compaction or to go on after one. A person's message counts as this until
+    /// its text is known.
     OpenCode,
 }
 
@@ -414,7 +415,7 @@ impl OpenTurn {
 
     fn begin_reply(&mut self, reply: &Message, is_asked_for: bool, events: &mut Vec<AgentEvent>) {
         self.reply.clone_from(&reply.id);
-        // It has got over that, as it does over a full context.
+        // A new reply shows that it has recovered from the failure, as it does from a full context.
         events.extend(self.failure.take().map(|failure| AgentEvent::Item(Item::Error(failure.text()))));
         events.push(AgentEvent::Resumed);
         if reply.summary == true {

@@ -14,7 +14,7 @@ use crate::sys::files::resolve;
 const IGNORED: &str = "node_modules\npackage.json\npackage-lock.json\nbun.lock\n.gitignore\n";
 const DATABASE: [&str; 2] = ["opencode.db", "opencode.db-wal"];
 
-/// The user's own.
+/// The user's own directories.
 pub(super) struct Dirs {
     pub config: PathBuf,
     data: PathBuf,
@@ -111,7 +111,7 @@ impl Dirs {
         }
         // It will not start without this, though it need not write there.
         invocation.dirs.push(self.config.clone());
-        // It makes this at its first start. It gets over being denied that, but not over a read-only mount.
+        // It writes this file at its first start. It goes on if that is denied, but fails on a read-only mount.
         if !contents.has_ignore_file
             && confinement.spec().is_some_and(|spec| matches!(spec.kernel, Kernel::Mounts { .. }))
         {

@@ -57,7 +57,7 @@ struct Details {
     agent: Option<String>,
     /// Muster was asked for a model, which then wins over the persona's own.
     has_model: bool,
-    /// A cap is on its cost, and only it can tell that.
+    /// Its cost is capped and the config has no price for its model, so OpenCode must know one.
     needs_own_price: bool,
     variant: Option<String>,
     /// The conversation to go on with, and whether in a copy.

@@ -8,7 +8,7 @@ use crate::model::{Env, var};
 use crate::sys::files::list_dir;
 use crate::sys::paths::user_home;
 
-/// Plugins whose package the npm Muster knew without being told.
+/// Plugins that need no `published` in the config, since their package follows from their name.
 const KNOWN: [&str; 2] = ["birddog", "tincan"];
 
 pub(super) fn diagnose(keys: &OwnKeys, env: &Env, findings: &mut Findings) {

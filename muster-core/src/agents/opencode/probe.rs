@@ -24,7 +24,7 @@ pub(super) struct Setup {
     /// The files that the overlay names, and what it drops.
     pub for_overlay: Invocation,
     pub shell: Shell,
-    /// A cap is on its cost, and only it can tell that.
+    /// See [`Details::needs_own_price`](super::Details::needs_own_price).
     pub needs_own_price: bool,
 }
 

@@ -1,6 +1,6 @@
 //! The messages of OpenCode that Muster reads: its server's replies and events.
 //!
-//! Unknown kinds and fields are skipped, and a missing field has a default unless the message means nothing without.
+//! Unknown kinds and fields are skipped, and a missing field has a default unless the message needs it to make sense.
 
 use std::collections::BTreeMap;
 

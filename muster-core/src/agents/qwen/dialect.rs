@@ -49,8 +49,8 @@ impl Qwen {
         Sign::Background(self.running.clone())
     }
 
-    /// The call that began a task. The news of a command does not name it, and one that has outlasted later ones
-    /// is likely a server.
+    /// The call that began some work in the background. The notice of a command's end names none, so the newest
+    /// command is assumed: an older one that still runs is likely a server.
     fn call_of(&self, task: &Value) -> Option<String> {
         let newest_command = || self.running.iter().rfind(|work| work.may_not_end && !self.told.contains(&work.id));
         task["toolUseId"].as_str().map(str::to_owned).or_else(|| Some(newest_command()?.id.clone()))

@@ -26,8 +26,7 @@ const PS2: &str = "\x01\x1b]133;A;k=s\x07\x02> ";
 const RUN_STDIN: &str = r#"exec "$0" /dev/fd/3 3<&0 </dev/null"#;
 /// The kernel cuts a longer typed line.
 const LINE_BYTES: usize = 900;
-/// A shell that holds its terminal is looked at again for this long after a change: a command
-/// takes the terminal without printing anything.
+/// How long an idle shell is polled after each change, since a command can take the terminal without printing.
 const POLL_TIME: Duration = Duration::from_millis(200);
 
 struct Shell;

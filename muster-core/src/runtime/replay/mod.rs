@@ -42,7 +42,7 @@ impl<D: Decoder + Default> Replay<D> {
         Self { lines, decoder: PhantomData }
     }
 
-    /// A line that is no input any more is skipped. That happens only when a field of Muster's own was removed.
+    /// Skips a line that cannot be read as an input or an event, as happens when a test damages one of Muster's fields.
     pub fn run(&self) -> Replayed<D> {
         let (mut decoder, mut state) = (D::default(), State::new("Agent"));
         let (mut all_events, mut turns, mut answered) = (Vec::new(), Vec::new(), 0);
@@ -66,7 +66,7 @@ impl<D: Decoder + Default> Replay<D> {
         Replayed { decoder, status: state.status(), events: all_events, turns, answered, entries: state.take_entries() }
     }
 
-    /// Replays whatever lines of `bytes` are JSON. The times are Muster's own, so they are put right.
+    /// Replays whatever lines of `bytes` are JSON. An agent has no say in the times, so each gets a valid one.
     pub fn fuzz(bytes: &[u8]) {
         let mut lines: Vec<Value> = bytes.split(|byte| *byte == b'\n').flat_map(serde_json::from_slice).collect();
         for (time, second) in lines.iter_mut().filter_map(|line| line.pointer_mut("/input/0")).zip(1_800_000_000..) {

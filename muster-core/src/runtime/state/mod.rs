@@ -40,7 +40,7 @@ impl Status {
     }
 }
 
-/// Counts the messages of a launch. A key may be used again, and a number is not.
+/// Numbers the messages of a launch. Unlike a key, a number is never used twice.
 pub(crate) type MessageNumber = u64;
 
 /// What an event means for those who wait.
@@ -56,7 +56,7 @@ pub(crate) enum Effect {
 pub(crate) struct State {
     /// What messages call the agent.
     title: String,
-    /// With the activity as the agent reported it.
+    /// The status as the agent reported it, which [`Self::status`] corrects.
     reported: Status,
     messages: Vec<PendingMessage>,
     message_count: MessageNumber,
