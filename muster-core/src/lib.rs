@@ -15,6 +15,7 @@ macro_rules! launcher {
     ($($item:item)*) => { $(#[cfg(feature = "launcher")] $item)* };
 }
 
+// These are outside that macro because rustfmt does not find a module that a macro declares.
 #[cfg(feature = "launcher")]
 mod acp;
 #[cfg(feature = "launcher")]
@@ -53,7 +54,6 @@ mod network;
 mod ops;
 #[cfg(feature = "launcher")]
 mod placement;
-
 #[cfg(feature = "launcher")]
 mod process_tree;
 #[cfg(feature = "launcher")]
@@ -87,26 +87,36 @@ launcher! {
     pub use self::error::{Error, ErrorKind, Result};
     pub use self::launch::{Explanation, Hidden, Preview, Step};
     pub use self::model::choice::{
-        BatchAction, EndReason, Enforcement, Fence, Gap, GitMode, JobVerdict, Kind, Level, LimitedBy, MergeOutcome, Network, Outcome, Permissions, Sandbox, State, Until,
+        BatchAction, EndReason, Enforcement, Fence, Gap, GitMode, JobVerdict, Kind, Level, LimitedBy, MergeOutcome,
+        Network, Outcome, Permissions, Sandbox, State, Until,
     };
     pub use self::model::diagnosis::{Check, Diagnosis, PluginCheck, Verdict};
     pub use self::model::duration::{TimeLimit, parse_duration};
     pub use self::model::event::Event;
     pub use self::model::hosts::AllowedHost;
-    pub use self::model::limits::{HostTraffic, LimitOptions, LimitReport, ResourceUse, Size};
+    pub use self::model::limits::{HostTraffic, LimitOptions, LimitReport, Size};
     pub use self::model::record::{
-        Changes, CheckResult, Dropped, Executable, FenceReport, HookRun, Record, Requester, SlurmJob, TurnEnd, Usage, WaitingFor, Worktree,
+        Changes, CheckResult, Dropped, Executable, FenceReport, HookRun, Record, Requester, SlurmJob, TurnEnd, Usage,
+        WaitingFor, Worktree,
     };
     pub use self::model::request::Request;
     pub use self::model::transcript::TranscriptEntry;
     pub use self::ops::{
-        Auth, Batch, BatchJob, BatchOptions, JobDetails, JobReport, Report, ReportOptions, Totals, HostStatus, Identities, IdentityInfo, IdentitySetup, Kept, LoginRoute, MachineStatus, McpClient, MergeOptions, Merged, Muster, NetworkReport, NewConfig, Prune, Pruned,
-        ResumeOptions, RuntimeInfo, SandboxRequest, SendOptions, Sent, StaleGrant, Stopped, Unreachable, Waited, runtimes,
+        Auth, Batch, BatchJob, BatchOptions, HostStatus, Identities, IdentityInfo, IdentitySetup, JobDetails, JobReport,
+        Kept, LoginRoute, MachineStatus, MergeOptions, Merged, Muster, NetworkReport, NewConfig, Prune, Pruned, Report,
+        ReportOptions, ResumeOptions, SandboxRequest, SendOptions, Sent, StaleGrant, Stopped, Totals, Unreachable,
+        Waited,
     };
     pub use self::roles::serve_roles;
-    pub use self::transcript::TranscriptPage;
     pub use self::sys::files::read_message;
     pub use self::sys::log::log_to_stderr;
+    pub use self::transcript::TranscriptPage;
+
+    // What is hidden, here and among the methods of `Muster`, is only for muster-cli and is no part of the API.
+    #[doc(hidden)]
+    pub use self::model::limits::ResourceUse;
+    #[doc(hidden)]
+    pub use self::ops::{McpClient, RuntimeInfo, runtimes};
 
     /// The JSON Schema of `config.toml`.
     pub fn config_schema() -> serde_json::Value {

@@ -135,6 +135,7 @@ pub struct HostTraffic {
 }
 
 /// What a launch's processes use at this moment.
+#[doc(hidden)]
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct ResourceUse {

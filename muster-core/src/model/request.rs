@@ -15,7 +15,7 @@ use super::limits::LimitOptions;
 #[serde(rename_all = "camelCase")]
 #[non_exhaustive]
 pub struct Request {
-    /// One of the built-in [`runtimes`](crate::runtimes), or a runtime from the config.
+    /// A built-in runtime, such as `shell`, or a runtime from the config.
     pub runtime: String,
     /// The first message, at most 512 KiB. A task needs one.
     #[serde(default, skip_serializing_if = "is_default")]

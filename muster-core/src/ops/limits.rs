@@ -92,6 +92,7 @@ impl Muster {
     }
 
     /// What the processes of each launch that runs use at this moment, by its launch id.
+    #[doc(hidden)]
     pub fn resource_use(&self) -> Result<Vec<(String, ResourceUse)>> {
         if let Some(answers) = self.ask_each::<Vec<_>>(&far::Call::ResourceUse) {
             return Ok(self.partial(answers)?.concat());

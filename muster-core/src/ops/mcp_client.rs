@@ -6,6 +6,7 @@ use crate::model::Env;
 use crate::runtime::ServerList;
 
 /// The user's own agent, as a client of MCP servers. Its methods block.
+#[doc(hidden)]
 pub struct McpClient {
     title: String,
     servers: &'static dyn ServerList,
@@ -36,6 +37,7 @@ impl McpClient {
 
 impl Muster {
     /// The agent that `muster mcp install` adds Muster to.
+    #[doc(hidden)]
     pub fn mcp_client(&self) -> Result<McpClient> {
         self.require_local("change an agent's servers")?;
         let found = self.runtimes.iter().find_map(|runtime| Some((runtime.title(), runtime.server_list()?)));

@@ -148,6 +148,7 @@ impl Muster {
 
     /// Waits no longer than `limit` for another process that holds the registry, in place of 30 seconds. The error then
     /// has the kind [`RegistryBusy`](crate::ErrorKind::RegistryBusy).
+    #[doc(hidden)]
     #[must_use]
     pub fn with_lock_timeout(mut self, limit: Duration) -> Self {
         self.store = self.store.with_lock_timeout(limit);

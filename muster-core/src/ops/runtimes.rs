@@ -1,6 +1,7 @@
 //! The built-in runtimes, for help texts and dashboards.
 
 /// A built-in runtime.
+#[doc(hidden)]
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct RuntimeInfo {
@@ -13,6 +14,7 @@ pub struct RuntimeInfo {
 }
 
 /// The built-in runtimes, in the order of their names.
+#[doc(hidden)]
 pub fn runtimes() -> Vec<RuntimeInfo> {
     let describe = |runtime: &dyn crate::runtime::Runtime| RuntimeInfo {
         name: runtime.name().to_owned(),

@@ -99,6 +99,7 @@ impl Muster {
 
     /// The same, for the machines that this one has given jobs of `group`, unless [`on`](Self::on) has named others. The
     /// methods that take a group do this by themselves.
+    #[doc(hidden)]
     pub fn on_machines_of(&self, group: &str) -> Result<Self> {
         if !matches!(self.fleet.scope, Scope::Here) || self.caller_context.caller != Caller::Local {
             return Ok(self.clone());
@@ -121,6 +122,7 @@ impl Muster {
     }
 
     /// The names of the machines that it acts on.
+    #[doc(hidden)]
     pub fn machine_names(&self) -> Vec<String> {
         self.in_scope()
             .map_or_else(|| vec![LOCAL.to_owned()], |machines| machines.iter().map(|it| it.name.clone()).collect())
