@@ -5,7 +5,7 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use std::str::FromStr;
 
 use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use super::text::head;
 use crate::error::Error;
@@ -14,8 +14,7 @@ use crate::error::Error;
 const NAME_BYTES: usize = 253;
 
 /// A name, `*.name` or an address, with an optional port.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-#[serde(try_from = "String", into = "String")]
+#[derive(Clone, Debug, PartialEq, Eq, JsonSchema)]
 #[schemars(inline, with = "String")]
 pub struct AllowedHost {
     pub(crate) host: Host,
@@ -161,17 +160,15 @@ impl fmt::Display for AllowedHost {
     }
 }
 
-impl TryFrom<String> for AllowedHost {
-    type Error = Error;
-
-    fn try_from(text: String) -> Result<Self, Error> {
-        text.parse()
+impl Serialize for AllowedHost {
+    fn serialize<S: Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
+        to.collect_str(self)
     }
 }
 
-impl From<AllowedHost> for String {
-    fn from(host: AllowedHost) -> Self {
-        host.to_string()
+impl<'de> Deserialize<'de> for AllowedHost {
+    fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
+        String::deserialize(from)?.parse().map_err(serde::de::Error::custom)
     }
 }
 

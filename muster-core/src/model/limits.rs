@@ -136,7 +136,7 @@ pub struct HostTraffic {
 
 /// What a launch's processes use at this moment.
 #[doc(hidden)]
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct ResourceUse {
     /// Their own memory, without files that they have mapped.
@@ -260,7 +260,7 @@ impl Resources {
 }
 
 /// An amount of memory. It is read from text such as `512M` or `1.5 GB`, in powers of 1024, or from a number of bytes.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
 #[serde(try_from = "WrittenSize")]
 #[schemars(inline, with = "WrittenSize")]
 pub struct Size(pub(crate) u64);

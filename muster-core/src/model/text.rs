@@ -3,7 +3,7 @@
 use crate::error::{Error, Result};
 
 /// The most bytes in a prompt, a message, or a recorded answer.
-pub const MESSAGE_LIMIT: usize = 512 * 1024;
+pub(crate) const MESSAGE_LIMIT: usize = 512 * 1024;
 const TITLE_CHARS: usize = 100;
 
 /// Refuses a prompt or a message, as `what` calls it, that is blank or too long.

@@ -98,7 +98,7 @@ impl Muster {
             return Ok(self.partial(answers)?.concat());
         }
         let measure = |entry: &Entry| {
-            let mut used = ResourceUse::default();
+            let mut used = ResourceUse { memory: Size(0), processor_seconds: 0.0, processes: 0 };
             for member in entry.live_owner().and(entry.members())?.below_supervisor() {
                 let Some(load) = os::load(member.pid) else { continue };
                 used.memory = Size(used.memory.0 + load.memory);
