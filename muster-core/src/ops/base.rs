@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use super::Muster;
 use super::find::Names;
+use super::worktree::usable_manifest;
 use crate::config::{Config, project};
 use crate::error::{Error, ErrorKind, Result, Trace};
 use crate::launch::Submission;
@@ -76,7 +77,7 @@ impl Muster {
         config: &Config,
         submission: &Submission,
     ) -> impl Future<Output = Option<String>> {
-        let is_new = |wanted: &&Worktree| !Manifest::of(&wanted.path).is_some_and(|manifest| manifest.is_usable());
+        let is_new = |wanted: &&Worktree| usable_manifest(wanted).is_none();
         let repository = submission.request.worktree.as_ref().filter(is_new).map(|wanted| wanted.repository.clone());
         // A mirror has no files.
         let repository = repository.filter(|top| !worktree::travel::is_mirror(&self.caller_context.home, top));

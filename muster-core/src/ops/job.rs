@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use super::Muster;
 use super::find::Names;
+use super::worktree::usable_manifest;
 use crate::config::Config;
 use crate::error::{ErrorContext, Result, Tolerate, Trace};
 use crate::launch::Submission;
@@ -13,6 +14,11 @@ use crate::model::job::{Rerun, go_on_message};
 use crate::runtime::Metering;
 use crate::sys::files::{list_dir, remove_file, remove_tree};
 use crate::worktree::Manifest;
+
+/// `[budget] per_day`, if a runtime that reports its tokens as `metering` says can be held to it.
+fn day_cap(config: &Config, metering: Metering) -> Option<f64> {
+    config.budget.per_day.filter(|_| metering == Metering::EachCall)
+}
 
 impl Muster {
     /// Finds the launch that `--after` names.
@@ -47,27 +53,25 @@ impl Muster {
     /// Whether `[budget] per_day` holds for a launch that starts now.
     pub(crate) fn is_under_day_cap(&self, config: &Config, submission: &Submission) -> bool {
         let runtime = self.runtimes.find(&submission.request.runtime, config);
-        config.budget.per_day.is_some() && runtime.is_ok_and(|found| found.features().metering == Metering::EachCall)
+        runtime.is_ok_and(|runtime| day_cap(config, runtime.features().metering).is_some())
     }
 
+    /// Adds what has changed during the wait: the money that is left, an earlier run, and the work of the job before.
     async fn bring_up_to_date(&self, config: &Arc<Config>, mut submission: Submission) -> Result<Submission> {
         let entry = self.store()?.get(submission.request.id)?;
         let features = self.runtimes.find(&submission.request.runtime, config)?.features();
         let budget = &mut submission.request.limits.budget;
         budget.cost_left = entry.job.caps.cost.map(|cap| (cap - entry.spent().cost_usd.unwrap_or(0.0)).max(1e-6));
-        if features.metering == Metering::EachCall {
-            budget.per_day = config.budget.per_day;
-            budget.needs_cost |= budget.per_day.is_some();
-            budget.is_shared |= budget.per_day.is_some();
-        }
+        budget.per_day = day_cap(config, features.metering);
+        budget.needs_cost |= budget.per_day.is_some();
+        budget.is_shared |= budget.per_day.is_some();
         if let Some(rerun) = &entry.job.rerun {
             let cause = if let Rerun::Retry { cause, .. } = rerun { cause } else { "a restart" };
             self.clear_earlier_run(&entry).await?;
             self.go_on(&mut submission, &entry, features.resumes, cause);
         }
-        let is_new = |path| !Manifest::of(path).is_some_and(|manifest| manifest.is_usable());
         let tree =
-            submission.request.worktree.as_ref().filter(|tree| submission.asked.base.is_none() && is_new(&tree.path));
+            submission.request.worktree.as_ref().filter(|tree| submission.asked.base.is_none() && usable_manifest(tree).is_none());
         if let Some((tree, first)) = tree.zip(entry.job.after) {
             let path = tree.path.clone();
             let start = self.blocking(move |muster| {

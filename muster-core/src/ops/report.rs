@@ -148,8 +148,7 @@ fn reason(entry: &Entry) -> Option<String> {
 
 impl Report {
     fn of(mut jobs: Vec<JobReport>, at: Timestamp, options: &ReportOptions) -> Self {
-        let rank = |verdict: JobVerdict| JobVerdict::WORDS.iter().position(|word| *word == verdict.as_str());
-        jobs.sort_by_key(|job| (!job.needs_you, job.verdict.is_none(), job.merged, job.verdict.map(rank)));
+        jobs.sort_by_key(|job| (!job.needs_you, job.verdict.is_none(), job.merged, job.verdict));
         let mut totals = Totals::default();
         for job in &jobs {
             totals.jobs += 1;

@@ -4,13 +4,13 @@ use serde::{Deserialize, Serialize};
 
 use super::Muster;
 use super::far::Call;
+use super::worktree::usable_manifest;
 use crate::error::{Error, ErrorKind, Result};
 use crate::model::choice::{EndReason, Kind};
 use crate::model::job::go_on_message;
 use crate::model::limits::LimitOptions;
 use crate::model::record::Record;
 use crate::model::request::Request;
-use crate::worktree::Manifest;
 
 /// What to change when a launch is resumed.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -109,7 +109,7 @@ impl Muster {
             request.model = Some(model);
         }
         if let Some(worktree) = entry.worktree.as_ref().filter(|worktree| worktree.base.is_some()) {
-            match Manifest::of(&worktree.path).filter(Manifest::is_usable) {
+            match usable_manifest(worktree) {
                 None if is_follow_up => {
                     return refuse("no longer has its worktree".into(), "Start a new job with `muster run`.".into());
                 }

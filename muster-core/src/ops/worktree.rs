@@ -5,9 +5,15 @@ use std::path::Path;
 use super::Muster;
 use crate::error::{Error, ErrorKind, Result, Trace};
 use crate::model::entry::Entry;
+use crate::model::record::Worktree;
 use crate::model::transcript::kind;
 use crate::worktree::merge::Job;
 use crate::worktree::{Git, Manifest};
+
+/// The manifest of a worktree that has been made, and can be worked in.
+pub(super) fn usable_manifest(worktree: &Worktree) -> Option<Manifest> {
+    Manifest::of(&worktree.path).filter(Manifest::is_usable)
+}
 
 impl Muster {
     /// The launch's worktree, unless it has not been made yet.

@@ -19,6 +19,8 @@ use crate::sys::terminal::{RawTerminal, Size};
 
 /// The first argument of a process that attaches to the control socket that follows it.
 pub(crate) const VIEW_ROLE: &str = "view";
+/// Leaves the alternate screen, clears the scrolling region, and starts a new line at the bottom.
+pub(super) const LEAVE_SCREEN: &str = "\x1b[?1049l\x1b[r\x1b[999;1H\r\n";
 /// Ctrl-\, plain and in the two extended encodings that an agent may have asked for.
 const DETACH_KEYS: [&[u8]; 3] = [b"\x1c", b"\x1b[92;5u", b"\x1b[27;5;92~"];
 
@@ -117,7 +119,7 @@ pub(crate) async fn view(socket: &Path) -> Result<()> {
         () = pass_keys => "detached",
         _ = terminated.recv() => "detached",
     };
-    let restore = format!("{RESET}\x1b[?1049l\x1b[r\x1b[999;1H\r\n[{farewell}]\r\n");
+    let restore = format!("{RESET}{LEAVE_SCREEN}[{farewell}]\r\n");
     terminal.fd.write_all(restore.as_bytes()).await.or_trace("reset the terminal");
     Ok(())
 }

@@ -14,6 +14,7 @@ pub(super) use self::file::{BatchFile, FileJob};
 pub(crate) use self::mover::{ROLE as MOVER_ROLE, serve as move_jobs};
 use super::Muster;
 use super::group::{Chain, chains};
+use super::worktree::usable_manifest;
 use crate::config::Config;
 use crate::error::{Error, Result};
 use crate::launch::{Prepared, Submission, group_name};
@@ -127,12 +128,17 @@ impl Muster {
         self.queue_batch(file, &options.defaults.limits, options.dry_run).await
     }
 
+    /// The file that is locked while a batch queues its jobs.
+    pub(super) fn batch_lock(&self) -> PathBuf {
+        self.caller_context.home.path().join("batch.lock")
+    }
+
     /// Queues jobs on this machine. `flags` are the user's own limits.
     pub(super) async fn queue_batch(&self, file: BatchFile, flags: &LimitOptions, dry_run: bool) -> Result<Batch> {
         let config = Arc::new(self.config()?);
         let group = group_name(&file.group)?;
         let store = if dry_run { self.store()? } else { self.open_or_create_store()? };
-        let lock = self.caller_context.home.path().join("batch.lock");
+        let lock = self.batch_lock();
         let _lock_guard = if dry_run { None } else { Some(self.blocking(move |_| lock_file(&lock)).await?) };
         store.catch_up()?;
         let mut earlier = self.jobs_by_worktree(&group, dry_run)?;
@@ -311,12 +317,8 @@ impl Checked {
             ..asked.clone()
         };
         let (kind, origin) = (serde_json::json!(shared).to_string(), (asked.cwd.clone(), asked.base.clone()));
-        let is_made = submission
-            .request
-            .worktree
-            .as_ref()
-            .is_some_and(|tree| Manifest::of(&tree.path).is_some_and(|found| found.is_usable()));
         let tree = submission.request.worktree.clone().expect("every job has one");
+        let is_made = usable_manifest(&tree).is_some();
         if !self.branches.contains_key(&tree.repository) {
             let (git, top) = (muster.launcher().git(config, true)?, tree.repository.clone());
             self.branches

@@ -103,10 +103,7 @@ pub(crate) fn serve(hosts: &Hosts) -> Result<()> {
     start_own_session().context("start a session")?;
     let Init { caller_context, config, ticket, terms, jobs } =
         handover::open(serde_json::from_reader(io::stdin().lock()).map_err(io::Error::from))?;
-    crate::sys::log::to_file(
-        &caller_context.env,
-        caller_context.home.machines().join("groups").join(&terms.group).with_extension("log"),
-    );
+    crate::sys::log::to_file(&caller_context.env, Ledger::log_of_mover(&caller_context.home, &terms.group)?);
     let config = Config::parse(&config).map_err(|cause| crate::Error::new(ErrorKind::Config, cause))?;
     let _moving_guard = Ledger::begin_moving(&caller_context.home, &terms.group)?;
     let mut mover = Mover { muster: Muster::of(caller_context, hosts.clone()), config, ticket, terms, jobs };

@@ -122,10 +122,10 @@ impl Muster {
         let mut load = Load { slots, free, waiting, ..Load::default() };
         let Some(group) = group else { return Ok(load) };
         // A batch whose caller has lost its link may still be queueing jobs.
-        let lock = self.caller_context.home.path().join("batch.lock");
+        let lock = self.batch_lock();
         let _lock_guard = lock.exists().then(|| lock_file(&lock)).transpose()?;
         store.catch_up()?;
-        for entry in self.store()?.in_group(group)? {
+        for entry in store.in_group(group)? {
             let Some(name) = entry.request.name.as_ref().map(|name| name.to_ascii_lowercase()) else { continue };
             if entry.can_move() {
                 let has_waited = entry.created_at + SETTLING_TIME < jiff::Timestamp::now()

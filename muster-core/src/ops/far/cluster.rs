@@ -21,10 +21,10 @@ use crate::model::id::LaunchId;
 use crate::model::record::SlurmJob;
 use crate::ops::find::Names;
 use crate::ops::wait::within;
+use crate::ops::worktree::usable_manifest;
 use crate::ops::{Muster, Stopped};
 use crate::slurm::Cluster;
 use crate::sys::paths::{JOB_DIR_VARIABLE, RunDir};
-use crate::worktree::Manifest;
 
 /// How often the jobs' reports are read, at most.
 const READ_INTERVAL: Duration = Duration::from_millis(200);
@@ -54,11 +54,9 @@ impl Muster {
 
     /// Brings the journal up to date. It blocks.
     pub(super) fn follow_cluster(&self) -> Result<()> {
-        for entry in self.fleet.cluster.iter().map(|cluster| cluster.follow()).next().transpose()?.into_iter().flatten()
-        {
-            if let Some(manifest) =
-                entry.worktree.as_ref().and_then(|tree| Manifest::of(&tree.path)).filter(Manifest::is_usable)
-            {
+        let Some(cluster) = &self.fleet.cluster else { return Ok(()) };
+        for entry in cluster.follow()? {
+            if let Some(manifest) = entry.worktree.as_ref().and_then(usable_manifest) {
                 self.record_work(&entry, &manifest).or_trace("record the launch's work");
             }
         }

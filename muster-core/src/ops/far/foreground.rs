@@ -26,7 +26,9 @@ use crate::link::{DATA_LIMIT, Frame, Stream, Streams};
 use crate::model::id::Process;
 use crate::model::limits::LimitOptions;
 use crate::model::var;
+use crate::ops::attach::LEAVE_SCREEN;
 use crate::ops::{Muster, executable};
+use crate::screen::RESET;
 use crate::sys::process::start_own_session;
 use crate::sys::terminal::{Pty, RawTerminal, Size, take_control_of_stdin};
 
@@ -269,7 +271,7 @@ impl Machine {
             .as_ref()
             .filter(|_| status.as_ref().is_err_and(|error| error.kind() == crate::ErrorKind::Unreachable))
         {
-            let restore = format!("{}\x1b[?1049l\x1b[r\x1b[999;1H\r\n", crate::screen::RESET);
+            let restore = format!("{RESET}{LEAVE_SCREEN}");
             terminal.fd.write_all(restore.as_bytes()).await.or_trace("reset the terminal");
         }
         status

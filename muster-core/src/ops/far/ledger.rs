@@ -43,14 +43,19 @@ fn dir(home: &Home) -> PathBuf {
     home.machines().join("groups")
 }
 
+fn file_of(home: &Home, group: &str, extension: &str) -> Result<PathBuf> {
+    Ok(dir(home).join(group_name(group)?).with_extension(extension))
+}
+
+/// The file that a group's mover keeps locked for as long as it lives.
 fn sign_of_mover(home: &Home, group: &str) -> Result<File> {
-    let path = dir(home).join(group_name(group)?).with_extension("moving");
+    let path = file_of(home, group, "moving")?;
     private_file().read(true).open(&path).context(format_args!("open {}", path.display()))
 }
 
 impl Ledger {
     pub fn read(home: &Home, group: &str) -> Result<Self> {
-        let path = dir(home).join(group_name(group)?).with_extension("json");
+        let path = file_of(home, group, "json")?;
         let text = match std::fs::read(&path) {
             Err(cause) if cause.kind() == NotFound => return Ok(Self { version: VERSION, path, ..Self::default() }),
             read => read.context(format_args!("read {}", path.display()))?,
@@ -64,7 +69,7 @@ impl Ledger {
 
     /// Until it is dropped, no other process places or moves a job of the group.
     pub fn lock(home: &Home, group: &str) -> Result<Self> {
-        let lock = lock_file(&dir(home).join(group_name(group)?).with_extension("lock"))?;
+        let lock = lock_file(&file_of(home, group, "lock")?)?;
         Ok(Self { _lock: Some(lock), ..Self::read(home, group)? })
     }
 
@@ -77,6 +82,10 @@ impl Ledger {
     pub fn begin_moving(home: &Home, group: &str) -> Result<File> {
         let lock = sign_of_mover(home, group)?;
         lock.lock_shared().context("lock the moving of jobs").map(|()| lock)
+    }
+
+    pub fn log_of_mover(home: &Home, group: &str) -> Result<PathBuf> {
+        file_of(home, group, "log")
     }
 
     /// Fails if a job of the group is not among `records`, and no machine has said that it has it.
