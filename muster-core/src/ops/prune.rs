@@ -1,7 +1,6 @@
 //! `prune`.
 
 use std::collections::{HashMap, HashSet};
-
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -68,6 +67,7 @@ pub struct Pruned {
     pub launches: Vec<String>,
     /// What was looked at and spared.
     pub kept: Vec<Kept>,
+    /// The worktrees that went, so that a near side can remove what it has of them.
     #[serde(skip)]
     pub(super) worktrees: Vec<crate::Worktree>,
 }
@@ -151,15 +151,8 @@ impl Muster {
         let options = options.clone();
         let prune = move |muster: Self| {
             let mut report = muster.prune_launches(to_remove, &options, report)?;
-            let cutoff = options.older_than.and_then(|age| Timestamp::now().checked_sub(age).ok());
-            for mirror in cutoff.map(|_| mirrors(&muster.caller_context.home)).unwrap_or_default() {
-                let is_wanted =
-                    |entry: &Entry| entry.worktree.as_ref().is_some_and(|tree| tree.repository == mirror.top());
-                if cutoff.is_some_and(|cutoff| mirror.is_unused_since(cutoff))
-                    && !store.live()?.iter().chain(&unended_jobs(&muster.caller_context.home)?).any(is_wanted)
-                {
-                    report.remove(mirror.top(), || mirror.remove());
-                }
+            if let Some(cutoff) = options.older_than.and_then(|age| Timestamp::now().checked_sub(age).ok()) {
+                muster.prune_mirrors(&store, cutoff, &mut report)?;
             }
             Ok(report)
         };
@@ -208,6 +201,18 @@ impl Muster {
         Ok(all)
     }
 
+    /// Removes the mirrors that have not been used since `cutoff`, unless a live launch has a worktree from one.
+    fn prune_mirrors(&self, store: &Store, cutoff: Timestamp, report: &mut Pruned) -> Result<()> {
+        let home = &self.caller_context.home;
+        for mirror in mirrors(home) {
+            let uses_it = |entry: &Entry| entry.worktree.as_ref().is_some_and(|tree| tree.repository == mirror.top());
+            if mirror.is_unused_since(cutoff) && !store.live()?.iter().chain(&unended_jobs(home)?).any(uses_it) {
+                report.remove(mirror.top(), || mirror.remove());
+            }
+        }
+        Ok(())
+    }
+
     /// Removes the copies of Muster that a cluster's jobs ran.
     fn prune_executables(&self, report: &mut Pruned) -> Result<()> {
         let Some(cluster) = &self.fleet.cluster else { return Ok(()) };
@@ -237,6 +242,7 @@ impl Muster {
     }
 
     async fn prune_scratch(&self, store: &Store, report: &mut Pruned) -> Result<()> {
+        let mut blank = Vec::new();
         for dir in scratch::candidates(&self.caller_context.home) {
             let id = dir.file_name().and_then(|name| LaunchId::parse(name.to_str()?));
             let entry = id.map(|id| store.find(id)).transpose()?.flatten();
@@ -262,14 +268,15 @@ impl Muster {
                     report.remove(&dir, || scratch::remove(&dir));
                 }
                 (_, Err(_)) if dir.symlink_metadata().is_err() => {}
-                (None, Err(_)) if id.is_some() && scratch::is_blank(&dir) => {
-                    tokio::time::sleep(MAKING_TIME).await;
-                    if scratch::is_blank(&dir) {
-                        report.remove(&dir, || scratch::remove(&dir));
-                    }
-                }
+                (None, Err(_)) if id.is_some() && scratch::is_blank(&dir) => blank.push(dir),
                 (_, Err(why)) => report.keep(&dir, why),
             }
+        }
+        if !blank.is_empty() {
+            tokio::time::sleep(MAKING_TIME).await;
+        }
+        for dir in blank.iter().filter(|dir| scratch::is_blank(dir)) {
+            report.remove(dir, || scratch::remove(dir));
         }
         Ok(())
     }
@@ -325,6 +332,7 @@ impl Muster {
         Ok(report)
     }
 
+    /// Says whether it is gone, or would be.
     fn prune_worktree(&self, store: &Store, manifest: &Manifest, force: bool, report: &mut Pruned) -> Result<bool> {
         let (git, path) = (self.git_for(manifest)?, &manifest.worktree.path);
         // A launch reserves before it takes this lock, so one that wants the worktree is seen below.
