@@ -1,53 +1,13 @@
-//! Groups, and the jobs that launches make up. A job is a launch with those that follow up on it or resume it.
+//! Groups: the jobs that share a label, on whichever machines they are.
 
-use std::collections::HashMap;
-
+use super::chain::chains;
 use super::far::{Answers, Call, Ledger};
 use super::{Muster, Stopped};
 use crate::error::{Error, ErrorKind, Result};
 use crate::launch::group_name;
-use crate::model::choice::{EndReason, Kind, State};
+use crate::model::choice::EndReason;
 use crate::model::entry::Entry;
-use crate::model::id::LaunchId;
 use crate::model::record::Record;
-
-/// The launches of one job.
-pub(super) struct Chain {
-    /// Oldest first.
-    pub earlier: Vec<Entry>,
-    /// The one that the job is judged by.
-    pub latest: Entry,
-}
-
-impl Chain {
-    pub fn launches(&self) -> impl DoubleEndedIterator<Item = &Entry> {
-        self.earlier.iter().chain([&self.latest])
-    }
-}
-
-/// The jobs of `entries`, which come oldest first, in the order in which they began.
-pub(super) fn chains(entries: Vec<Entry>) -> Vec<Chain> {
-    let (mut chains, mut places) = (Vec::<Chain>::new(), HashMap::<LaunchId, usize>::new());
-    for mut entry in entries {
-        let found = entry.follows.and_then(|id| places.get(&id)).or(places.get(&entry.id)).copied();
-        places.extend([entry.id].into_iter().chain(entry.resumed_by).map(|id| (id, found.unwrap_or(chains.len()))));
-        let Some(Chain { earlier, latest }) = found.map(|place| &mut chains[place]) else {
-            chains.push(Chain { earlier: Vec::new(), latest: entry });
-            continue;
-        };
-        // A follow-up that could not start has left good work as it was. A session that was only looked at has left any.
-        let was_looked_at = entry.request.kind == Kind::Session
-            && entry.ending().is_some()
-            && entry.turns == 0
-            && entry.usage.is_none();
-        let is_good = latest.verdict().is_some_and(|verdict| verdict.is_good());
-        if !(was_looked_at && latest.turns > 0 || entry.state() == State::Failed && is_good) {
-            std::mem::swap(latest, &mut entry);
-        }
-        earlier.push(entry);
-    }
-    chains
-}
 
 impl Muster {
     /// The jobs of a group, in the order in which they began. Each is given by its latest launch.

@@ -6,9 +6,9 @@ use std::path::{Path, PathBuf};
 use serde::Serialize;
 
 use super::Muster;
+use super::chain::{chains, follow_up_command};
 use super::far::{Call, FarWork, Machine, WorkOffer};
 use super::find::Names;
-use super::group::chains;
 use crate::error::{Error, ErrorKind, Result, Trace};
 use crate::git::Repository;
 use crate::model::choice::{JobVerdict, MergeOutcome};
@@ -88,15 +88,6 @@ fn why_left_out(record: &Record, force: bool) -> Option<String> {
 pub(super) fn not_begun(entry: &Entry) -> Error {
     Error::new(ErrorKind::WrongState, format!("{} has done no work, since it is {}", entry.label(), entry.state()))
         .with_cure(format!("`muster show {}` tells more.", entry.label()))
-}
-
-/// The command that gives `request` to the launch `name`.
-fn follow_up_command((name, has_ended): &(String, bool), request: &str) -> Option<String> {
-    let request = shlex::try_quote(request).ok()?;
-    Some(match has_ended {
-        true => format!("muster resume {name} --wait --prompt {request}"),
-        false => format!("muster send {name} --wait {request}"),
-    })
 }
 
 /// A launch whose work is asked for.
@@ -338,12 +329,6 @@ impl Muster {
             .map(|()| offer.work)
     }
 
-    /// The latest check of the launch's job, if that failed.
-    pub(super) fn failed_check(&self, entry: &Entry) -> Result<Option<CheckResult>> {
-        let launches = [self.launches_of_job(entry)?, self.later_launches(entry)].concat();
-        Ok(launches.iter().rev().find_map(|launch| launch.job.checked).filter(|check| !check.passed))
-    }
-
     pub(super) fn mark_merged(&self, entry: &Entry) -> Result<()> {
         let latest = self.latest_of_job(entry);
         if latest.ending().is_some() {
@@ -362,32 +347,6 @@ impl Muster {
         let is_another =
             |found: &Repository| manifest.is_from(found) && !found.top.starts_with(self.caller_context.home.path());
         callers.filter(|found| !is_usable && is_another(found)).map_or_else(|| own.clone(), |found| found.top)
-    }
-
-    /// Its name, unless that now stands for another launch.
-    pub(super) fn name_in_commands(&self, entry: &Entry) -> String {
-        let name = entry.address().map(|address| address.display);
-        name.filter(|name| self.find(name).is_ok_and(|found| found.id == entry.id)).unwrap_or_else(|| entry.id.short())
-    }
-
-    fn later_launches(&self, entry: &Entry) -> Vec<Entry> {
-        let later = |entry: &Entry| self.store().ok()?.current(entry.resumed_by?).ok();
-        std::iter::successors(later(entry), later).collect()
-    }
-
-    fn latest_of_job(&self, entry: &Entry) -> Entry {
-        self.later_launches(entry).pop().unwrap_or_else(|| entry.clone())
-    }
-
-    /// What to call the latest launch of the job, and whether that has ended.
-    pub(super) fn latest_in_commands(&self, entry: &Entry) -> (String, bool) {
-        let latest = self.latest_of_job(entry);
-        (self.name_in_commands(&latest), latest.ending().is_some())
-    }
-
-    /// The command that gives `request` to the latest launch of the job.
-    pub(super) fn follow_up(&self, entry: &Entry, request: &str) -> Option<String> {
-        follow_up_command(&self.latest_in_commands(entry), request)
     }
 }
 

@@ -8,9 +8,9 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::Muster;
+use super::chain::{Chain, chains};
 use super::far::{Answers, Ledger, Machine};
 use super::find::Names;
-use super::group::{Chain, chains};
 use crate::cleanup;
 use crate::error::{Error, ErrorContext, ErrorKind, Result, Tolerate, Trace};
 use crate::model::choice::{EndReason, State};

@@ -8,8 +8,8 @@ use std::time::Duration;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
+use super::chain::{Chain, chains};
 use super::far::{Answers, Call, Ledger};
-use super::group::{Chain, chains};
 use super::merge::MEND_REQUEST;
 use super::{Muster, Unreachable};
 use crate::error::{ErrorKind, Result, Trace};

@@ -63,18 +63,6 @@ impl Muster {
         self.store()?.update(entry.id, |entry| report.apply(entry)).map(drop)
     }
 
-    /// The launch, after those that it follows up on.
-    pub(super) fn launches_of_job(&self, entry: &Entry) -> Result<Vec<Entry>> {
-        let (store, mut chain) = (self.store()?, vec![entry.clone()]);
-        while let Some(earlier) =
-            chain.last().and_then(|last| last.follows).map(|id| store.find(id)).transpose()?.flatten()
-        {
-            chain.push(earlier);
-        }
-        chain.reverse();
-        Ok(chain)
-    }
-
     /// What the launch was asked, for the message of a commit.
     pub(super) fn job_of(&self, entry: &Entry) -> Result<Job> {
         let mut messages = Vec::new();

@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 pub(super) use self::file::{BatchFile, FileJob};
 pub(crate) use self::mover::{ROLE as MOVER_ROLE, serve as move_jobs};
 use super::Muster;
-use super::group::{Chain, chains};
+use super::chain::{Chain, chains};
 use super::worktree::usable_manifest;
 use crate::config::Config;
 use crate::error::{Error, Result};
