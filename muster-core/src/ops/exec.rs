@@ -1,12 +1,10 @@
 //! `path` and `exec`.
 
 use std::ffi::OsString;
-
 use std::path::PathBuf;
 
 use super::far::{Call, Foreground};
 use super::{Muster, executable};
-
 use crate::control::NetworkState;
 use crate::error::{Error, ErrorKind, Result, Trace};
 use crate::fence::Loopback;
@@ -35,7 +33,9 @@ impl Muster {
         }
         let entry = self.find(id)?;
         let manifest = self.place_of(&entry)?;
-        let is_at_rest = |manifest: &&Manifest| self.at_work_in(manifest).is_ok_and(|other| other.is_none());
+        let is_at_rest = |manifest: &&Manifest| {
+            self.at_work_in(manifest).or_trace("see who works in the worktree").is_some_and(|other| other.is_none())
+        };
         let _use_guard = manifest.as_ref().map(Manifest::hold).transpose()?;
         if let Some(manifest) = manifest.as_ref().filter(|manifest| manifest.is_private()).filter(is_at_rest) {
             let git = self.git_for(manifest)?;

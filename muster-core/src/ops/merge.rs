@@ -207,6 +207,7 @@ impl Muster {
         options: &MergeOptions,
         spare: &Path,
     ) -> Result<Vec<Merged>> {
+        // A candidate that fails here fails again below, where its error is reported.
         let manifests = candidates.iter().filter_map(|candidate| match candidate {
             Candidate::Here(entry) => self.worktree_of(entry).ok().flatten(),
             Candidate::Far(machine, record) => Some(self.far_work(machine, record, true).ok()?.manifest),

@@ -1,16 +1,17 @@
 //! `output` and `answer`.
 
 use std::fs::File;
+use std::io::ErrorKind::NotFound;
 use std::io::{self, Seek, SeekFrom, Write};
 use std::time::Duration;
 
-use super::{Muster, far};
 use serde::{Deserialize, Serialize};
 
 use super::call::{ask, send_call};
 use super::wait::within;
+use super::{Muster, far};
 use crate::control::{Call, Snapshot};
-use crate::error::{Error, ErrorContext, ErrorKind, Result};
+use crate::error::{Error, ErrorContext, ErrorKind, Result, Trace};
 use crate::link::{Frame, Streams};
 use crate::model::choice::{Kind, State};
 use crate::model::entry::Entry;
@@ -24,9 +25,9 @@ const WRITING: &str = "write the output";
 /// How much of a launch's output has been followed.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(super) struct Mark {
-    /// Of a task's.
+    /// The bytes of a task's output that have been printed.
     pub bytes: u64,
-    /// Of a session's scrollback.
+    /// Where to go on in a session's scrollback.
     from: Position,
     /// The lines that have been printed from a session's screen, and are not in the scrollback yet.
     ahead: String,
@@ -60,7 +61,11 @@ impl Muster {
         let entry = self.find(id)?;
         let state = self.caller_context.home.state(entry.id);
         if entry.request.kind == Kind::Task {
-            let Ok(mut file) = File::open(state.task_output()) else { return Ok(()) };
+            let path = state.task_output();
+            let mut file = match File::open(&path) {
+                Err(cause) if cause.kind() == NotFound => return Ok(()),
+                opened => opened.context(format_args!("read {}", path.display()))?,
+            };
             let skip = file.metadata().and_then(|found| file.seek(SeekFrom::Start(found.len().saturating_sub(bytes))));
             return skip.and_then(|_| io::copy(&mut file, out)).map(drop).context(WRITING);
         }
@@ -99,7 +104,8 @@ impl Muster {
             (Kind::Task, None) => Some(state.task_output()),
             (Kind::Session, None) => crate::screen::last_segment(state.path()),
         };
-        Ok(last.and_then(|path| read_tail(&path, 16 << 10).ok()).unwrap_or_default().0)
+        let tail = last.filter(|path| path.exists()).and_then(|path| read_tail(&path, 16 << 10).or_trace("read output"));
+        Ok(tail.unwrap_or_default().0)
     }
 
     /// The answer of the last turn that ended, also after the launch has.
@@ -156,8 +162,10 @@ impl Muster {
                 Ok(mut file) => {
                     at += file.seek(SeekFrom::Start(at)).and_then(|_| io::copy(&mut file, out)).context(WRITING)?
                 }
+                // Another node's file may not be visible here yet.
                 Err(_) if entry.is_copy() => {}
-                Err(_) => return Ok(()),
+                Err(cause) if cause.kind() == NotFound => return Ok(()),
+                Err(cause) => return Err(cause).context(format_args!("read {}", path.display())),
             }
             if has_ended {
                 return Ok(());

@@ -149,7 +149,9 @@ pub(super) fn read(path: &Path, user_home: Option<&Path>, flags: &Request) -> Re
     let mut reader = Reader { path, user_home, dir, root, lines: Vec::new(), prompt_bytes: Default::default() };
     let (group, mut defaults, jobs) =
         if whole.is_dir() { (None, Fields::new(), reader.directory()?) } else { reader.file()? };
-    let mut own = serde_json::from_value::<Fields>(json!(flags)).unwrap_or_default();
+    let mut own: Fields = serde_json::to_value(flags)
+        .and_then(serde_json::from_value)
+        .map_err(|cause| Error::usage(format!("the batch's defaults are wrong: {cause}"), "Give paths in UTF-8."))?;
     own.retain(|key, value| key != "runtime" || value != "");
     defaults = overlaid(&defaults, own);
     let mut bytes = 0;

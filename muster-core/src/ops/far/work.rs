@@ -83,8 +83,14 @@ impl Peer for MirrorPeer<'_> {
             sender.blocking_send(Frame::End).map_err(std::io::Error::other)
         };
         let call = Call::Mirror { key: self.key.to_owned(), request };
-        let (fed, failed) = tokio::sync::oneshot::channel();
-        std::thread::spawn(move || feed().map_err(|cause| fed.send(cause)).is_ok());
+        let (failure, failed) = tokio::sync::oneshot::channel();
+        std::thread::spawn(move || {
+            if let Err(cause) = feed()
+                && let Err(cause) = failure.send(cause)
+            {
+                tracing::debug!(%cause, "a call ended before all was sent");
+            }
+        });
         block_on(async {
             let mut streams = Streams { input: Some(&mut frames), output: &mut data_to(download) };
             tokio::select! {
@@ -218,7 +224,13 @@ impl Muster {
             Ok(work) if record.worktree.as_ref().is_some_and(|far| far.base.is_some()) => {
                 self.with_spare_dir(|spare| act(work, spare))
             }
-            _ => Ok(()),
+            Ok(_) => Ok(()),
+            // It has no worktree, or none from here.
+            Err(error) if error.kind() == ErrorKind::WrongState => Ok(()),
+            Err(error) => {
+                tracing::warn!(%error, "this side's part of a worktree cannot be found");
+                Ok(())
+            }
         }
     }
 
