@@ -78,12 +78,12 @@ impl Context {
     pub fn command(&self, program: impl AsRef<OsStr>) -> Command {
         let mut command = Command::new(program);
         command.env_clear().envs(&self.env).current_dir("/").stdin(Stdio::null());
-        let keep_descriptors = || {
+        let close_on_exec = || {
             close_fds::set_fds_cloexec(3, &[]);
             Ok(())
         };
         // SAFETY: `set_fds_cloexec` is async-signal-safe.
-        unsafe { command.pre_exec(keep_descriptors) };
+        unsafe { command.pre_exec(close_on_exec) };
         command
     }
 

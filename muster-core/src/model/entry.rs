@@ -34,7 +34,6 @@ pub(crate) struct Entry {
     /// The pid namespace in which they were started, where that is known.
     #[serde(default, skip_serializing_if = "is_default")]
     pub pid_namespace: Option<u32>,
-
     /// The private directory that holds its sockets.
     pub run_dir: PathBuf,
     /// The request as it was resolved, with only the fields of version 1 and without its prompt.
@@ -302,7 +301,7 @@ impl Entry {
             unsealed: self.unsealed,
             git: worktree.as_ref().map(|worktree| worktree.git),
             branch: worktree.map(|worktree| worktree.branch),
-            // The project's of today must not take its place: the agent may have written that.
+            // Never unset, or `.muster.toml` would supply a check, and the agent may have written that file since.
             check: Some(self.job.check.as_ref().map(|check| check.command.clone()).unwrap_or_default()),
             attempts: self.job.check.as_ref().map(|check| check.attempts),
             check_timeout: self.job.check.as_ref().map(|check| check.timeout),
@@ -311,15 +310,17 @@ impl Entry {
             max_tokens: self.job.caps.tokens,
             group: self.job.group.clone(),
             limits: self.limits.clone(),
-            // The hosts on its list would otherwise turn the network on.
-            network: self.measured.as_ref().map(|measured| measured.fence.network).or(self.request.network).or((self
-                .limits
-                .allow_hosts
-                .is_some()
-                && self.sandbox == Sandbox::ReadOnly)
-                .then_some(Network::Off)),
+            network: self.network(),
             ..self.request.clone()
         }
+    }
+
+    /// The network setting that it had, or else asked for.
+    fn network(&self) -> Option<Network> {
+        let measured = self.measured.as_ref().map(|measured| measured.fence.network);
+        // Left unset, the hosts on its list would turn the network on.
+        let stays_off = self.limits.allow_hosts.is_some() && self.sandbox == Sandbox::ReadOnly;
+        measured.or(self.request.network).or(stays_off.then_some(Network::Off))
     }
 
     fn whole_worktree(&self) -> Option<Worktree> {
@@ -436,6 +437,7 @@ impl Entry {
         if ending.reason == EndReason::Startup && self.job.started_at.is_some() && self.has_history {
             ending.reason = EndReason::Error;
         }
+        // The first release cannot read these reasons, so they are stored beside a plain `stop`.
         self.job.end_reason = Some(ending.reason)
             .filter(|reason| matches!(reason, EndReason::Budget | EndReason::Skipped | EndReason::Memory));
         if self.job.end_reason.is_some() {

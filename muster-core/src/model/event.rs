@@ -70,7 +70,7 @@ impl Event {
             previous: before.map(Entry::state),
             turn_ended,
             waiting_for: after.waiting_for().cloned(),
-            // The first release reads events too. `as_read` puts the newer words back.
+            // The first release reads events too. `with_cursor` puts the newer words back.
             end_reason: after.ending().map(|ending| ending.reason),
             verdict: after.verdict(),
         })

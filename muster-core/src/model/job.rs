@@ -16,7 +16,8 @@ use super::id::{LaunchId, Process};
 use super::is_default;
 use super::record::{CheckResult, Usage, WaitingFor};
 
-/// The queue of those that cannot start yet, whatever is free. Every release takes it for an account that is held.
+/// The queue of the launches that cannot start yet, even if a slot is free. Queues are named after accounts, so every
+/// release reads this one as an account that is held.
 pub(crate) const BLOCKED: &str = "(blocked)";
 /// The queue of those that have waited out a retry's pause. A rate limit's hold does not make them wait again.
 const RETRYING: &str = "(retrying)";
@@ -139,7 +140,9 @@ impl Job {
     }
 
     pub fn give_up_retries(&mut self) {
-        self.retries.iter_mut().for_each(|retries| retries.most = retries.used);
+        if let Some(retries) = &mut self.retries {
+            retries.most = retries.used;
+        }
     }
 
     /// Whether a check or a retry may follow a turn.

@@ -35,7 +35,7 @@ impl Turn {
         Self::new(Outcome::Failed, "").because(error)
     }
 
-    /// What the sender of a message gets that was still in the agent's queue when this turn ended it.
+    /// The result for a message that was still in the agent's queue, and was dropped when this turn ended.
     pub fn for_a_message_passed_over(&self) -> Self {
         let mut turn = match &self.end.error {
             Some(error) => Self::failed(error),

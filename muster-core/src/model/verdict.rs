@@ -4,7 +4,7 @@ use super::choice::{EndReason, JobVerdict, Outcome, State};
 use super::entry::Entry;
 
 impl Entry {
-    /// `None` while it runs. A session between turns has that of its latest one.
+    /// `None` while it runs. A session between turns has the verdict of its latest turn.
     pub fn verdict(&self) -> Option<JobVerdict> {
         let Some(reason) = self.end_reason() else {
             return match self.state() {

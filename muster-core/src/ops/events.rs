@@ -7,6 +7,7 @@ use super::far::{Call, Machine};
 use crate::error::{Error, Result};
 use crate::model::event::Event;
 
+/// How often queued launches are reconciled too, and not only those that have started.
 const FULL_LOOK_INTERVAL: Duration = Duration::from_secs(4);
 
 impl Muster {

@@ -27,13 +27,16 @@ impl Muster {
         }
     }
 
-    /// `records` are all that the group's machines have. It asks nothing of a caller who has named the machines.
+    /// Fails if a job of the group is missing from `records`, which are all that its machines have. A caller who has
+    /// named the machines expects only some of the jobs, so nothing is checked then.
     pub(super) fn require_all_placed(&self, group: &str, records: &[Record]) -> Result<()> {
-        self.in_scope()
-            .map_or_else(|| Ledger::require_all_placed(&self.caller_context.home, group, records), |_| Ok(()))
+        if self.in_scope().is_some() {
+            return Ok(());
+        }
+        Ledger::require_all_placed(&self.caller_context.home, group, records)
     }
 
-    /// What the machines of a group say, while none of its jobs is between two. `None` if it is only on this one.
+    /// Asks each machine of a group, and lets no job move meanwhile. `None` if the group is only on this one.
     pub(super) fn ask_group<T: super::far::Reply>(&self, name: &str, call: &Call) -> Result<Option<Answers<T>>> {
         let muster = self.on_machines_of(name)?;
         if muster.in_scope().is_none() {
@@ -59,7 +62,7 @@ impl Muster {
         self.end_each(entries, EndReason::Stop).await
     }
 
-    /// It fails if there is none.
+    /// The launches of a group that the caller may see. It fails if there is none.
     pub(super) fn group_entries(&self, typed: &str) -> Result<Vec<Entry>> {
         let (store, caller) = (self.store()?, &self.caller_context.caller);
         store.live()?;

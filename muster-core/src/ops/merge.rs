@@ -116,7 +116,7 @@ struct Untold {
 }
 
 impl Merged {
-    /// Until more is known.
+    /// A result to fill in. It says `refused` until the merge gets further.
     fn refused(launch_id: String, name: String, dry_run: bool) -> Self {
         Self {
             launch_id,

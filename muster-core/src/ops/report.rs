@@ -270,7 +270,7 @@ impl Muster {
                 _ if has_ended || entry.request.kind == Kind::Task => command("transcript"),
                 _ => command("attach"),
             },
-            // A shell would run the request.
+            // Only a runtime with a model has usage. A shell would run the request as a command.
             Some(JobVerdict::CheckFailed) if entry.usage.is_some() => self.follow_up(entry, MEND_REQUEST),
             Some(JobVerdict::OverBudget) => Some(match (caps.cost, caps.tokens) {
                 (Some(cost), _) => format!("muster resume {name} --max-cost {cost}"),

@@ -70,7 +70,7 @@ pub struct Sent {
 }
 
 /// Makes an error say whether sending again is safe.
-pub(super) fn verdict(error: Error, kind: ErrorKind) -> Error {
+pub(super) fn with_retry_advice(error: Error, kind: ErrorKind) -> Error {
     let (what, retry) = match kind {
         ErrorKind::NotDelivered => ("not delivered", "A retry is safe."),
         _ => ("delivery unknown", "A retry could repeat the message; look at `muster output` first."),
@@ -93,14 +93,14 @@ impl Muster {
         if let Some((machine, id)) = self.far(id)? {
             self.before_far_message(&machine, &id).await.map_err(|error| match error.kind() {
                 ErrorKind::NotFound | ErrorKind::Usage => error,
-                _ => verdict(error, ErrorKind::NotDelivered),
+                _ => with_retry_advice(error, ErrorKind::NotDelivered),
             })?;
             return machine.ask(far::Call::Send { id, text: text.to_owned(), options: options.clone() }).await;
         }
         let began = Instant::now();
         let limit = options.timeout.unwrap_or(DELIVERY_TIME);
         let not_delivered = |error: Error| match error.kind() {
-            ErrorKind::WrongState => verdict(error, ErrorKind::NotDelivered),
+            ErrorKind::WrongState => with_retry_advice(error, ErrorKind::NotDelivered),
             _ => error,
         };
         let entry = self.live_session(id).map_err(not_delivered)?;
@@ -127,7 +127,7 @@ impl Muster {
         let channel = match receipt {
             Some(Ok(Ok(channel))) => channel,
             Some(Ok(Err(error))) if matches!(error.kind(), ErrorKind::NotDelivered | ErrorKind::Refused) => {
-                return Err(verdict(error, ErrorKind::NotDelivered));
+                return Err(with_retry_advice(error, ErrorKind::NotDelivered));
             }
             // The agent has no such command, or the supervisor is older than commands.
             Some(Ok(Err(error)))
@@ -135,11 +135,11 @@ impl Muster {
             {
                 return Err(error);
             }
-            Some(Ok(Err(error))) => return Err(verdict(error, ErrorKind::DeliveryUnknown)),
+            Some(Ok(Err(error))) => return Err(with_retry_advice(error, ErrorKind::DeliveryUnknown)),
             Some(Err(_)) | None => {
                 let error =
                     Error::new(ErrorKind::DeliveryUnknown, "the session ended, or stopped answering, meanwhile");
-                return Err(verdict(error, ErrorKind::DeliveryUnknown));
+                return Err(with_retry_advice(error, ErrorKind::DeliveryUnknown));
             }
         };
         let sent = Sent {

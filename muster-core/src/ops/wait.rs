@@ -15,7 +15,7 @@ use crate::model::record::Record;
 /// How long a stop is waited for once the time has run out. Its supervisor goes on with it, and may have to wait for the
 /// registry much longer.
 const STOP_TIME: Duration = Duration::from_secs(6);
-
+/// How many of the queued launches that are waited for are read again at every change.
 const QUEUE_FRONT: usize = 16;
 
 /// What a wait came to.

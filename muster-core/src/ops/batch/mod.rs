@@ -90,6 +90,7 @@ pub struct BatchJob {
 #[derive(Default)]
 struct Checked {
     is_dry_run: bool,
+    /// By shape: the part of a request that such jobs share, as JSON.
     prepared: HashMap<String, Prepared>,
     /// The commit that each new worktree starts from, by directory and `base`.
     starts: HashMap<(Option<PathBuf>, Option<String>), Option<String>>,
@@ -156,9 +157,9 @@ impl Muster {
                 let message = format!("another job has the branch `{}` too", tree.branch);
                 return Err(job.blame(Error::usage(message, "Give each its own, or leave `branch` out.")));
             }
-            let identity =
+            let key_parts =
                 [tree.path.as_os_str().as_encoded_bytes(), job.request.first_message().unwrap_or_default().as_bytes()];
-            let key = Key { requester: "batch".into(), key: digest(&identity.join(&0)), fingerprint: String::new() };
+            let key = Key { requester: "batch".into(), key: digest(&key_parts.join(&0)), fingerprint: String::new() };
             let chain = earlier.remove(&tree.path);
             let latest = chain.as_ref().map(|chain| &chain.latest);
             let first = job.after.map(|index| &batch.jobs[index]);
@@ -199,7 +200,7 @@ impl Muster {
             ids.push(id);
             if is_queued {
                 submission.job.after = job.after.filter(|_| action == BatchAction::Start).and_then(|index| ids[index]);
-                let kind = checked.add(self, &config, &mut submission).await.map_err(|error| job.blame(error))?;
+                let shape = checked.add(self, &config, &mut submission).await.map_err(|error| job.blame(error))?;
                 if let Some(chain) = &chain {
                     self.continue_job(&config, &mut submission, chain)?;
                     if submission.job.has_lost_count_of_cost(chain.latest.usage) {
@@ -209,7 +210,7 @@ impl Muster {
                             .push(format!("{name} was cut off before it told its cost, so its cap counts from now"));
                     }
                 }
-                to_queue.push((submission, kind, key));
+                to_queue.push((submission, shape, key));
             }
         }
         // `merge --group` and `prune --group` would reach into both.
@@ -226,7 +227,7 @@ impl Muster {
             let successors: HashMap<LaunchId, LaunchId> =
                 to_queue.iter().filter_map(|(new, ..)| Some((new.follows?, new.request.id))).collect();
             let launches =
-                to_queue.into_iter().map(|(submission, kind, key)| (submission, &checked.prepared[&kind], key));
+                to_queue.into_iter().map(|(submission, shape, key)| (submission, &checked.prepared[&shape], key));
             self.launcher().reserve_all(&config, launches.collect()).await?;
             store.update_each(&Vec::from_iter(successors.keys().copied()), |entry| {
                 entry.resumed_by = successors.get(&entry.id).copied()
@@ -304,7 +305,7 @@ impl Muster {
 }
 
 impl Checked {
-    /// Checks a job as `run` would, and gives its key in `prepared`.
+    /// Checks a job as `run` would, and gives its shape.
     async fn add(&mut self, muster: &Muster, config: &Arc<Config>, submission: &mut Submission) -> Result<String> {
         let asked = &submission.asked;
         let shared = Request {
@@ -316,7 +317,8 @@ impl Checked {
             check: None,
             ..asked.clone()
         };
-        let (kind, origin) = (serde_json::json!(shared).to_string(), (asked.cwd.clone(), asked.base.clone()));
+        let shape = serde_json::json!(shared).to_string();
+        let start_key = (asked.cwd.clone(), asked.base.clone());
         let tree = submission.request.worktree.clone().expect("every job has one");
         let is_made = usable_manifest(&tree).is_some();
         if !self.branches.contains_key(&tree.repository) {
@@ -328,20 +330,20 @@ impl Checked {
         if is_made {
             // Its base may be a branch that has moved on since.
             submission.asked.base = None;
-        } else if let Some(start) = self.starts.get(&origin).filter(|_| is_usual) {
+        } else if let Some(start) = self.starts.get(&start_key).filter(|_| is_usual) {
             submission.start.clone_from(start);
         } else {
             *submission = muster.choose_start(config, submission.clone(), self.is_dry_run).await?;
             let warning = muster.left_in_checkout(config, submission).await;
             submission.warnings.extend(warning);
-            self.starts.insert(origin, submission.start.clone());
+            self.starts.insert(start_key, submission.start.clone());
             let new: Vec<String> =
                 submission.warnings.drain(..).filter(|warning| !self.warnings.contains(warning)).collect();
             self.warnings.extend(new);
         }
-        if !self.prepared.contains_key(&kind) {
-            self.prepared.insert(kind.clone(), muster.launcher().prepare(config, submission).await?);
+        if !self.prepared.contains_key(&shape) {
+            self.prepared.insert(shape.clone(), muster.launcher().prepare(config, submission).await?);
         }
-        Ok(kind)
+        Ok(shape)
     }
 }

@@ -120,7 +120,7 @@ pub(crate) fn serve(hosts: &Hosts) -> Result<()> {
             || loads().all(|load| load.waiting == 0)
             || looked_at.elapsed() > FULL_LOOK_INTERVAL
         {
-            mover.round().or_trace("move queued jobs");
+            mover.fill_free_slots().or_trace("move queued jobs");
             looked_at = Instant::now();
         }
     }
@@ -132,7 +132,7 @@ pub(crate) fn serve(hosts: &Hosts) -> Result<()> {
 }
 
 impl Mover {
-    /// `None` once it has been relieved.
+    /// `None` once the ledger names another mover, or none.
     fn ledger(&self, open: fn(&crate::sys::paths::Home, &str) -> Result<Ledger>) -> Result<Option<Ledger>> {
         let home = &self.muster.caller_context.home;
         Ok(Some(open(home, &self.terms.group)?).filter(|ledger| ledger.mover == Some(self.ticket)))
@@ -143,7 +143,7 @@ impl Mover {
     }
 
     /// Fills the free slots, and forgets the jobs that have started.
-    fn round(&mut self) -> Result<()> {
+    fn fill_free_slots(&mut self) -> Result<()> {
         let Some(placed) = self.ledger(Ledger::read)? else { return Ok(()) };
         let loads = self.muster.survey(&self.config, self.machines(), Some(&self.terms.group)).loads;
         let mut free: HashMap<&String, usize> =

@@ -21,7 +21,7 @@ use crate::worktree::Manifest;
 #[derive(Clone, serde::Serialize, serde::Deserialize)]
 pub(super) struct Terms {
     pub group: String,
-    /// The user's own.
+    /// The limits from the user's own flags.
     pub limits: LimitOptions,
     pub on_exit: Option<String>,
 }
@@ -139,7 +139,7 @@ impl Muster {
     }
 
     /// The machine that a family is on already, or may be.
-    fn settled_on(
+    fn machine_of_family(
         &self,
         config: &Config,
         file: &BatchFile,
@@ -165,7 +165,7 @@ impl Muster {
         (family.allowed.contains(machine) || found == Some(machine) || !is_yet_to_start()).then(|| machine.clone())
     }
 
-    /// It blocks.
+    /// Shares the jobs out among their machines, and hands them over. It blocks.
     pub(super) fn spread(&self, mut file: BatchFile, options: &BatchOptions) -> Result<Batch> {
         let (config, home, dry_run) = (self.config()?, &self.caller_context.home, options.dry_run);
         file.group = group_name(&file.group)?;
@@ -182,7 +182,7 @@ impl Muster {
 
         let mut shares: BTreeMap<String, Vec<usize>> = BTreeMap::new();
         for family in &families {
-            let name = self.settled_on(&config, &file, family, &ledger, &survey).unwrap_or_else(|| {
+            let name = self.machine_of_family(&config, &file, family, &ledger, &survey).unwrap_or_else(|| {
                 let name = least_loaded(&family.allowed, &survey.loads).unwrap_or(&family.allowed[0]);
                 if let Some(Ok(load)) = survey.loads.get_mut(name) {
                     if load.free > 0 { load.free -= 1 } else { load.waiting = load.waiting.saturating_add(1) }

@@ -111,10 +111,10 @@ impl Reply for Report {
 
 impl Reply for Event {
     fn adopt(&mut self, machine: &str) -> Option<()> {
-        self.name
-            .iter_mut()
-            .try_for_each(|name| qualify_name(name, machine))
-            .and(qualify_id(&mut self.launch_id, machine))
+        if let Some(name) = &mut self.name {
+            qualify_name(name, machine)?;
+        }
+        qualify_id(&mut self.launch_id, machine)
     }
 }
 
@@ -153,7 +153,10 @@ impl Reply for NetworkReport {
 impl Reply for Preview {
     fn adopt(&mut self, machine: &str) -> Option<()> {
         self.machine = Some(machine.to_owned());
-        self.after.iter_mut().try_for_each(|id| qualify_id(id, machine))
+        if let Some(id) = &mut self.after {
+            qualify_id(id, machine)?;
+        }
+        Some(())
     }
 }
 

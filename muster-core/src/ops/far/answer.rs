@@ -19,8 +19,8 @@ use crate::ops::find::Names;
 use crate::ops::run::OnRepeat;
 use crate::sys::files::lock_file;
 
-/// A job that was queued less long ago may be about to start where it is.
-const SETTLING_TIME: Duration = Duration::from_secs(2);
+/// A job is not moved until it has been queued for this long, since it may be about to start where it is.
+const STARTING_TIME: Duration = Duration::from_secs(2);
 
 fn json(reply: Result<impl Serialize>) -> Result<Value> {
     serde_json::to_value(reply?).context("describe the result")
@@ -128,7 +128,7 @@ impl Muster {
         for entry in store.in_group(group)? {
             let Some(name) = entry.request.name.as_ref().map(|name| name.to_ascii_lowercase()) else { continue };
             if entry.can_move() {
-                let has_waited = entry.created_at + SETTLING_TIME < jiff::Timestamp::now()
+                let has_waited = entry.created_at + STARTING_TIME < jiff::Timestamp::now()
                     && (!entry.is_copy() || entry.waiting_for().is_some());
                 load.movable.push((name.clone(), has_waited.then(|| entry.id.to_string())));
             }

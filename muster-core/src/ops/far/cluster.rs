@@ -141,15 +141,15 @@ impl Muster {
     /// Waits until a new launch has started, unless Slurm keeps it waiting.
     pub(in crate::ops) async fn await_job(&self, cluster: &Cluster, id: LaunchId) -> Result<Entry> {
         let ids = [id];
-        let is_decided = |now: &[Entry]| {
+        let has_news = |now: &[Entry]| {
             now[0].report_read != Some(0) || now[0].waiting_for().is_some() || now[0].ending().is_some()
         };
-        within(Some(cluster.time_to_first_answer()), self.watch(&ids, is_decided)).await.transpose()?;
-        let is_settled = |now: &[Entry]| match now[0].state() {
+        within(Some(cluster.time_to_first_answer()), self.watch(&ids, has_news)).await.transpose()?;
+        let is_started_or_held = |now: &[Entry]| match now[0].state() {
             State::Queued => now[0].report_read == Some(0) || now[0].waiting_for().is_some(),
             state => state != State::Starting,
         };
-        let entry = self.watch(&ids, is_settled).await?.remove(0);
+        let entry = self.watch(&ids, is_started_or_held).await?.remove(0);
         match entry.state() {
             State::Failed => Err(Error::new(ErrorKind::LaunchFailed, entry.error().unwrap_or_default())),
             _ => Ok(entry),

@@ -32,7 +32,7 @@ use crate::screen::RESET;
 use crate::sys::process::start_own_session;
 use crate::sys::terminal::{Pty, RawTerminal, Size, take_control_of_stdin};
 
-/// The first argument of the process that does the verb. A [`Task`] follows it.
+/// The first argument of the process that does the verb. An [`Assignment`] follows it.
 pub(crate) const ROLE: &str = "muster-foreground";
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -53,7 +53,7 @@ impl Foreground {
 }
 
 #[derive(Serialize, Deserialize)]
-struct Task {
+struct Assignment {
     home: std::path::PathBuf,
     /// The name and the settings of the cluster that it is in.
     cluster: Option<(String, SlurmConfig)>,
@@ -63,8 +63,8 @@ struct Task {
 }
 
 /// The `main` of the [`ROLE`]. Gives its exit status.
-pub(crate) async fn serve(hosts: &Hosts, task: &OsString, argv: &[OsString]) -> Result<u8> {
-    let Task { home, cluster, id, limits } = serde_json::from_slice(task.as_bytes()).context("read what to do")?;
+pub(crate) async fn serve(hosts: &Hosts, assignment: &OsString, argv: &[OsString]) -> Result<u8> {
+    let Assignment { home, cluster, id, limits } = serde_json::from_slice(assignment.as_bytes()).context("read what to do")?;
     let mut env = crate::host::context::process_env();
     env.insert("MUSTER_HOME".into(), home.to_string_lossy().into_owned());
     let mut muster = Muster::with_env(hosts.clone(), env)?;
@@ -85,7 +85,9 @@ struct HangUp(Option<Process>);
 
 impl Drop for HangUp {
     fn drop(&mut self) {
-        self.0.inspect(|process| process.signal(&[SIGHUP]));
+        if let Some(process) = self.0 {
+            process.signal(&[SIGHUP]);
+        }
     }
 }
 
@@ -97,9 +99,9 @@ impl Muster {
             Foreground::Exec { limits, argv } => (Some(limits), argv),
         };
         let cluster = self.fleet.cluster.as_ref().map(|cluster| (cluster.name.clone(), cluster.config.clone()));
-        let task = Task { home: self.caller_context.home.path().to_owned(), cluster, id: id.to_owned(), limits };
+        let assignment = Assignment { home: self.caller_context.home.path().to_owned(), cluster, id: id.to_owned(), limits };
         let own =
-            [executable()?.into(), ROLE.into(), serde_json::to_string(&task).context("describe what to do")?.into()];
+            [executable()?.into(), ROLE.into(), serde_json::to_string(&assignment).context("describe what to do")?.into()];
         Ok(own.into_iter().chain(argv.into_iter().map(OsString::from_vec)).collect())
     }
 

@@ -14,7 +14,7 @@ use crate::error::{Error, ErrorContext, ErrorKind, Result};
 use crate::launch::CallerContext;
 use crate::link::{Fault, Links, PROTOCOL, Route, Streams};
 use crate::model::Env;
-use crate::ops::send::verdict;
+use crate::ops::send::with_retry_advice;
 
 /// How many times the route's patience a launch that has lost its answer is asked for again.
 const RETRY_PATIENCE: u32 = 12;
@@ -89,8 +89,8 @@ impl Client for Remote {
         Err(match (fault, &call) {
             (Fault::Refused(error), _) => self.adopted(error),
             (Fault::Output(cause), _) => return Err(cause).context("write the output"),
-            (Fault::NotSent(error), Call::Send { .. }) => verdict(error, ErrorKind::NotDelivered),
-            (Fault::Lost(error), Call::Send { .. }) => verdict(error, ErrorKind::DeliveryUnknown),
+            (Fault::NotSent(error), Call::Send { .. }) => with_retry_advice(error, ErrorKind::NotDelivered),
+            (Fault::Lost(error), Call::Send { .. }) => with_retry_advice(error, ErrorKind::DeliveryUnknown),
             (Fault::Lost(error), Call::Run { dry_run: false, .. }) => {
                 return self.recover_run(call, error, streams).await;
             }
