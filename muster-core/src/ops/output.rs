@@ -104,7 +104,8 @@ impl Muster {
             (Kind::Task, None) => Some(state.task_output()),
             (Kind::Session, None) => crate::screen::last_segment(state.path()),
         };
-        let tail = last.filter(|path| path.exists()).and_then(|path| read_tail(&path, 16 << 10).or_trace("read output"));
+        let tail =
+            last.filter(|path| path.exists()).and_then(|path| read_tail(&path, 16 << 10).or_trace("read output"));
         Ok(tail.unwrap_or_default().0)
     }
 

@@ -70,8 +70,11 @@ impl Muster {
             self.clear_earlier_run(&entry).await?;
             self.go_on(&mut submission, &entry, features.resumes, cause);
         }
-        let tree =
-            submission.request.worktree.as_ref().filter(|tree| submission.asked.base.is_none() && usable_manifest(tree).is_none());
+        let tree = submission
+            .request
+            .worktree
+            .as_ref()
+            .filter(|tree| submission.asked.base.is_none() && usable_manifest(tree).is_none());
         if let Some((tree, first)) = tree.zip(entry.job.after) {
             let path = tree.path.clone();
             let start = self.blocking(move |muster| {

@@ -64,7 +64,8 @@ struct Assignment {
 
 /// The `main` of the [`ROLE`]. Gives its exit status.
 pub(crate) async fn serve(hosts: &Hosts, assignment: &OsString, argv: &[OsString]) -> Result<u8> {
-    let Assignment { home, cluster, id, limits } = serde_json::from_slice(assignment.as_bytes()).context("read what to do")?;
+    let Assignment { home, cluster, id, limits } =
+        serde_json::from_slice(assignment.as_bytes()).context("read what to do")?;
     let mut env = crate::host::context::process_env();
     env.insert("MUSTER_HOME".into(), home.to_string_lossy().into_owned());
     let mut muster = Muster::with_env(hosts.clone(), env)?;
@@ -99,9 +100,13 @@ impl Muster {
             Foreground::Exec { limits, argv } => (Some(limits), argv),
         };
         let cluster = self.fleet.cluster.as_ref().map(|cluster| (cluster.name.clone(), cluster.config.clone()));
-        let assignment = Assignment { home: self.caller_context.home.path().to_owned(), cluster, id: id.to_owned(), limits };
-        let own =
-            [executable()?.into(), ROLE.into(), serde_json::to_string(&assignment).context("describe what to do")?.into()];
+        let assignment =
+            Assignment { home: self.caller_context.home.path().to_owned(), cluster, id: id.to_owned(), limits };
+        let own = [
+            executable()?.into(),
+            ROLE.into(),
+            serde_json::to_string(&assignment).context("describe what to do")?.into(),
+        ];
         Ok(own.into_iter().chain(argv.into_iter().map(OsString::from_vec)).collect())
     }
 
