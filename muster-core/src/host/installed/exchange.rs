@@ -71,7 +71,7 @@ pub(super) async fn run(mut command: Command, input: &[u8], time_limit: Duration
         fault = stderr.follow() => return Err(fault),
         () = tokio::time::sleep(time_limit) => return Err(Fault::Hung(time_limit)),
     };
-    Ok(Output { status, stdout: stdout.finish(), stderr: stderr.finish() })
+    Ok(Output { status, stdout: stdout.finish()?, stderr: stderr.finish()? })
 }
 
 struct Capture<P> {
@@ -97,13 +97,13 @@ impl<P: AsyncRead + AsFd + Unpin> Capture<P> {
     }
 
     /// Adds what is still in the pipe, which tokio has made non-blocking.
-    fn finish(mut self) -> Vec<u8> {
+    fn finish(mut self) -> Result<Vec<u8>, Fault> {
         let mut buffer = [0; 4096];
         while self.bytes.len() <= LIMIT
             && let Ok(length @ 1..) = nix::unistd::read(&self.pipe, &mut buffer)
         {
             self.bytes.extend(&buffer[..length]);
         }
-        self.bytes
+        if self.bytes.len() > LIMIT { Err(Fault::Endless) } else { Ok(self.bytes) }
     }
 }
