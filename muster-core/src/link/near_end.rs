@@ -213,8 +213,8 @@ impl Link {
             while !self.is_banner_too_long() && self.fill(reader).await {
                 while let Ok(Some(line)) = self.decoder.line() {
                     match serde_json::from_slice::<Hello>(line) {
-                        Ok(hello) => return Some((hello, line.ends_with(b"\r"))),
-                        Err(_banner) => self.banner += &format!("{}\n", String::from_utf8_lossy(line)),
+                        Ok(hello) if self.banner.len() <= BANNER_LIMIT => return Some((hello, line.ends_with(b"\r"))),
+                        _ => self.banner += &format!("{}\n", String::from_utf8_lossy(line)),
                     }
                 }
             }
