@@ -192,9 +192,10 @@ impl RunDir {
         let dir = Self(resolve(base).join(format!("muster-{}", geteuid())));
         let link = dir.link(LaunchId::random());
         if !base.is_absolute() || link.as_os_str().len() > LINK_LIMIT {
+            let room = LINK_LIMIT - (link.as_os_str().len() - resolve(base).as_os_str().len());
             return Err(Error::usage(
                 format!("{} is too long for sockets, or not absolute", base.display()),
-                "Set MUSTER_RUNTIME_DIR to an absolute path of at most 20 bytes, or unset it.",
+                format!("Set MUSTER_RUNTIME_DIR to an absolute path of at most {room} bytes, or unset it."),
             ));
         }
         Ok(dir)
