@@ -95,3 +95,15 @@ impl App {
         Err(HostError::Failed(refusal))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn terminal_takes_a_line_of_1000_bytes() {
+        let line = |bytes: usize| App::Terminal.command_line(&["x".repeat(bytes - "  exec ''".len())]);
+        assert_eq!(line(1000).unwrap().len(), 1000);
+        assert!(line(1001).unwrap_err().to_string().contains("over 1000 bytes"));
+    }
+}

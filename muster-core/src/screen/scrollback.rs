@@ -102,3 +102,22 @@ pub(crate) fn copy_scrollback(dir: &Path, from: Position, to: Option<Position>, 
     }
     Ok(())
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn all_of_8_mib_is_kept_and_one_more_byte_drops_the_older_half() {
+        let dir = tempfile::tempdir().unwrap();
+        let mut scrollback = Scrollback::new(dir.path());
+        let kept_after = |bytes: usize| {
+            scrollback.push(&"x".repeat(bytes));
+            scrollback.flush();
+            let mut kept = Vec::new();
+            copy_scrollback(dir.path(), Position::default(), None, &mut kept).unwrap();
+            kept.len()
+        };
+        assert_eq!([4 << 20, 4 << 20, 1].map(kept_after), [4 << 20, 8 << 20, (4 << 20) + 1]);
+    }
+}

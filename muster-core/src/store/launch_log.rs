@@ -33,3 +33,21 @@ impl Store {
         Ok(())
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use crate::store::LazyStore;
+    use crate::sys::paths::Home;
+
+    #[test]
+    fn the_log_is_rotated_past_8_mib() {
+        let dir = tempfile::tempdir().unwrap();
+        let home = Home::locate(&[("MUSTER_HOME".to_owned(), dir.path().to_str().unwrap().to_owned())].into()).unwrap();
+        let store = LazyStore::new(&home).open_or_create().unwrap();
+        let size = |name: &str| dir.path().join(name).metadata().ok().map(|found| found.len());
+        store.append(&"x".repeat(8 << 20)).unwrap();
+        assert_eq!([size("launches.jsonl"), size("launches.jsonl.1")], [Some(8 << 20), None]);
+        store.append("x").unwrap();
+        assert_eq!([size("launches.jsonl"), size("launches.jsonl.1")], [None, Some((8 << 20) + 1)]);
+    }
+}

@@ -28,3 +28,17 @@ pub(crate) fn choose(path: &Path, taken: &HashSet<u16>) -> Option<u16> {
     };
     candidates(path).find(|first| !taken.contains(first) && !(*first..first + COUNT).any(is_used))
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_blocks_are_all_ports_from_20000_to_32759_and_then_none_is_left() {
+        let path = Path::new("/worktree");
+        let mut ports: Vec<u16> = candidates(path).flat_map(|first| first..first + COUNT).collect();
+        ports.sort_unstable();
+        assert!(ports.into_iter().eq(20_000..=32_759));
+        assert_eq!(choose(path, &candidates(path).collect()), None);
+    }
+}

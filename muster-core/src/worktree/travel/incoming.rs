@@ -199,3 +199,17 @@ impl Fetch<'_> {
         inner.present(&named)?.iter().try_for_each(|commit| self.manifest.keep_in_submodule(inner, commit))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_pack_may_have_8_gib() {
+        let (mut pack, mebibyte) = (Capped(io::sink(), MOST_BYTES), vec![0; 1 << 20]);
+        for _ in 0..8 << 10 {
+            pack.write_all(&mebibyte).unwrap();
+        }
+        assert!(pack.write_all(&[0]).unwrap_err().to_string().contains("limit of 8 GiB"));
+    }
+}
