@@ -6,6 +6,8 @@ extern crate muster_testbed;
 mod agents;
 mod attaching;
 mod batch;
+#[cfg(target_os = "linux")]
+mod boundaries;
 mod checks;
 mod claude;
 mod custom;

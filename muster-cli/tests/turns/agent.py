@@ -40,6 +40,17 @@ def prompt(request, fault):
         return send(id=request, result={"stopReason": "end_turn", "_meta": {"x": "x" * (20 << 20)}})
     if fault == "late-id":
         return send(result={"stopReason": "end_turn", "_meta": {"x": "x" * (20 << 20)}}, id=request)
+    if fault.startswith("line "):
+        reply = {"jsonrpc": "2.0", "id": request, "result": {"stopReason": "end_turn", "_meta": {"x": ""}}}
+        reply["result"]["_meta"]["x"] = "x" * (int(fault.split()[1]) - len(json.dumps(reply)))
+        say("done")
+        return write(json.dumps(reply))
+    if fault.startswith(("say ", "remark ")):
+        say("<")
+        say("x" * (int(fault.split()[1]) - 1))
+        if fault.startswith("say "):
+            return send(id=request, result={"stopReason": "end_turn"})
+        update(sessionUpdate="tool_call", toolCallId="1", title="read", status="completed")
     if fault == "bare-error":
         return send(id=request, error="boom")
     if fault == "huge":
@@ -54,6 +65,9 @@ def prompt(request, fault):
         say(f"{[reply['error']['code'] for reply in replies]} ")
     elif fault == "escapes":
         say("\x1b]2;stolen\x07\x1b[2J ")
+    elif fault.startswith("result "):
+        content = [{"type": "content", "content": {"type": "text", "text": "x" * int(fault.split()[1])}}]
+        update(sessionUpdate="tool_call", toolCallId="1", title="read", status="completed", content=content)
     elif fault.startswith("flood "):
         for n in range(int(fault.split()[1])):
             content = [{"type": "content", "content": {"type": "text", "text": "x" * 50_000}}]
