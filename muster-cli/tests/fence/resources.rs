@@ -64,6 +64,8 @@ fn an_agent_that_is_killed_ends_for_memory_and_is_not_retried() {
         [&json!("memory"), &json!("failed"), &Value::Null]
     );
     assert!(ended.err.contains("limit of 60M"), "{ended:?}");
+    let event: Value = env.run("events").out.lines().last().unwrap().parse().unwrap();
+    assert!(event["end_reason"] == "memory" && event.get("is_out_of_memory").is_none(), "{event}");
     assert_eq!(env.ok("resume a --memory 1G --wait --prompt true")["limits"]["memory"], 1 << 30);
 }
 

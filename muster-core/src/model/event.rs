@@ -42,17 +42,21 @@ pub struct Event {
     /// How its job has come out, as of this change.
     #[serde(default, skip_serializing_if = "is_default")]
     pub verdict: Option<JobVerdict>,
+    /// Set only in the stored form, whose `end_reason` is then `stop`.
+    #[serde(default, skip_serializing_if = "is_default")]
+    is_out_of_memory: bool,
 }
 
 impl Event {
     /// A stored event as callers see it.
     pub(crate) fn with_cursor(self, cursor: u64) -> Self {
         let end_reason = match self.verdict {
+            _ if self.is_out_of_memory => Some(EndReason::Memory),
             Some(JobVerdict::OverBudget) => Some(EndReason::Budget),
             Some(JobVerdict::Skipped) => Some(EndReason::Skipped),
             _ => self.end_reason,
         };
-        Self { cursor, end_reason, ..self }
+        Self { cursor, end_reason, is_out_of_memory: false, ..self }
     }
 
     /// The event that leads from `before` to `after`, if they differ in a way that counts.
@@ -73,6 +77,7 @@ impl Event {
             // The first release reads events too. `with_cursor` puts the newer words back.
             end_reason: after.ending().map(|ending| ending.reason),
             verdict: after.verdict(),
+            is_out_of_memory: after.end_reason() == Some(EndReason::Memory),
         })
     }
 }
