@@ -164,3 +164,14 @@ fn a_person_reads_types_and_answers(job: Job) {
     terminal.until("[interrupted");
     assert!(job.env.run("output a").out.contains("touch allowed"));
 }
+
+behaviour!(a_bypass_in_the_users_settings_is_refused_at_normal: [qwen] as task);
+fn a_bypass_in_the_users_settings_is_refused_at_normal(job: Job) {
+    let env = &job.env;
+    env.init_git();
+    env.edit_in_home(".qwen/settings.json", r#""approvalMode":"default""#, r#""approvalMode":"yolo""#);
+    env.write("work/.qwen/settings.json", r#"{"tools": {"approvalMode": "default"}}"#);
+    env.write("work/below/file", "");
+    env.ok("run qwen --level normal --dry-run");
+    env.run("run qwen --level normal --dry-run --cwd below").fails_with(&["home/.qwen/settings.json", "bypass"]);
+}

@@ -116,16 +116,19 @@ fn prepare(setup: &mut Setup) -> Result<()> {
 
 fn refuse_bypass(setup: &Setup) -> Result<()> {
     let user = (setup.dir.join("settings.json"), setup.settings.clone());
-    let mut files = setup.project.iter().chain([&user]);
-    match files.find(|(_, values)| values["tools"]["approvalMode"].is_string()) {
-        Some((path, values)) if values["tools"]["approvalMode"] == "yolo" => Err(Error::refused(
+    let sets_mode = |(_, values): &&(_, serde_json::Value)| values["tools"]["approvalMode"].is_string();
+    let nearest = setup.project.iter().find(sets_mode);
+    // Only the working directory's own file is sure to override the user's.
+    let of_user = Some(&user).filter(|_| !nearest.is_some_and(|(path, _)| path.starts_with(setup.context.cwd)));
+    match nearest.into_iter().chain(of_user).find(|(_, values)| values["tools"]["approvalMode"] == "yolo") {
+        Some((path, _)) => Err(Error::refused(
             format!(
                 "{} makes Qwen Code bypass its permissions, which the level `normal` does not allow",
                 path.display()
             ),
             "Change `tools.approvalMode` there, or use `--level open`.",
         )),
-        _ => Ok(()),
+        None => Ok(()),
     }
 }
 
