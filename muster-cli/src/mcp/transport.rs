@@ -41,7 +41,9 @@ impl Stdio {
         let (sender, lines) = mpsc::channel(1);
         std::thread::spawn(move || {
             let mut input = io::stdin().lock();
-            while let Ok(Some(line)) = read_line(&mut input)
+            let tell_why =
+                |cause: &io::Error| crate::print::tell(format!("could not read the client's input: {cause}"));
+            while let Ok(Some(line)) = read_line(&mut input).inspect_err(tell_why)
                 && parse_line(&line).into_iter().all(|line| sender.blocking_send(line).is_ok())
             {}
         });

@@ -206,4 +206,10 @@ fn the_report_is_not_written_through_a_link() {
     env.sh("ln -s ../precious night.html").exits(0);
     env.ok("report --html night.html");
     assert!(env.read("precious") == "kept" && env.read("work/night.html").contains("<html"));
+
+    // It is below /dev, and holds plain files.
+    let shared = tempfile::tempdir_in("/dev/shm").unwrap();
+    std::os::unix::fs::symlink(env.path("precious"), shared.path().join("night.html")).unwrap();
+    env.ok(&format!("report --html {}/night.html", shared.path().display()));
+    assert_eq!(env.read("precious"), "kept");
 }

@@ -72,7 +72,7 @@ impl Muster {
 
     /// The latest check of the launch's job, if that failed.
     pub(super) fn failed_check(&self, entry: &Entry) -> Result<Option<CheckResult>> {
-        let launches = [self.launches_of_job(entry)?, self.later_launches(entry)].concat();
+        let launches = [self.launches_of_job(entry)?, self.later_launches(entry)?].concat();
         Ok(launches.iter().rev().find_map(|launch| launch.job.checked).filter(|check| !check.passed))
     }
 
@@ -82,18 +82,21 @@ impl Muster {
         name.filter(|name| self.find(name).is_ok_and(|found| found.id == entry.id)).unwrap_or_else(|| entry.id.short())
     }
 
-    fn later_launches(&self, entry: &Entry) -> Vec<Entry> {
-        // `None` if it has been pruned.
-        let current = |id| {
-            let store = self.store()?;
-            store.find(id)?.map(|entry| store.reconcile(entry)).transpose()
-        };
-        let later = |entry: &Entry| current(entry.resumed_by?).or_trace("read a later launch of the job")?;
-        std::iter::successors(later(entry), later).collect()
+    /// The list ends at one that has been pruned.
+    fn later_launches(&self, entry: &Entry) -> Result<Vec<Entry>> {
+        let store = self.store()?;
+        let mut later = Vec::new();
+        while let Some(id) = later.last().unwrap_or(entry).resumed_by
+            && let Some(found) = store.find(id)?
+        {
+            later.push(store.reconcile(found)?);
+        }
+        Ok(later)
     }
 
     pub(super) fn latest_of_job(&self, entry: &Entry) -> Entry {
-        self.later_launches(entry).pop().unwrap_or_else(|| entry.clone())
+        let later = self.later_launches(entry).or_trace("read the later launches of a job");
+        later.and_then(|mut later| later.pop()).unwrap_or_else(|| entry.clone())
     }
 
     /// What to call the latest launch of the job, and whether that has ended.

@@ -158,7 +158,9 @@ impl Cluster {
         if !copy.exists() {
             private_dir(&dir)?;
             let copied = std::fs::copy(executable, &side).and_then(|_| std::fs::rename(&side, &copy));
-            copied.context(format_args!("copy Muster to {}", copy.display()))?;
+            copied
+                .inspect_err(|_| crate::sys::files::discard_file(&side))
+                .context(format_args!("copy Muster to {}", copy.display()))?;
         }
         Ok(copy)
     }

@@ -60,5 +60,7 @@ fn change(env: &Env, verb: &str, args: &[String]) -> Result<()> {
     let program = which::which_in("claude", var(env, "PATH"), ".").map_err(|cause| {
         failed(cause.to_string()).with_cure("Install Claude Code, and put `claude` on PATH.").with_source(cause)
     })?;
-    run_with_timeout(Command::new(program).args(["mcp", verb, "--scope", "user"]).args(args)).map(drop).map_err(failed)
+    let mut command = Command::new(program);
+    command.args(["mcp", verb, "--scope", "user"]).args(args).envs(env);
+    run_with_timeout(&mut command).map(drop).map_err(failed)
 }

@@ -192,7 +192,7 @@ impl Muster {
         let is_withdrawn = store.withdraw(entry.id)?;
         cluster.cancel(&[], &[entry]).or_trace("cancel a pending job");
         if is_withdrawn {
-            crate::cleanup::forget(&store, &self.caller_context.home, std::slice::from_ref(entry))?;
+            crate::cleanup::forget_or_trace(&store, &self.caller_context.home, std::slice::from_ref(entry))?;
         }
         Ok(is_withdrawn)
     }

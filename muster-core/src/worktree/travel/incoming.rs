@@ -206,7 +206,7 @@ mod tests {
 
     #[test]
     fn a_pack_may_have_8_gib() {
-        let (mut pack, mebibyte) = (Capped(io::sink(), MOST_BYTES), vec![0; 1 << 20]);
+        let (mut pack, mebibyte) = (Capped { out: io::sink(), room: MOST_BYTES }, vec![0; 1 << 20]);
         for _ in 0..8 << 10 {
             pack.write_all(&mebibyte).unwrap();
         }

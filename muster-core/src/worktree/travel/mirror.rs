@@ -217,7 +217,8 @@ impl<'a> Mirror<'a> {
 
     /// Puts it on the checkout's branch, or detaches it if a launch here has a branch that is in the way.
     fn move_head(&self, repo: &Repo, part: &Part) -> Result<()> {
-        let (head, worktree) = (&part.tips[0], self.some_worktree()?);
+        let Some(head) = part.tips.first() else { return Ok(()) };
+        let worktree = self.some_worktree()?;
         if repo.commit("HEAD").ok().flatten().as_ref() == Some(head) && repo.current_branch()? == part.branch {
             return Ok(());
         }
