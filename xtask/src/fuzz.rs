@@ -1,10 +1,8 @@
 //! `cargo xtask fuzz`: libFuzzer, on each reader of what an agent or another machine sends.
 
-use std::path::Path;
-
 use anyhow::{Result, ensure};
 
-use crate::{cargo, root, run as execute, target_dir, tools};
+use crate::{root, run as execute, target_dir, tools};
 
 const CARGO_FUZZ: &str = "0.13.2";
 /// Each is a `fuzz::Target` in `muster-core`.
@@ -22,12 +20,7 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Result<()> {
-    let install = |dir: &Path| {
-        execute(
-            cargo().args(["install", "--locked", "--debug", &format!("cargo-fuzz@{CARGO_FUZZ}"), "--root"]).arg(dir),
-        )
-    };
-    let program = tools::cached(&format!("cargo-fuzz-{CARGO_FUZZ}"), install)?.join("bin/cargo-fuzz");
+    let program = tools::cargo_tool("cargo-fuzz", CARGO_FUZZ)?.join("cargo-fuzz");
     let (source, out) = (root().join("xtask/fuzz"), target_dir().join("fuzz"));
     // So that it builds the versions that Muster is built with.
     std::fs::copy(root().join("Cargo.lock"), source.join("Cargo.lock"))?;

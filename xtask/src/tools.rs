@@ -110,15 +110,8 @@ pub struct Tools {
 impl Tools {
     /// Adds cargo-semver-checks, which only the tests of `release` need, and which takes minutes to build.
     pub fn add_semver_checks(&mut self) -> Result<()> {
-        let install = |dir: &Path| {
-            let package = format!("cargo-semver-checks@{SEMVER_CHECKS}");
-            run(Command::new("cargo")
-                .args(["install", "--locked", "--debug", &package, "--root"])
-                .arg(dir)
-                .env("CARGO_PROFILE_DEV_DEBUG", "false"))
-        };
         if !is_present("cargo-semver-checks") {
-            self.bins.push(cached(&format!("cargo-semver-checks-{SEMVER_CHECKS}"), install)?.join("bin"));
+            self.bins.push(cargo_tool("cargo-semver-checks", SEMVER_CHECKS)?);
         }
         Ok(())
     }
@@ -360,4 +353,14 @@ pub fn clippy_for_macos() -> Result<Command> {
     let mut clippy = Command::new(bin.join("cargo-clippy"));
     clippy.current_dir(root()).arg("clippy").env("CARGO", bin.join("cargo")).env("RUSTC", bin.join("rustc"));
     Ok(clippy)
+}
+
+/// Builds a crate's programs once, and gives their directory.
+pub fn cargo_tool(name: &str, version: &str) -> Result<PathBuf> {
+    let install = |dir: &Path| {
+        let mut cargo = Command::new("cargo");
+        cargo.args(["install", "--locked", "--debug", &format!("{name}@{version}"), "--root"]).arg(dir);
+        run(cargo.env("CARGO_PROFILE_DEV_DEBUG", "false"))
+    };
+    Ok(cached(&format!("{name}-{version}"), install)?.join("bin"))
 }

@@ -10,7 +10,7 @@ fn twenty_jobs_go_through_four_slots_and_no_work_is_lost() {
     let Some(model) = env.with_agents() else { return };
     env.init_git();
     let page = include_str!("../../../docs/fleet.md");
-    let example = page.split("```sh\n").nth(1).unwrap().split("```").next().unwrap();
+    let example = muster_testbed::code_blocks(page, "sh")[0];
     for n in 1..=20 {
         let script = match n {
             5 => "%%fail 400%%".to_owned(),

@@ -1,6 +1,6 @@
 //! What a newcomer meets first: the demo, the help, the first guide and the page of errors.
 
-use muster_testbed::Terminal;
+use muster_testbed::{Terminal, code_blocks};
 
 use crate::test_env;
 
@@ -60,8 +60,8 @@ fn the_first_guide_ends_with_the_work_merged() {
     model.when("What does this project do", "%%run touch forbidden%% %%say It greets.%%");
     model.when("Fix the broken links", "%%run echo fixed >links%%");
     model.when("Now check the spelling", "%%run echo spelled >>links%%");
-    let blocks = include_str!("../../../docs/first-agent.md").split("```sh\n").skip(1);
-    let commands = blocks.flat_map(|block| block.split("```").next().unwrap().lines());
+    let blocks = code_blocks(include_str!("../../../docs/first-agent.md"), "sh");
+    let commands = blocks.into_iter().flat_map(str::lines);
     let printed: String = commands.map(|command| env.sh(command).exits(0).out).collect();
     assert!(printed.contains("It greets.") && printed.contains("+spelled"), "{printed}");
     assert_eq!(env.sh("git show main:links; ls; git branch").out, "fixed\nspelled\nfile\nlinks\n* main\n");

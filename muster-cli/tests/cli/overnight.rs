@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use muster_testbed::{TestEnv, Tokens, eventually, is_alive, signal};
+use muster_testbed::{TestEnv, Tokens, code_blocks, eventually, is_alive, signal};
 use nix::sys::signal::Signal::{SIGKILL, SIGSTOP};
 use serde_json::{Value, json};
 
@@ -11,10 +11,6 @@ use crate::{column, test_env, text};
 const GUIDE: &str = include_str!("../../../docs/overnight.md");
 /// These hold the four slots when everything is killed.
 const CUT_OFF: [&str; 4] = ["logout", "avatar", "theme", "paging"];
-
-fn blocks(language: &str) -> Vec<&'static str> {
-    GUIDE.split(&format!("```{language}\n")).skip(1).map(|block| block.split("```").next().unwrap()).collect()
-}
 
 /// As at a power cut, no process sees another die.
 pub fn kill_everything(env: &TestEnv) {
@@ -30,7 +26,7 @@ fn twenty_jobs_outlast_a_kill_and_the_good_work_is_merged() {
     env.set("CLAUDE_CODE_AUTO_MODE_SERVER", "0");
     env.config("[queue]\nretry_pause = '1s'\nrate_limit_hold = '1s'\n[prices.scripted]\ninput = 2\noutput = 10\n[prices.one]\ninput = 1\noutput = 5");
     env.init_git();
-    env.write("work/night.toml", blocks("toml")[0]);
+    env.write("work/night.toml", code_blocks(GUIDE, "toml")[0]);
     env.sh(r"printf 'test:\n\t! grep -sH broken *.txt | grep .\n' >Makefile; git add .; git commit -qm project")
         .exits(0);
     model.when("dates.txt:broken", "%%run echo mended >dates.txt%% %%say The parser now takes two-digit years.%%");
@@ -38,7 +34,7 @@ fn twenty_jobs_outlast_a_kill_and_the_good_work_is_merged() {
     model.when("cut off by a rate limit", "%%run echo export >>export.txt%%");
     model.when("cut off by a restart", "%%say Done, after the restart.%%");
     let mut names = Vec::new();
-    for line in blocks("toml")[0].lines().filter(|line| line.starts_with("  { name")) {
+    for line in code_blocks(GUIDE, "toml")[0].lines().filter(|line| line.starts_with("  { name")) {
         let [_, name, _, prompt, ..] = line.split('"').collect::<Vec<_>>()[..] else { panic!("{line}") };
         let script = match name {
             "dates" | "unicode" => format!("%%run echo broken >{name}.txt%%"),
@@ -53,7 +49,7 @@ fn twenty_jobs_outlast_a_kill_and_the_good_work_is_merged() {
         names.push(name);
     }
     assert_eq!(names.len(), 20);
-    let commands: Vec<&str> = blocks("sh").into_iter().flat_map(str::lines).collect();
+    let commands: Vec<&str> = code_blocks(GUIDE, "sh").into_iter().flat_map(str::lines).collect();
     let [start, again, report, page, merge, prune] = commands[..] else { panic!("{commands:?}") };
 
     assert_eq!(column(&env.sh(start).exits(0).json()["jobs"], "action"), ["start"; 20]);

@@ -41,8 +41,7 @@ fn six_tickets_reach_main_in_at_most_sixteen_commands() {
     model.when("make test fails", "%%run echo mended >search && git commit -qam mend%%");
     model.when("Your work conflicts", "%%run git merge main; echo Title Brand >heading && git commit -qam both%%");
 
-    let blocks = GUIDE.split("```sh\n").skip(1).map(|block| block.split("```").next().unwrap());
-    let commands: Vec<&str> = blocks.flat_map(str::lines).collect();
+    let commands: Vec<&str> = muster_testbed::code_blocks(GUIDE, "sh").into_iter().flat_map(str::lines).collect();
     assert!(commands.len() <= 16 && GUIDE.contains(&format!("in {} commands", commands.len())));
     for (index, command) in commands.iter().enumerate() {
         let ran = env.sh(command);

@@ -2,16 +2,12 @@
 
 use std::io::{BufRead, BufReader};
 
-use muster_testbed::{Finished, OtherHost, Slurm, TestEnv, eventually};
+use muster_testbed::{Finished, OtherHost, Slurm, TestEnv, code_blocks, eventually};
 use serde_json::json;
 
 use crate::{assert_holds, column};
 
 const GUIDE: &str = include_str!("../../../docs/another-machine.md");
-
-fn blocks(language: &str) -> Vec<&'static str> {
-    GUIDE.split(&format!("```{language}\n")).skip(1).map(|block| block.split("```").next().unwrap()).collect()
-}
 
 #[test]
 fn one_batch_outlasts_a_cut_link_and_a_cancelled_job_and_is_merged_here() {
@@ -26,13 +22,13 @@ fn one_batch_outlasts_a_cut_link_and_a_cancelled_job_and_is_merged_here() {
         return;
     };
     // A machine that is busy with other tests is not to pass for a dead one.
-    laptop.config(&blocks("toml")[0].replace("ssh =", "timeout = '60s'\nssh ="));
+    laptop.config(&code_blocks(GUIDE, "toml")[0].replace("ssh =", "timeout = '60s'\nssh ="));
     laptop.init_git();
-    laptop.write(laptop.work.join("night.toml"), blocks("toml")[1]);
+    laptop.write(laptop.work.join("night.toml"), code_blocks(GUIDE, "toml")[1]);
     laptop
         .sh(r"printf 'test:\n\ttest -s *.txt || test -s orders.txt\n' >Makefile; git add .; git commit -qm project")
         .exits(0);
-    for line in blocks("toml")[1].lines().filter(|line| line.starts_with("  { name")) {
+    for line in code_blocks(GUIDE, "toml")[1].lines().filter(|line| line.starts_with("  { name")) {
         let [_, name, _, prompt, ..] = line.split('"').collect::<Vec<_>>()[..] else { panic!("{line}") };
         let script = match name {
             "schema" => "%%hold cut%% %%run echo schema >>schema.txt%%".to_owned(),
@@ -42,7 +38,7 @@ fn one_batch_outlasts_a_cut_link_and_a_cancelled_job_and_is_merged_here() {
         };
         models.iter().for_each(|model| model.when(prompt, &script));
     }
-    let commands: Vec<&str> = blocks("sh").into_iter().flat_map(str::lines).collect();
+    let commands: Vec<&str> = code_blocks(GUIDE, "sh").into_iter().flat_map(str::lines).collect();
     let [machines, batch, list, wait, report, merge, prune] = commands[..] else { panic!("{commands:?}") };
     let run = |line: &str| laptop.sh(line).exits(0).json();
 

@@ -24,7 +24,7 @@ fn with_released_source() -> Option<TestEnv> {
 
 /// The lines of a page's blocks of shell that start with `muster`, without their comments.
 fn commands_of(page: &str) -> Vec<String> {
-    let blocks = page.split("```sh\n").skip(1).map(|block| block.split("```").next().unwrap().replace("\\\n", ""));
+    let blocks = muster_testbed::code_blocks(page, "sh").into_iter().map(|block| block.replace("\\\n", ""));
     let lines = |block: String| {
         block.lines().map(|line| line.split(" #").next().unwrap().trim().to_owned()).collect::<Vec<_>>()
     };

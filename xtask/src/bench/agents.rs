@@ -49,18 +49,20 @@ fn start_and_stop(agent: &Agent, env: &TestEnv, model: &Model) {
     let tmux = |args: &[&str]| Finished::of(&mut bare_tmux(env, args)).exits(0).out;
     compare_visits(env, model, agent.name, "started bare", |prompt| {
         let began = Instant::now();
-        let new_session = ["new-session", "-dPF", "#{pane_pid}", "-s", "a", "-x", "120", "-y", "35"];
-        let pid = tmux(&[&new_session, agent.bare, &[prompt]].concat()).trim().parse().expect("it is a number");
+        let new_session = ["new-session", "-dPF", "#{pane_id} #{pane_pid}", "-x", "120", "-y", "35"];
+        let made = tmux(&[&new_session, agent.bare, &[prompt]].concat());
+        let (pane, pid) = made.trim().split_once(' ').expect("it prints both");
+        let pid = pid.parse().expect("it is a number");
         model.heard(prompt);
         let until_heard = since(began);
         std::thread::sleep(IDLE_TIME);
-        tmux(&["send-keys", "-t", "=a:", "-l", "/exit"]);
+        tmux(&["send-keys", "-t", pane, "-l", "/exit"]);
         // An Enter that comes sooner counts as part of a paste.
         std::thread::sleep(Duration::from_millis(400));
         let began = Instant::now();
-        tmux(&["send-keys", "-t", "=a:", "Enter"]);
+        tmux(&["send-keys", "-t", pane, "Enter"]);
         while is_alive(pid) {
-            assert!(began.elapsed() < TEST_TIMEOUT, "it does not quit: {}", tmux(&["capture-pane", "-pt", "=a:"]));
+            assert!(began.elapsed() < TEST_TIMEOUT, "it does not quit: {}", tmux(&["capture-pane", "-pt", pane]));
             std::thread::sleep(Duration::from_millis(1));
         }
         Visit { until_heard, ending: since(began) }

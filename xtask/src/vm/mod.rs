@@ -86,6 +86,9 @@ pub fn quick() -> Result<()> {
 pub fn run(args: Args) -> Result<()> {
     let (packages, tools) = (Packages::fetch()?, tools::install()?);
     let programs = build_tests()?;
+    for tests in [TABLE, EVERYDAY, ENDING, LIMITS, CGROUP] {
+        require_matches(&programs, tests)?;
+    }
 
     let mut systems = SYSTEMS.to_vec();
     match (args.systems.is_empty(), args.quick) {
@@ -128,6 +131,17 @@ fn build_tests() -> Result<Vec<(String, PathBuf)>> {
         Some((message["target"]["name"].as_str()?.to_owned(), Path::new(message["executable"].as_str()?).to_owned()))
     };
     Ok(messages.filter_map(program).collect())
+}
+
+/// A filter that matches no test would pass unseen.
+fn require_matches(programs: &[(String, PathBuf)], (name, filters): Tests) -> Result<()> {
+    let (_, program) = programs.iter().find(|(built, _)| built == name).context("a test program was not built")?;
+    let listed = std::process::Command::new(program).arg("--list").output().context("could not list the tests")?;
+    let listed = String::from_utf8_lossy(&listed.stdout);
+    for filter in filters.split(' ').filter(|word| !word.starts_with("--")) {
+        ensure!(listed.contains(filter), "no test of `{name}` matches `{filter}`; correct it in {}", file!());
+    }
+    Ok(())
 }
 
 /// A file with an empty ext4 file system.

@@ -10,6 +10,9 @@ use std::time::{Duration, Instant};
 
 use serde_json::Value;
 
+/// Names an installed `muster`, which is then tested in place of the one that was built.
+const INSTALLED_VARIABLE: &str = "MUSTER_TEST_INSTALLED";
+
 /// When it is dropped, it stops everything, and fails the test if anything is left.
 pub struct TestEnv {
     root: PathBuf,
@@ -84,7 +87,8 @@ impl TestEnv {
         // Short, since sockets go below it.
         let removal = tempfile::Builder::new().prefix("m").tempdir_in("/tmp").expect("/tmp can be written");
         let root = removal.path().canonicalize().expect("it was just made");
-        let (muster, work, bin) = (muster.into(), root.join("work"), root.join("bin"));
+        let muster = std::env::var_os(INSTALLED_VARIABLE).map_or_else(|| muster.into(), PathBuf::from);
+        let (work, bin) = (root.join("work"), root.join("bin"));
         for dir in [&work, &bin, &root.join("home")] {
             fs::create_dir(dir).expect("the environment can be written");
         }

@@ -88,3 +88,9 @@ pub fn signal(pid: i32, signal: nix::sys::signal::Signal) {
         eventually("a killed process to die", || (!is_alive(pid)).then_some(()));
     }
 }
+
+/// What a page of the manual has in its blocks of code in `language`.
+pub fn code_blocks<'a>(page: &'a str, language: &str) -> Vec<&'a str> {
+    let blocks = page.split(&format!("```{language}\n")).skip(1).collect::<Vec<_>>();
+    blocks.into_iter().map(|rest| rest.split_once("```").expect("the block ends").0).collect()
+}
