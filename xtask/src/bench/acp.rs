@@ -15,7 +15,9 @@ use crate::proc::kilobytes;
 pub fn measure(agent: &str, muster: &Path) {
     let mut env = TestEnv::new(muster);
     let model = env.with_all_agents().expect("the agents are isolated");
-    compare_visits(&env, &model, agent, "under a bare client", |prompt| visit_bare(agent, &env, &model, prompt));
+    compare_visits(&env, &model, agent, [&format!("`{agent}`"), "under a bare client"], |prompt| {
+        visit_bare(agent, &env, &model, prompt)
+    });
     turns(agent, &env);
 }
 
@@ -53,7 +55,7 @@ fn visit_bare(agent: &str, env: &TestEnv, model: &Model, prompt: &str) -> Visit 
 
 /// They keep no time of their own for a turn's end. So the reply that ends it is copied to a file on its way to Muster.
 fn turns(agent: &str, env: &TestEnv) {
-    let script = format!("#!/bin/sh\n{agent} \"$@\" | sed -u \"/stopReason/w $MUSTER_SCRATCH/ends\"\n");
+    let script = format!("#!/bin/sh\n{agent} \"$@\" | sed -u \"/stopReason/w ${{MUSTER_SCRATCH:-.}}/ends\"\n");
     let wrapper = env.install("timed", &script);
     let record = env.ok_with("run --name a --wait --prompt hello --executable", &[&wrapper.to_string_lossy(), agent]);
     let ends = Path::new(record["fence"]["writable"][0].as_str().expect("it has scratch")).join("ends");

@@ -37,17 +37,26 @@ const AGENTS: [Agent; 3] = [
 
 pub fn measure(name: &str, muster: &Path) {
     let agent = AGENTS.iter().find(|agent| agent.name == name).expect("it is listed");
-    for measure in [start_and_stop, turns] {
+    let in_new_home = |measure: &dyn Fn(&TestEnv, &Model)| {
         let mut env = TestEnv::new(muster);
         let model = env.with_agents().expect("the agents are isolated");
-        measure(agent, &env, &model);
+        measure(&env, &model);
+    };
+    in_new_home(&|env, model| start_and_stop(agent, &format!("`{name}`"), env, model));
+    if name == "claude" {
+        // With a login file it may write all of its directory, and then ends sooner.
+        in_new_home(&|env, model| {
+            env.write("home/.claude/.credentials.json", "{}");
+            start_and_stop(agent, "`claude` with a login file", env, model);
+        });
     }
+    in_new_home(&|env, _| turns(agent, env));
 }
 
-fn start_and_stop(agent: &Agent, env: &TestEnv, model: &Model) {
+fn start_and_stop(agent: &Agent, label: &str, env: &TestEnv, model: &Model) {
     let _warm_guard = Warm::new(env);
     let tmux = |args: &[&str]| Finished::of(&mut bare_tmux(env, args)).exits(0).out;
-    compare_visits(env, model, agent.name, "started bare", |prompt| {
+    compare_visits(env, model, agent.name, [label, "started bare"], |prompt| {
         let began = Instant::now();
         let new_session = ["new-session", "-dPF", "#{pane_id} #{pane_pid}", "-x", "120", "-y", "35"];
         let made = tmux(&[&new_session, agent.bare, &[prompt]].concat());
@@ -69,7 +78,7 @@ fn start_and_stop(agent: &Agent, env: &TestEnv, model: &Model) {
     });
 }
 
-fn turns(agent: &Agent, env: &TestEnv, _: &Model) {
+fn turns(agent: &Agent, env: &TestEnv) {
     let record = env.ok_with("run --name a --wait --prompt hello", &[agent.name]);
     let lag = |turn: &dyn Fn(&str)| {
         median((0..11).map(|n| {

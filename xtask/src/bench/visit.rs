@@ -19,8 +19,14 @@ pub struct Visit {
     pub ending: f64,
 }
 
-/// Prints the rows of `agent`. `by_hand` is given a prompt, and `bare` says how it starts the agent.
-pub fn compare_visits(env: &TestEnv, model: &Model, agent: &str, bare: &str, by_hand: impl Fn(&str) -> Visit) {
+/// Prints the rows of `agent`, which call the two sides `label` and `bare`. `by_hand` is given a prompt.
+pub fn compare_visits(
+    env: &TestEnv,
+    model: &Model,
+    agent: &str,
+    [label, bare]: [&str; 2],
+    by_hand: impl Fn(&str) -> Visit,
+) {
     env.ok("run shell");
     let at_rest = env.processes().len();
     let serial = Cell::new(0);
@@ -43,8 +49,8 @@ pub fn compare_visits(env: &TestEnv, model: &Model, agent: &str, bare: &str, by_
     };
     let pairs = in_pairs(PAIRS, || visit(&mut launch), || visit(&mut |prompt| by_hand(prompt)));
     let figures = |of: fn(&Visit) -> f64| Vec::from_iter(pairs.iter().map(|(ours, theirs)| (of(ours), of(theirs))));
-    let until_heard = format!("`{agent}`: from `run` until the model has the prompt");
+    let until_heard = format!("{label}: from `run` until the model has the prompt");
     report_ratio([&until_heard, bare], 1.1, &figures(|visit| visit.until_heard));
-    state(&format!("`{agent}`: until `run` returns"), median(returns.split_off(1)), "ms");
-    report_ratio([&format!("`{agent}`: `stop` while idle"), "told to quit"], 1.1, &figures(|visit| visit.ending));
+    state(&format!("{label}: until `run` returns"), median(returns.split_off(1)), "ms");
+    report_ratio([&format!("{label}: `stop` while idle"), "told to quit"], 1.1, &figures(|visit| visit.ending));
 }
