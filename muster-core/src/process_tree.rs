@@ -16,7 +16,7 @@ use crate::sys::time::wait_at_most;
 
 /// The first argument of a supervisor.
 pub(crate) const SUPERVISE: &str = "supervise";
-/// The first argument of the process that runs a launch's hooks.
+/// The first argument of an attendant, and of its standby.
 pub(crate) const ATTEND: &str = "attend";
 /// Marks each process of a launch, for when its supervisor is gone.
 pub(crate) const MARKER: &str = "MUSTER_LAUNCH_ID";
@@ -32,7 +32,7 @@ const RESCAN: Duration = Duration::from_millis(25);
 const CENSUS_INTERVAL: Duration = Duration::from_secs(1);
 
 thread_local! {
-    /// The members that this supervisor saw last, and those that began their sessions.
+    /// The members that this supervisor saw last, and the leaders of their process sessions.
     static SEEN: RefCell<HashSet<Process>> = RefCell::default();
 }
 
@@ -87,8 +87,8 @@ impl Members {
         let mut previous_children = None;
         loop {
             let survivors = end_all(|| self.below_supervisor()).await;
-            // A process that keeps forking and exiting can slip between two scans. The launch has ended
-            // only when no child is left, or when the spared children are the same as in the previous round.
+            // A process that keeps forking and exiting can slip between two scans. The launch has ended only when no
+            // child is left, or when the spared children are the same as in the previous pass.
             if !survivors.is_empty() || !reaper.reap() {
                 return survivors;
             }

@@ -17,9 +17,9 @@ use crate::{agents, attendant, link, ops, slurm, slurm_job, supervisor, worktree
 
 /// Serves as one of Muster's helper processes, if this process was started as one.
 ///
-/// Call it first in `main`, before any thread or async runtime, and exit with what it returns.
-/// It claims the first arguments `supervise`, `attend`, `sweep`, `view`, `mcp-relay`, `host-role`,
-/// and those that start with `muster-`, and the program names `bash`, `zsh`, `sh`, `dash` and `ksh`.
+/// Call it first in `main`, before any thread or async runtime, and exit with what it returns. It reserves the first
+/// arguments `supervise`, `attend`, `sweep`, `view`, `mcp-relay`, `host-role`, and those that start with `muster-`, and
+/// the program names `bash`, `zsh`, `sh`, `dash` and `ksh`.
 pub fn serve_roles(hosts: &Hosts) -> Option<ExitCode> {
     let args: Vec<OsString> = std::env::args_os().collect();
     let (program, args) = args.split_first()?;

@@ -44,7 +44,7 @@ pub(crate) struct Manifest {
 }
 
 impl Manifest {
-    /// One in another pid namespace cannot be seen, and so may.
+    /// An owner in another pid namespace cannot be seen, so it is taken to be alive.
     pub fn owner_may_live(&self) -> bool {
         let is_unseen = self.pid_namespace.is_some_and(|theirs| Some(theirs) != os::pid_namespace());
         self.boot == os::boot() && (is_unseen || self.owner.is_alive())
@@ -94,7 +94,7 @@ impl Scratch {
 
     /// Makes it, owned by this process.
     pub fn create(&self, launch_id: LaunchId) -> Result<()> {
-        // A restart has emptied /tmp.
+        // A restart may have emptied /tmp.
         self.link.parent().map(|dir| RunDir(dir.to_owned()).create()).transpose()?;
         private_dir(&self.dir)?;
         let manifest = Manifest {

@@ -12,7 +12,7 @@ use tmux_interface::{HasSession, KillSession, ListClients, NewSession, SetOption
 
 use self::server::{Server, literal};
 
-/// How often to start again when the server was just exiting after its last session.
+/// How many times to try a start that fails because the server is exiting after its last session.
 const ATTEMPTS: usize = 20;
 
 /// Options for the whole server. Those that an older tmux lacks are passed over.

@@ -10,7 +10,7 @@ use serde_json::Value;
 
 /// Agents copy their system prompt and their tools into some messages. No decoder needs so long a text.
 const TEXT_LIMIT: usize = 300;
-/// A list that is longer holds such things too.
+/// A longer list is cut, for the same reason.
 const LIST_LIMIT: usize = 8;
 
 type Script = fn(&str, &TestEnv, &Model);

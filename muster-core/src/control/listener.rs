@@ -12,9 +12,9 @@ use crate::error::{ErrorContext, Result};
 use crate::sys::connection::listen;
 use crate::sys::paths::RunDir;
 
-/// Asks a supervisor to check its socket now. One of the first release ignores it.
+/// Asks a supervisor to check its socket now. A supervisor of the first release ignores it.
 pub(crate) const CHECK_SIGNAL: Signal = Signal::SIGURG;
-/// A watch would take one of the user's few inotify instances for each session.
+/// The socket is polled, since a watch would take one of the user's few inotify instances for each session.
 const CHECK_INTERVAL: Duration = Duration::from_secs(10);
 /// An `accept` fails at once for as long as the process is out of descriptors.
 const ACCEPT_BACKOFF: Duration = Duration::from_millis(50);

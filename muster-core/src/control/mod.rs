@@ -69,7 +69,7 @@ pub(crate) enum Call {
 pub(crate) struct NetworkState {
     pub traffic: Vec<HostTraffic>,
     pub ports: Ports,
-    /// The supervisor's, for the launch's loopback.
+    /// The supervisor's descriptors for the namespaces of the launch's loopback.
     pub descriptors: Vec<i32>,
 }
 
@@ -98,6 +98,6 @@ pub(crate) enum StartupEvent {
     Step(String),
     /// The launch became reachable; it may have ended since.
     Ready,
-    /// It never will. Nothing of it runs.
+    /// The launch will never be reachable. The error's kind says whether anything of it may still run.
     Failed(crate::Error),
 }

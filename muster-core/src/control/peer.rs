@@ -13,7 +13,7 @@ use crate::sys::process::lineage;
 /// Whatever cannot be found out counts against the peer.
 pub(crate) async fn is_trusted(home: &Home, peer: Option<i32>) -> bool {
     let Some(peer) = peer else { return false };
-    // A Muster that is confined itself, as when an agent tests it, has only callers that are.
+    // A Muster that is confined itself, as when an agent tests it, has only confined callers.
     if os::is_marked_confined(peer) && !os::is_marked_confined(std::process::id() as i32) {
         return false;
     }

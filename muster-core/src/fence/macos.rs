@@ -25,7 +25,7 @@ pub(crate) fn fit_kernel<'a>(
     Ok(kernel)
 }
 
-/// A seatbelt needs none.
+/// A seatbelt needs no namespace.
 pub(crate) fn namespace_cure(_executable: &Path) -> String {
     "docs/containment.md says what the fence needs.".to_owned()
 }
@@ -78,7 +78,7 @@ pub(super) fn enter_tool_layer(_kernel: &Kernel, _layer: &Layer) -> Result<()> {
 pub(crate) struct Loopback;
 
 impl Loopback {
-    /// Whether it is another than the machine's own.
+    /// Whether it is separate from the machine's own loopback.
     pub const IS_PRIVATE: bool = false;
 
     pub fn new(_kernel: &Kernel) -> Result<Self> {

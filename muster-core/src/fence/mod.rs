@@ -126,7 +126,7 @@ pub(crate) struct Layer {
     /// Secrets, which it cannot read even if they are made or replaced later.
     #[serde(default)]
     pub unreadable: Vec<PathBuf>,
-    /// Paths inside those that it can read, beside its grants.
+    /// Paths inside the unreadable ones that it can still read. Its grants are readable too.
     #[serde(default)]
     pub readable: Vec<PathBuf>,
 }

@@ -17,7 +17,7 @@ const ENDINGS: [&str; 10] = [
     "APIKEY",
     "ACCESSKEY",
 ];
-/// Those that mark it only by themselves.
+/// The words that mark it only as whole words.
 const WORDS: [&str; 11] =
     ["KEY", "KEYS", "PASS", "PAT", "AUTH", "AUTHORIZATION", "CREDS", "COOKIE", "DSN", "JWT", "WEBHOOK"];
 /// How the keys of the usual services begin.

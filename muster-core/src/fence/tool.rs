@@ -32,7 +32,7 @@ pub(crate) struct WrapperConfig {
     /// Variables to change for tool commands; `None` removes one.
     pub env: Vec<(String, Option<String>)>,
     pub stand_in: Option<StandIn>,
-    /// Set if variables that look like keys are removed, with those that are not.
+    /// If set, the variables that look like secrets are removed, apart from those named here.
     #[serde(default)]
     pub secrets_but: Option<Vec<String>>,
 }

@@ -45,7 +45,7 @@ enum Verdict {
     NotGranted,
 }
 
-/// `plan` is that of a tool command at `level`. `at_work` is the same at `work`, if there can be one.
+/// `plan` is that of a tool command at `level`. `at_work` is its plan at the level `work`, if there can be one.
 pub(crate) fn explain(plan: &Plan, at_work: Option<&Plan>, home: &Home, level: Level, path: &Path) -> Explanation {
     let CommandSpec { cwd, env, .. } = &plan.command_spec;
     let path = destination(&cwd.join(path));

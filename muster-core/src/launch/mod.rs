@@ -119,7 +119,7 @@ impl Launcher {
         }
     }
 
-    /// Lends `work` a directory that git may write.
+    /// Lends `work` a temporary directory that git may write.
     pub fn with_spare_dir<T>(&self, work: impl FnOnce(&Path) -> Result<T>) -> Result<T> {
         let id = LaunchId::random();
         let spare = Scratch::of(&self.caller_context.home, &self.caller_context.run_dir, "git", id);

@@ -84,7 +84,8 @@ impl Launcher {
         Ok(Prepared { plan, known, host, mcp_warnings: Vec::new() })
     }
 
-    /// Gives `known` back with what the programs said, for the plan that follows the making of a worktree.
+    /// Probes and plans. It gives `known` back with the output of the programs that it ran, so that planning again in a
+    /// new worktree runs none of them twice.
     pub(super) async fn plan(
         &self,
         config: &Arc<Config>,
@@ -169,8 +170,9 @@ fn add_check(env: LaunchEnv, submission: &Submission, plan: &mut Plan) -> Result
     Ok(())
 }
 
-/// Plans `script` as a shell task at `work` in the launch's place, apart from what `adjust` changes. With `refuses_gaps`
-/// its fence must be as tight as the launch's had to be, which may be another.
+/// Plans `script` as a shell task at `work` in the launch's place, apart from what `adjust` changes. With
+/// `refuses_gaps`, the gaps that were refused to the launch are refused to the script too, whose fence may be a
+/// different one.
 fn add_script(
     env: LaunchEnv,
     submission: &Submission,
@@ -198,7 +200,7 @@ fn add_script(
     task.policy = submission.policy.clone().map(|policy| if refuses_gaps { policy } else { policy.environment_only() });
     adjust(&mut task);
     if task.request.sandbox.confines() && !request.sandbox.confines() {
-        // It is the project's, so the config's limits for confined launches hold for it.
+        // The script is the project's, so the config's limits for confined launches hold for it.
         task = task.with_limits(env, None)?;
     }
     let ports = plan.preparation.limits.proxy.as_ref().map(|proxy| proxy.ports);

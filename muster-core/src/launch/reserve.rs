@@ -54,7 +54,7 @@ impl Drop for ReservationGuard {
     }
 }
 
-/// Records `error`, unless the launch is past its launcher's care.
+/// Records `error`, unless the launch has been claimed, or is no longer this process's.
 pub(super) fn fail(store: &Store, id: LaunchId, error: &Error) -> Result<Entry> {
     let mut has_failed = false;
     let entry = store.update(id, |entry| {
@@ -238,7 +238,7 @@ impl Launcher {
         store.log("intent", request.id, details);
     }
 
-    /// Starts the process that keeps the launches' places, runs their hooks and serves their MCP.
+    /// Starts the attendant of `launches`. On a cluster it submits a Slurm job for each instead.
     pub async fn attend(&self, config: &Config, launches: Vec<Attended>, has_standby: bool) -> Result<()> {
         if let Some(cluster) = &self.cluster {
             return launches.into_iter().try_for_each(|launch| self.submit(cluster, launch));

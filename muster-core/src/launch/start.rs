@@ -234,7 +234,7 @@ impl Launcher {
         outcome
     }
 
-    /// Gives a supervisor that has hung up a moment in which to count as dead.
+    /// Waits a moment for a supervisor that has hung up to exit, so that it counts as dead.
     async fn await_death(&self, id: LaunchId) {
         let entry = self.store.open().and_then(|store| store.get(id)).or_trace("find the supervisor");
         if let Some(tree) = entry.and_then(|entry| entry.tree()) {

@@ -33,7 +33,7 @@ pub(crate) struct Provisions {
     pub worktree_locks: Vec<PathBuf>,
     pub tool_wrapper: Option<tool::WrapperConfig>,
     pub has_relay: bool,
-    /// Something else inside the fence runs the executable that the relay is.
+    /// The relay's copy of Muster is needed for something other than MCP, such as ssh through the proxy.
     pub runs_muster: bool,
 }
 

@@ -13,7 +13,7 @@ impl Store {
         self.write(|db| save_row(db, entry, &serde_json::to_string(entry)?))
     }
 
-    /// Takes in the bytes `read` of the report of the job `id`, unless another process has done so.
+    /// Takes in the bytes `read` of the report of the Slurm job for `id`, unless another process has done so.
     pub fn take_report(
         &self,
         id: LaunchId,

@@ -26,7 +26,8 @@ pub(super) fn release(db: &Connection, first: &Entry) -> Result<(), Fault> {
     Ok(())
 }
 
-/// Looks at the launch that `waiting` comes after. An earlier release may have ended that, and told nobody.
+/// Lets `waiting` go on, or skips it, if the launch that it comes after is over. An earlier release may have ended that
+/// launch without doing so.
 pub(super) fn check(db: &Connection, waiting: &Entry) -> Result<(), Fault> {
     let Some(after) = waiting.job.after.filter(|_| waiting.job.is_blocked && waiting.job.rerun.is_none()) else {
         return Ok(());

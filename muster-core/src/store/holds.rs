@@ -1,7 +1,7 @@
 //! What keeps a whole queue from starting: a rate limit of its account, or the day's budget.
 //!
-//! When a rate limit's hold runs out, one launch goes ahead as a probe and the hold starts again. If that
-//! launch finishes a turn the hold is lifted; if it too is limited, the hold doubles.
+//! When a rate limit's hold runs out, one launch goes ahead as a trial and the hold starts again. If that launch
+//! finishes a turn the hold is lifted; if it too is limited, the hold doubles.
 
 use std::time::Duration;
 
@@ -43,7 +43,7 @@ pub(super) fn hold_on(
     }))
 }
 
-/// A launch of `account` has been given a slot. If that was held, the launch is its probe.
+/// A launch of `account` has been given a slot. If the account was held, this launch is the trial.
 pub(super) fn start_probe(db: &Connection, account: &str) -> Result<(), Fault> {
     db.execute("DELETE FROM holds WHERE until < ?", [now() - LONGEST_HOLD_MS])?;
     db.execute("UPDATE holds SET until = ? + length, is_probing = 1 WHERE account = ?", params![now(), account])?;

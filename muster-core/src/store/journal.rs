@@ -35,7 +35,7 @@ const NOTE_EVERYTHING: &str =
 
 pub(super) struct Journal {
     path: PathBuf,
-    /// The header of the file that the database reflects, and how much of that file.
+    /// The header of the file that the database reflects, and how many of its bytes have been read.
     read: Mutex<(Option<Header>, u64)>,
 }
 

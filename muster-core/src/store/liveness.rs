@@ -18,7 +18,7 @@ use crate::sys::os;
 const CORRECTION_TIMEOUT: Duration = Duration::from_millis(250);
 
 impl Entry {
-    /// Whether it is in a cluster's journal. Its job reports on it, and its processes are not to be looked for.
+    /// Whether it is in a cluster's journal. Its Slurm job reports on it, and its processes are not to be looked for.
     pub fn is_copy(&self) -> bool {
         self.report_read.is_some()
     }
@@ -46,7 +46,7 @@ impl Entry {
         self.owner().filter(|owner| self.is_of_this_place() && owner.is_alive())
     }
 
-    /// Its attendant, or else the one that takes the place of that.
+    /// Its attendant if that lives, or else its standby.
     pub fn live_attendant(&self) -> Option<Process> {
         let Attendants { main, standby } = self.job.attendant.filter(|_| self.is_of_this_place())?;
         [main].into_iter().chain(standby).find(|process| process.is_alive())

@@ -34,7 +34,8 @@ use crate::model::event::Event;
 use crate::model::id::LaunchId;
 use crate::sys::paths::Home;
 
-/// A command that finds nobody else in the registry reads the whole log first.
+/// The size past which the write-ahead log is emptied. A command that finds nobody else in the registry reads that
+/// whole log first.
 const WAL_LIMIT: u64 = 256 << 10;
 
 /// Whoever holds the registry for longer may have been suspended.

@@ -23,7 +23,8 @@ use crate::model::job::BLOCKED;
 use crate::model::record::WaitingFor;
 use crate::sys::os;
 
-/// How many launches of each queue have their attendants watch. One that is frozen leaves the others.
+/// The attendants of this many launches at the front of each queue watch the registry. If one is frozen, the others
+/// still do.
 const FRONT: i64 = 3;
 /// An earlier release's launches have no attendant on record, and watch for themselves.
 const ATTENDED: &str = r#"instr(entry, '"attendant"')"#;

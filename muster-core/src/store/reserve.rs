@@ -74,7 +74,7 @@ impl Store {
         if key.is_some() { self.write_with(Setting::Synced, reserve) } else { self.write(reserve) }
     }
 
-    /// Queues all of `entries`, or none. Each comes after the one that it waits for.
+    /// Queues all of `entries`, or none. Each must be listed after the one that it waits for.
     pub fn reserve_all(&self, entries: Vec<(Entry, Key)>, day: Option<&DayCap>) -> Result<()> {
         self.write_with(Setting::Synced, |db| {
             let in_use: HashSet<_> =

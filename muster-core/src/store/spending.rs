@@ -19,7 +19,7 @@ fn quarter(time: Timestamp) -> i64 {
 /// Passes on what the launch has used between `before` and `after`.
 pub(super) fn count(db: &Connection, before: &Entry, after: &Entry) -> Result<(), Fault> {
     let cost = |usage: Option<Usage>| usage.and_then(|usage| usage.cost_usd).unwrap_or(0.0);
-    // It falls where an agent's own figure takes the place of one by the price.
+    // The cost can fall, when an agent's own figure replaces one that was worked out from the price.
     let dollars = cost(after.usage) - cost(before.usage);
     if dollars != 0.0 {
         let sql = "INSERT INTO spending VALUES (?1, ?2) ON CONFLICT DO UPDATE SET dollars = dollars + ?2";

@@ -14,7 +14,7 @@ use crate::runtime::{AgentEvent, CommandSpec, Piped, write_input};
 use crate::sys::checkpoint;
 use crate::sys::files::{remove_file, replace};
 
-/// So much of the start of its output is kept, and the end besides.
+/// This much of the start of a check's output is kept, as well as its end.
 const OUTPUT_LIMIT: u64 = 4 << 20;
 /// What a shell gives for a command that it cannot run.
 const CANNOT_RUN: i32 = 126;
@@ -64,7 +64,7 @@ impl Supervisor {
             exit = timeout(limit, pipe.pump_until_exit(&child, |bytes| file.write(bytes))) => exit.map_or(Ran::TimedOut, Ran::Exited),
             () = self.rounds.interrupts.notified() => Ran::Interrupted,
         };
-        // A server that it has left would be in the way of the next one.
+        // A server that the check has left running would be in the way of the next check.
         end_all(|| self.members_led_by(&child)).await;
         pipe.drain(|bytes| file.write(bytes));
         file.finish().or_trace("keep the check's output");

@@ -31,7 +31,7 @@ impl Supervisor {
         }
     }
 
-    /// The processes in the session that `child` leads, and all below those.
+    /// The processes in the process session that `child` leads, and all below those.
     pub(super) fn members_led_by(&self, child: &Child) -> Vec<Stat> {
         let mut members = self.members().below_supervisor();
         members.retain(|member| lineage(member.pid).any(|above| above.session == child.process.pid));
@@ -178,7 +178,7 @@ impl Supervisor {
         wait_at_most(Duration::from_millis(250), signalled).await;
         match (self.stop.borrow().as_ref().map(|ending| ending.reason), &self.claimed.placement) {
             (Some(EndReason::Signal), _) => EndReason::Signal,
-            // No person can close one that no person sees.
+            // Nobody sees a headless terminal, so no person has closed it.
             (_, Some(placement)) if placement.headless => EndReason::Lost,
             _ => EndReason::TerminalClosed,
         }
@@ -212,7 +212,8 @@ impl Supervisor {
         self.recorder.writer.run(job).await.or_trace("record the end");
     }
 
-    /// Removes expired launches, and closes the host's terminal. The checkpoint is skipped if `stop` waits for the exit.
+    /// Removes expired launches, and closes the host's terminal. If `stop` waits for the exit, the write-ahead log is
+    /// emptied only when that is overdue.
     pub(super) async fn leave(&self, is_awaited: bool) {
         let home = self.home.clone();
         let keep_history = self.limits.keep_history;

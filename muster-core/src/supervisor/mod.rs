@@ -82,7 +82,7 @@ struct Supervisor {
     deciding: Mutex<()>,
     /// Set for a launch in a worktree.
     sync: Option<crate::worktree::sync::Job>,
-    /// Held while that job runs.
+    /// Held while the worktree is synced.
     syncing: Mutex<()>,
     /// The shell that runs its check.
     check: Option<CommandSpec>,
@@ -92,7 +92,7 @@ struct Supervisor {
     lost_output: Cell<Option<String>>,
     /// The agent of a task has stopped answering.
     has_lost_session: Cell<bool>,
-    /// Set also if it was ending already.
+    /// A caller has asked it to stop, even if it was ending already.
     was_told_to_stop: Cell<bool>,
     /// The first reason to end that came from outside the agent.
     stop: watch::Sender<Option<Ending>>,
@@ -281,7 +281,8 @@ impl Supervisor {
         }
     }
 
-    /// Shortly after the start and each change, tidies the registry and the heap, and records again what was not.
+    /// Shortly after the start and each change, tidies the registry and the heap, and records the status if an earlier
+    /// write of it was skipped or has failed.
     async fn maintenance(&self) -> std::convert::Infallible {
         let tracker = &self.context.tracker;
         let mut changes = tracker.changes();

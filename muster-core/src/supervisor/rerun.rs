@@ -14,7 +14,7 @@ use crate::runtime::Status;
 /// The exit statuses for SIGHUP, SIGINT and SIGTERM, with which a person ends a program.
 const ENDED_BY_A_PERSON: [i32; 3] = [129, 130, 143];
 
-/// How long after its connection an agent's process may be seen to end.
+/// How long after its connection is lost an agent's process may take to exit.
 const EXIT_TIME: std::time::Duration = std::time::Duration::from_millis(500);
 
 impl Supervisor {
@@ -50,7 +50,7 @@ impl Supervisor {
         Ending::because(EndReason::Exit, session.lost().await)
     }
 
-    /// If its process is ending, how it ends tells more, and that is seen first.
+    /// Notes the loss, and waits a moment: if the agent's process is exiting, its exit status tells more.
     pub(super) async fn note_lost_session(&self) {
         self.has_lost_session.set(true);
         tokio::time::sleep(EXIT_TIME).await;

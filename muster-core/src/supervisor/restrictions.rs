@@ -76,7 +76,7 @@ impl Supervisor {
         }
     }
 
-    /// With that of the launch's earlier runs.
+    /// What the launch has used of its limits, in this run and earlier ones.
     fn limit_use(&self) -> LimitUse {
         let mut used = LimitUse { network_error: None, ..self.claimed.limit_use.clone() };
         if let Some(proxy) = self.proxy() {
@@ -106,7 +106,7 @@ impl Supervisor {
         }
     }
 
-    /// Makes it the reason for the end if the agent has died at the limit on its memory.
+    /// Makes memory the reason for the end, if the agent has died at that limit.
     pub(super) fn blame_memory(&self, ending: &mut Ending) {
         let Some(limiter) = self.context.enforcer.get().and_then(|enforcer| enforcer.limiter.as_ref()) else { return };
         limiter.look(Vec::new);

@@ -77,7 +77,7 @@ impl Supervisor {
             }
             let settled = tracker.status();
             rounds.settled_turns.set(settled.turns);
-            // The end syncs and records.
+            // For these, the end of the launch syncs the worktree and records the turn.
             if self.context.is_task() {
                 return self.session_task_ending();
             } else if self.limits.once {

@@ -13,7 +13,7 @@ use crate::model::record::{Usage, WaitingFor};
 use crate::runtime::Status;
 use crate::store::Store;
 
-/// Each waits 30 seconds for a held registry, so this is a day.
+/// Each attempt waits 30 seconds for a held registry, so these add up to a day.
 const ATTEMPTS: u32 = 2880;
 
 pub(super) struct Row {

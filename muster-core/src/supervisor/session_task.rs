@@ -88,7 +88,7 @@ impl Supervisor {
         }
     }
 
-    /// Its agent would go on, so the outcome gives the exit code.
+    /// Its agent does not exit by itself, so the exit code comes from the turn's outcome.
     pub(super) fn session_task_ending(&self) -> Ending {
         let tracker = &self.context.tracker;
         let has_completed = tracker.status().last_turn.is_some_and(|turn| turn.outcome == Outcome::Completed);

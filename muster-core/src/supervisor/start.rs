@@ -31,7 +31,7 @@ pub(super) struct Reporter {
 }
 
 impl Reporter {
-    /// The task ends once it has told how the start came out.
+    /// The handle finishes once the launcher has been told how the start came out.
     pub fn start(mut launcher: Writer) -> (Rc<Self>, JoinHandle<()>) {
         let (events, mut queue) = mpsc::unbounded_channel();
         let reporting = spawn_local(async move {

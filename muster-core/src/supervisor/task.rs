@@ -22,7 +22,7 @@ use crate::sys::files::read_tail;
 const EVENT_LIMIT: usize = 16 << 20;
 /// How often the agent's logs are read while it prints nothing.
 const LOG_INTERVAL: Duration = Duration::from_millis(250);
-/// The agent writes its logs, so the rest of the supervisor gets its turn after this many rows.
+/// An agent can make its logs as long as it likes, so the rest of the supervisor gets to run after this many rows.
 const ROWS_AT_ONCE: usize = 1000;
 
 /// The copying of a task's output, which is told to finish by dropping `finish`.
@@ -145,7 +145,7 @@ impl Supervisor {
 
     /// Ends the turn of a task whose agent has exited, and checks its work.
     pub(super) async fn check_task(&self, exit: Exit) {
-        // To a cap, the last of its usage counts as a part of the check.
+        // Set early, so that a cap which the last of the usage reaches does not end the launch before its check.
         self.rounds.is_checking.send_replace(true);
         self.members().end_below_supervisor(&self.context.reaper).await;
         self.lost_output.set(self.finish_task(Some(exit), false).await);

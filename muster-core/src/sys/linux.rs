@@ -78,7 +78,7 @@ pub(crate) fn share_of_memory(pid: i32) -> Option<u64> {
     Some((sum_of(&totals, &["Pss_Anon", "Pss_Shmem"])? + sum_of(&totals, &["SwapPss"])?) << 10)
 }
 
-/// Its own, and that of the children that it has waited for.
+/// The process's own time, and that of the children that it has waited for.
 pub(crate) fn processor_time(pid: i32) -> Option<Duration> {
     const TICK: Duration = Duration::from_millis(10);
     let stat = fs::read(format!("/proc/{pid}/stat")).ok()?;

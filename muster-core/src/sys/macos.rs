@@ -88,7 +88,7 @@ pub(crate) fn share_of_memory(_pid: i32) -> Option<u64> {
     None
 }
 
-/// Its own, and that of the children that it has waited for.
+/// The process's own time, and that of the children that it has waited for.
 pub(crate) fn processor_time(pid: i32) -> Option<Duration> {
     unsafe extern "C" {
         fn mach_timebase_info(numerator_and_denominator: *mut [u32; 2]) -> c_int;
@@ -152,12 +152,12 @@ pub(crate) fn adopt_orphans() -> io::Result<()> {
     Ok(())
 }
 
-/// The system's allocator does so by itself.
+/// The system's allocator returns freed memory by itself.
 pub(crate) fn trim_heap() {}
 
 pub(crate) fn share_heap() {}
 
-/// HTTPS is the system's own here.
+/// HTTPS uses the system's own TLS here.
 pub(crate) fn prepare_tls() {}
 
 /// Does nothing: a seatbelt is inherited and cannot be left, so it is its own mark.

@@ -214,7 +214,7 @@ impl RunDir {
         ))
     }
 
-    /// Keeps `systemd-tmpfiles` out of the directory for as long as the file is open. It spares what is locked.
+    /// Keeps `systemd-tmpfiles` out of the directory for as long as the file is open, since it spares what is locked.
     pub fn hold(&self) -> std::io::Result<fs::File> {
         let dir = fs::File::open(&self.0)?;
         dir.try_lock_shared()?;

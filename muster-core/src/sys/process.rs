@@ -59,7 +59,7 @@ impl Process {
         if self.pid <= 1 {
             return;
         }
-        // Opened before the check: a process that is alive after it had the pid all along.
+        // Opened before the check: if the process is still alive then, the handle cannot be another's.
         let handle = os::ProcessHandle::open(Pid::from_raw(self.pid).expect("it is positive"));
         if !self.is_alive() {
             return;

@@ -40,7 +40,7 @@ impl ExitWatch {
 }
 
 impl Reaper {
-    /// The reaper, and the task that must run for as long as it is used.
+    /// The reaper, and the future that must run for as long as it is used.
     pub fn new() -> io::Result<(Rc<Self>, impl Future<Output = ()>)> {
         let mut child_changed = signal(SignalKind::child())?;
         let reaper = Rc::new(Self::default());

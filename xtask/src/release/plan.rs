@@ -20,7 +20,7 @@ pub struct Plan {
     pub tag: String,
     /// The tag of the last release, if there is an API to compare with it.
     pub baseline: Option<String>,
-    /// The crates of the workspace that this one is built on, each after its own.
+    /// The crates of the workspace that this one is built on, each after its own dependencies.
     pub dependencies: Vec<Package>,
     /// The new text of each file.
     pub edits: BTreeMap<PathBuf, String>,
@@ -167,7 +167,7 @@ fn add_dependencies(package: &Package, members: &[Package], found: &mut Vec<Pack
     });
     for member in kept.filter_map(|dependency| members.iter().find(|member| member.name == dependency.name)) {
         if !found.contains(member) {
-            // It is noted before its own are, so that a cycle ends, and then moved behind them.
+            // It is noted before its own dependencies are, so that a cycle ends, and then moved behind them.
             let index = found.len();
             found.push(member.clone());
             add_dependencies(member, members, found);

@@ -98,7 +98,7 @@ impl Talker {
     fn can_take(&self, turn: Turn) -> bool {
         match (self.agent, turn) {
             ("kimi", Turn::Subagent | Turn::Overload | Turn::BrokenStream) => false,
-            // It keeps six open at most, and the model closes none.
+            // Codex keeps at most six subagents open, and the model closes none.
             ("codex", Turn::Subagent) => self.turns.get(&turn) < Some(&6),
             _ => true,
         }

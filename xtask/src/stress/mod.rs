@@ -54,7 +54,7 @@ struct Run {
 }
 
 pub fn run(args: Args) -> Result<()> {
-    // Only this profile has the named steps.
+    // Only this profile has the checkpoints.
     let muster = crate::build_muster("dev")?;
     crate::isolate::restart()?;
     for (name, scenario) in SCENARIOS {
@@ -95,7 +95,7 @@ fn count(list: &serde_json::Value) -> usize {
     list.as_array().expect("it is a list").len()
 }
 
-/// Says something if it is dropped by a panic.
+/// Prints which case was running, if it is dropped by a panic.
 struct Tell<'a>(&'a str);
 
 impl Drop for Tell<'_> {

@@ -40,7 +40,7 @@ const KILLS_IN_BATCH: u32 = 6;
 const KILLS_IN_MERGE: u32 = 3;
 
 struct Night {
-    // It ends first, while the key to it is still there.
+    // It is dropped first, while `near` still has the ssh key to it.
     far: OtherHost,
     near: TestEnv,
     /// How often each job had run when it was first seen to have passed.

@@ -23,12 +23,12 @@ pub(crate) struct Loopback(Arc<Namespaces>);
 
 struct Namespaces {
     network: OwnedFd,
-    /// The one that owns it, unless root has made it directly.
+    /// The user namespace that owns `network`, unless root has made that directly.
     user: Option<OwnedFd>,
 }
 
 impl Loopback {
-    /// Whether it is another than the machine's own.
+    /// Whether it is separate from the machine's own loopback.
     pub const IS_PRIVATE: bool = true;
 
     pub fn new(kernel: &Kernel) -> Result<Self> {
@@ -62,7 +62,7 @@ impl Loopback {
         Ok(Self(Arc::new(both().context("join the launch's network")?)))
     }
 
-    /// A TCP socket that belongs there.
+    /// A TCP socket in this network namespace.
     pub fn socket(&self, is_ipv6: bool) -> io::Result<OwnedFd> {
         let family = if is_ipv6 { AddressFamily::INET6 } else { AddressFamily::INET };
         namespace::in_child(CloneFlags::CLONE_FILES, || {

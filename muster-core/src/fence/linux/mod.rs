@@ -57,7 +57,8 @@ pub(crate) fn kernel(config: &FenceConfig) -> Result<Kernel, String> {
     })
 }
 
-/// A Landlock rule holds for an inode, and 9P, which serves Windows' drives to WSL, makes a new one at each look.
+/// Uses mounts in place of Landlock if a grant is on 9P, which serves Windows' drives to WSL. A Landlock rule holds for
+/// an inode, and 9P makes a new one at each lookup.
 pub(crate) fn fit_kernel<'a>(
     kernel: Kernel,
     writable: impl IntoIterator<Item = &'a PathBuf>,
@@ -130,7 +131,7 @@ fn prepare(spec: &Spec, loopback: Option<&Loopback>, cwd: Option<&Path>) -> Resu
     if abi.is_none() {
         read_only::add_steps(&mut steps, &spec.outer)?;
     }
-    // Opened before it is hidden, so that only what limits writes stands between it and one.
+    // Opened before it is hidden, so that a write there fails only if writes are really limited.
     let canary = Canary::open(&mut steps, &spec.canary)?;
     if namespace.is_some() {
         mounts::add_steps(&mut steps, spec)?;

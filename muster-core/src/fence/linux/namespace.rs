@@ -77,8 +77,8 @@ fn works(how: Namespace) -> io::Result<bool> {
     }
 }
 
-/// Runs `work` in a process of its own, as entering a user namespace takes. It must be async-signal-safe. The outer error
-/// says that there was no such process.
+/// Runs `work` in a process of its own, since one with several threads cannot enter a user namespace. `work` must be
+/// async-signal-safe. The outer error means that the process could not be started.
 pub(super) fn in_child<T>(also_shared: CloneFlags, work: impl Fn() -> io::Result<T>) -> io::Result<io::Result<T>> {
     let mut result = Err(Errno::EINTR.into());
     let attempt = Box::new(|| {

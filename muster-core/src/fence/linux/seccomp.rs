@@ -25,7 +25,7 @@ const TYPE_MASK: u64 = 0xf;
 #[derive(Clone, Copy)]
 pub(super) struct Limits {
     pub network: Network,
-    /// Landlock lets any file be emptied, as below ABI 3.
+    /// The filter must keep files from being emptied, which Landlock does not do below ABI 3.
     pub stops_truncation: bool,
     pub has_guard: bool,
     /// It has a network namespace of its own.
@@ -75,7 +75,7 @@ fn filters(limits: Limits) -> Result<Vec<BpfProgram>, BackendError> {
         // io_uring makes sockets and opens files without those system calls.
         refused.insert(libc::SYS_io_uring_setup, Vec::new());
     }
-    // These seem to be missing, and programs fall back on older calls.
+    // These fail with `ENOSYS`, so that programs fall back on older calls.
     let mut missing = Vec::new();
     if limits.has_cgroup {
         // It can start a child in another cgroup, and Landlock does not see that.

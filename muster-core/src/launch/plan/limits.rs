@@ -8,7 +8,7 @@ use crate::model::choice::Gap;
 use crate::model::limits::Reach;
 use crate::runtime::{PlanContext, Tools};
 
-/// They would look a name up for the launch.
+/// The sockets of services that would look up a host's name for the launch, past its proxy.
 const RESOLVERS: [&str; 3] =
     ["/run/systemd/resolve/io.systemd.Resolve", "/run/nscd/socket", "/run/avahi-daemon/socket"];
 
@@ -45,7 +45,7 @@ pub(super) fn reach(probes: &Probes, hidden: &super::Hidden) -> Reach {
     }
 }
 
-/// Fails with the reason why this fence cannot enforce them.
+/// Adds the launch's limits to `spec`, or says why this fence cannot enforce them.
 pub(super) fn add(spec: &mut Spec, context: &PlanContext, probes: &Probes) -> Result<(), String> {
     spec.has_cgroup = probes.limits.resources.as_ref().is_some_and(|resources| resources.delegation.is_some());
     if let Some(proxy) = &probes.limits.proxy {

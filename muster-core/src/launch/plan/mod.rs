@@ -53,7 +53,7 @@ pub(crate) struct Plan {
     pub sync: Option<sync::Job>,
     /// The shell that runs its check.
     pub check: Option<CommandSpec>,
-    /// The secrets that its commands do without.
+    /// The secrets that are hidden from its commands.
     pub hidden: Hidden,
     pub reach: Reach,
 }

@@ -31,7 +31,7 @@ const USER_SOCKETS: [&str; 4] = ["bus", "systemd", "docker.sock", "podman"];
 /// Without these, a user from a directory service has no name.
 const NAME_SERVICES: [&str; 2] = ["/var/lib/sss/pipes/nss", "/run/systemd/userdb"];
 
-/// What is the same for every fence of a caller's. Each path has its links resolved.
+/// What all of a caller's fences have in common. Each path has its links resolved.
 #[derive(Clone)]
 pub(crate) struct SystemFence {
     pub kernel: Kernel,
@@ -52,7 +52,7 @@ pub(crate) struct LaunchFence {
     pub host_sockets: Vec<PathBuf>,
     /// The files that would run code in a later, unconfined program.
     pub read_only: Vec<PathBuf>,
-    /// The git directories that its own reads from. They may be in Muster's home.
+    /// The git directories that its repository reads from. They may be in Muster's home.
     pub git_dirs: Vec<PathBuf>,
     /// The first path under `[fence] hide` that exists. No gap can report one that stays visible, so a fence that
     /// cannot hide it is refused.

@@ -55,7 +55,7 @@ pub(super) struct Known {
     pub own_fence_trial: Option<Result<(), String>>,
 }
 
-/// Where a launch runs, and with what of its caller's.
+/// Where a launch runs, and what it inherits from its caller.
 pub(super) struct Site {
     /// Its worktree exists. Until then it is planned as if in the checkout.
     pub has_worktree: bool,
@@ -77,7 +77,7 @@ pub(super) struct Probes {
     pub title: String,
     pub agent: AgentProbes,
     pub grants: Grants,
-    /// Or else why Muster has no fence here.
+    /// The error says why Muster has no fence here.
     pub system_fence: Result<SystemFence, String>,
     pub launch_fence: LaunchFence,
 

@@ -45,7 +45,7 @@ const PUBLIC_IN_SSH: [&str; 5] = ["*.pub", "*/*.pub", "config", "known_hosts*", 
 /// Every path has its links resolved.
 #[derive(Default)]
 pub(crate) struct Secrets {
-    /// What the whole launch does without. Some are not there yet.
+    /// The paths that are hidden from the whole launch. Some do not exist yet.
     pub paths: Vec<PathBuf>,
     /// The agent's own, which its process needs.
     pub own_paths: Vec<PathBuf>,
@@ -69,13 +69,13 @@ impl Secrets {
     ) -> Self {
         let revealed = &context.request.restrictions.reveal;
         let is_own = |name: &str| {
-            // Without a list, its way to its model is the user's proxy.
+            // Without an allow-list, the agent reaches its model through the user's proxy.
             let is_route = runtime.account().is_some()
                 && context.request.restrictions.allow_hosts.is_none()
                 && PROXY_VARIABLES.iter().any(|known| known.eq_ignore_ascii_case(name));
             is_route || access.needs_variable(name)
         };
-        // Git refuses to run if one of the settings that this counts is missing.
+        // Git refuses to run if one of the settings that `GIT_CONFIG_COUNT` counts is missing.
         let has_hidden_setting = context.env.iter().any(|(name, value)| {
             name.starts_with("GIT_CONFIG_") && name != "GIT_CONFIG_PARAMETERS" && is_secret_variable(name, value)
         });
@@ -136,7 +136,7 @@ impl Secrets {
     }
 }
 
-/// The files there that are no secrets, with those that its config includes, and the links to an agent's socket.
+/// The files in `ssh` that are not secret, with those that its config includes, and the links to an agent's socket.
 fn public_in_ssh(ssh: &Path, user_home: &Path) -> Vec<PathBuf> {
     let config = read_untrusted(&ssh.join("config")).unwrap_or_default();
     let included =
@@ -166,7 +166,7 @@ fn usual_stores(env: &Env) -> Vec<SecretStore> {
     stores
 }
 
-/// The paths of those that count, with none inside another.
+/// The paths of the stores to hide, with none inside another.
 fn found(stores: impl IntoIterator<Item = SecretStore>) -> Vec<PathBuf> {
     let path = |store| match store {
         SecretStore::Always(path) => Some(resolve(&path)),

@@ -15,7 +15,7 @@ use crate::runtime::ResolvedRequest;
 use crate::sys::files::{expand_tilde, read_untrusted};
 use crate::sys::paths::user_dir;
 
-/// Puts them into `request`. `base` is the caller's directory. Gives what a person should hear.
+/// Puts the limits into `request`, and gives the warnings. `base` is the caller's directory.
 pub(super) fn resolve(
     env: LaunchEnv,
     base: Option<&Path>,

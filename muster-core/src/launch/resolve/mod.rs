@@ -57,10 +57,10 @@ pub(crate) struct Submission {
     pub(super) fingerprint: String,
     /// The commit for a new worktree. The checkout could move on before that is made.
     pub start: Option<String>,
-    /// What a person should hear about that start.
+    /// Warnings for a person, such as about that commit or the launch's limits.
     pub warnings: Vec<String>,
     pub job: Job,
-    /// The first message, to start afresh with if the conversation that it is to go on with cannot be opened.
+    /// The original prompt or command. The launch starts afresh with it if its conversation cannot be resumed.
     pub(super) first_message: Option<(Option<String>, Option<SlashCommand>)>,
     /// The launch that it follows up on.
     pub follows: Option<LaunchId>,
@@ -238,8 +238,8 @@ impl Submission {
         Ok(task)
     }
 
-    /// Has it go on with `conversation`, by `message`. Without one it starts afresh, and with `is_news` the message
-    /// follows its prompt.
+    /// Has the launch resume `conversation` with `message`. Without a conversation it starts afresh. With `is_news`,
+    /// the message is also appended to the prompt of a fresh start.
     pub fn go_on_from(&mut self, conversation: Option<&str>, message: String, is_news: bool) {
         let request = &mut self.request;
         if conversation.is_none() && !is_news {
@@ -261,7 +261,7 @@ impl Submission {
         }
     }
 
-    /// The same from its first message, if it was to go on with a conversation.
+    /// The same launch from its first message, if it was to resume a conversation.
     pub fn afresh(&self) -> Option<Self> {
         let (prompt, command) = self.first_message.clone()?;
         let request = ResolvedRequest { prompt, command, resume: None, ..self.request.clone() };

@@ -111,7 +111,8 @@ impl CallerPolicy {
         })
     }
 
-    /// The same environment, for a command that the operator configured.
+    /// The policy for a command that the operator configured: the same environment, with no gap refused and no
+    /// comparison with a parent's hosts and secrets.
     pub fn environment_only(self) -> Self {
         Self { refused_gaps: Vec::new(), reach: None, ..self }
     }
@@ -159,9 +160,9 @@ impl CallerPolicy {
             host: _,
             identity: _,
             options: _,
-            // `admit_limits` checks them, once it is known what stands.
+            // `admit_limits` checks them, once the limits of the config and of the caller are known.
             limits: _,
-            // Its features count.
+            // The runtime is judged by its features.
             runtime: _,
             on,
             kind,
@@ -316,7 +317,7 @@ impl CallerPolicy {
         asked.beyond(ceiling).map_or(Ok(()), |what| Err(self.refuse(what)))
     }
 
-    /// Another agent has other hosts and keys, which its parent must have too.
+    /// Refuses a helper whose agent needs a host or a secret that its parent lacks.
     pub fn admit_reach(&self, own: &Reach) -> Result<()> {
         let Some(parents) = &self.reach else { return Ok(()) };
         let refuse = |what: String, flag: &str| {

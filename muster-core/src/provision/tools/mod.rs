@@ -96,7 +96,8 @@ impl ToolEnv {
             provisions.files.push(self.add_program(site, "gpg", &values, include_str!("gpg.sh")));
         }
         if cfg!(target_os = "macos") {
-            // The cache of the shims, such as /usr/bin/git. The user's own says which program they run, so it stays closed.
+            // The cache of Apple's shims, such as /usr/bin/git. It decides which program they run, so the user's own
+            // stays read-only.
             self.set("xcrun_db", temporary.join("xcrun_db"));
             let values = [("mktemp", Path::new("/usr/bin/mktemp"))];
             provisions.files.push(self.add_program(site, "mktemp", &values, include_str!("mktemp.sh")));

@@ -6,7 +6,7 @@ use super::{ToolEnv, ToolSite};
 use crate::model::var;
 use crate::provision::Provisions;
 
-/// The tools whose own settings would win over the usual variables.
+/// The variables of tools whose own settings would win over the usual variables.
 const OWN_VARIABLES: [&str; 5] =
     ["npm_config_proxy", "npm_config_https_proxy", "PIP_PROXY", "CARGO_HTTP_PROXY", "YARN_HTTPS_PROXY"];
 

@@ -30,7 +30,8 @@ use crate::fence::Spec;
 /// How many calls may wait at once, each on a thread, for servers that are slow to accept.
 const MOST_CALLS: usize = 64;
 
-/// Whether a guard can work here. Only one can watch a process, and some systems have put their own on every one.
+/// Whether a guard can work here. A process can have only one seccomp listener, and some systems give every process one
+/// of their own.
 pub(super) fn is_available() -> bool {
     // From 2 on, only root may read the memory of its children.
     let scope = std::fs::read_to_string("/proc/sys/kernel/yama/ptrace_scope").unwrap_or_default();

@@ -27,7 +27,7 @@ use crate::sys::process::is_own_descendant;
 
 /// Each of a launch's own sockets takes a descriptor here, so only the newest ones stay reachable.
 const MOST_OWN: usize = 256;
-/// The process sets its own when it calls `listen`.
+/// It holds until the confined process calls `listen` with a backlog of its own.
 const BACKLOG: i32 = 128;
 const RETRY_INTERVAL: Duration = Duration::from_millis(5);
 const PATH_ONLY: OFlags = OFlags::PATH.union(OFlags::CLOEXEC);
@@ -61,7 +61,8 @@ impl Sockets {
         }
     }
 
-    /// Gives a socket that listens already, since one that is only bound could still connect, and the flags for it.
+    /// Gives a socket and the flags for it. The socket listens already, since one that is only bound could still
+    /// connect.
     ///
     /// It confines the calling thread for good.
     pub fn bind(&self, call: &Call, kind: SocketType) -> io::Result<(OwnedFd, OFlags)> {
@@ -134,7 +135,7 @@ impl Sockets {
             || self.own().iter().any(|own| matches!(own, Own::File(own) if identity(own) == Ok(wanted))))
     }
 
-    /// Lets it make a socket's file only where the launch could.
+    /// Lets this thread make a socket's file only where the launch could.
     fn confine_this_thread(&self) -> io::Result<()> {
         let mut steps = Steps::default();
         landlock::add_steps(&mut steps, self.abi, &self.layer, None).map_err(io::Error::other)?;
