@@ -1,8 +1,8 @@
-//! What makes an agent's start quicker must not make it less safe.
+//! What makes Codex's start quicker must not make it less safe.
 
 use muster_testbed::TestEnv;
 
-use crate::{task, test_env, text};
+use crate::test_env;
 
 /// Puts a script called `codex` before the real one, which runs `first`.
 fn wrap_codex(env: &mut TestEnv, first: &str) {
@@ -33,6 +33,22 @@ fn a_sandbox_that_has_passed_is_tried_again_only_after_a_change() {
 }
 
 #[test]
+fn an_app_server_without_a_thread_starts_no_mcp_server() {
+    let mut env = test_env();
+    let Some(model) = env.with_agents() else { return };
+    let server = "[mcp_servers.early]\ncommand = 'touch'\nargs = ['started']\n";
+    env.write("home/.codex/config.toml", env.codex_config(&model) + server);
+    // It is further on than one that Muster has yet to greet.
+    let script = r#"mkfifo replies
+        { echo '{"id":1,"method":"initialize","params":{"clientInfo":{"name":"test","version":"1"}}}'
+          echo '{"method":"initialized"}'
+          echo '{"id":2,"method":"config/read","params":{}}'
+          grep -m1 '"id":2,"result"' replies >config; true; } | codex app-server >replies"#;
+    env.sh(script).exits(0);
+    assert!(env.read("work/config").contains("early") && !env.work.join("started").exists());
+}
+
+#[test]
 fn a_server_that_muster_did_not_expect_stays_off_in_a_sealed_codex() {
     for kind in ["session", "task"] {
         let mut env = test_env();
@@ -54,18 +70,4 @@ fn a_server_that_muster_did_not_expect_stays_off_in_a_sealed_codex() {
         env.ok(&format!("{run} --level normal"));
         muster_testbed::eventually("the server to start where nothing is sealed", || started.exists().then_some(()));
     }
-}
-
-#[test]
-fn copilot_can_read_but_not_change_the_code_that_was_compiled_by_hand() {
-    let mut env = test_env();
-    let Some(_model) = env.with_all_agents() else { return };
-    let code = "x".repeat(300_000);
-    let entry = env.write("temporary/node-compile-cache/v1/entry", &code);
-    env.set("TMPDIR", env.path("temporary"));
-    let script = "cd $TMPDIR/node-compile-cache/v1; wc -c <entry >~/../work/size; echo planted >>entry";
-    let record = task(&env, "copilot --level work", &format!("%%run {script}%% %%say done%%"));
-    assert_eq!(text(&record["answer"]), "done");
-    assert_eq!(env.read("work/size").trim(), "300000");
-    assert!(env.read(entry) == code);
 }

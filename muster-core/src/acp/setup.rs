@@ -263,7 +263,7 @@ impl<'a> Setup<'a> {
         }
         requirements.readable = links.iter().map(|(target, _)| target.clone()).collect();
         self.invocation.dirs.extend_from_slice(&requirements.agent_writable);
-        self.invocation.links.extend(links);
+        self.invocation.links = links;
         self.invocation.files.push(NewFile::text(own.join(SETTINGS), self.settings.to_string()));
         self.set_variable(layout.variable, &top.to_string_lossy());
     }

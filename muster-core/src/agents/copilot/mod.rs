@@ -88,7 +88,6 @@ fn prepare(setup: &mut Setup) -> Result<()> {
     if context.request.sandbox.confines() {
         setup.add_args(&["--no-auto-update"]);
         package::unpack(context, &setup.program()?)?;
-        setup.invocation.links.extend(package::compiled_code(context));
     }
     // Through the protocol it takes only servers that speak HTTP.
     for relay in context.mcp {

@@ -29,27 +29,6 @@ pub(super) fn unpack(context: &ProbeContext, program: &Path) -> Result<()> {
     }
 }
 
-/// Links that give the launch the code which Node compiled when the program was last started by hand.
-///
-/// Node keeps that in `TMPDIR`, and each launch has its own, so that none can leave code for the next. Only the few large
-/// entries are worth a link. Node checks each against its source, and replaces the link if it is out of date.
-pub(super) fn compiled_code(context: &ProbeContext) -> Vec<(PathBuf, PathBuf)> {
-    const CACHE: &str = "node-compile-cache";
-    const LEAST_BYTES: u64 = 256 << 10;
-    let Some(scratch) = context.scratch else { return Vec::new() };
-    let by_hand = Path::new(var(context.env, "TMPDIR").unwrap_or("/tmp"));
-    let user = nix::unistd::geteuid().as_raw();
-    let is_worth_it = |path: &PathBuf| {
-        path.symlink_metadata().is_ok_and(|file| file.is_file() && file.uid() == user && file.len() >= LEAST_BYTES)
-    };
-    let entries = list_dir(&by_hand.join(CACHE)).into_iter().flat_map(|version| list_dir(&version)).filter(is_worth_it);
-    let link = |entry: PathBuf| {
-        let at = scratch.temporary().join(entry.strip_prefix(by_hand).ok()?);
-        (entry.is_absolute() && entry.to_str().is_some()).then_some((entry, at))
-    };
-    entries.filter_map(link).collect()
-}
-
 fn cache(context: &ProbeContext) -> PathBuf {
     match ["COPILOT_PKG_CACHE_HOME", "COPILOT_CACHE_HOME"].iter().find_map(|name| var(context.env, name)) {
         Some(dir) => dir.into(),
