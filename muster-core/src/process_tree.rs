@@ -144,7 +144,7 @@ impl Members {
                         spared.push(stat.parent);
                     }
                 }
-                [_, role, _] if role == ATTEND => spared.push(stat.pid),
+                [_, role, _] | [_, role, _, _] if role == ATTEND => spared.push(stat.pid),
                 _ => {}
             }
         }

@@ -63,8 +63,8 @@ pub(crate) fn explain(plan: &Plan, at_work: Option<&Plan>, home: &Home, level: L
             let repository = plan.preparation.provisions.repository.as_ref();
             let what = match () {
                 () if root == *cwd => "the working directory",
-                () if root.starts_with(home.path()) => "the project's package cache",
                 () if repository.is_some_and(|found| root.starts_with(&found.common_dir)) => "what git needs to commit",
+                () if root.starts_with(home.path()) => "the project's package cache",
                 () => "named by `--writable` or in `[fence] writable`",
             };
             (format!("it is within {}, which is {what}", root.display()), None)

@@ -130,6 +130,13 @@ pub(crate) async fn serve(socket: &Path, hosts: &Hosts, runtimes: Runtimes) -> R
     Ok(())
 }
 
+/// The program that this process runs, for a helper that it starts.
+fn own_executable() -> Result<std::path::PathBuf> {
+    os::RUNNING_EXECUTABLE
+        .map_or_else(std::env::current_exe, |path| Ok(path.into()))
+        .context("find Muster's executable")
+}
+
 fn request_stop(stop: &watch::Sender<Option<Ending>>, ending: Ending) {
     // At a shutdown the host's server may go first, and that must not pass for a person closing the terminal.
     let yields = |first: &Ending| first.reason == EndReason::TerminalClosed && ending.reason == EndReason::Signal;

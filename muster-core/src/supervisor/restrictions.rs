@@ -15,6 +15,7 @@ use crate::model::entry::Ending;
 use crate::model::hosts::AllowedHost;
 use crate::model::limits::LimitUse;
 use crate::network::{self, Proxy};
+use crate::resources::Limiter;
 use crate::sys::os;
 
 const NAMED_REFUSALS: usize = 20;
@@ -45,9 +46,13 @@ impl Supervisor {
         Ok(())
     }
 
+    fn limiter(&self) -> Option<&Limiter> {
+        self.context.enforcer.get()?.limiter.as_ref()
+    }
+
     /// The processes that run by now are the agent itself.
     pub(super) fn protect_agent(&self) {
-        if let Some(limiter) = self.context.enforcer.get().and_then(|enforcer| enforcer.limiter.as_ref()) {
+        if let Some(limiter) = self.limiter() {
             limiter.protect(os::children(self.recorder.tree().supervisor.pid));
         }
     }
@@ -83,7 +88,7 @@ impl Supervisor {
             used.refused_hosts = proxy.refused(NAMED_REFUSALS);
             used.network_error = proxy.error();
         }
-        if let Some(limiter) = self.context.enforcer.get().and_then(|enforcer| enforcer.limiter.as_ref()) {
+        if let Some(limiter) = self.limiter() {
             let counts = limiter.counts();
             used.cgroup = limiter.cgroup().map(|cgroup| cgroup.dir().to_owned());
             used.by = Some(limiter.by());
@@ -108,7 +113,7 @@ impl Supervisor {
 
     /// Makes memory the reason for the end, if the agent has died at that limit.
     pub(super) fn blame_memory(&self, ending: &mut Ending) {
-        let Some(limiter) = self.context.enforcer.get().and_then(|enforcer| enforcer.limiter.as_ref()) else { return };
+        let Some(limiter) = self.limiter() else { return };
         limiter.look(Vec::new);
         let root_exit = self.root.borrow().as_ref().and_then(|root| root.exit.now());
         let has_failed = ending.error.is_some() || root_exit.is_some_and(|exit| !exit.is_success());

@@ -18,9 +18,9 @@ use crate::model::entry::Exit;
 use crate::model::text::output_tail;
 use crate::runtime::{LoginCheck, Piped, Prompt, write_input};
 use crate::sys::anchor::Anchor;
+use crate::sys::checkpoint;
 use crate::sys::connection::Writer;
 use crate::sys::files::{private_dir, private_file, read_tail};
-use crate::sys::{checkpoint, os};
 
 const LAST_WORDS_TIME: std::time::Duration = std::time::Duration::from_millis(20);
 
@@ -169,8 +169,7 @@ impl Supervisor {
             return Ok(());
         }
         self.context.step("removing its stale files");
-        let own = os::RUNNING_EXECUTABLE.map_or_else(std::env::current_exe, |path| Ok(path.into()));
-        let mut command = self.context.command_spec.command_for(own.context("find Muster's executable")?);
+        let mut command = self.context.command_spec.command_for(super::own_executable()?);
         command.arg(sweep::ROLE).args(patterns);
         if let Err(said) = self.context.capture(command, "").await? {
             tracing::warn!(said, "the sweep failed");

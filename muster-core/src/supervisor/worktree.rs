@@ -13,7 +13,6 @@ use crate::model::choice::GitMode;
 use crate::process_tree::{MARKER, end_all};
 
 use crate::sys::files::remove_tree;
-use crate::sys::os;
 use crate::worktree::sync::{self, Job, Moment, Report};
 
 /// It is less than a `stop` waits. What is not done by then is done by the next command that reads the worktree.
@@ -46,8 +45,7 @@ impl Supervisor {
         let _syncing_guard = self.syncing.lock().await;
         let clear = || remove_tree(&job.spare).context(format_args!("remove {}", job.spare.display()));
         clear()?;
-        let own = os::RUNNING_EXECUTABLE.map_or_else(std::env::current_exe, |path| Ok(path.into()));
-        let mut command = Command::new(own.context("find Muster's executable")?);
+        let mut command = Command::new(super::own_executable()?);
         command.arg(sync::ROLE).env_clear().env(MARKER, self.claimed.id.to_string()).current_dir("/");
         let input = serde_json::to_string(&(job, moment)).context("describe the job")?;
         let (child, captured) = self.context.capture_within(command, None, input)?;

@@ -7,6 +7,7 @@ use super::program::check_inputs;
 use crate::error::{Error, Result};
 use crate::model::text::output_tail;
 use crate::runtime::{ProbeContext, setup};
+use crate::sys::command::run_with_input;
 use crate::sys::files::list_dir;
 
 /// Rules are a Starlark program, so they are filtered in that language, and not parsed here.
@@ -43,7 +44,8 @@ impl RulesFile {
         let mut check = Command::new(codex);
         check.args(["execpolicy", "check"]).current_dir("/");
         check.args(files.iter().flat_map(|file| [Path::new("--rules"), &file.path])).args(["--", "true"]);
-        let Err(said) = context.run(&mut check, "") else { return Ok(()) };
+        // Not `context.run`, which could give the result for the files as they were before a worktree was made.
+        let Err(said) = run_with_input(check.env_clear().envs(context.env), "") else { return Ok(()) };
         let named = files.iter().find(|file| said.contains(&format!("policy at {}\n", file.path.display())));
         let Some(file) = named else {
             let message = format!("Codex could not check its rules: {}", output_tail(&said));

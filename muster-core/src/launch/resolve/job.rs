@@ -19,8 +19,9 @@ const FIRST_PAUSE: Duration = Duration::from_secs(10);
 
 /// A group's name, as it is stored.
 pub(crate) fn group_name(typed: &str) -> Result<String> {
-    if is_name(typed.trim()) && typed.len() <= 100 && !typed.starts_with('-') {
-        return Ok(typed.trim().to_ascii_lowercase());
+    let name = typed.trim();
+    if is_name(name) && name.len() <= 100 && !name.starts_with('-') {
+        return Ok(name.to_ascii_lowercase());
     }
     Err(Error::usage(format!("`{typed}` is not a name for a group"), "Use at most 100 letters, digits, - and _."))
 }

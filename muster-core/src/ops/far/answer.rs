@@ -124,6 +124,8 @@ impl Muster {
         // A batch whose caller has lost its link may still be queueing jobs.
         let lock = self.batch_lock();
         let _lock_guard = lock.exists().then(|| lock_file(&lock)).transpose()?;
+        // That batch may also have made the registry.
+        let store = self.store()?;
         store.catch_up()?;
         for entry in store.in_group(group)? {
             let Some(name) = entry.request.name.as_ref().map(|name| name.to_ascii_lowercase()) else { continue };
