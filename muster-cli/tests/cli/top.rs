@@ -28,7 +28,8 @@ fn every_key_acts_on_the_selected_launch() {
 
     terminal.write("\x1b[200~xy\x1b[201~y");
     terminal.until("got yes");
-    env.until("asker", |record| record["state"] == "idle");
+    // Otherwise the `1 waiting` below could still be the first request.
+    terminal.until("2 idle");
     terminal.write("sagain\r");
     terminal.until("1 waiting");
     terminal.write("n");
