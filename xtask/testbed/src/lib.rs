@@ -74,7 +74,12 @@ pub fn program(name: &str) -> Option<PathBuf> {
 /// Whether the process `pid` runs. A zombie does not.
 pub fn is_alive(pid: i32) -> bool {
     let listed = std::process::Command::new("ps").args(["-o", "stat=", "-p", &pid.to_string()]).output();
-    listed.expect("ps runs").stdout.trim_ascii().first().is_some_and(|state| *state != b'Z')
+    match listed.expect("ps runs").stdout.trim_ascii() {
+        [] => false,
+        // With `l`, only its first thread has exited.
+        [b'Z', flags @ ..] => flags.contains(&b'l'),
+        _ => true,
+    }
 }
 
 /// Sends a signal to a process that the test started, and for SIGKILL waits until it is dead.
