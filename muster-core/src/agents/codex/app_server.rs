@@ -5,8 +5,7 @@
 use std::cell::RefCell;
 use std::rc::Rc;
 
-use tokio::io::{AsyncBufReadExt, BufReader};
-use tokio::net::unix::pipe;
+use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, BufReader};
 use tokio::sync::oneshot;
 
 use super::{Details, servers};
@@ -16,6 +15,9 @@ use crate::process_tree::end_all;
 use crate::runtime::{AgentContext, Child, Piped};
 use crate::sys::os;
 use crate::sys::process::own_descendants;
+
+/// A longer line of its log is read in parts.
+const LINE_BYTES: u64 = 64 << 10;
 
 pub(super) struct AppServer {
     child: Child,
@@ -81,11 +83,11 @@ impl AppServer {
 }
 
 /// Keeps the end of what the server prints in `log`, and sends the first address that it names to `found`.
-async fn read_log(output: pipe::Receiver, log: Rc<RefCell<String>>, found: oneshot::Sender<String>) {
-    let mut lines = BufReader::new(output).split(b'\n');
+async fn read_log(output: impl AsyncRead + Unpin, log: Rc<RefCell<String>>, found: oneshot::Sender<String>) {
+    let (mut output, mut bytes) = (BufReader::new(output), Vec::new());
     let mut found = Some(found);
-    while let Ok(Some(line)) = lines.next_segment().await {
-        let line = String::from_utf8_lossy(&line);
+    while let Ok(1..) = (&mut output).take(LINE_BYTES).read_until(b'\n', &mut bytes).await {
+        let line = String::from_utf8_lossy(&bytes);
         if let Some(at) = line.find("ws://127.0.0.1:")
             && let Some(found) = found.take()
         {
@@ -94,6 +96,21 @@ async fn read_log(output: pipe::Receiver, log: Rc<RefCell<String>>, found: onesh
                 tracing::debug!("the start was given up before the app-server listened");
             }
         }
-        log.replace_with(|log| format!("{}{line}\n", tail(log, 2000)));
+        log.replace_with(|log| format!("{}{line}", tail(log, 2000)));
+        bytes.clear();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn an_endless_line_is_not_kept_whole() {
+        let output = format!("listening on: ws://127.0.0.1:4321\n{}end", "x".repeat(1 << 20));
+        let (log, (found, url)) = (Rc::default(), oneshot::channel());
+        read_log(output.as_bytes(), Rc::clone(&log), found).await;
+        assert_eq!(url.await.unwrap(), "ws://127.0.0.1:4321");
+        assert!(log.borrow().ends_with("xend") && log.borrow().len() < 100_000);
     }
 }
