@@ -2,8 +2,9 @@
 
 use std::io::Read;
 use std::net::TcpStream;
+use std::process::Command;
 
-use muster_testbed::{Files, Internet, Terminal, TestEnv, eventually, program, signal};
+use muster_testbed::{Files, Finished, Internet, Terminal, TestEnv, eventually, program, signal};
 use nix::sys::signal::Signal::SIGKILL;
 use serde_json::{Value, json};
 
@@ -55,6 +56,15 @@ fn only_listed_hosts_and_ports_are_reached() {
     // Another site at the same address is not reached by its name in a header.
     assert_eq!(answering(env, "--level work", "-H 'Host: hidden.test'", "http://other.test"), "http://other.test");
     assert!(!internet.log().contains("hidden.test"));
+}
+
+#[test]
+fn launches_share_one_copy_of_a_muster_that_root_has_installed() {
+    let Some((ref _internet, ref env)) = program("ssh").and_then(|_| online()) else { return };
+    Finished::of(Command::new("chown").arg("root").arg(&env.muster)).exits(0);
+    let script = "stat -c 'inode %i has %h names' $MUSTER_SCRATCH/../muster-relay";
+    let [first, second] = [(); 2].map(|()| fenced(env, "--allow-host listed.test", script).exits(0).out);
+    assert!(first == second && first.contains("has 2 names"), "{first}{second}");
 }
 
 #[test]

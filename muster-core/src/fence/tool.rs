@@ -17,7 +17,6 @@ use super::{Kernel, Layer};
 use crate::error::{ErrorContext, Result};
 use crate::model::{Env, var};
 use crate::sys::files::{private_dir, replace, resolve};
-use crate::sys::os;
 
 /// The names that the wrapper can have. An agent tells the kind of shell from its file name, so the wrapper takes the
 /// real shell's name, or the first of these if that is not listed.
@@ -75,20 +74,11 @@ impl Shell {
     }
 }
 
-/// Puts the wrapper into `dir`. It remains this executable even if the installed one is upgraded or removed.
-pub(crate) fn install(dir: &Path, config: &WrapperConfig) -> Result<()> {
+/// Writes the wrapper's config into `dir`, and gives the path at which Muster's executable must be put.
+pub(crate) fn configure(dir: &Path, config: &WrapperConfig) -> Result<PathBuf> {
     private_dir(dir)?;
     replace(&dir.join(CONFIG_FILE), &serde_json::to_vec(config).context("describe the tool fence")?)?;
-    pin_executable(&config.shell.wrapper(dir))
-}
-
-/// Links this executable to `to`, or copies it where it cannot be linked.
-pub(crate) fn pin_executable(to: &Path) -> Result<()> {
-    // On macOS this may be a relative link, which would lead nowhere from `to`.
-    let installed = resolve(&std::env::current_exe().context("find Muster's executable")?);
-    fs::hard_link(&installed, to)
-        .or_else(|_| fs::copy(os::RUNNING_EXECUTABLE.map_or(installed.as_path(), Path::new), to).map(drop))
-        .context(format_args!("put Muster's executable at {}", to.display()))
+    Ok(config.shell.wrapper(dir))
 }
 
 /// Whether a process with this first argument was started as the wrapper.

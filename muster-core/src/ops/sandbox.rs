@@ -79,7 +79,8 @@ impl Muster {
         command.envs(terminal_variables.iter().filter_map(|name| self.caller_context.env.get_key_value(name)));
         self.caller_context.run_dir.create()?;
         let run = async {
-            let _lease_guard = preparation.provisions.create(command_spec.id, command_spec.scratch.as_ref())?;
+            let home = &self.caller_context.home;
+            let _lease_guard = preparation.provisions.create(home, command_spec.id, command_spec.scratch.as_ref())?;
             let mut enforcer = Enforcer::start(preparation.limits, command_spec.id, Vec::new()).await?;
             enforcer.loopback = enforcer.loopback.take().or(joined);
             let status = run_in_foreground(command_spec.id, command, command_spec.confinement.spec(), &enforcer).await;

@@ -1,5 +1,6 @@
 //! All that must be on disk before a launch's first process starts.
 
+mod executable;
 pub(crate) mod sockets;
 pub(crate) mod tools;
 
@@ -16,6 +17,7 @@ use crate::git::{Repository, packed_refs};
 use crate::model::id::LaunchId;
 use crate::scratch::Scratch;
 use crate::sys::files::{copy_tree, private_dir, private_file};
+use crate::sys::paths::Home;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Provisions {
@@ -88,14 +90,14 @@ impl Provisions {
         self.repository = self.repository.take().or(repository);
     }
 
-    pub fn create(&self, id: LaunchId, scratch: Option<&Scratch>) -> Result<Lease> {
+    pub fn create(&self, home: &Home, id: LaunchId, scratch: Option<&Scratch>) -> Result<Lease> {
         if let Some(scratch) = scratch {
             scratch.create(id)?;
             if let Some(config) = &self.tool_wrapper {
-                tool::install(&scratch.tool(), config)?;
+                executable::pin(home, &tool::configure(&scratch.tool(), config)?)?;
             }
             if self.has_relay || self.runs_muster {
-                tool::pin_executable(&scratch.relay())?;
+                executable::pin(home, &scratch.relay())?;
             }
         }
         for NewFile { path, content, mode } in &self.files {

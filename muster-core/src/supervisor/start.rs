@@ -67,7 +67,7 @@ impl Supervisor {
         private_dir(self.home.state(id).path())?;
         self.recorder.open_transcript()?;
         verify_grants()?;
-        self.lease.set(Some(provisions.create(id, context.command_spec.scratch.as_ref())?));
+        self.lease.set(Some(provisions.create(&self.home, id, context.command_spec.scratch.as_ref())?));
         if let Some(setup) = &setup {
             self.set_up_worktree(setup).await?;
             context.deadline.set(Instant::now() + self.limits.start_time);

@@ -94,6 +94,10 @@ impl Home {
         self.local_dir().join("probes")
     }
 
+    pub fn executable_copies(&self) -> PathBuf {
+        self.path.join("executable")
+    }
+
     pub fn worktrees(&self) -> PathBuf {
         self.path.join("worktrees")
     }
