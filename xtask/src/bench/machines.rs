@@ -70,9 +70,16 @@ pub fn over_ssh(muster: &Path) {
     let list = |on: &str| time(near.muster("list --live --on", &[on]));
     let slowest = format!("m{MACHINES}");
     compare(["`list --on all`, 20 machines", "the slowest alone"], 1.5, 21, || list("all"), || list(&slowest));
+    let busy_for_list = || {
+        let before = crate::proc::busy_time();
+        list("all");
+        (crate::proc::busy_time() - before).as_secs_f64() * 1e3
+    };
+    let busy = median((0..21).map(|_| busy_for_list()));
     fleet.hosts[0].silence();
     report("The same, with one that is silent", median((0..3).map(|_| list("all"))) / 1e3, 5.0, "s");
     fleet.hosts[0].restore();
+    state("Processor time for a list of all 20, on both sides", busy, "ms");
 
     near.init_git();
     let launch = |script: &str| {
